@@ -19,7 +19,7 @@ from algos.rllib.ppo import ScaledEnv
 from algos.scaling import fit_scaling, fit_support
 from algos.settings import AgentSettings
 from benchmarks.planted import Task
-from tune_configs.algorithms import CALLBACKS
+from tune_configs.search.algorithms import CALLBACKS
 
 EXPLORATION = 0.25  # for all, throughout, since a race to a profit has no known length
 REPLAY_CAPACITY = 1_000_000

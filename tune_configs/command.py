@@ -44,11 +44,11 @@ def parser_for(command: str, description: str | None) -> argparse.ArgumentParser
 def main(command: str, description: str | None, argv: Sequence[str] | None = None) -> int:
     args = parser_for(command, description).parse_args(argv)
     try:
-        from tune_configs.request import read_request
+        from tune_configs.run.request import read_request
 
         request = read_request(command, args)
 
-        from tune_configs.launch import launch
+        from tune_configs.run.launch import launch
 
         return launch(request)
     except (DataError, RunError) as error:

@@ -13,10 +13,10 @@ from data.commands import note, run
 from data.load import load_market
 from ops.errors import RunError
 from tune_configs.command import parser_for
-from tune_configs.dotted import changed, flatten
-from tune_configs.folds import split
-from tune_configs.layers import FORMAT
-from tune_configs.request import read_request
+from tune_configs.run.folds import split
+from tune_configs.run.request import read_request
+from tune_configs.settings.dotted import changed, flatten
+from tune_configs.settings.overrides import FORMAT
 
 COMMANDS = ("hyperopt", "walk_forward", "train")
 NOT_ON_A_POD = ("out", "resume", "address", "s3_endpoint", "s3_profile")

@@ -22,8 +22,8 @@ from evaluation.holdout import judge_holdout
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
-from tune_configs.dotted import flatten
-from tune_configs.settings import RunSettings
+from tune_configs.settings.dotted import flatten
+from tune_configs.settings.schema import RunSettings
 
 COSTS = {"fee_usd": 2.5, "slippage_ticks": 1}  # $15 a side on ES
 FREE = {"fee_usd": 0, "slippage_ticks": 0}

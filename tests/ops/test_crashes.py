@@ -6,28 +6,28 @@ from types import SimpleNamespace
 from callbacks.monitor import Monitor
 from ops.checkpoints import Checkpoints
 from tests.ops.runs import add_trial, start_run
-from tune_configs.dotted import build
-from tune_configs.guard import Guard
-from tune_configs.recorder import Recorder
-from tune_configs.search import RESTARTS
-from tune_configs.stopping import Stop
-from tune_configs.terminal import Terminal
-from tune_configs.timing import Timing
-from tune_configs.winner import winner
+from tune_configs.console.stopping import Stop
+from tune_configs.console.terminal import Terminal
+from tune_configs.run.winner import winner
+from tune_configs.search.health_check import HealthCheck
+from tune_configs.search.recorder import Recorder
+from tune_configs.search.timing import Timing
+from tune_configs.search.tuner import RESTARTS
+from tune_configs.settings.dotted import build
 
 
 def test_a_trial_that_crashes_again_and_again_fails_with_an_alarm_and_keeps_its_checkpoint(tmp_path, capsys):
     folder, stop = start_run(tmp_path), Stop()
     recorder = Recorder({"000": add_trial(folder, "000", 2)}, lambda record: {}, Terminal(), Timing(1), stop)
     monitor = Monitor(folder.path, time.monotonic(), None, 1, print, print)
-    guard = Guard(build({}), 2, recorder, monitor)
+    check = HealthCheck(build({}), 2, recorder, monitor)
     (tmp_path / "error.txt").write_text("Failure # 4 (occurred at noon)\nThe actor died unexpectedly.\n")
-    trial = SimpleNamespace(config={"task": SimpleNamespace(id="000")}, error_file=tmp_path / "error.txt")
+    trial = SimpleNamespace(config={"spec": SimpleNamespace(id="000")}, error_file=tmp_path / "error.txt")
 
     for _ in range(RESTARTS):
-        guard.on_trial_recover(trial=trial)
+        check.on_trial_recover(trial=trial)
     assert not folder.trials()[0].ended
-    guard.on_trial_error(trial=trial)
+    check.on_trial_error(trial=trial)
     recorder.on_trial_error(trial=trial)
 
     [record], said = folder.trials(), capsys.readouterr().out

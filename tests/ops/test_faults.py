@@ -23,8 +23,8 @@ from tests.ops.runs import contents
 from tests.ops.s3_server import SECRET, until
 from tests.tune_configs.runs import command_line, run_here, sets, tiny, write_bars
 from tests.waiting import eventually
-from tune_configs.machines import start_ray_here
-from tune_configs.trial import Trial
+from tune_configs.cluster.machines import start_ray_here
+from tune_configs.search.trial import Trial
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -118,7 +118,7 @@ def test_a_diverging_loss_stops_the_trial(bars, tmp_path):
 def test_a_crash_is_survived_and_a_frozen_trial_is_stopped(bars, tmp_path, monkeypatch):
     folder, speed = RunFolder(tmp_path), [1]
     monkeypatch.setattr(
-        "tune_configs.guard.time",
+        "tune_configs.search.health_check.time",
         SimpleNamespace(monotonic=lambda: speed[0] * time.monotonic(), perf_counter=time.perf_counter),
     )
 
@@ -144,7 +144,7 @@ def test_a_crash_is_survived_and_a_frozen_trial_is_stopped(bars, tmp_path, monke
 
 def test_an_allocation_that_fails_is_told_as_out_of_memory(tmp_path):
     trial = Trial.__new__(Trial)
-    trial.setup({"task": SimpleNamespace(folder=tmp_path)})
+    trial.setup({"spec": SimpleNamespace(folder=tmp_path)})
     trial._train_epoch = lambda: torch.empty(2**50)
     assert trial.step()["report"].content["fatal"].keys() == {"memory"}
 

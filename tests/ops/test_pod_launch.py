@@ -21,8 +21,8 @@ from tests.ops.runs import beat, contents, start_run
 from tests.ops.s3_server import BUCKET, SECRET, until
 from tests.tune_configs.runs import ROOT, TINY, sets, write_bars
 from tune_configs.command import parser_for
-from tune_configs.dotted import changed
-from tune_configs.request import read_request
+from tune_configs.run.request import read_request
+from tune_configs.settings.dotted import changed
 from tune_configs.stage import stage
 
 LAUNCH = ("pods", "launch", "--gpu", "NVIDIA GeForce RTX 4090", "--every", 0.05)

@@ -15,7 +15,7 @@ from evaluation.report import write_report
 from evaluation.runs import Run
 from ops.checkpoints import Checkpoints, epoch_of
 from tests.tune_configs.runs import run_here
-from tune_configs.machines import start_ray_here
+from tune_configs.cluster.machines import start_ray_here
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/market"))
 

@@ -2,7 +2,7 @@ import pytest
 import ray
 
 from tests.tune_configs.runs import run_here, tiny, write_bars
-from tune_configs.machines import start_ray_here
+from tune_configs.cluster.machines import start_ray_here
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -34,7 +34,7 @@ def search(embedded_ray, bars, tmp_path_factory):
 @pytest.fixture
 def refusal(monkeypatch):
     """Runs a command that must be refused before Ray starts, and returns what it said."""
-    monkeypatch.setattr("tune_configs.launch.start_ray_here", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr("tune_configs.run.launch.start_ray_here", lambda: pytest.fail("Ray was started"))
 
     def refuse(flags, name="hyperopt"):
         outcome = run_here(name, flags)

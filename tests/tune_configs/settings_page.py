@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from tune_configs.command import PROFILES
-from tune_configs.dotted import FIELDS, SPACE, build, flatten
-from tune_configs.layers import profile_layer
+from tune_configs.settings.dotted import FIELDS, SPACE, build, flatten
+from tune_configs.settings.overrides import from_profile
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 HEADING = "## Profiles\n"
@@ -36,7 +36,7 @@ def table(*rows):
 
 def tables():
     defaults = flatten(build({}))
-    profiles = [flatten(build(profile_layer(name))) for name in PROFILES]
+    profiles = [flatten(build(from_profile(name))) for name in PROFILES]
     cells = {
         name: [shown(profile.get(f"{SPACE}.{name}", profile[name])) for profile in profiles]
         for name in defaults

@@ -25,7 +25,7 @@ from tests.tune_configs.runs import (
     tiny,
 )
 from tests.waiting import eventually
-from tune_configs.cluster import PACKAGES
+from tune_configs.cluster.nodes import PACKAGES
 
 pytestmark = needs_mounts
 # Shipped code would be compiled afresh, which takes longer than these runs.

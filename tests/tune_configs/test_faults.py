@@ -28,7 +28,7 @@ from tests.tune_configs.runs import (
     tiny,
     write_bars,
 )
-from tune_configs.trial import Trial
+from tune_configs.search.trial import Trial
 
 
 @pytest.fixture(scope="module")
@@ -198,7 +198,7 @@ def test_a_bug_is_shown_once_fails_the_run_and_can_be_resumed_once_mended(
             return 1 / 0
 
     with monkeypatch.context() as patch:
-        patch.setattr("tune_configs.search.Trial", Buggy)
+        patch.setattr("tune_configs.search.tuner.Trial", Buggy)
         run = run_here(
             "hyperopt",
             tiny(
@@ -225,11 +225,11 @@ def test_a_trial_that_diverges_ends_with_its_reason_and_its_last_good_weights(
 ):
     class Poisoned(Trial):
         def step(self):
-            if self.task.id == "000" and self.iteration == 3:
+            if self.spec.id == "000" and self.iteration == 3:
                 next(self.algorithm.network.parameters()).data.fill_(1e38)
             return super().step()
 
-    monkeypatch.setattr("tune_configs.search.Trial", Poisoned)
+    monkeypatch.setattr("tune_configs.search.tuner.Trial", Poisoned)
     run = run_here("hyperopt", tiny(bars, tmp_path / "run", "--trials=2", "--no-holdout")).succeeded()
     diverged, after = run.folder.trials()
     assert (diverged.status, diverged.epoch, diverged.best_epoch) == ("stopped", 3, 2)
@@ -250,7 +250,7 @@ def test_a_hundred_trials_keep_memory_flat_and_only_the_best_weights(
             result["report"].content["scalars"] |= {"pid": process.pid, "bytes": process.memory_info().rss}
             return result
 
-    monkeypatch.setattr("tune_configs.search.Trial", Measured)
+    monkeypatch.setattr("tune_configs.search.tuner.Trial", Measured)
     small = sets(train__epochs=1, search__keep_weights=5, network__hidden=[128, 128])
     flags = tiny(bars, tmp_path / "run", "--trials=100", "--folds=1", "--bar=5m", "--no-holdout", *small)
     trials = run_here("hyperopt", flags).succeeded().folder.trials()

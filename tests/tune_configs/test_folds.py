@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from ops.errors import RunError
 from tests.training import SESSION, market
-from tune_configs.folds import split
-from tune_configs.settings import FoldSettings, HoldoutSettings
+from tune_configs.run.folds import split
+from tune_configs.settings.schema import FoldSettings, HoldoutSettings
 
 MARKET = market(42)
 FIRST = -(-MARKET.warmup_bars // SESSION)  # the first session after the warm-up

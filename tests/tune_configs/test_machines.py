@@ -5,12 +5,12 @@ import pytest
 from algos.memory_plan import Device
 from ops.errors import RunError
 from tests.training import market
-from tune_configs import cluster
-from tune_configs.dotted import build
-from tune_configs.folds import split
-from tune_configs.jobs import fitted
-from tune_configs.machines import Machines, find_machines
-from tune_configs.stopping import Stop
+from tune_configs.cluster import nodes as cluster
+from tune_configs.cluster.machines import Machines, find_machines
+from tune_configs.console.stopping import Stop
+from tune_configs.run.folds import split
+from tune_configs.run.jobs import fitted
+from tune_configs.settings.dotted import build
 
 CARD = Device("cuda", 80 * 10**9)
 
@@ -19,7 +19,7 @@ CARD = Device("cuda", 80 * 10**9)
 def laid_on(monkeypatch):
     def machines(nodes, **values):
         monkeypatch.setattr(cluster, "join", lambda address: None)
-        monkeypatch.setattr(cluster, "nodes", lambda: dict(enumerate(nodes)))
+        monkeypatch.setattr(cluster, "alive", lambda: dict(enumerate(nodes)))
         monkeypatch.setattr(cluster, "smallest_device", lambda bundle: CARD)
         flat = {name.replace("__", "."): value for name, value in values.items()}
         return find_machines(build({"search.trials": 1000} | flat), "auto")
@@ -57,7 +57,7 @@ def test_a_run_stops_when_the_nodes_that_are_left_have_no_room(monkeypatch):
     watch = cluster.RoomWatch({"CPU": 1, "GPU": 1}, 1, stop)
     monkeypatch.setattr(cluster, "NO_ROOM_SECONDS", 0)
     for nodes, stops in (({"head": {"CPU": 4, "GPU": 1}}, False), ({"head": {"CPU": 4}}, True)):
-        monkeypatch.setattr(cluster, "nodes", nodes.copy)
+        monkeypatch.setattr(cluster, "alive", nodes.copy)
         watch.on_step_begin()
         assert stop.at_once is stops
 

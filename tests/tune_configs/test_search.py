@@ -14,9 +14,9 @@ from data.simulated_files import write_book
 from tests.board import hparams_rows, scalars, tensorboard
 from tests.tune_configs.runs import TINY, learning, run_here, sets, tiny, write_bars
 from tests.waiting import eventually
-from tune_configs import file_map
-from tune_configs.dotted import changed
-from tune_configs.layers import as_toml, combine, file_layer, profile_layer
+from tune_configs.cluster import machines
+from tune_configs.settings.dotted import changed
+from tune_configs.settings.overrides import as_toml, combine, from_file, from_profile
 
 SIDES = ("SELL", "HOLD", "BUY")
 TRADING = [
@@ -97,7 +97,7 @@ def test_hparams_has_a_row_for_each_trial_with_its_best_checkpoint(search):
 
 def test_best_toml_holds_the_winners_settings_fixed(search):
     best = next(trial for trial in search.folder.trials() if trial.id == search.summary["best_trial"])
-    settings = combine(profile_layer("production"), file_layer(search.folder.best_settings_file), {})
+    settings = combine(from_profile("production"), from_file(search.folder.best_settings_file), {})
     assert settings.learner.lr == best.params["learner.lr"]
     assert list(settings.network.hidden) == best.params["network.hidden"]
     assert (settings.learner.batch_size, settings.search.space) == (256, {})
@@ -107,7 +107,7 @@ def test_a_trial_on_a_reused_actor_learns_exactly_what_it_learns_alone(search, b
     """Alone, it also has one remote EnvRunner and one remote Learner, which must change nothing."""
     remote = sets(remote__env_runners=1, remote__learners=1, resources__cpus_per_trial=0.3)
     last = search.folder.trials()[-1]
-    settings = changed(combine(profile_layer("smoke"), file_layer(TINY), {}), last.params)
+    settings = changed(combine(from_profile("smoke"), from_file(TINY), {}), last.params)
     (tmp_path / "last.toml").write_text(as_toml(settings))
     flags = tiny(
         bars, tmp_path / "run", "--no-holdout", "--set=resources.device=cpu", config=tmp_path / "last.toml"
@@ -183,7 +183,7 @@ def test_many_book_files_are_read_by_ray_tasks_and_train_with_their_features(
 ):
     simulation = Simulation(sessions=14)
     write_dbn(simulation, tmp_path / "bars.dbn.zst")
-    assert len(write_book(simulation, tmp_path / "book", 2)) >= file_map.MANY_FILES
+    assert len(write_book(simulation, tmp_path / "book", 2)) >= machines.MANY_FILES
     monkeypatch.setattr("data.book.jobs.summarize", lambda *args: pytest.fail("the driver read a book file"))
     flags = tiny(tmp_path / "bars.dbn.zst", tmp_path / "run", "--book", tmp_path / "book", "--folds=1")
     run = run_here(

@@ -1,9 +1,9 @@
 """Proposals and ASHA, which a resume rebuilds from the trials' records."""
 
 from ops.trial_record import TrialRecord
-from tune_configs.asha import Asha
-from tune_configs.dotted import build
-from tune_configs.proposals import propose
+from tune_configs.search.asha import Asha
+from tune_configs.search.proposals import propose
+from tune_configs.settings.dotted import build
 
 SPACE = {
     "search.space.learner.gamma": {"low": 0.0, "high": 0.99},

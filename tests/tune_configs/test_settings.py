@@ -9,10 +9,10 @@ import pytest
 from ops.errors import RunError
 from tests.tune_configs.runs import ROOT
 from tune_configs.command import PROFILES, parser_for
-from tune_configs.dotted import FIELDS
-from tune_configs.layers import as_toml
-from tune_configs.request import read_request
-from tune_configs.settings import Choices, Range
+from tune_configs.run.request import read_request
+from tune_configs.settings.dotted import FIELDS
+from tune_configs.settings.overrides import as_toml
+from tune_configs.settings.schema import Choices, Range
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ SCRIPT = """
 import sys
 from pathlib import Path
 from ops.trial_record import TrialRecord
-from tune_configs.terminal import Terminal
+from tune_configs.console.terminal import Terminal
 
 terminal, trial = Terminal(), TrialRecord(Path(), "000", {}, epoch=3, best={"score": 1.5, "epoch": 2})
 terminal.log_to(Path(sys.argv[1]))

@@ -11,31 +11,30 @@ from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, REFIT
 from ops.trial_record import TrialRecord, is_candidate
-from tune_configs.asha import Asha
-from tune_configs.cluster import RoomWatch
-from tune_configs.dotted import changed, flatten
-from tune_configs.folds import Split
-from tune_configs.guard import Guard
-from tune_configs.jobs import batch_that_fits, job_for
-from tune_configs.machines import Machines
-from tune_configs.proposals import propose
-from tune_configs.recorder import Recorder
-from tune_configs.request import Request
-from tune_configs.retention import drop_weights, outclassed
-from tune_configs.search import run_trials
-from tune_configs.settings import RunSettings
-from tune_configs.stopping import Stop
-from tune_configs.summary import summarise
-from tune_configs.task import Task
-from tune_configs.terminal import Terminal
-from tune_configs.timing import Timing
-from tune_configs.winner import hand_over, winner
+from tune_configs.cluster.machines import Machines
+from tune_configs.cluster.nodes import RoomWatch
+from tune_configs.console.stopping import Stop
+from tune_configs.console.terminal import Terminal
+from tune_configs.run.folds import Split
+from tune_configs.run.jobs import batch_that_fits, job_for
+from tune_configs.run.request import Request
+from tune_configs.run.summary import summarise
+from tune_configs.run.winner import drop_weights, hand_over, outclassed, winner
+from tune_configs.search.asha import Asha
+from tune_configs.search.health_check import HealthCheck
+from tune_configs.search.messages import TrialSpec
+from tune_configs.search.proposals import propose
+from tune_configs.search.recorder import Recorder
+from tune_configs.search.timing import Timing
+from tune_configs.search.tuner import run_trials
+from tune_configs.settings.dotted import changed, flatten
+from tune_configs.settings.schema import RunSettings
 
 ALWAYS_IN_HPARAMS = ("train.algo", "network.hidden", "learner.batch_size", "learner.lr", "learner.gamma")
 HOPELESS_AFTER = 5  # trials that have all failed
 
 
-class Run:
+class Pipeline:
     """Goes on from whatever the folder holds, so a fresh run and a resumed one are the same code."""
 
     def __init__(
@@ -88,11 +87,11 @@ class Run:
     def _train_and_hand_over(self) -> dict[str, Any]:
         trainings = self.settings.search.trials + len(self.after_search)
         callbacks = [
-            Guard(self.settings, trainings, self.recorder, self.monitor),
+            HealthCheck(self.settings, trainings, self.recorder, self.monitor),
             self.recorder,
             RoomWatch(self.machines.bundle, self.machines.processes, self.stop),
         ]
-        run_trials(self._tasks(), self.machines, callbacks, self.stop, self._asha())
+        run_trials(self._specs(), self.machines, callbacks, self.stop, self._asha())
         for trial in outclassed(self._trials(), self.settings.search.keep_weights):
             drop_weights(trial)
         if self.stop.at_once or (self.stop.reason and not self._all_trained()):
@@ -125,22 +124,22 @@ class Run:
                 asha.recall(record, changed(self.settings, record.params))
         return asha
 
-    def _tasks(self) -> Iterator[Task | None]:
+    def _specs(self) -> Iterator[TrialSpec | None]:
         """The winner's trainings follow in the same stream, so that they too find an actor ready."""
-        yield from self._search_tasks()
+        yield from self._search_specs()
         yield from _until_ended(self._trials())
         if best := winner(self._trials()):
             for name in self.after_search:
                 record = self.records.get(name) or self._new_record(name, best.params)
                 if not record.ended:
                     self.terminal.say(f"Training trial {best.id}'s settings for the {name}.")
-                    yield from self._task(record, best.best_epoch if name == REFIT else None)
+                    yield from self._spec(record, best.best_epoch if name == REFIT else None)
                     yield from _until_ended([record])
 
-    def _search_tasks(self) -> Iterator[Task | None]:
+    def _search_specs(self) -> Iterator[TrialSpec | None]:
         for record in self._trials():
             if not record.ended:
-                yield from self._task(record)
+                yield from self._spec(record)
         while len(trials := self._trials()) < self.settings.search.trials:
             if _hopeless(trials):
                 yield from _until_ended(trials)
@@ -150,14 +149,14 @@ class Run:
                 if trial.id not in self.without_weights:
                     drop_weights(trial)
                     self.without_weights.add(trial.id)
-            yield from self._task(self._new_record(f"{len(trials):03d}", propose(self.settings, trials)))
+            yield from self._spec(self._new_record(f"{len(trials):03d}", propose(self.settings, trials)))
 
     def _new_record(self, trial_id: str, params: dict[str, Any]) -> TrialRecord:
         record = self.records[trial_id] = TrialRecord(self.folder.trial_folder(trial_id), trial_id, params)
         record.save()
         return record
 
-    def _task(self, record: TrialRecord, epochs: int | None = None) -> Iterator[Task]:
+    def _spec(self, record: TrialRecord, epochs: int | None = None) -> Iterator[TrialSpec]:
         """Nothing if the trial fails already here: its values may be fine one by one, but not together."""
         try:
             settings = changed(self.settings, record.params)
@@ -165,7 +164,7 @@ class Run:
         except RunError as error:
             self.recorder.fail(record, str(error))
             return
-        yield Task(
+        yield TrialSpec(
             id=record.id,
             job=job_for(record.id, settings, self.split),
             epochs=epochs or settings.train.epochs,

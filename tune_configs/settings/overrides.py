@@ -1,4 +1,4 @@
-"""A run's settings from its layers. Later ones win: profile, file, flags."""
+"""A run's settings from a profile, a file and the flags. Each overrides those before it."""
 
 import json
 import tomllib
@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from ops.errors import RunError
-from tune_configs.dotted import FIELDS, SPACE, build, flatten, require_known
-from tune_configs.settings import RunSettings
-from tune_configs.space import check_space, read_dimension
+from tune_configs.settings.dotted import FIELDS, SPACE, build, flatten, require_known
+from tune_configs.settings.schema import RunSettings
+from tune_configs.settings.space import check_space, read_dimension
 
 FORMAT = 1  # a settings file may say `format = 1`
 MAX_FILE_BYTES = 1_000_000
 NOT_OF_A_TRIAL = ("search.", "resources.", "health.", "cost.", "monitor.")
-Layer = dict[str, Any]  # by dotted name
+Values = dict[str, Any]  # by dotted name
 
 
-def profile_layer(name: str) -> Layer:
+def from_profile(name: str) -> Values:
     text = (files("tune_configs") / "profiles" / f"{name}.toml").read_text()
-    return _layer(tomllib.loads(text), f"the {name} profile")
+    return _values(tomllib.loads(text), f"the {name} profile")
 
 
-def file_layer(path: Path) -> Layer:
+def from_file(path: Path) -> Values:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RunError(f"{path} is over 1 MB, so it is no settings file. Give --config a TOML file.")
@@ -38,11 +38,11 @@ def file_layer(path: Path) -> Layer:
         raise RunError(f"{path} has format {found}, and this frontmonth reads format {FORMAT}. Upgrade it.")
     if not table:
         raise RunError(f"{path} holds no settings. Add some, or leave out --config.")
-    return _layer(table, str(path))
+    return _values(table, str(path))
 
 
-def flag_layer(assignments: Sequence[str]) -> Layer:
-    layer: Layer = {}
+def from_flags(assignments: Sequence[str]) -> Values:
+    values: Values = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not (name and equals and text):
@@ -51,19 +51,19 @@ def flag_layer(assignments: Sequence[str]) -> Layer:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text  # the shell has eaten the quotes of a word; a wrong one is refused by its setting
-        layer |= _layer({name: value}, "--set")
-    return layer
+        values |= _values({name: value}, "--set")
+    return values
 
 
-def combine(base: Layer, file: Layer, flags: Layer) -> RunSettings:
-    """A file's search space replaces the profile's, and a setting that a later layer gives is held fixed."""
+def combine(base: Values, file: Values, flags: Values) -> RunSettings:
+    """A file's search space replaces the profile's, and a setting that is given later is held fixed."""
     flat = dict(base)
     if any(map(_searches, file)):
         flat = {name: value for name, value in flat.items() if not _searches(name)}
-    for layer in (file, flags):
-        for name in layer:
+    for values in (file, flags):
+        for name in values:
             flat.pop(f"{SPACE}.{name}", None)
-        flat |= layer
+        flat |= values
     settings = build(flat)
     check_space(settings)
     return settings
@@ -85,17 +85,17 @@ def _searches(name: str) -> bool:
     return name.startswith(f"{SPACE}.")
 
 
-def _layer(table: Mapping[str, Any], origin: str) -> Layer:
-    layer = {}
+def _values(table: Mapping[str, Any], origin: str) -> Values:
+    values = {}
     for name, value in _entries(table):
-        if name in layer:
+        if name in values:
             raise RunError(f"{name} is set twice in {origin}. Keep one.")
         if _searches(name):
-            layer[name] = read_dimension(name.removeprefix(f"{SPACE}."), value, origin)
+            values[name] = read_dimension(name.removeprefix(f"{SPACE}."), value, origin)
         else:
             require_known(name, origin)
-            layer[name] = value
-    return layer
+            values[name] = value
+    return values
 
 
 def _entries(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

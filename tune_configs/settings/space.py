@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from ops.errors import RunError
-from tune_configs.dotted import FIELDS, SPACE, changed, require_known, validated
-from tune_configs.settings import Choices, Range, RunSettings
+from tune_configs.settings.dotted import FIELDS, SPACE, changed, require_known, validated
+from tune_configs.settings.schema import Choices, Range, RunSettings
 
 _COST = "is a cost: the market sets it, and a search would only find the cheapest"
 _TERM = "is a term of the contract or the account, not a choice of the agent"

@@ -7,18 +7,18 @@ from typing import Any
 import ray
 
 from algos.job import Job
-from tune_configs.parcels import Parcel
-from tune_configs.settings import RemoteSettings
+from tune_configs.cluster.file_sync import FileChanges
+from tune_configs.settings.schema import RemoteSettings
 
 
 @dataclass(frozen=True)
-class Task:
+class TrialSpec:
     """All that an actor needs. The market is in the object store, so workers need no data files."""
 
     id: str
     job: Job
     epochs: int  # the job's, or fewer: its schedules stay those of the whole job
-    folder: Path | None  # None if a node may not see it: files then travel in parcels
+    folder: Path | None  # None if a node may not see it: files then travel with the reports
     market_ref: ray.ObjectRef
     bundle: dict[str, float]  # the resources of each of its processes
     remote: RemoteSettings
@@ -33,4 +33,4 @@ class Report:
     """
 
     content: dict[str, Any]
-    parcel: Parcel | None
+    files: FileChanges | None

@@ -1,5 +1,5 @@
 from ops.checkpoints import Checkpoints, read_checkpoint, write_checkpoint
-from tune_configs.parcels import Packer
+from tune_configs.cluster.file_sync import FileTracker
 
 
 def add_checkpoint(folder, epoch):
@@ -8,20 +8,20 @@ def add_checkpoint(folder, epoch):
     )
 
 
-def test_parcels_carry_each_change_once_and_leave_both_folders_alike(tmp_path):
+def test_each_change_is_carried_once_and_leaves_both_folders_alike(tmp_path):
     node, driver = tmp_path / "node", tmp_path / "driver"
-    packer = Packer(node)
+    tracker = FileTracker(node)
     add_checkpoint(node, 1)
     for name in ("best", "final_epoch1"):
         (node / f"dqn_{name}.safetensors").write_text(name)
-    packer.pack().unpack(driver)
-    assert packer.pack() == ({}, 1, {})
+    tracker.changes().apply(driver)
+    assert tracker.changes() == ({}, 1, {})
 
     add_checkpoint(node, 2)
     (node / "dqn_final_epoch1.safetensors").rename(node / "dqn_final_epoch2.safetensors")
-    parcel = packer.pack()
-    parcel.unpack(driver)
-    assert "dqn_best.safetensors" not in parcel.weights
+    files = tracker.changes()
+    files.apply(driver)
+    assert "dqn_best.safetensors" not in files.weights
     assert {file.name for file in driver.glob("dqn_*")} == {file.name for file in node.glob("dqn_*")}
     assert [read_checkpoint(path)["epoch"] for path in Checkpoints(driver).all()] == [1, 2]
 

@@ -6,14 +6,15 @@ from typing import Any
 from algos.policy import Policy
 from data.market import Market
 from evaluation.holdout import judge_holdout
+from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import write_atomically
 from ops.run_folder import HOLDOUT, POLICY, REFIT, REFIT_POLICY, RunFolder
 from ops.trial_record import TrialRecord
-from tune_configs.dotted import changed
-from tune_configs.folds import Split
-from tune_configs.layers import as_toml
-from tune_configs.settings import RunSettings
+from tune_configs.run.folds import Split
+from tune_configs.settings.dotted import changed
+from tune_configs.settings.overrides import as_toml
+from tune_configs.settings.schema import RunSettings
 
 
 def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
@@ -62,3 +63,14 @@ def _keep_refit(folder: RunFolder, record: TrialRecord, algo: str) -> dict[str, 
     policy.save(folder.path / REFIT_POLICY)
     train = policy.info.folds[0].train
     return {"policy": REFIT_POLICY, "label": "untested", "train": train, "epoch": record.epoch}
+
+
+def outclassed(trials: Sequence[TrialRecord], keep: int) -> list[TrialRecord]:
+    """Those that have ended behind `keep` others that have too, and so can never win."""
+    return ranked([trial for trial in trials if trial.ended])[keep:]
+
+
+def drop_weights(trial: TrialRecord) -> None:
+    for file in trial.folder.glob("*.safetensors"):
+        file.unlink()
+    Checkpoints(trial.folder).clear()

@@ -14,9 +14,9 @@ from ops.alarms import Alarm, Level, alarm, finding
 from ops.checkpoints import Checkpoints
 from ops.text import spending
 from ops.trial_record import TrialRecord, is_candidate
-from tune_configs.recorder import Recorder
-from tune_configs.settings import RunSettings
-from tune_configs.task import Task
+from tune_configs.search.messages import TrialSpec
+from tune_configs.search.recorder import Recorder
+from tune_configs.settings.schema import RunSettings
 
 CRASH_ADVICE = (
     "The system probably killed it for want of memory (see system.csv): lower "
@@ -24,7 +24,7 @@ CRASH_ADVICE = (
 )
 
 
-class Guard(tune.Callback):
+class HealthCheck(tune.Callback):
     """Comes before the recorder, and leaves its alarms and any reason to stop in the trial's report.
 
     `trainings` counts the trials and the winner's later trainings.
@@ -40,20 +40,20 @@ class Guard(tune.Callback):
         for late in self.progress.look(time.monotonic()):
             (self.recorder if late["trial"] else self.monitor).raise_alarm(late)
             if late["trial"] and late["level"] == "stop":
-                self._kill(next(each for each in trials if each.config["task"].id == late["trial"]), late)
+                self._kill(next(each for each in trials if each.config["spec"].id == late["trial"]), late)
 
     def on_trial_start(self, *, trial: Any, **info: Any) -> None:
         record = self._record(trial)
         self.progress.started(record.id, Checkpoints(record.folder).latest_epoch())
 
     def on_trial_result(self, *, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        task, report, record = trial.config["task"], result["report"].content, self._record(trial)
+        spec, report, record = trial.config["spec"], result["report"].content, self._record(trial)
         if record.ended:
             return
         started = time.perf_counter()
-        report["alarms"] = alarms = list(self._alarms(task, record, report))
+        report["alarms"] = alarms = list(self._alarms(spec, record, report))
         if "epoch" in report:
-            self._count(record.id, report["epoch"] / task.epochs)
+            self._count(record.id, report["epoch"] / spec.epochs)
             if fatal := next((each for each in alarms if each["level"] == "stop"), None):
                 report["stop_reason"] = finding(fatal)
                 trial.temporary_state.ray_actor.end.remote()
@@ -77,23 +77,23 @@ class Guard(tune.Callback):
             if cost := self.monitor.heartbeat.cost:
                 self.recorder.terminal.say(f"Cost: {spending(cost)}")
 
-    def _alarms(self, task: Task, record: TrialRecord, report: dict[str, Any]) -> Iterator[Alarm]:
+    def _alarms(self, spec: TrialSpec, record: TrialRecord, report: dict[str, Any]) -> Iterator[Alarm]:
         epoch = report.get("epoch", record.epoch + 1)
         for rule, message in report.get("warnings", {}).items():
-            yield alarm(rule, "warn", message, task.id, epoch)
+            yield alarm(rule, "warn", message, spec.id, epoch)
         for rule, message in report.get("fatal", {}).items():
-            yield alarm(rule, "stop", message, task.id, epoch)
+            yield alarm(rule, "stop", message, spec.id, epoch)
         if "epoch" not in report:
             return
-        health = self.healths.get(task.id)
+        health = self.healths.get(spec.id)
         if health is None or health.epoch != epoch - 1:  # it has gone on from a checkpoint
-            health = Health(task.id, self.settings.health, task.job.settings, is_candidate(task.id))
-            self.healths[task.id] = health
+            health = Health(spec.id, self.settings.health, spec.job.settings, is_candidate(spec.id))
+            self.healths[spec.id] = health
             for earlier in record.history()[: epoch - 1]:
                 health.judge(earlier)
         yield from health.judge(report["scalars"])
         checkpoint_epoch = Checkpoints(record.folder).latest_epoch()
-        yield from self.progress.epoch_ended(task.id, epoch, report["scalars"], checkpoint_epoch)
+        yield from self.progress.epoch_ended(spec.id, epoch, report["scalars"], checkpoint_epoch)
 
     def _kill(self, trial: Any, stalled: Alarm) -> None:
         """It answers no request. The winner's trainings count as failed, so that a resume tries again."""
@@ -119,4 +119,4 @@ class Guard(tune.Callback):
         self.monitor.heartbeat.share_done = sum(self.shares_done.values()) / self.trainings
 
     def _record(self, trial: Any) -> TrialRecord:
-        return self.recorder.records[trial.config["task"].id]
+        return self.recorder.records[trial.config["spec"].id]

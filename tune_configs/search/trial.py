@@ -18,8 +18,8 @@ from data.errors import DataError
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.run_folder import REFIT
-from tune_configs.parcels import Packer, Parcel
-from tune_configs.task import Report, Task
+from tune_configs.cluster.file_sync import FileChanges, FileTracker
+from tune_configs.search.messages import Report, TrialSpec
 
 REPORTED = ("epoch", "scalars", "histograms", "best", "throughput", "warnings", "stop_reason", "seconds")
 VALIDATED = ("evaluation/", "best/")
@@ -36,9 +36,9 @@ class Trial(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any]) -> None:
-        self.task: Task = config["task"]
-        self.folder = self.task.folder or Path(tempfile.mkdtemp(prefix="frontmonth-"))
-        self.checkpoints, self.packer = Checkpoints(self.folder), Packer(self.folder)
+        self.spec: TrialSpec = config["spec"]
+        self.folder = self.spec.folder or Path(tempfile.mkdtemp(prefix="frontmonth-"))
+        self.checkpoints, self.tracker = Checkpoints(self.folder), FileTracker(self.folder)
         self.algorithm: Any = None
         self.recorded_epochs = 0
         self.last_report: dict[str, Any] | None = None
@@ -49,13 +49,13 @@ class Trial(tune.Trainable):
         self.setup(new_config)
         return True
 
-    def go_on_from(self, recorded_epochs: int, parcel: Parcel | None) -> None:
+    def go_on_from(self, recorded_epochs: int, files: FileChanges | None) -> None:
         """A checkpoint later than the driver's record would leave a hole in the history."""
         self.recorded_epochs = recorded_epochs
         try:
-            if parcel:
-                parcel.unpack(self.folder)
-                self.packer.pack()  # the driver has these
+            if files:
+                files.apply(self.folder)
+                self.tracker.changes()  # the driver has these
         except OSError as error:  # nobody waits for this call, and the trial must not start over
             self.last_report = {"write_error": str(error)}
 
@@ -66,17 +66,20 @@ class Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         try:
             report = self._report()
-            done = "epoch" not in report or "stop_reason" in report or report["epoch"] == self.task.epochs
+            done = "epoch" not in report or "stop_reason" in report or report["epoch"] == self.spec.epochs
             if done:
                 self._stop_algorithm()
-            return {"done": done, "report": Report(report, None if self.task.folder else self.packer.pack())}
+            return {
+                "done": done,
+                "report": Report(report, None if self.spec.folder else self.tracker.changes()),
+            }
         except OSError as error:
             return {"done": True, "report": Report({"write_error": str(error)}, None)}
 
     def cleanup(self) -> None:
         with suppress(OSError):  # only a trial that is cut off has anything left to save
             self._stop_algorithm()
-        if self.task.folder is None:
+        if self.spec.folder is None:
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def _report(self) -> dict[str, Any]:
@@ -102,29 +105,31 @@ class Trial(tune.Trainable):
     def _train_epoch(self) -> dict[str, Any]:
         if self.algorithm is None:
             self._start_algorithm()
-        elif time.monotonic() - self.checkpointed_at >= 60 * self.task.job.settings.train.checkpoint_minutes:
+        elif time.monotonic() - self.checkpointed_at >= 60 * self.spec.job.settings.train.checkpoint_minutes:
             self._checkpoint()  # now, and not at an epoch's end: the driver has recorded that epoch by now
         started, trained_before = time.perf_counter(), self.algorithm.train_seconds
         result = self.algorithm.train()
         report = {name: result[name] for name in REPORTED if name in result}
         report["seconds"]["epoch"] = time.perf_counter() - started
         report["seconds"]["train"] = self.algorithm.train_seconds - trained_before
-        if self.task.id == REFIT:  # it was validated on its own training bars, which would only flatter it
+        if self.spec.id == REFIT:  # it was validated on its own training bars, which would only flatter it
             kept = {tag: value for tag, value in report["scalars"].items() if not tag.startswith(VALIDATED)}
             report |= {"scalars": kept, "best": None}
         return report
 
     def _start_algorithm(self) -> None:
-        from tune_configs.algorithms import build  # RLlib is slow to import, and only the actors need it
+        from tune_configs.search.algorithms import (
+            build,
+        )  # RLlib is slow to import, and only the actors need it
 
-        torch.set_num_threads(max(1, int(self.task.bundle["CPU"])))
-        self.algorithm = build(self.task, self.folder)
+        torch.set_num_threads(max(1, int(self.spec.bundle["CPU"])))
+        self.algorithm = build(self.spec, self.folder)
         if latest := self.checkpoints.rewind(self.recorded_epochs):
             self.algorithm.restore_from_path(latest)
 
     def _checkpoint(self) -> None:
         # Stock PPO can be saved only as a pickle, so its trials start again instead.
-        if self.algorithm is not None and self.task.job.settings.train.algo == "dqn":
+        if self.algorithm is not None and self.spec.job.settings.train.algo == "dqn":
             self.checkpoints.add(self.algorithm.iteration, self.algorithm.save_to_path)
         self.checkpointed_at = time.monotonic()
 

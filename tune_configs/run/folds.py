@@ -11,7 +11,7 @@ from algos.policy import span
 from data.market import Market
 from envs.rules import Window
 from ops.errors import RunError
-from tune_configs.settings import FoldSettings, HoldoutSettings
+from tune_configs.settings.schema import FoldSettings, HoldoutSettings
 
 LEAST_TRAIN_SESSIONS = 5
 LEAST_VALIDATION_SESSIONS = 2  # a Sharpe ratio needs two days

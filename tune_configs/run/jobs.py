@@ -8,11 +8,11 @@ from data.market import Market
 from envs.rules import Rules
 from ops.run_folder import HOLDOUT
 from ops.trial_record import is_candidate
-from tune_configs.dotted import changed
-from tune_configs.folds import Split
-from tune_configs.machines import Machines
-from tune_configs.settings import RunSettings
-from tune_configs.space import corners
+from tune_configs.cluster.machines import Machines
+from tune_configs.run.folds import Split
+from tune_configs.settings.dotted import changed
+from tune_configs.settings.schema import RunSettings
+from tune_configs.settings.space import corners
 
 
 def job_for(trial_id: str, settings: RunSettings, split: Split) -> Job:

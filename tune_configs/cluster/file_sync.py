@@ -7,12 +7,12 @@ from ops.checkpoints import Checkpoints, epoch_of
 from ops.files import write_atomically
 
 
-class Parcel(NamedTuple):
+class FileChanges(NamedTuple):
     weights: dict[str, bytes | None]  # by file name; None for a file that is gone
     checkpoint_epoch: int
     checkpoint: dict[str, bytes]  # empty unless there is a new one
 
-    def unpack(self, folder: Path) -> None:
+    def apply(self, folder: Path) -> None:
         for name, content in self.weights.items():
             if content is None:
                 (folder / name).unlink(missing_ok=True)
@@ -26,15 +26,15 @@ class Parcel(NamedTuple):
             write_atomically(path / name, content)
 
 
-class Packer:
-    """Each parcel holds what has changed in `folder` since the one before."""
+class FileTracker:
+    """Gives what has changed in `folder` since it was last asked."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.versions: dict[str, tuple[int, int]] = {}
         self.checkpoint_epoch = 0
 
-    def pack(self) -> Parcel:
+    def changes(self) -> FileChanges:
         stats = {file.name: file.stat() for file in self.folder.glob("*.safetensors")}
         before, self.versions = self.versions, {name: (s.st_ino, s.st_mtime_ns) for name, s in stats.items()}
         weights: dict[str, bytes | None] = {
@@ -46,6 +46,6 @@ class Packer:
         if latest and epoch_of(latest) > self.checkpoint_epoch:
             self.checkpoint_epoch = epoch_of(latest)
             checkpoint = {file.name: file.read_bytes() for file in latest.iterdir()}
-        return Parcel(
+        return FileChanges(
             weights | dict.fromkeys(before.keys() - stats.keys()), self.checkpoint_epoch, checkpoint
         )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from ops.errors import RunError
-from tune_configs.settings import RunSettings
+from tune_configs.settings.schema import RunSettings
 
 SPACE = "search.space"
 Model = TypeVar("Model", bound=BaseModel)

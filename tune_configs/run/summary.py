@@ -8,11 +8,11 @@ from evaluation.selection import search_statistics
 from evaluation.wording import result_lines, search_line
 from ops.run_folder import RunFolder
 from ops.text import spending
-from tune_configs.dotted import changed
-from tune_configs.folds import Split
-from tune_configs.settings import RunSettings
-from tune_configs.terminal import Terminal, describe
-from tune_configs.winner import winner
+from tune_configs.console.terminal import Terminal, describe
+from tune_configs.run.folds import Split
+from tune_configs.run.winner import winner
+from tune_configs.settings.dotted import changed
+from tune_configs.settings.schema import RunSettings
 
 TABLE_ROWS = 10
 

@@ -10,11 +10,11 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from tune_configs.asha import Asha
-from tune_configs.machines import Machines
-from tune_configs.stopping import Stop
-from tune_configs.task import Task
-from tune_configs.trial import Trial
+from tune_configs.cluster.machines import Machines
+from tune_configs.console.stopping import Stop
+from tune_configs.search.asha import Asha
+from tune_configs.search.messages import TrialSpec
+from tune_configs.search.trial import Trial
 
 RESTARTS = 3  # of a trial whose process dies
 TUNE_ENVIRONMENT = {
@@ -33,8 +33,8 @@ class _Scheduler(FIFOScheduler):
         self.asha, self.stop = asha, stop
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        task, report = trial.config["task"], result["report"].content
-        if self.asha.stops(task.id, task.job.settings, report["epoch"], report["scalars"]):
+        spec, report = trial.config["spec"], result["report"].content
+        if self.asha.stops(spec.id, spec.job.settings, report["epoch"], report["scalars"]):
             report["stop_reason"] = f"behind the other trials at epoch {report['epoch']} (ASHA)"
             trial.temporary_state.ray_actor.end.remote()
         elif self.stop.reason:
@@ -43,18 +43,18 @@ class _Scheduler(FIFOScheduler):
 
 
 class _Searcher(Searcher):
-    """Takes the next task only when there is room for it, so that it can depend on every result so far."""
+    """Takes the next spec only when there is room for it, so that it can depend on every result so far."""
 
-    def __init__(self, tasks: Iterator[Task | None], stop: Stop) -> None:
+    def __init__(self, specs: Iterator[TrialSpec | None], stop: Stop) -> None:
         super().__init__(metric="done", mode="max")
-        self.tasks, self.stop = tasks, stop
+        self.specs, self.stop = specs, stop
 
     def suggest(self, trial_id: str) -> Any:
-        task = Searcher.FINISHED
+        spec = Searcher.FINISHED
         if not self.stop.reason:
             with self.stop.on_write_errors():
-                task = next(self.tasks, Searcher.FINISHED)
-        return {"task": task} if isinstance(task, Task) else task
+                spec = next(self.specs, Searcher.FINISHED)
+        return {"spec": spec} if isinstance(spec, TrialSpec) else spec
 
     def on_trial_complete(self, *args: Any, **kwargs: Any) -> None:
         """Results reach the next proposal through the records."""
@@ -80,9 +80,9 @@ class _Ending(tune.Stopper, tune.Callback):
 
 
 def run_trials(
-    tasks: Iterator[Task | None], machines: Machines, callbacks: Sequence[Any], stop: Stop, asha: Asha
+    specs: Iterator[TrialSpec | None], machines: Machines, callbacks: Sequence[Any], stop: Stop, asha: Asha
 ) -> None:
-    """`tasks` gives None while its next task must wait for those that are running."""
+    """`specs` gives None while its next spec must wait for those that are running."""
     os.environ.update(TUNE_ENVIRONMENT)
     for name in ("ray.tune", "ray.air"):  # the recorder tells of every failure, once
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -92,7 +92,7 @@ def run_trials(
             Trial,
             name="trials",
             storage_path=scratch,
-            search_alg=_Searcher(tasks, stop),
+            search_alg=_Searcher(specs, stop),
             scheduler=_Scheduler(asha, stop),
             stop=ending,
             num_samples=-1,

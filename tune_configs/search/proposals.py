@@ -8,9 +8,9 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from ops.trial_record import TrialRecord
-from tune_configs.dotted import changed, flatten
-from tune_configs.settings import Choices, Range, RunSettings
-from tune_configs.space import takes_whole_numbers
+from tune_configs.settings.dotted import changed, flatten
+from tune_configs.settings.schema import Choices, Range, RunSettings
+from tune_configs.settings.space import takes_whole_numbers
 
 UNSCORED = -1e6  # a trial that failed or diverged before its first validation is the worst
 

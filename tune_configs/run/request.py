@@ -19,9 +19,9 @@ from ops.errors import RunError
 from ops.mirror import Mirror
 from ops.run_folder import RunFolder
 from ops.text import note
-from tune_configs import layers
-from tune_configs.dotted import SPACE, build, flatten
-from tune_configs.settings import RunSettings
+from tune_configs.settings import overrides
+from tune_configs.settings.dotted import SPACE, build, flatten
+from tune_configs.settings.schema import RunSettings
 
 # They do not change what an epoch learns.
 FREE_ON_RESUME = ("resources.", "health.", "cost.", "monitor.", "train.checkpoint_minutes")
@@ -128,18 +128,20 @@ def _address(given: str | None) -> str | None:
 
 
 def _settings(command: str, args: argparse.Namespace, plan: dict[str, Any] | None) -> RunSettings:
-    base = plan["settings"] if plan and not args.profile else layers.profile_layer(args.profile or "smoke")
+    base = plan["settings"] if plan and not args.profile else overrides.from_profile(args.profile or "smoke")
     base = base | {POD_AT_END: "keep"}
-    file = layers.file_layer(args.config) if args.config else {}
+    file = overrides.from_file(args.config) if args.config else {}
     named = {
         "search.trials": args.trials,
         "folds.count": args.folds,
         "seed": args.seed,
         "train.algo": args.algo,
     }
-    flags = layers.flag_layer(args.set) | {name: value for name, value in named.items() if value is not None}
+    flags = overrides.from_flags(args.set) | {
+        name: value for name, value in named.items() if value is not None
+    }
     if command == "hyperopt":
-        return layers.combine(base, file, flags)
+        return overrides.combine(base, file, flags)
 
     fixed = {"search.trials": 1} | ({"folds.count": 1} if command == "train" else {})
     for name, value in fixed.items():
@@ -153,7 +155,7 @@ def _settings(command: str, args: argparse.Namespace, plan: dict[str, Any] | Non
     base, file, flags = (
         {k: v for k, v in each.items() if not k.startswith(SPACE)} for each in (base, file, flags)
     )
-    return layers.combine(base, file, flags | fixed)
+    return overrides.combine(base, file, flags | fixed)
 
 
 def _require_same(stored: dict[str, Any], given: dict[str, Any]) -> None:

@@ -1,9 +1,10 @@
 """What the machines can run: the resources of a trial, and how many trials at a time."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import ray
 import torch
@@ -12,8 +13,10 @@ from algos.memory_plan import Device, this_device
 from algos.rllib.embedded_ray import start_embedded_ray
 from ops.errors import RunError
 from ops.machine import usable_cores
-from tune_configs import cluster
-from tune_configs.settings import RunSettings
+from tune_configs.cluster import nodes
+from tune_configs.settings.schema import RunSettings
+
+MANY_FILES = 8  # fewer are done sooner than Ray starts
 
 
 @dataclass(frozen=True)
@@ -46,21 +49,21 @@ def start_ray_here() -> None:
 
 def find_machines(settings: RunSettings, address: str | None) -> Machines:
     """For this machine, the answer comes without starting Ray."""
-    nodes: Sequence[Mapping[str, float]] = [{"CPU": usable_cores(), "GPU": torch.cuda.device_count()}]
+    offered: Sequence[Mapping[str, float]] = [{"CPU": usable_cores(), "GPU": torch.cuda.device_count()}]
     if address is not None:
-        cluster.join(address)
-        nodes = list(cluster.nodes().values())
+        nodes.join(address)
+        offered = list(nodes.alive().values())
     resources, processes = settings.resources, settings.remote.processes
-    has_gpu = any(node.get("GPU") for node in nodes)
+    has_gpu = any(node.get("GPU") for node in offered)
     use_gpu = resources.device == "cuda" or (resources.device == "auto" and has_gpu)
     if use_gpu and not has_gpu:
         raise RunError('resources.device = "cuda", but no machine has a GPU that torch can use. Set "auto".')
     bundle = {"CPU": resources.cpus_per_trial}
     if use_gpu:
         bundle["GPU"] = math.floor(1e4 / resources.trials_per_gpu) / 1e4  # Ray counts in ten-thousandths
-    room = [cluster.room(node, bundle) for node in nodes]
+    room = [nodes.room(node, bundle) for node in offered]
     if not any(room):
-        most = max(node.get("CPU", 0) for node in nodes if node.get("GPU") or not use_gpu)
+        most = max(node.get("CPU", 0) for node in offered if node.get("GPU") or not use_gpu)
         raise RunError(
             f"resources.cpus_per_trial = {resources.cpus_per_trial:g}, but no machine "
             f"{'with a GPU ' if use_gpu else ''}has more than {most:g} cores. Lower it."
@@ -73,6 +76,18 @@ def find_machines(settings: RunSettings, address: str | None) -> Machines:
         )
     trials = settings.search.trials
     concurrent = min(sum(room) // processes, trials, resources.max_concurrent_trials or trials)
-    device = this_device(use_gpu) if address is None else cluster.smallest_device(bundle)
+    device = this_device(use_gpu) if address is None else nodes.smallest_device(bundle)
     on_device = min(resources.trials_per_gpu, max(room)) if use_gpu else max(room)
     return Machines(device, bundle, processes, concurrent, on_device)
+
+
+def map_files(function: Callable[[Any], Any], files: Iterable[Any]) -> Iterator[Any]:
+    """A `map` that spreads many order-book files over Ray tasks on this machine."""
+    files = list(files)
+    if len(files) < MANY_FILES:
+        yield from map(function, files)
+        return
+    start_ray_here()
+    task = ray.remote(lambda file: function(file))
+    for result in [task.remote(file) for file in files]:
+        yield ray.get(result)

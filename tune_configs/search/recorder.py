@@ -11,11 +11,11 @@ from callbacks.board import Board
 from ops.alarms import Alarm, as_line, is_news
 from ops.checkpoints import Checkpoints
 from ops.trial_record import TrialRecord, is_candidate
-from tune_configs.parcels import Packer
-from tune_configs.stopping import Stop
-from tune_configs.task import Task
-from tune_configs.terminal import Terminal
-from tune_configs.timing import Timing
+from tune_configs.cluster.file_sync import FileTracker
+from tune_configs.console.stopping import Stop
+from tune_configs.console.terminal import Terminal
+from tune_configs.search.messages import TrialSpec
+from tune_configs.search.timing import Timing
 
 
 class Recorder(tune.Callback):
@@ -42,39 +42,39 @@ class Recorder(tune.Callback):
 
     def on_trial_start(self, *, trial: Any, **info: Any) -> None:
         """Also after a resume or a dead actor, when the trial goes back to its latest checkpoint."""
-        task = trial.config["task"]
-        record = self.records[task.id]
-        actor, parcel = trial.temporary_state.ray_actor, None
+        spec = trial.config["spec"]
+        record = self.records[spec.id]
+        actor, files = trial.temporary_state.ray_actor, None
         if record.ended:  # its process died in its last step
             actor.end.remote()
             return
-        self.terminal.trial_started(record, task.epochs)
+        self.terminal.trial_started(record, spec.epochs)
         with self.stop.on_write_errors():
             record.status, record.stop_reason = "running", None
             self._rewind(record, record.epoch)
-            if task.folder is None:
+            if spec.folder is None:
                 Checkpoints(record.folder).rewind(record.epoch)
-                parcel = Packer(record.folder).pack()
-        actor.go_on_from.remote(record.epoch, parcel)
+                files = FileTracker(record.folder).changes()
+        actor.go_on_from.remote(record.epoch, files)
 
     def on_trial_result(self, *, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        record = self.records[trial.config["task"].id]
-        report, parcel = result["report"].content, result.pop("report").parcel  # Tune keeps what is left
+        record = self.records[trial.config["spec"].id]
+        report, files = result["report"].content, result.pop("report").files  # Tune keeps what is left
         if "write_error" in report:
             self.stop.for_write_error(report["write_error"])
         if self.stop.at_once:
             return
         started = time.perf_counter()
         with self.stop.on_write_errors():
-            if parcel:
-                parcel.unpack(record.folder)
+            if files:
+                files.apply(record.folder)
             if not record.ended:
-                self._record(trial.config["task"], report)
+                self._record(trial.config["spec"], report)
         if "epoch" in report and is_candidate(record.id):
             self.timing.add_epoch(report["seconds"], time.perf_counter() - started)
 
     def on_trial_error(self, *, trial: Any, **info: Any) -> None:
-        record = self.records[trial.config["task"].id]
+        record = self.records[trial.config["spec"].id]
         with self.stop.on_write_errors():
             if not record.ended:
                 last_failure = (
@@ -105,16 +105,16 @@ class Recorder(tune.Callback):
                 with self.stop.on_write_errors():
                     self.end(record, "interrupted", self.stop.reason)
 
-    def _record(self, task: Task, report: dict[str, Any]) -> None:
-        record = self.records[task.id]
+    def _record(self, spec: TrialSpec, report: dict[str, Any]) -> None:
+        record = self.records[spec.id]
         if "epoch" in report:
             if report["epoch"] <= record.epoch:
                 self._rewind(record, report["epoch"] - 1)
             record.add_epoch(report["scalars"])
             record.best, record.throughput = report["best"], report["throughput"]
-            self.terminal.epoch_ended(record, task.epochs, report["scalars"])
+            self.terminal.epoch_ended(record, spec.epochs, report["scalars"])
             with self.stop.on_write_errors():  # the record below must still say whether this was the end
-                self._plot(task, report)
+                self._plot(spec, report)
         for alarm in report.get("alarms", ()):
             self.raise_alarm(alarm)
 
@@ -124,13 +124,13 @@ class Recorder(tune.Callback):
             self.end(record, "stopped", report["stop_reason"])
         elif "interrupted" in report:
             self.end(record, "interrupted", report["interrupted"])
-        elif record.epoch == task.epochs:
+        elif record.epoch == spec.epochs:
             self.end(record, "complete", None)
         else:
             record.save()
 
-    def _plot(self, task: Task, report: dict[str, Any]) -> None:
-        board, job, epoch = self.boards[task.id], task.job, report["epoch"]
+    def _plot(self, spec: TrialSpec, report: dict[str, Any]) -> None:
+        board, job, epoch = self.boards[spec.id], spec.job, report["epoch"]
         board.add_scalars(epoch, report["scalars"])
         if histograms := report.get("histograms"):
             board.add_histograms(epoch, histograms)

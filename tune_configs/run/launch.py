@@ -7,32 +7,30 @@ from callbacks.nodes import ClusterNodes
 from data.load import load_market
 from evaluation.report import write_report
 from ops.errors import RunError
-from tune_configs import cluster
-from tune_configs.care import Care
-from tune_configs.dotted import changed
-from tune_configs.file_map import map_files
-from tune_configs.folds import split
-from tune_configs.introduction import introduce
-from tune_configs.jobs import fitted
-from tune_configs.machines import find_machines, ray_left_as_found, start_ray_here
-from tune_configs.plan import plan_of, require_same_data
-from tune_configs.request import Request
-from tune_configs.run import Run
-from tune_configs.stopping import Stop
-from tune_configs.summary import show
-from tune_configs.terminal import Terminal
+from tune_configs.cluster import nodes
+from tune_configs.cluster.machines import find_machines, map_files, ray_left_as_found, start_ray_here
+from tune_configs.console.stopping import Stop
+from tune_configs.console.terminal import Terminal
+from tune_configs.run.folds import split
+from tune_configs.run.jobs import fitted
+from tune_configs.run.pipeline import Pipeline
+from tune_configs.run.plan import introduce, plan_of, require_same_data
+from tune_configs.run.request import Request
+from tune_configs.run.summary import show
+from tune_configs.run.supervisor import Supervisor
+from tune_configs.settings.dotted import changed
 
 
 def launch(request: Request) -> int:
     """Returns the exit status."""
     terminal, stop = Terminal(), Stop()
-    care = Care(request, terminal, stop)
+    supervisor = Supervisor(request, terminal, stop)
     try:
         with ray_left_as_found():
-            summary = _run(request, terminal, stop, care)
+            summary = _run(request, terminal, stop, supervisor)
         return _conclude(request, summary, terminal, stop)
     finally:
-        care.finish()
+        supervisor.finish()
 
 
 def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, stop: Stop) -> int:
@@ -48,7 +46,7 @@ def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, sto
     return stop.exit_status
 
 
-def _run(request: Request, terminal: Terminal, stop: Stop, care: Care) -> dict[str, Any]:
+def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Supervisor) -> dict[str, Any]:
     folder, plan, settings = request.folder, request.plan, request.settings
     # A cluster's workers do not have the files.
     market = load_market(
@@ -58,7 +56,7 @@ def _run(request: Request, terminal: Terminal, stop: Stop, care: Care) -> dict[s
         require_same_data(plan, request, market)
         if summary := _finished(request):
             terminal.say("This run is already complete.")
-            care.has_results = True
+            supervisor.has_results = True
             return summary
         settings = changed(settings, {"learner.batch_size": plan["batch_size"]})
 
@@ -69,19 +67,21 @@ def _run(request: Request, terminal: Terminal, stop: Stop, care: Care) -> dict[s
         if plan is None:
             folder.require_unused()  # again, now that no other run can come between
         if request.address and request.nodes_see_folder:
-            cluster.require_shared(folder.path, machines.bundle)
+            nodes.require_shared(folder.path, machines.bundle)
         folder.require_whole()
         for file in (folder.summary_file, folder.report_file):
             file.unlink(missing_ok=True)  # it tells of an ending that this run goes on from
         folder.write_plan(plan_of(request, market, settings, windows))
-        with care.running() as monitor, stop.on_signals():
+        with supervisor.running() as monitor, stop.on_signals():
             terminal.log_to(folder.log_file)
             introduce(terminal, request, market, settings, windows, machines)
             start_ray_here()  # unless a cluster has been joined
             if request.address:
                 monitor.nodes = ClusterNodes(machines.bundle)
             with stop.on_signals(), terminal.showing_progress():  # Ray has just taken SIGTERM for itself
-                summary = Run(request, market, settings, windows, machines, terminal, stop, monitor).finish()
+                summary = Pipeline(
+                    request, market, settings, windows, machines, terminal, stop, monitor
+                ).finish()
                 if not stop.at_once:
                     with stop.on_write_errors():
                         write_report(folder, market)

@@ -11,12 +11,12 @@ from callbacks.monitor import Monitor
 from ops.alarms import Alarm, alarm, finding
 from ops.errors import RunError
 from ops.own_pod import OwnPod
-from tune_configs.request import Request
-from tune_configs.stopping import Stop
-from tune_configs.terminal import Terminal
+from tune_configs.console.stopping import Stop
+from tune_configs.console.terminal import Terminal
+from tune_configs.run.request import Request
 
 
-class Care:
+class Supervisor:
     """Making one refuses a budget without a price, and a pod that cannot safely be let go."""
 
     def __init__(self, request: Request, terminal: Terminal, stop: Stop) -> None:

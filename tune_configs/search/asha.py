@@ -7,8 +7,8 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 
 from algos.settings import AgentSettings
 from ops.trial_record import TrialRecord, is_candidate
-from tune_configs.settings import RunSettings
-from tune_configs.space import corners
+from tune_configs.settings.schema import RunSettings
+from tune_configs.settings.space import corners
 
 
 class Asha:

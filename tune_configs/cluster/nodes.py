@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from algos.memory_plan import Device, this_device
 from ops.errors import RunError
-from tune_configs.stopping import Stop
+from tune_configs.console.stopping import Stop
 
 PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "ops", "tune_configs")
 CONNECT_SECONDS = 10
@@ -34,7 +34,7 @@ def join(address: str) -> None:
     try:
         if address != "auto":  # Ray itself would go on trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        shipped = {"py_modules": [str(Path(__file__).parents[1] / name) for name in PACKAGES]}
+        shipped = {"py_modules": [str(Path(__file__).parents[2] / name) for name in PACKAGES]}
         ray.init(address, runtime_env=shipped, log_to_driver=False, logging_level=logging.CRITICAL)
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise RunError(
@@ -43,8 +43,8 @@ def join(address: str) -> None:
         ) from None
 
 
-def nodes() -> dict[str, Resources]:
-    """Those that are alive, by id."""
+def alive() -> dict[str, Resources]:
+    """The nodes, by id."""
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
 
 
@@ -89,7 +89,7 @@ class RoomWatch(tune.Callback):
         if (now := time.monotonic()) - self.looked_at < NO_ROOM_SECONDS / 10:
             return
         self.looked_at = now
-        if sum(room(node, self.bundle) for node in nodes().values()) >= self.processes:
+        if sum(room(node, self.bundle) for node in alive().values()) >= self.processes:
             self.had_room_at = now
         elif now - self.had_room_at > NO_ROOM_SECONDS:
             self.stop.ask("no node that can run a trial is left in the cluster; add one", 1, at_once=True)

@@ -1,0 +1,1 @@
+"""The machines that trials run on: this one, or a Ray cluster's nodes."""

@@ -1,0 +1,1 @@
+"""Trials on Ray Tune: what is proposed, trained, judged and recorded."""
