@@ -14,7 +14,7 @@ from algos.job import Job
 from algos.network import QNetwork
 from algos.settings import AgentSettings
 from data.contracts import Contract
-from data.features import FEATURES_VERSION
+from data.features.built_in import FEATURES_VERSION
 from data.market import Market
 from data.times import iso
 from envs.rules import Window

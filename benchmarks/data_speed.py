@@ -13,8 +13,8 @@ from timeit import timeit
 
 from benchmarks.figures import Figure, in_turn
 from data.load import load_market
-from data.simulated import Simulation, write_dbn
-from data.simulated_files import write_book
+from data.simulated.files import write_book, write_dbn
+from data.simulated.market import Simulation
 from data.source import Source
 
 YEAR_SESSIONS = 252

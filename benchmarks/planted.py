@@ -18,7 +18,7 @@ from algos.loop import Loop
 from algos.network import QNetwork, ensemble_q_values, q_function
 from algos.settings import AgentSettings
 from algos.validation import session_edges
-from data.simulated import CONTRACT, NOISE_TICKS, SIGNAL_WEIGHT, TICK, Simulation, simulated_market
+from data.simulated.market import CONTRACT, NOISE_TICKS, SIGNAL_WEIGHT, TICK, Simulation, simulated_market
 from data.times import SESSION_MINUTES
 from envs.ledger import MICRO
 from envs.rules import Rules, Window

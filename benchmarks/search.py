@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.figures import Figure
-from data.simulated import Simulation, write_dbn
+from data.simulated.files import write_dbn
+from data.simulated.market import Simulation
 
 START_SECONDS = 15.0
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
 from data.contracts import CONTRACTS, Contract
 from data.errors import DataError
-from data.features import FEATURE_BOUNDS, FEATURE_NAMES, compute_features, warmup_bars
+from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, compute_features, warmup_bars
+from data.features.targets import TARGET_BARS, compute_targets
 from data.market import Market
-from data.targets import TARGET_BARS, compute_targets
 from data.times import MINUTE_NS, bar_name, iso, parse_time_ns, session_clock
 
 

@@ -10,12 +10,12 @@ from data import cache
 from data.book.summary import SUMMARY_VERSION
 from data.contracts import CONTRACTS
 from data.errors import DataError
-from data.features import FEATURES_VERSION
-from data.files import DataFile, MapFiles, find_files, find_sidecars
+from data.features.built_in import FEATURES_VERSION
 from data.market import Market
-from data.simulated import Simulation, write_dbn
+from data.readers.files import DataFile, MapFiles, find_files, find_sidecars
+from data.readers.symbols import parse_symbol, symbol_in_name
+from data.simulated.market import Simulation
 from data.source import Source
-from data.symbols import parse_symbol, symbol_in_name
 from data.times import parse_bar_ns
 
 DEMO = Simulation(sessions=110)  # a fifth of it is enough sessions for a verdict
@@ -50,7 +50,7 @@ def _load(source: Source, map_files: MapFiles, progress: Callable[[str], None]) 
         if (markets / key).is_dir():
             return _hit(markets / key)
 
-    from data.assembly import assemble  # the readers are slow to import, and a hit needs none
+    from data.series.assembly import assemble  # the readers are slow to import, and a hit needs none
 
     market, goes_by_name = assemble(source, files, book_digests, map_files, progress)
     if _keys(source, files, book_digests)[0] != by_content:
@@ -128,6 +128,8 @@ def _demo_file(source: Source) -> Path:
         )
     path = source.cache_dir / "simulated" / f"{cache.key_of(asdict(DEMO))}" / "simulated.ohlcv-1m.dbn.zst"
     if not path.exists():
+        from data.simulated.files import write_dbn  # it needs the readers, and a hit needs none
+
         with cache.writing_to_cache(path) as draft:
             write_dbn(DEMO, draft)
     return path

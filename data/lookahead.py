@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from data.commands import note, run
-from data.flags import add_data_flags, source_from
+from data.commands import add_data_flags, note, run, source_from
 
 
 def main() -> None:
@@ -19,8 +18,8 @@ def main() -> None:
         parser.error("--cuts is from 1 to 100000, and --seed is 0 or more")
 
     from data.bars import Bars
-    from data.causality import check_no_lookahead
-    from data.features import FEATURE_NAMES, compute_features
+    from data.features.built_in import FEATURE_NAMES, compute_features
+    from data.features.causality import check_no_lookahead
     from data.load import load_market
     from data.own_features import load_features
 

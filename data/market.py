@@ -44,5 +44,5 @@ class Market:
 
     @property
     def bars(self) -> Bars:
-        """The series alone, as `data.features` takes it."""
+        """The series alone, as `data.features.built_in` takes it."""
         return Bars(self.bar_ns, self.contract.tick_size, *(getattr(self, name) for name in BAR_COLUMNS))

@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from data.bars import BAR_COLUMNS, Bars
 from data.errors import DataError
-from data.features import FEATURE_NAMES
+from data.features.built_in import FEATURE_NAMES
 
 Formula = Callable[[Bars], ArrayLike]
 

@@ -6,8 +6,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from data.commands import note, run
-from data.flags import add_data_flags, source_from
+from data.commands import add_data_flags, note, run, source_from
 from data.report import listed
 
 _MOST_THREADS = 8

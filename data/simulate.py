@@ -20,8 +20,8 @@ def main() -> None:
     add("--seed", type=int, default=0, help="(default: 0)")
     args = parser.parse_args()
 
-    from data.simulated import Simulation, write_dbn
-    from data.simulated_files import write_book
+    from data.simulated.files import write_book, write_dbn
+    from data.simulated.market import Simulation
 
     simulation = Simulation(args.sessions, args.edge, args.strength, args.drift_ticks, args.seed)
     if args.out.exists():

@@ -4,9 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from data.commands import note
-from data.flags import add_data_flags, source_from
-from evaluation.commands import run
+from data.commands import add_data_flags, note, run, source_from
 from ops.errors import RunError
 from ops.files import write_json
 
@@ -56,4 +54,4 @@ def _require_free(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, RunError)

@@ -15,10 +15,10 @@ from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
 from data.build import build_market, with_features
 from data.errors import DataError
-from data.features import FEATURE_NAMES, LOOKBACK
+from data.features.built_in import FEATURE_NAMES, LOOKBACK
 from data.market import Market
 from data.own_features import load_features
-from data.symbols import parse_symbol
+from data.readers.symbols import parse_symbol
 from data.times import HOUR_NS, MINUTE_NS, SESSION_MINUTES, iso, parse_bar_ns, parse_time_ns, session_clock
 from envs import ledger
 from envs.rules import IDLE_BAR, Rules, may_hold, terms_for

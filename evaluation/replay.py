@@ -7,7 +7,7 @@ import numpy as np
 
 from algos.policy import Policy
 from data.bars import Bars
-from data.features import LOOKBACK, warmup_bars
+from data.features.built_in import LOOKBACK, warmup_bars
 from data.market import Market
 from data.times import iso, parse_time_ns
 from envs.rules import Window

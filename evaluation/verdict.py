@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft, special
 
 from algos.validation import SESSIONS_A_YEAR, sharpe
-from data.features import LOOKBACK
+from data.features.built_in import LOOKBACK
 from evaluation.account import Statement
 from evaluation.wording import dollars, p_value
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from data.commands import add_data_flags
 from data.errors import DataError
-from data.flags import add_data_flags
 from ops.bucket import add_s3_flags
 from ops.errors import RunError
 

@@ -50,12 +50,5 @@ def _toml(value: Any) -> str:
     return json.dumps(value)
 
 
-def main() -> None:
-    try:
-        print(json.dumps(stage(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])))
-    except RunError as error:
-        sys.exit(f"error: {error}")
-
-
 if __name__ == "__main__":
-    run(main)
+    run(lambda: print(json.dumps(stage(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))), RunError)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from data.book.summary import SUMMARY
 from data.readers.dbn import Records
-from data.rows import MAX_PRICE, UNDEFINED_PRICE
+from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE
 from data.times import MINUTE_NS, SECOND_NS
 
 Integers = NDArray[np.int64]

@@ -1,1 +1,1 @@
-"""One file in, rows out. The libraries that decode files are imported here, and only on a cache miss."""
+"""From files to rows. The libraries that decode them are imported here, and only on a cache miss."""

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from data.files import DataFile
 from data.readers import sidecars
 from data.readers.dbn import TRADE_SCHEMAS, DbnFile, is_dbn
+from data.readers.files import DataFile
+from data.readers.rows import Rows, wanted_rows
 from data.readers.symbology import Interval, SymbolMap
+from data.readers.symbols import Choice, parse_symbol, symbol_in_name
 from data.report import Report
-from data.rows import Rows, wanted_rows
 from data.source import Source
-from data.symbols import Choice, parse_symbol, symbol_in_name
 
 _BAR_COLUMNS = {name: name for name in ("open", "high", "low", "close", "volume")}
 _TRADE_COLUMNS = dict.fromkeys(_BAR_COLUMNS, "price") | {"volume": "size"}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from data.errors import DataError
-from data.files import DataFile
 from data.readers.compression import decompressed
+from data.readers.files import DataFile
 from data.readers.symbology import Interval
 from data.report import Report, listed
 

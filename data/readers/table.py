@@ -18,9 +18,9 @@ from data.errors import DataError
 from data.readers.cells import example, is_text, matches, numbers
 from data.readers.compression import decompressed, first_bytes
 from data.readers.layout import OHLC, Layout, is_header, plain_title, says_utc, titled_layout, untitled_layout
+from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE, check_size
 from data.readers.stamps import StampReader
 from data.report import Report
-from data.rows import MAX_PRICE, UNDEFINED_PRICE, check_size
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS
 

@@ -4,9 +4,8 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from data.flags import add_data_flags, source_from
+from data.commands import add_data_flags, run, source_from
 from data.source import Source
-from evaluation.commands import run
 from evaluation.report import write_report
 from ops.errors import RunError
 from ops.run_folder import RunFolder
@@ -33,4 +32,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run(main)
+    run(main, RunError)

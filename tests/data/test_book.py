@@ -14,8 +14,8 @@ from data.book.jobs import summarize
 from data.load import load_market
 from data.readers import dbn as dbn_reader
 from data.readers.dbn import DbnFile
-from data.simulated import Simulation, write_dbn
-from data.simulated_files import write_book
+from data.simulated.files import write_book, write_dbn
+from data.simulated.market import Simulation
 from data.source import Source
 from data.times import MINUTE_NS
 from tests.data.samples import bar, dbn_file, feature, quote, saved, warnings_of

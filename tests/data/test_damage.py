@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import zstandard
 
-from data import rows
+from data.readers import rows
 from tests.data.samples import bar, dbn_file, encoded, points, quote, saved, wandering_bars, warnings_of
 
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from data.book.features import BOOK_BOUNDS
-from data.features import BOUNDS
-from data.flags import add_data_flags
-from data.targets import TARGET_BOUND, TARGET_NAMES
+from data.commands import add_data_flags
+from data.features.built_in import BOUNDS
+from data.features.targets import TARGET_BOUND, TARGET_NAMES
 from tests.data.samples import ROOT, python
 
 

@@ -15,7 +15,9 @@ from urllib.parse import parse_qsl
 import pytest
 import zstandard
 
-from data import commands, download, fetching
+from data import commands
+from data.download import __main__ as download
+from data.download import fetching
 from data.times import DAY_NS, parse_time_ns
 from tests.data.samples import bar, encoded, python
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from data.build import market_from_bars
-from data.features import FEATURE_NAMES, LOOKBACK, compute_features, latest_features
+from data.features.built_in import FEATURE_NAMES, LOOKBACK, compute_features, latest_features
 from data.simulated import Simulation, simulated_market
 from tests.data.samples import feature
 

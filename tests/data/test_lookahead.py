@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.causality import altered_after, check_no_lookahead
 from data.errors import DataError
-from data.features import FEATURE_NAMES, compute_features
-from data.simulated import Simulation, simulated_bars
+from data.features.built_in import FEATURE_NAMES, compute_features
+from data.features.causality import altered_after, check_no_lookahead
+from data.simulated.market import Simulation, simulated_bars
 from tests.data.samples import (
     START,
     bar,

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from data.errors import DataError
-from data.simulated import Simulation, simulated_bars, simulated_market, write_dbn
+from data.simulated.files import write_dbn
+from data.simulated.market import Simulation, simulated_bars, simulated_market
 from tests.data.samples import assert_same_bars, dbn_file, python, wandering_bars
 
 
@@ -39,7 +40,7 @@ def test_a_seed_repeats_and_another_differs():
 
 def test_a_simulated_market_needs_numpy_alone():
     script = (
-        "import sys; from data.simulated import Simulation, simulated_market;"
+        "import sys; from data.simulated.market import Simulation, simulated_market;"
         "print(simulated_market(Simulation(1)).features.shape,"
         "{'databento_dbn', 'zstandard', 'duckdb', 'pyarrow', 'numba', 'pandas'} & set(sys.modules))"
     )

@@ -4,7 +4,8 @@ import pytest
 
 from algos.job import Fold
 from data.load import load_market
-from data.simulated import Simulation, write_dbn
+from data.simulated.files import write_dbn
+from data.simulated.market import Simulation
 from data.source import Source
 from ops.run_folder import RunFolder
 from tests.evaluation.made import make_run

@@ -12,8 +12,8 @@ from data.build import build_market, with_features
 from data.errors import DataError
 from data.load import load_market
 from data.own_features import load_features
-from data.simulated import Simulation, write_dbn
-from data.simulated_files import write_book
+from data.simulated.files import write_book, write_dbn
+from data.simulated.market import Simulation
 from data.source import Source
 from data.times import iso
 from envs.rules import Window

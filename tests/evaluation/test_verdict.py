@@ -7,7 +7,7 @@ from scipy import stats
 
 from benchmarks import verdict_calibration as calibration
 from data.build import build_market
-from data.simulated import CONTRACT, Simulation, simulated_bars
+from data.simulated.market import CONTRACT, Simulation, simulated_bars
 from evaluation import verdict
 from tests.evaluation.made import FREE, hourly, statement_of
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from data import cache
 from data.load import load_market
-from data.simulated import Simulation, write_dbn
+from data.simulated.files import write_dbn
+from data.simulated.market import Simulation
 from data.source import Source
 from tests.tune_configs.runs import Driver, sets, tiny
 

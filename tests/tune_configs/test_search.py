@@ -9,8 +9,8 @@ import pytest
 import safetensors.numpy
 
 from algos.policy import Policy
-from data.simulated import Simulation, write_dbn
-from data.simulated_files import write_book
+from data.simulated.files import write_book, write_dbn
+from data.simulated.market import Simulation
 from tests.board import hparams_rows, scalars, tensorboard
 from tests.tune_configs.runs import TINY, learning, run_here, sets, tiny, write_bars
 from tests.waiting import eventually

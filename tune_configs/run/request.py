@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from data.flags import source_from
+from data.commands import source_from
 from data.source import Source
 from ops.bucket import Bucket, is_s3
 from ops.errors import RunError

@@ -19,7 +19,7 @@ from data.cache import written_atomically
 from data.errors import DataError
 from data.readers import sidecars
 from data.readers.dbn import DbnFile, is_dbn
-from data.symbols import parse_symbol
+from data.readers.symbols import parse_symbol
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.readers.rows import MAX_PRICE, Rows
 from data.report import Report, listed
 from data.rolling import starts_of_runs
-from data.rows import MAX_PRICE, Rows
 from data.times import LATEST_NS, SECOND_NS, iso
 
 DAMAGE = ("no time", "undefined price", "high below low", "open or close outside the range")

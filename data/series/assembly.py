@@ -9,18 +9,18 @@ from data.bars import Bars
 from data.book.features import with_book
 from data.book.jobs import summaries_of
 from data.build import build_market, with_features
-from data.causality import check_no_lookahead
 from data.errors import DataError
-from data.features import LOOKBACK
-from data.files import DataFile, MapFiles, find_sidecars
+from data.features.built_in import LOOKBACK
+from data.features.causality import check_no_lookahead
 from data.market import Market
 from data.own_features import Feature, load_features
-from data.quality import doubts_about_rolls, doubts_about_rows
+from data.readers.files import DataFile, MapFiles, find_sidecars
 from data.report import Report
 from data.rolling import starts_of_runs
-from data.series import Series, read_series
+from data.series.quality import doubts_about_rolls, doubts_about_rows
+from data.series.reading import Series, read_series
+from data.series.terms import contract_terms
 from data.source import Source
-from data.terms import contract_terms
 from data.times import DAY_NS, iso, parse_time_ns
 
 _LIQUID_NS = 120 * DAY_NS

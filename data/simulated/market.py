@@ -12,7 +12,6 @@ between contracts. Highs, lows and volumes say nothing of the future.
 import math
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -71,13 +70,6 @@ def simulated_market(simulation: Simulation) -> Market:
     bars = simulated_bars(simulation)
     contracts = [contract_name(number) for number in range(int(bars.rolled.sum()) + 1)]
     return build_market(bars, CONTRACT, contracts=contracts, simulated=True, fingerprint=bars.fingerprint())
-
-
-def write_dbn(simulation: Simulation, path: Path) -> None:
-    """Writes ohlcv-1m as Databento would for ES.FUT: two contracts and their spread around each roll."""
-    from data.simulated_files import write_bars
-
-    write_bars(simulation, Path(path))
 
 
 def contract_name(number: int) -> str:

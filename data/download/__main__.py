@@ -37,7 +37,7 @@ def main() -> None:
 
     import databento
 
-    from data.fetching import Download
+    from data.download.fetching import Download
 
     client = databento.Historical(key, args.gateway)
     download = Download(client, args.symbol, args.schema, args.start, args.end, args.out)

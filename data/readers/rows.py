@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE
 from data.errors import DataError
+from data.readers.symbols import Choice, Symbol
 from data.report import Report
-from data.symbols import Choice, Symbol
 
 MAX_ROWS = 50_000_000  # of the chosen product
 MAX_PRICE = 9_000_000 * PRICE_SCALE

@@ -11,8 +11,8 @@ from data.bars import PRICE_SCALE
 from data.contracts import CONTRACTS, Contract
 from data.errors import DataError
 from data.readers.dbn import DbnFile, is_dbn
+from data.readers.rows import UNDEFINED_PRICE
 from data.report import Report
-from data.rows import UNDEFINED_PRICE
 from data.source import Source
 
 DEFAULT_FEE_USD = 2.50

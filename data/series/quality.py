@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from data.bars import PRICE_SCALE
 from data.contracts import CONTRACTS, Contract
 from data.market import Market
+from data.readers.rows import Rows
 from data.report import listed
 from data.rolling import starts_of_runs
-from data.rows import Rows
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SESSION_MINUTES, iso, parse_time_ns, session_clock
 
 _BREAK_SINCE_NS = parse_time_ns("2015-09-21")  # earlier, sessions ran past 16:00

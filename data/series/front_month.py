@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.readers.rows import Rows
+from data.readers.symbols import Choice
 from data.report import listed
 from data.rolling import starts_of_runs
-from data.rows import Rows
-from data.symbols import Choice
 from data.times import iso, session_clock
 
 _STRAY_SHARE = 0.01

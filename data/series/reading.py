@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from data.cleaning import DAMAGE, check_opens, in_order, without_damage
 from data.errors import DataError
-from data.files import DataFile
-from data.front_month import front_month
-from data.quality import doubts_about_front_month
 from data.readers import sidecars
 from data.readers.bar_files import BarFile
 from data.readers.dbn import BAR_SCHEMAS, BOOK_LEVELS
+from data.readers.files import DataFile
+from data.readers.rows import Rows, check_size, concatenated
+from data.readers.symbols import Choice, choose
 from data.report import Report, counted, listed
-from data.resampling import bar_length, resampled, spans_to_bars, trades_to_spans
-from data.rows import Rows, check_size, concatenated
+from data.series.cleaning import DAMAGE, check_opens, in_order, without_damage
+from data.series.front_month import front_month
+from data.series.quality import doubts_about_front_month
+from data.series.resampling import bar_length, resampled, spans_to_bars, trades_to_spans
 from data.source import Source
-from data.symbols import Choice, choose
 from data.times import DAY_NS, MINUTE_NS, SECOND_NS, bar_name, iso, parse_bar_ns
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from data.cleaning import overlapped
 from data.errors import DataError
+from data.readers.rows import Rows, concatenated
 from data.report import Report
 from data.rolling import starts_of_runs
-from data.rows import Rows, concatenated
+from data.series.cleaning import overlapped
 from data.times import DAY_NS, HOUR_NS, bar_name, iso, session_shift_ns
 
 Spans = tuple[Rows, NDArray[np.int64]]  # parts of bars, timed at their first trade; the time of their last

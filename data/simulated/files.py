@@ -16,7 +16,7 @@ from data.cache import written_atomically
 from data.errors import DataError
 from data.readers.dbn import SIMULATED_DATASET, Records, record_type
 from data.rolling import starts_of_runs
-from data.simulated import (
+from data.simulated.market import (
     CONTRACT,
     CONTRACT_GAP_TICKS,
     NOISE_TICKS,
@@ -35,7 +35,8 @@ _FIRST_SPREAD_ID = 5000
 _PRICES = ("open", "high", "low", "close")
 
 
-def write_bars(simulation: Simulation, path: Path) -> None:
+def write_dbn(simulation: Simulation, path: Path) -> None:
+    """Writes ohlcv-1m as Databento would for ES.FUT: two contracts and their spread around each roll."""
     bars = simulated_bars(simulation)
     contract = np.cumsum(bars.rolled, dtype=np.int64)
     front = _blank("ohlcv-1m", len(bars))
