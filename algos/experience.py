@@ -6,7 +6,7 @@ from torch import Tensor
 from algos.acting import Rollout
 from algos.job import Job
 from algos.losses import n_step_returns
-from algos.replay import Transitions
+from algos.replay_buffer import Transitions
 from envs.ledger import MICRO, Terms, goal_feature
 from envs.tensors import Episodes, TensorRules
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from algos.job import Job
 from algos.losses import cql_penalty, kl_divergence, project
 from algos.network import QNetwork
-from algos.replay import Transitions
+from algos.replay_buffer import Transitions
 from envs.tensors import TensorRules, rows
 
 

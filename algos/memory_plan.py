@@ -9,7 +9,7 @@ import torch
 
 from algos.job import Job
 from algos.priorities import level_sizes
-from algos.replay import row_columns
+from algos.replay_buffer import row_columns
 from algos.settings import MAX_BATCH_SIZE
 from data.market import Market
 from envs.ledger import Account, Bar

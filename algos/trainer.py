@@ -9,13 +9,13 @@ from torch import Tensor
 
 from algos import graphs
 from algos.acting import Rollout
-from algos.descent import Descent
 from algos.experience import experience
 from algos.gradients import Gradients, Losses
 from algos.job import Job
 from algos.network import QNetwork
+from algos.optimizer import Optimizer
 from algos.priorities import PriorityTree
-from algos.replay import Replay, row_columns
+from algos.replay_buffer import ReplayBuffer, row_columns
 from envs.tensors import TensorRules
 
 FIGURES = (*Losses._fields[:-1], "gradient_norm")
@@ -36,17 +36,22 @@ class Trainer:
             torch.set_float32_matmul_precision("high" if job.settings.train.fast else "highest")
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.parameters: list[Tensor] = list(network.parameters())
-        self.descent, self.gradients, replay_class = _parts(network, self.target, tensors, job)
+        self.optimizer, self.gradients, buffer_class = _parts(network, self.target, tensors, job)
         self.beta = torch.tensor(settings.priority_beta, device=device)  # a captured update follows it
         tree = PriorityTree(job.members, job.replay_capacity, device)
         columns = row_columns(len(job.settings.env.account_features))
-        self.replay = replay_class(tree, columns, settings.priority_alpha, settings.priority_epsilon)
+        self.buffer = buffer_class(tree, columns, settings.priority_alpha, settings.priority_epsilon)
         self.generator = torch.Generator(device).manual_seed(job.seed("replay", stream))
         self.totals = torch.zeros(len(FIGURES), job.members, device=device)
         self._loss_totals, self._norm_totals = self.totals[:-1], self.totals[-1]
 
-        changed = [*self.parameters, *self.target.parameters(), *self.descent.moments().values(), self.totals]
-        changed += [*tree.levels, self.replay.highest_priority]
+        changed = [
+            *self.parameters,
+            *self.target.parameters(),
+            *self.optimizer.moments().values(),
+            self.totals,
+        ]
+        changed += [*tree.levels, self.buffer.highest_priority]
         capture = graphs.capture_for(device, job.settings.train.fast)
         self.graphed_updates = {
             warming_up: graphs.Graphed(partial(self.update, warming_up), changed, [self.generator], capture)
@@ -58,40 +63,40 @@ class Trainer:
         job, updates = self.job, self.job.updates_per_epoch
         packed = experience(rollout, self.tensors, job, self.network.reward_unit_usd, self.generator)
         # A rollout larger than the replay goes in piece by piece, so that none of it is lost unseen.
-        pieces = packed.tensor_split(math.ceil(packed.shape[1] / self.replay.capacity), 1)
+        pieces = packed.tensor_split(math.ceil(packed.shape[1] / self.buffer.capacity), 1)
         update = self.graphed_updates[epochs_done < self.settings.c51_warmup_epochs]
         self.totals.zero_()
         for index, piece in enumerate(pieces):
-            self.replay.add(piece)
+            self.buffer.add(piece)
             for done in range(*(math.ceil(updates * edge / len(pieces)) for edge in (index, index + 1))):
-                self.descent.lr.fill_(job.lr(epochs_done + done / updates))
+                self.optimizer.lr.fill_(job.lr(epochs_done + done / updates))
                 self.beta.fill_(job.beta(epochs_done + (done + 1) / updates))
                 update()
         return self._read_figures(epochs_done + 1)
 
     def update(self, warming_up: bool) -> None:
         """One gradient step. Its shapes are fixed and it reads nothing back from the device."""
-        packed, slot, weight = self.replay.sample(self.job.batch_size, self.beta, self.generator)
+        packed, slot, weight = self.buffer.sample(self.job.batch_size, self.beta, self.generator)
         losses, error = self.gradients(packed, weight, warming_up)
         self._loss_totals += losses
-        self._norm_totals += self.descent.step()
-        self.replay.set_errors(slot, error)
+        self._norm_totals += self.optimizer.step()
+        self.buffer.set_errors(slot, error)
 
     def state(self) -> dict[str, Tensor]:
         return {
             "generator": self.generator.get_state(),
             **prefixed("network", self.network.state_dict()),
             **prefixed("target", self.target.state_dict()),
-            **prefixed("replay", self.replay.state()),
-            **self.descent.moments(),
+            **prefixed("replay", self.buffer.state()),
+            **self.optimizer.moments(),
         }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.generator.set_state(state["generator"])
         self.network.load_state_dict(under("network", state))
         self.target.load_state_dict(under("target", state))
-        self.replay.load_state(under("replay", state))
-        for name, moment in self.descent.moments().items():
+        self.buffer.load_state(under("replay", state))
+        for name, moment in self.optimizer.moments().items():
             moment.copy_(state[name])
 
     def _read_figures(self, epoch: int) -> dict[str, float]:
@@ -108,19 +113,19 @@ class Trainer:
 
 def _parts(
     network: QNetwork, target: QNetwork, tensors: TensorRules, job: Job
-) -> tuple[Descent, Gradients, type[Replay]]:
+) -> tuple[Optimizer, Gradients, type[ReplayBuffer]]:
     learner, arguments = job.settings.learner, (network, target, tensors, job)
     if tensors.device.type != "cpu" or not job.settings.train.fast:
-        return Descent(network, target, job), Gradients(*arguments), Replay
+        return Optimizer(network, target, job), Gradients(*arguments), ReplayBuffer
     # Imported here, so that a GPU machine needs no Numba.
-    from algos.cpu.descent import CompiledDescent
     from algos.cpu.gradients import CompiledGradients
-    from algos.cpu.replay import CompiledReplay
+    from algos.cpu.optimizer import CompiledOptimizer
+    from algos.cpu.replay_buffer import CompiledReplayBuffer
 
-    descent = CompiledDescent(network, target, job)
+    optimizer = CompiledOptimizer(network, target, job)
     if learner.cql_alpha or learner.auxiliary_weight:
-        return descent, Gradients(*arguments), CompiledReplay
-    return descent, CompiledGradients(descent.flat, *arguments), CompiledReplay
+        return optimizer, Gradients(*arguments), CompiledReplayBuffer
+    return optimizer, CompiledGradients(optimizer.flat, *arguments), CompiledReplayBuffer
 
 
 def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -14,8 +14,7 @@ from data.simulated import Simulation, simulated_market
 from envs.rules import Rules
 from envs.settings import EnvSettings
 from envs.single import FuturesEnv
-from envs.tensors import place
-from envs.vector import FuturesVectorEnv
+from envs.vector import FuturesVectorEnv, place
 
 EPISODES = 4096
 

@@ -16,7 +16,7 @@ from algos.settings import MAX_BATCH_SIZE
 from benchmarks.figures import HEADINGS, Figure, in_turn, markdown, rate
 from benchmarks.planted import Task, profile_settings
 from envs.rules import Rules
-from envs.tensors import place
+from envs.vector import place
 
 MILLION_BARS = 725  # sessions
 SAMPLES_A_SECOND, SECONDS = 10_000_000, 60.0  # the targets on an H100

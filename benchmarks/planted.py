@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.job import Fold, Job
-from algos.keeper import Keeper
 from algos.loop import Loop
+from algos.model_selection import ModelSelection
 from algos.network import QNetwork, ensemble_q_values, q_function
 from algos.settings import AgentSettings
 from algos.validation import session_edges
@@ -23,7 +23,8 @@ from data.times import SESSION_MINUTES
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from envs.tensors import Episodes, TensorRules, place
+from envs.tensors import Episodes, TensorRules
+from envs.vector import place
 
 Chooser = Callable[[Tensor], Tensor]  # the env's state -> actions
 
@@ -118,9 +119,9 @@ class Task:
         """`greedy` of the checkpoint that did best on validation."""
         job = Job(settings, (self.fold,))
         loop = Loop(place(Rules(self.market, settings.env), self.tensors.device), job)
-        keeper = Keeper(self.market, job, loop.network.shape, None)
+        selection = ModelSelection(self.market, job, loop.network.shape, None)
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()
-            keeper.end_epoch(epoch, loop.network, loop.validate() if job.validates(epoch) else None)
-        loop.network.load_state_dict(keeper.best_weights)
+            selection.end_epoch(epoch, loop.network, loop.validate() if job.validates(epoch) else None)
+        loop.network.load_state_dict(selection.best_weights)
         return self.greedy(loop.network, loop.tensors)

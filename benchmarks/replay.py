@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from algos.cpu.replay import CompiledReplay
+from algos.cpu.replay_buffer import CompiledReplayBuffer
 from algos.priorities import PriorityTree
-from algos.replay import row_columns
+from algos.replay_buffer import row_columns
 from benchmarks import TORCHRL_PYTHON
 from benchmarks.figures import Figure, in_turn, rate
 
@@ -33,7 +33,7 @@ def sampling(repeats: int) -> Iterator[Figure]:
 
 
 def _ours(rows: torch.Tensor, error: torch.Tensor, millions: int) -> Callable[[], int]:
-    replay = CompiledReplay(PriorityTree(1, millions * MILLION, rows.device), COLUMNS, ALPHA, EPSILON)
+    replay = CompiledReplayBuffer(PriorityTree(1, millions * MILLION, rows.device), COLUMNS, ALPHA, EPSILON)
     for _ in range(millions):
         replay.add(rows[None])
     generator, errors = torch.Generator().manual_seed(0), error[None]

@@ -7,7 +7,7 @@ import numpy as np
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from torch import Tensor
 
-from algos.replay import Replay
+from algos.replay_buffer import ReplayBuffer
 from callbacks.board import Histogram
 from callbacks.health import SIDES
 
@@ -21,7 +21,7 @@ class ReplayMetrics(RLlibCallback):
     def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
         validation = algorithm.eval_env_runner.latest
         wants_priorities = validation is not None
-        shards = algorithm.on_learners(lambda learner: _read(learner.trainer.replay, wants_priorities))
+        shards = algorithm.on_learners(lambda learner: _read(learner.trainer.buffer, wants_priorities))
         fills, priorities = zip(*shards, strict=True)
         result.setdefault("scalars", {})["replay/fill"] = sum(fills) / len(fills)
         if validation is not None:
@@ -41,7 +41,7 @@ def histogram(values: np.ndarray) -> Histogram:
     return Histogram(float(low), float(high), counts[:-1].tolist())
 
 
-def _read(replay: Replay, with_priorities: bool) -> tuple[float, np.ndarray | None]:
+def _read(replay: ReplayBuffer, with_priorities: bool) -> tuple[float, np.ndarray | None]:
     """Priorities are as sampled: to the power alpha."""
     leaves, filled = replay.tree.leaves, len(replay)
     priorities = _thinned(leaves[:, :filled].T, MOST_VALUES // len(leaves) + 1) if with_priorities else None

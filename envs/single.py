@@ -1,5 +1,6 @@
 """The Gymnasium environment: one account, in Python integers."""
 
+from dataclasses import fields
 from typing import Any
 
 import gymnasium
@@ -7,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.load import load_market
+from data.market import Market
+from data.source import Source
 from data.times import iso, parse_time_ns
 from envs import ledger
-from envs.arguments import rules_from
 from envs.ledger import MICRO
 from envs.rules import Rules, Window, read_bar
+from envs.settings import EnvSettings
 
 Observation = NDArray[np.float32]
 
@@ -103,3 +107,12 @@ def start_bar(rules: Rules, window: Window, options: dict[str, Any] | None) -> i
 
 def make_env(reward_unit_usd: float = 1.0, **arguments: Any) -> FuturesEnv:
     return FuturesEnv(rules_from(**arguments), reward_unit_usd=reward_unit_usd)
+
+
+def rules_from(data: Any = None, **options: Any) -> Rules:
+    """`data` is a path, several paths, a `Market`, or None for the simulated market."""
+    source = {field.name: options.pop(field.name) for field in fields(Source) if field.name in options}
+    settings = EnvSettings(**options)
+    if isinstance(data, Market):
+        return Rules(data, settings)
+    return Rules(load_market(Source(paths=data or (), **source)), settings)

@@ -65,15 +65,6 @@ class TensorRules:
             return torch.from_numpy(array).to(self.device)
 
 
-def place(rules: Rules, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:
-    """The quickest form of the rules on `device`, or with `fast` off the plain one."""
-    if fast and torch.device(device).type == "cpu":
-        from envs.compiled import CompiledRules  # so that a GPU machine needs no Numba
-
-        return CompiledRules(rules)
-    return TensorRules(rules, device)
-
-
 def rows(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]`, by the kernel that copies whole rows."""
     return torch.embedding(table, index)

@@ -8,11 +8,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from envs.arguments import rules_from
 from envs.ledger import MICRO
-from envs.rules import Window
-from envs.single import start_bar
-from envs.tensors import Episodes, TensorRules, place
+from envs.rules import Rules, Window
+from envs.single import rules_from, start_bar
+from envs.tensors import Episodes, TensorRules
 
 ALL = slice(None)
 
@@ -93,6 +92,15 @@ class FuturesVectorEnv(VectorEnv):
     def _new_episodes(self, bar: Tensor, envs: Tensor | slice = ALL) -> Tensor:
         last_bar = torch.minimum(bar + self.tensors.rules.settings.episode_bars, self._final_bar[envs])
         return self.tensors.new_state(bar, last_bar)
+
+
+def place(rules: Rules, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:
+    """The quickest form of the rules on `device`, or with `fast` off the plain one."""
+    if fast and torch.device(device).type == "cpu":
+        from envs.compiled import CompiledRules  # so that a GPU machine needs no Numba
+
+        return CompiledRules(rules)
+    return TensorRules(rules, device)
 
 
 def _info(episodes: Episodes) -> dict[str, Any]:

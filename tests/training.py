@@ -7,7 +7,7 @@ from algos.loop import Loop
 from algos.settings import AgentSettings
 from data.simulated import Simulation, simulated_market
 from envs.rules import Rules, Window
-from envs.tensors import place
+from envs.vector import place
 
 SESSION = 1380
 SMALL = {

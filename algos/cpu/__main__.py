@@ -5,7 +5,7 @@ from algos.loop import Loop
 from algos.settings import AgentSettings, LearnerSettings
 from data.simulated import Simulation, simulated_market
 from envs.rules import Rules
-from envs.tensors import place
+from envs.vector import place
 
 if __name__ == "__main__":
     settings = AgentSettings(learner=LearnerSettings(batch_size=512))

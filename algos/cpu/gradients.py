@@ -12,14 +12,14 @@ from numba import float32, uint64
 from numpy.typing import NDArray
 from torch import Tensor
 
-from algos.cpu.descent import Flat
 from algos.cpu.distributions import expect, log, project
 from algos.cpu.jit import inner, kernel, on_threads, thread_count
-from algos.cpu.layers import BLOCK, Scaling, Shape, aligned, embed, fold, head, q_values, unfold
+from algos.cpu.layers import BLOCK, Scaling, Shape, aligned, embed, head, q_values, to_parameters, to_stack
 from algos.cpu.memory import AHEAD, prefetch
+from algos.cpu.optimizer import Flat
 from algos.cpu.products import NO_FLOOR, multiply, transpose
 from algos.gradients import Gradients, Losses
-from algos.replay import SCALAR_COLUMNS
+from algos.replay_buffer import SCALAR_COLUMNS
 
 LOSS, C51, MSE, EDGE_MASS = map(Losses._fields.index, ("loss", "loss_c51", "loss_mse", "edge_mass"))
 
@@ -93,8 +93,8 @@ def _gradients(
     """`whole` and `real` are the packed transitions, read as integers and as floats."""
     online, gradient = scratch.stacks[0], scratch.stacks[2]
     scaling, support, weight = (means[member, 0], deviations[member, 0]), supports[member], weights[member]
-    unfold(flat.online[member], shape, online)
-    unfold(flat.target[member], shape, scratch.stacks[1])
+    to_stack(flat.online[member], shape, online)
+    to_stack(flat.target[member], shape, scratch.stacks[1])
     _observe(features, whole[member], real[member], np.intp(1), scratch.observations)
     _fill_target(shape, scaling, support, real[member], scratch)
     _observe(features, whole[member], real[member], np.intp(0), scratch.observations)
@@ -118,7 +118,7 @@ def _gradients(
             mse += weight[sample] * miss * miss
             edge_mass += weight[sample] * (scratch.target[sample, 0] + scratch.target[sample, -1])
             total_weight += weight[sample]
-    fold(gradient, shape, flat.gradient[member])
+    to_parameters(gradient, shape, flat.gradient[member])
     figures[C51, member], figures[MSE, member] = c51 / len(weight), mse / len(weight)
     figures[LOSS, member] = figures[MSE if warming_up else C51, member]
     figures[EDGE_MASS, member] = edge_mass / total_weight

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.cpu.jit import kernel
-from algos.cpu.layers import Shape, q_values, unfold
+from algos.cpu.layers import Shape, q_values, to_stack
 from algos.network import QNetwork
 
 
@@ -17,7 +17,7 @@ class FrozenNetwork:
         shape = self._shape = Shape.of(network)
         flat = torch.cat([parameter.detach().flatten(1) for parameter in network.parameters()], 1)
         stacks = shape.empty_stack(len(flat))
-        _unfold(flat.numpy(), shape, stacks)
+        _to_stack(flat.numpy(), shape, stacks)
         fitted = (tensor.numpy() for tensor in (network.mean, network.deviation, network.support))
         self._arrays = stacks, *fitted, shape.empty_block()
 
@@ -28,9 +28,9 @@ class FrozenNetwork:
 
 
 @kernel
-def _unfold(flat: NDArray, shape: Shape, stacks: NDArray) -> None:
+def _to_stack(flat: NDArray, shape: Shape, stacks: NDArray) -> None:
     for member in range(len(flat)):
-        unfold(flat[member], shape, stacks[member])
+        to_stack(flat[member], shape, stacks[member])
 
 
 @kernel

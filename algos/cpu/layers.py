@@ -50,7 +50,7 @@ def aligned(*shape: int) -> NDArray[np.float32]:
 
 
 @inner
-def unfold(flat: NDArray, shape: Shape, stack: NDArray) -> None:
+def to_stack(flat: NDArray, shape: Shape, stack: NDArray) -> None:
     """From one member's parameters, end to end in the network's order."""
     widths, actions, atoms, dueling = shape
     depth, at = len(widths) - 1, 0
@@ -77,8 +77,8 @@ def unfold(flat: NDArray, shape: Shape, stack: NDArray) -> None:
 
 
 @inner
-def fold(stack: NDArray, shape: Shape, flat: NDArray) -> None:
-    """The gradient of `unfold`: from a stack's gradient to the parameters'."""
+def to_parameters(stack: NDArray, shape: Shape, flat: NDArray) -> None:
+    """The gradient of `to_stack`: from a stack's gradient to the parameters'."""
     widths, actions, atoms, dueling = shape
     depth, at = len(widths) - 1, 0
     for layer in range(depth):

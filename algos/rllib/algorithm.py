@@ -15,7 +15,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEAR
 from torch import Tensor
 
 from algos.acting import Rollout
-from algos.keeper import Keeper
+from algos.model_selection import ModelSelection
 from algos.policy import snapshot
 from algos.rllib.config import FuturesDQNConfig
 from algos.rllib.shards import join_rollouts, move_rollout, split_rollout
@@ -47,7 +47,7 @@ class FuturesDQN(Algorithm):
             runner.share(module)
         self.network = module.network
         market = self.env_runner.tensors.rules.market
-        self.keeper = Keeper(market, self.config.job, self.network.shape, self.config.folder)
+        self.selection = ModelSelection(market, self.config.job, self.network.shape, self.config.folder)
         self.train_seconds = self._acting_seconds = 0.0
 
     def on_learners(self, ask: Callable[[Any], Answer]) -> list[Answer]:
@@ -77,27 +77,27 @@ class FuturesDQN(Algorithm):
             result.pop(EVALUATION_RESULTS, None)  # RLlib repeats the last one
         elif self.eval_env_runner.latest is None:  # the last epoch, off RLlib's interval
             result[EVALUATION_RESULTS] = self.evaluate()
-        self.keeper.end_epoch(epoch, self.network, self.eval_env_runner.latest)
+        self.selection.end_epoch(epoch, self.network, self.eval_env_runner.latest)
         fallbacks = self.on_runners(lambda runner: runner.actor.graphed_step.fallback)
         fallbacks += self.on_learners(lambda learner: learner.graph_fallback())
         if reason := next(filter(None, fallbacks), None):
             result["warnings"] = {"graphs": f"Training eagerly, which is slower: {reason}."}
         result |= {"epsilon": job.epsilon(epoch), "seconds": {"acting": self._acting_seconds}}
-        return result | self.keeper.report(self.train_seconds)
+        return result | self.selection.report(self.train_seconds)
 
     def cleanup(self) -> None:
         try:
-            self.keeper.finish()
+            self.selection.finish()
         finally:
             super().cleanup()
 
     def save_to_path(self, path: str | Path, **kwargs: Any) -> str:
-        tensors = prefixed("best", self.keeper.best_weights)
+        tensors = prefixed("best", self.selection.best_weights)
         for index, shard in enumerate(self.on_learners(lambda learner: _on_cpu(learner.trainer.state()))):
             tensors |= prefixed(f"trainer{index}", shard)
         for index, shard in enumerate(self.on_runners(lambda runner: _on_cpu(runner.actor.state()))):
             tensors |= prefixed(f"actor{index}", shard)
-        best = self.keeper.best and self.keeper.best.model_dump()
+        best = self.selection.best and self.selection.best.model_dump()
         state = {"epoch": self.iteration, "train_seconds": self.train_seconds, "best": best}
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}  # torch's writer refuses views
         write_checkpoint(Path(path), lambda file: safetensors.numpy.save_file(arrays, file), state)
@@ -112,7 +112,7 @@ class FuturesDQN(Algorithm):
         )
         self.on_runners(lambda runner: runner.actor.load_state(under(f"actor{runner.shard}", actors)))
         self.network.load_state_dict(under("trainer0.network", tensors))
-        self.keeper.restore(state["epoch"], self.network, state["best"], under("best", tensors))
+        self.selection.restore(state["epoch"], self.network, state["best"], under("best", tensors))
         self._iteration, self.train_seconds = state["epoch"], state["train_seconds"]
 
     def _sample(self) -> Rollout:

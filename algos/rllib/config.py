@@ -14,7 +14,8 @@ from algos.rllib.embedded_ray import start_embedded_ray
 from data.market import Market
 from envs.rules import Rules
 from envs.settings import EnvSettings
-from envs.tensors import TensorRules, place
+from envs.tensors import TensorRules
+from envs.vector import place
 
 
 class FuturesDQNConfig(AlgorithmConfig):

@@ -7,7 +7,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
-from algos.replay import Transitions
+from algos.replay_buffer import Transitions
 from algos.rllib.shards import move_rollout, shard_of
 from algos.trainer import Trainer
 

@@ -19,7 +19,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from algos.activity import Activity
 from algos.job import Job
-from algos.keeper import Keeper
+from algos.model_selection import ModelSelection
 from algos.network import Layer, QNetwork, set_scaling
 from algos.rllib.config import market_rules, tensor_rules
 from algos.scaling import fit_scaling
@@ -67,7 +67,7 @@ class PPOBaseline:
             job.members, size, job.settings.network.hidden, job.settings.env.num_actions, 1, False
         )
         set_scaling(self.network, rules, job)
-        self.keeper = Keeper(rules.market, job, self.network.shape, folder)
+        self.selection = ModelSelection(rules.market, job, self.network.shape, folder)
         self.callbacks = [callback() for callback in callbacks]
         self._sampled: list[Activity] = []
         self.members = [QuietPPO(self._config(market_ref, member, use_gpu)) for member in range(job.members)]
@@ -95,13 +95,13 @@ class PPOBaseline:
                 ENV_RUNNER_RESULTS: self._metrics([validation.activity])
             }
             self._fire("on_evaluate_end", algorithm=self, evaluation_metrics=evaluated)
-        self.keeper.end_epoch(self.iteration, self.network, validation)
-        result |= self.keeper.report(self.train_seconds)
+        self.selection.end_epoch(self.iteration, self.network, validation)
+        result |= self.selection.report(self.train_seconds)
         self._fire("on_train_result", algorithm=self, result=result)
         return result
 
     def stop(self) -> None:
-        self.keeper.finish()
+        self.selection.finish()
         for member in self.members:
             member.stop()
 

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from algos.experience import experience, lived, mirrored, relabelled
-from algos.replay import Transitions
+from algos.replay_buffer import Transitions
 from data.build import market_from_bars
 from data.times import iso
 from envs.rules import Window
@@ -13,7 +13,7 @@ from tests.training import ONE_FOLD, SESSION, TWO_FOLDS, loop_for, small_job, tr
 
 def test_every_transition_lies_inside_its_members_training_window():
     loop = trained(small_job(TWO_FOLDS, env={"num_envs": 256}, learner={"counterfactual": True, "n_step": 5}))
-    stored = Transitions.unpack(loop.trainer.replay.rows)
+    stored = Transitions.unpack(loop.trainer.buffer.rows)
     for member, fold in enumerate(TWO_FOLDS):
         assert stored.bar[member].min() >= fold.train.start
         assert stored.next_bar[member].max() == fold.train.end - 1
@@ -36,8 +36,8 @@ def test_the_mirrored_step_is_what_the_opposite_action_earns():
 @pytest.mark.parametrize("capacity", [100, 10**6])
 def test_counterfactual_experience_doubles_what_reaches_replay(capacity):
     loop = trained(small_job(learner={"counterfactual": True, "replay_capacity": capacity}))
-    assert loop.trainer.replay.added == 2 * 4 * 11 * 32  # 1380 / 128 is 11 steps an epoch
-    assert len(loop.trainer.replay) == min(capacity, 2 * 4 * 11 * 32)
+    assert loop.trainer.buffer.added == 2 * 4 * 11 * 32  # 1380 / 128 is 11 steps an epoch
+    assert len(loop.trainer.buffer) == min(capacity, 2 * 4 * 11 * 32)
 
 
 def always_long_towards_a_goal(hindsight="final"):

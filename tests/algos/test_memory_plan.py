@@ -19,7 +19,7 @@ def large_job(**learner):
 @pytest.mark.parametrize("counterfactual", [False, True])
 def test_the_plan_counts_the_replay_that_is_allocated(counterfactual):
     job = small_job(TWO_FOLDS, learner={"counterfactual": counterfactual})
-    replay = trained(job).trainer.replay
+    replay = trained(job).trainer.buffer
     assert len(replay) == 4 * 11 * 32 * (1 + counterfactual)
     assert plan(job, market()).replay == replay.rows.nbytes + sum(
         level.nbytes for level in replay.tree.levels

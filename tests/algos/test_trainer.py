@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from algos.acting import Actor
 from algos.network import new_network
-from algos.replay import Transitions
+from algos.replay_buffer import Transitions
 from algos.trainer import DivergedError, Trainer
 from envs.rules import Rules
 from envs.tensors import TensorRules
@@ -21,7 +21,7 @@ EVERY_OPTION = {"cql_alpha": 0.1, "auxiliary_weight": 0.1, "counterfactual": Tru
 
 
 def batch_of(loop):
-    packed, _, weight = loop.trainer.replay.sample(loop.job.batch_size, 1.0, torch.Generator().manual_seed(0))
+    packed, _, weight = loop.trainer.buffer.sample(loop.job.batch_size, 1.0, torch.Generator().manual_seed(0))
     return packed, weight
 
 
@@ -35,7 +35,7 @@ def test_the_schedules_pass_through_their_points():
 def test_an_epoch_samples_the_longest_window_once():
     loop = trained(small_job(learner={"updates_per_step": 2}, train={"epochs": 1}))
     assert loop.trainer.state()["adam.steps"][0] == math.ceil(SESSION / 128)
-    assert loop.trainer.replay.added == 6 * 32
+    assert loop.trainer.buffer.added == 6 * 32
 
 
 @pytest.mark.parametrize("warming_up", [False, True])
@@ -86,7 +86,7 @@ def test_the_weight_decay_grows_with_the_root_of_the_batch(batch_size, decay, fa
         small_job(learner={"batch_size": batch_size, "weight_decay": 2, "lr": 0.01}, train={"fast": fast})
     )
     before = loop.network.advantage.weight.clone()
-    loop.trainer.descent.step()  # with no gradient
+    loop.trainer.optimizer.step()  # with no gradient
     assert_close(loop.network.advantage.weight, before * (1 - 0.01 * decay))
 
 
@@ -204,7 +204,7 @@ def test_an_epoch_runs_wholly_on_another_device(monkeypatch):
     monkeypatch.setattr(loop.trainer, "_read_figures", lambda epoch: {})
     loop.epoch()
     loop.epoch()
-    assert loop.trainer.replay.added == 2 * 2 * 32 * 3
+    assert loop.trainer.buffer.added == 2 * 2 * 32 * 3
     assert all(tensor.is_meta for name, tensor in loop.trainer.state().items() if name.startswith("adam"))
 
 
@@ -219,7 +219,7 @@ def test_memory_stays_where_it_was_allocated_at_ten_times_the_capacity():
     first = storages()
     for _ in range(9):
         loop.epoch()
-    assert loop.trainer.replay.added == 3520
+    assert loop.trainer.buffer.added == 3520
     assert storages() == first
 
 

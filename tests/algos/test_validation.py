@@ -5,7 +5,7 @@ import torch
 from algos.network import new_network
 from algos.validation import sharpe, validate
 from envs.rules import Rules
-from envs.tensors import place
+from envs.vector import place
 from tests.training import SESSION, TWO_FOLDS, market, small_job
 
 

@@ -12,8 +12,7 @@ from data.times import iso
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.single import FuturesEnv
-from envs.tensors import place
-from envs.vector import FuturesVectorEnv
+from envs.vector import FuturesVectorEnv, place
 
 BARS = 40
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -9,7 +9,7 @@ import torch
 from pydantic import TypeAdapter
 
 from algos.job import Job
-from algos.keeper import Keeper
+from algos.model_selection import ModelSelection
 from algos.network import new_network
 from algos.policy import Policy, snapshot, span
 from data.build import market_from_bars
@@ -62,11 +62,11 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
             TrialRecord(folder.trial_folder(name), name, {"learner.lr": rate}),
             loop_for(job, market),
         )
-        keeper = Keeper(market, job, loop.network.shape, record.folder)
+        selection = ModelSelection(market, job, loop.network.shape, record.folder)
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()
-            keeper.end_epoch(epoch, loop.network, loop.validate())
-            record.best = keeper.best.figures()
+            selection.end_epoch(epoch, loop.network, loop.validate())
+            record.best = selection.best.figures()
             record.add_epoch({"evaluation/score": record.score})
         record.status = "complete"
         record.save()

@@ -41,9 +41,9 @@ def test_the_gradients_equal_the_cpus(warming_up, device="cuda"):
     cpu, gpu = trained(job).trainer, loop_for(job, device=device).trainer
     gpu.network.load_state_dict(cpu.network.state_dict())
     gpu.target.load_state_dict(cpu.target.state_dict())
-    packed, _, weight = cpu.replay.sample(128, 1.0, torch.Generator().manual_seed(0))
-    found = gpu.gradients(packed.to(device), weight.to(device), warming_up), gpu.descent.gradients
-    expected = cpu.gradients(packed, weight, warming_up), cpu.descent.gradients
+    packed, _, weight = cpu.buffer.sample(128, 1.0, torch.Generator().manual_seed(0))
+    found = gpu.gradients(packed.to(device), weight.to(device), warming_up), gpu.optimizer.gradients
+    expected = cpu.gradients(packed, weight, warming_up), cpu.optimizer.gradients
     assert_close(found, expected, rtol=1e-3, atol=1e-5, check_device=False)
 
 
@@ -55,7 +55,7 @@ def test_graphs_equal_eager_steps(device="cuda"):
         for fast in (True, False)
     )
     assert [step.fallback for step in graphed_steps(graphed)] == [None] * 3
-    assert torch.equal(graphed.trainer.replay.rows[..., :3], eager.trainer.replay.rows[..., :3])
+    assert torch.equal(graphed.trainer.buffer.rows[..., :3], eager.trainer.buffer.rows[..., :3])
     assert_close(graphed.network.state_dict(), eager.network.state_dict(), rtol=0, atol=2e-3)
 
 

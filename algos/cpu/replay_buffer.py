@@ -1,4 +1,4 @@
-"""`Replay`'s sampling and its new priorities as compiled loops, a level of the tree at a time."""
+"""`ReplayBuffer`'s sampling and its new priorities as compiled loops, a level of the tree at a time."""
 
 from typing import Any
 
@@ -12,10 +12,10 @@ from algos.cpu.distributions import exp, log
 from algos.cpu.jit import kernel
 from algos.cpu.memory import AHEAD, prefetch
 from algos.priorities import FAN_OUT
-from algos.replay import MAX_ERROR, Replay
+from algos.replay_buffer import MAX_ERROR, ReplayBuffer
 
 
-class CompiledReplay(Replay):
+class CompiledReplayBuffer(ReplayBuffer):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._levels = [level.numpy() for level in self.tree.levels]

@@ -10,7 +10,7 @@ from algos.network import QNetwork
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
 
-class Descent:
+class Optimizer:
     """Everything is allocated at the start and never moves, so that a CUDA graph can hold it."""
 
     def __init__(self, network: QNetwork, target: QNetwork, job: Job) -> None:

@@ -42,7 +42,7 @@ def row_columns(account_features: int) -> int:
     return SCALAR_COLUMNS + 2 * account_features
 
 
-class Replay:
+class ReplayBuffer:
     """A ring of packed transitions for each member, allocated once."""
 
     def __init__(self, tree: PriorityTree, columns: int, alpha: float, epsilon: float) -> None:

@@ -1,4 +1,4 @@
-"""`Descent` as one pass over each member's parameters, which it lays end to end."""
+"""`Optimizer` as one pass over each member's parameters, which it lays end to end."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.cpu.jit import kernel
-from algos.descent import BETA_1, BETA_2, EPSILON, Descent
 from algos.job import Job
 from algos.network import QNetwork
+from algos.optimizer import BETA_1, BETA_2, EPSILON, Optimizer
 
 LEAST_MOMENT = np.float32(1e-30)  # a dead unit's would decay into subnormal numbers, which are slow
 
@@ -27,7 +27,7 @@ class Flat(NamedTuple):
     square: NDArray
 
 
-class CompiledDescent(Descent):
+class CompiledOptimizer(Optimizer):
     def __init__(self, network: QNetwork, target: QNetwork, job: Job) -> None:
         super().__init__(network, target, job)
         self.flat = Flat(

@@ -2,12 +2,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.cpu.replay import CompiledReplay
+from algos.cpu.replay_buffer import CompiledReplayBuffer
 from algos.priorities import PriorityTree
-from algos.replay import Replay, Transitions
+from algos.replay_buffer import ReplayBuffer, Transitions
 
 CPU = torch.device("cpu")
-either_kind = pytest.mark.parametrize("kind", [Replay, CompiledReplay])
+either_kind = pytest.mark.parametrize("kind", [ReplayBuffer, CompiledReplayBuffer])
 
 
 def replay_of(kind, capacity, priorities, alpha=1.0):
@@ -67,7 +67,9 @@ def test_the_compiled_replay_equals_the_plain_one():
     slot = torch.randint(70_000, (2, 5000), generator=generator)
     error = torch.rand(2, 5000, generator=generator) * 9
     error[0, :3] = torch.tensor([torch.nan, -1, 0])
-    plain, compiled = (kind(PriorityTree(2, 70_000, CPU), 3, 0.6, 1e-6) for kind in (Replay, CompiledReplay))
+    plain, compiled = (
+        kind(PriorityTree(2, 70_000, CPU), 3, 0.6, 1e-6) for kind in (ReplayBuffer, CompiledReplayBuffer)
+    )
     for replay in (plain, compiled):
         replay.add(rows)
         replay.set_errors(slot, error)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.keeper import Keeper
+from algos.model_selection import ModelSelection
 from algos.policy import Policy
 from algos.validation import Validation
 from ops.errors import RunError
@@ -16,12 +16,12 @@ POOR, FAIR, GOOD = [-5.0, -4.0], [1.0, 3.0], [4.0, 5.0]
 def keep(job, folder, profits):
     """Epoch N's weights are all N."""
     network = loop_for(job).network
-    keeper = Keeper(market(), job, network.shape, folder)
+    selection = ModelSelection(market(), job, network.shape, folder)
     for epoch, profit in enumerate(profits, 1):
         torch.nn.init.constant_(network.advantage.bias, epoch)
-        keeper.end_epoch(epoch, network, profit and Validation(profit, profit, None))
-    keeper.finish()
-    return keeper
+        selection.end_epoch(epoch, network, profit and Validation(profit, profit, None))
+    selection.finish()
+    return selection
 
 
 def epochs_in(path):
@@ -31,9 +31,9 @@ def epochs_in(path):
 @pytest.fixture(scope="module")
 def policy():
     loop = trained(small_job(TWO_FOLDS, network={"ensemble": 2}))
-    keeper = Keeper(market(), loop.job, loop.network.shape, None)
-    keeper.end_epoch(1, loop.network, loop.validate())
-    return Policy.of(keeper.best_weights, loop.network.shape, market(), loop.job, [1, 1])
+    selection = ModelSelection(market(), loop.job, loop.network.shape, None)
+    selection.end_epoch(1, loop.network, loop.validate())
+    return Policy.of(selection.best_weights, loop.network.shape, market(), loop.job, [1, 1])
 
 
 def test_every_tenth_the_final_and_the_best_weights_are_saved(tmp_path):

@@ -31,7 +31,7 @@ class Best(BaseModel):
         }
 
 
-class Keeper:
+class ModelSelection:
     """Writes into `folder`, or nowhere if it is None."""
 
     def __init__(self, market: Market, job: Job, shape: dict[str, Any], folder: Path | None) -> None:
