@@ -20,7 +20,7 @@ test: install
 
 # What `python -m benchmarks` compares us with. No TorchRL wheel is built for our torch.
 peers: install
-	$(BIN)/pip install --quiet --constraint constraints.txt cpprb==11.0.0 gym-trading-env==0.3.5 stable-baselines3==2.9.2
+	$(BIN)/pip install --quiet --constraint constraints.txt cpprb==11.0.0 gym-trading-env==0.3.5
 	$(PYTHON) -m venv .venv-torchrl
 	.venv-torchrl/bin/pip install --quiet torch==2.12.1 torchrl==0.13.3
 

@@ -6,7 +6,6 @@ Called with a folder, the command and its flags. Prints, as JSON, the words that
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from data import cache
 from data.commands import note, run
@@ -15,8 +14,8 @@ from ops.errors import RunError
 from tune_configs.command import parser_for
 from tune_configs.run.folds import split
 from tune_configs.run.request import read_request
-from tune_configs.settings.dotted import changed, flatten
-from tune_configs.settings.overrides import FORMAT
+from tune_configs.settings.dotted import changed
+from tune_configs.settings.overrides import as_toml
 
 COMMANDS = ("hyperopt", "walk_forward", "train")
 NOT_ON_A_POD = ("out", "resume", "address", "s3_endpoint", "s3_profile")
@@ -37,17 +36,10 @@ def stage(folder: Path, command: str, flags: list[str]) -> list[str]:
         settings = changed(settings, {"resources.device": "cuda"})
 
     cache.store(market, folder / "market")
-    lines = (f"{name} = {_toml(value)}\n" for name, value in flatten(settings).items() if value is not None)
-    (folder / "settings.toml").write_text(f"format = {FORMAT}\n{''.join(lines)}", encoding="utf-8")
+    (folder / "settings.toml").write_text(as_toml(settings, whole_run=True), encoding="utf-8")
     # TOML cannot unset a setting, so the pod starts from the same profile.
     words = [command, "--profile", args.profile or "smoke"]
     return words + ["--no-holdout"] * args.no_holdout + ["--refit"] * args.refit
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{key} = {json.dumps(each)}' for key, each in value.items())}}}"
-    return json.dumps(value)
 
 
 if __name__ == "__main__":

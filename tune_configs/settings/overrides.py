@@ -1,20 +1,21 @@
 """A run's settings from a profile, a file and the flags. Each overrides those before it."""
 
-import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from ops.errors import RunError
-from tune_configs.settings.dotted import FIELDS, SPACE, build, flatten, require_known
+from tune_configs.settings.dotted import FIELDS, SPACE, build, require_known
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import check_space, read_dimension
 
 FORMAT = 1  # a settings file may say `format = 1`
 MAX_FILE_BYTES = 1_000_000
-NOT_OF_A_TRIAL = ("search.", "resources.", "health.", "cost.", "monitor.")
+NOT_OF_A_TRIAL = {"search", "resources", "health", "cost", "monitor"}
 Values = dict[str, Any]  # by dotted name
 
 
@@ -69,16 +70,10 @@ def combine(base: Values, file: Values, flags: Values) -> RunSettings:
     return settings
 
 
-def as_toml(settings: RunSettings) -> str:
-    """A file for --config that holds one trial's settings fixed. TOML reads these JSON values as they are."""
-    lines, current = [f"format = {FORMAT}"], ""
-    for name, value in flatten(settings).items():
-        section, _, key = name.rpartition(".")
-        if value is not None and not name.startswith(NOT_OF_A_TRIAL):
-            if section != current:
-                lines.append(f"\n[{(current := section)}]")
-            lines.append(f"{key} = {json.dumps(value)}")
-    return "\n".join(lines) + "\n"
+def as_toml(settings: RunSettings, whole_run: bool = False) -> str:
+    """A file for --config. Unless it is for the `whole_run`, it holds one trial's settings fixed."""
+    table = settings.model_dump(mode="json", exclude_none=True, exclude=None if whole_run else NOT_OF_A_TRIAL)
+    return tomli_w.dumps({"format": FORMAT} | table)
 
 
 def _searches(name: str) -> bool:
