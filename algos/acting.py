@@ -1,6 +1,5 @@
 """Epsilon-greedy acting: an epoch of vector-env steps, kept as tensors."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,8 +8,9 @@ from torch import Tensor
 from algos import graphs
 from algos.activity import Activity
 from algos.job import Job
-from algos.network import QNetwork, q_function
+from algos.network import QNetwork
 from algos.scaling import reward_unit_usd
+from algos.scoring import Scorer, scorer
 from envs.tensors import STATE_FIELDS, TensorRules
 from envs.vector import FuturesVectorEnv
 
@@ -50,7 +50,7 @@ class Actor:
         self.epsilon = torch.zeros((), device=device)
         self._rollout = _empty_rollout(job, device)
         self._row = torch.zeros(1, dtype=torch.int64, device=device)  # of the rollout, for the next step
-        self._q_values: Callable[[Tensor], Tensor]
+        self._q_values: Scorer
         self.graphed_step = graphs.Graphed(
             self.step,
             [self.env.state, self.observation, self._row, *self._rollout],
@@ -60,7 +60,7 @@ class Actor:
 
     def collect(self, network: QNetwork, epochs_done: int) -> Rollout:
         """The next call writes over what this one returns. Give the same network every time."""
-        self._q_values = q_function(network, self.job.settings.train.fast)
+        self._q_values = scorer(network, fast=self.job.settings.train.fast)
         steps = self.job.steps_per_epoch
         for epsilon in self.job.epsilons(epochs_done + torch.arange(steps).numpy() / steps):
             self.epsilon.fill_(epsilon)
@@ -72,7 +72,7 @@ class Actor:
         """One step of every episode. Its shapes are fixed and it reads nothing back from a GPU."""
         env = self.env
         state = env.state.clone()
-        q_values = self._q_values(self.observation.unflatten(0, (self.job.members, -1))).flatten(0, 1)
+        q_values = self._q_values(self.observation.unflatten(0, (len(self.job.members), -1))).flatten(0, 1)
         chance, choice = torch.rand(2, env.num_envs, generator=self.generator, device=state.device)
         action = torch.where(chance < self.epsilon, (choice * q_values.shape[-1]).long(), q_values.argmax(-1))
         observation, reward, terminated, truncated, info = env.step(action)
@@ -109,7 +109,7 @@ class Actor:
 
 def _empty_rollout(job: Job, device: torch.device) -> Rollout:
     env = job.settings.env
-    envs = job.members * env.num_envs
+    envs = len(job.members) * env.num_envs
 
     def zeros(dtype: torch.dtype, *shape: int) -> Tensor:
         return torch.zeros(job.steps_per_epoch, *shape, dtype=dtype, device=device)

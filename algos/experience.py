@@ -26,7 +26,7 @@ def experience(
             reach.uniform_(generator=generator)
         kinds.append(relabelled(rollout, lived(rollout, tensors, learner.gamma, 1), tensors.terms, reach))
     packed = torch.stack([kind.pack() for kind in kinds], -2)  # [steps, envs, kinds, columns]
-    return packed.unflatten(1, (job.members, -1)).transpose(0, 1).flatten(1, 3)
+    return packed.unflatten(1, (len(job.members), -1)).transpose(0, 1).flatten(1, 3)
 
 
 def lived(rollout: Rollout, tensors: TensorRules, gamma: float, n_step: int) -> Transitions:

@@ -1,5 +1,6 @@
 """The double-DQN C51 loss of a batch and its gradients, by autograd, on any device."""
 
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 import torch
@@ -9,38 +10,70 @@ from algos.job import Job
 from algos.losses import cql_penalty, kl_divergence, project
 from algos.network import QNetwork
 from algos.replay_buffer import Transitions
+from algos.settings import LearnerSettings
 from envs.tensors import TensorRules, rows
 
 
-class Losses(NamedTuple):
-    """Each is [members], but `error`."""
+class Forward(NamedTuple):
+    """A batch, and its pass through the online network."""
 
-    loss: Tensor  # what is minimised: one of the next two, and both of the two after
-    loss_c51: Tensor
-    loss_mse: Tensor
-    loss_cql: Tensor
-    loss_auxiliary: Tensor
-    edge_mass: Tensor  # of the target, on the first and last atom
+    batch: Transitions
+    weight: Tensor  # [members, batch] of importance
+    embedding: Tensor  # [members, batch, hidden]
+    logits: Tensor  # [members, batch, actions, atoms]
+
+
+class LossTerm(NamedTuple):
+    weight: Callable[[LearnerSettings], float]  # at 0 the term is left out
+    value: Callable[["Gradients", Forward], Tensor]  # [members]
+
+
+def _cql(gradients: "Gradients", forward: Forward) -> Tensor:
+    return cql_penalty(gradients.network.q_values(forward.logits), forward.batch.action).mean(1)
+
+
+def _auxiliary(gradients: "Gradients", forward: Forward) -> Tensor:
+    assert gradients.network.auxiliary is not None
+    bar = forward.batch.bar
+    misses = gradients.network.auxiliary(forward.embedding) - rows(gradients.tensors.targets, bar)
+    return (misses.square().mean(-1) * (bar <= gradients.last_bar_with_targets)).mean(1)
+
+
+# Added to the C51 loss, and logged under these names.
+LOSS_TERMS = {
+    "loss_cql": LossTerm(lambda settings: settings.cql_alpha, _cql),
+    "loss_auxiliary": LossTerm(lambda settings: settings.auxiliary_weight, _auxiliary),
+}
+# `loss` is what is minimised: one of the next two, and the terms. `edge_mass` is on the target's end atoms.
+MAIN_FIGURES = ("loss", "loss_c51", "loss_mse", "edge_mass")
+
+
+class Losses(NamedTuple):
+    figures: dict[str, Tensor]  # each is [members]
     error: Tensor  # [members, batch] the samples' new priorities
+    forward: Forward
 
 
 class Gradients:
     def __init__(self, network: QNetwork, target: QNetwork, tensors: TensorRules, job: Job) -> None:
         self.network, self.target, self.tensors, self.job = network, target, tensors, job
+        self.figures = (*MAIN_FIGURES, *LOSS_TERMS)
+        weights = {name: term.weight(job.settings.learner) for name, term in LOSS_TERMS.items()}
+        self.term_weights = {name: weight for name, weight in weights.items() if weight}
         last_bars = [[window.end - 1 - tensors.rules.market.target_bars] for window in job.member_windows]
-        self._last_bar_with_targets = torch.tensor(last_bars, device=tensors.device)
+        self.last_bar_with_targets = torch.tensor(last_bars, device=tensors.device)  # later ones read past it
 
     def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
-        """Writes over the parameters' gradients. Returns all `Losses` but the last, stacked, and the last."""
+        """Writes over the parameters' gradients. Returns `figures` [figures, members], and the errors."""
         losses = self.losses(Transitions.unpack(packed), weight, warming_up)
         parameters = list(self.network.parameters())
         # A sum, so that no member's gradient depends on how many there are.
-        found = torch.autograd.grad(losses.loss.sum(), parameters)
+        found = torch.autograd.grad(losses.figures["loss"].sum(), parameters, materialize_grads=True)
         torch._foreach_copy_([cast(Tensor, parameter.grad) for parameter in parameters], found)
-        return torch.stack(losses[:-1]).detach(), losses.error
+        return torch.stack([losses.figures[name] for name in self.figures]).detach(), losses.error
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
-        network, settings = self.network, self.job.settings.learner
+        network = self.network
         with torch.no_grad():
             following = self.tensors.observation_at(batch.next_bar, batch.next_account)
             best = network(following).argmax(-1)  # the online network chooses, the target network values
@@ -49,23 +82,21 @@ class Gradients:
             target_q = batch.reward + batch.discount * (ahead * network.support[:, None]).sum(-1)
 
         embedding = network.embed(self.tensors.observation_at(batch.bar, batch.account))
-        logits = network.logits(embedding)
-        log_probabilities = _of_action(logits, batch.action).log_softmax(-1)
+        forward = Forward(batch, weight, embedding, network.logits(embedding))
+        log_probabilities = _of_action(forward.logits, batch.action).log_softmax(-1)
         divergence = kl_divergence(target, log_probabilities)
         miss = (log_probabilities.exp() * network.support[:, None]).sum(-1) - target_q
         c51, mse = (weight * divergence).mean(1), (weight * miss.square()).mean(1)
 
-        cql = auxiliary = torch.zeros_like(c51)
-        if settings.cql_alpha:
-            cql = settings.cql_alpha * cql_penalty(network.q_values(logits), batch.action).mean(1)
-        if network.auxiliary is not None:
-            known = batch.bar <= self._last_bar_with_targets  # later targets read past the training window
-            misses = network.auxiliary(embedding) - rows(self.tensors.targets, batch.bar)
-            auxiliary = settings.auxiliary_weight * (misses.square().mean(-1) * known).mean(1)
-
         loss, error = (mse, miss.abs()) if warming_up else (c51, divergence)
+        terms = {
+            name: size * LOSS_TERMS[name].value(self, forward) for name, size in self.term_weights.items()
+        }
         edge_mass = (weight * (target[..., 0] + target[..., -1])).sum(1) / weight.sum(1)
-        return Losses(loss + cql + auxiliary, c51, mse, cql, auxiliary, edge_mass, error.detach())
+        main = dict(zip(MAIN_FIGURES, (sum(terms.values(), loss), c51, mse, edge_mass), strict=True))
+        return Losses(
+            dict.fromkeys(LOSS_TERMS, torch.zeros_like(c51)) | terms | main, error.detach(), forward
+        )
 
 
 def _of_action(logits: Tensor, action: Tensor) -> Tensor:

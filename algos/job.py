@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from algos.members import Members
 from algos.settings import AgentSettings
 from envs.rules import Window
 
@@ -21,8 +22,6 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """Members are laid out fold by fold: a fold's ensemble, then the next fold's."""
-
     settings: AgentSettings
     folds: tuple[Fold, ...]
     # Pooling validation is right in a search. In the holdout it would leak: a later window's validation
@@ -30,12 +29,12 @@ class Job:
     best_epoch_per_fold: bool = False
 
     @property
-    def members(self) -> int:
-        return len(self.folds) * self.settings.network.ensemble
+    def members(self) -> Members:
+        return Members(len(self.folds), self.settings.network.ensemble)
 
     @property
     def member_windows(self) -> list[Window]:
-        return [fold.train for fold in self.folds for _ in range(self.settings.network.ensemble)]
+        return [self.folds[member.fold].train for member in self.members]
 
     @property
     def longest_window_bars(self) -> int:

@@ -21,5 +21,4 @@ class Loop:
         return figures
 
     def validate(self) -> Validation:
-        windows = [fold.validation for fold in self.job.folds]
-        return validate(self.network, self.tensors, windows, self.job.settings.train.fast)
+        return validate(self.network, self.tensors, self.job)

@@ -72,10 +72,13 @@ def plan(job: Job, market: Market) -> Plan:
     rollout = env.num_envs * (3 * record * job.steps_per_epoch + 2 * activations)
     return Plan(
         data=market.features.nbytes + market.targets.nbytes + 8 * (len(Bar._fields) + 2) * len(market),
-        replay=job.members * (row * capacity + 4 * sum(level_sizes(capacity))),
-        rollouts=job.members * (rollout + 4 * row * job.transitions_per_epoch),
-        network=job.members * 4 * weights * 8,  # online, target, gradient, two moments, and copies to save
-        batch=graphs * job.members * job.batch_size * (3 * activations + 4 * 12 * network.atoms),
+        replay=len(job.members) * (row * capacity + 4 * sum(level_sizes(capacity))),
+        rollouts=len(job.members) * (rollout + 4 * row * job.transitions_per_epoch),
+        network=len(job.members)
+        * 4
+        * weights
+        * 8,  # online, target, gradient, two moments, and copies to save
+        batch=graphs * len(job.members) * job.batch_size * (3 * activations + 4 * 12 * network.atoms),
         validation=math.ceil(3 * validated * (4 * env.num_actions + 25)),
     )
 
@@ -102,8 +105,7 @@ def fit_to_device(job: Job, market: Market, device: Device, trials: int = 1) -> 
 
 
 def with_batch_size(job: Job, size: int) -> Job:
-    learner = job.settings.learner.model_copy(update={"batch_size": size})
-    return replace(job, settings=job.settings.model_copy(update={"learner": learner}))
+    return replace(job, settings=job.settings.updated("learner", batch_size=size))
 
 
 def _batch_sizes(job: Job, device: Device) -> list[int]:

@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from pydantic import BaseModel
 from torch import Tensor
 
 from algos.job import Job
-from algos.network import QNetwork
-from algos.policy import Policy, snapshot
+from algos.network import Network
+from algos.policy import Policy
 from algos.validation import Validation, pooled_sharpe, sharpe
 from data.market import Market
 
@@ -34,16 +33,16 @@ class Best(BaseModel):
 class ModelSelection:
     """Writes into `folder`, or nowhere if it is None."""
 
-    def __init__(self, market: Market, job: Job, shape: dict[str, Any], folder: Path | None) -> None:
-        self._market, self._job, self._shape, self._folder = market, job, shape, folder
+    def __init__(self, market: Market, job: Job, network: Network, folder: Path | None) -> None:
+        self._market, self._job, self._network, self._folder = market, job, network, folder
         self.best: Best | None = None
         self.best_weights: dict[str, Tensor] = {}
         self._latest: Policy | None = None
         self._validation: Validation | None = None
 
-    def end_epoch(self, epoch: int, network: QNetwork, validation: Validation | None) -> None:
+    def end_epoch(self, epoch: int, validation: Validation | None) -> None:
         """Call only with weights that are known to be finite."""
-        latest = self._latest = self._policy(snapshot(network), [epoch] * len(self._job.folds))
+        latest = self._latest = Policy.of(self._network, self._market, self._job, epoch)
         self._validation = validation
         if epoch % self._job.settings.train.save_every_epochs == 0:
             self._save(latest, f"epoch_{epoch}")
@@ -54,7 +53,7 @@ class ModelSelection:
         """What an epoch's result says of the training so far. Counts are summed over the members."""
         assert self._latest is not None
         job, epoch = self._job, self._latest.info.folds[0].epoch
-        updates = epoch * job.updates_per_epoch * job.members
+        updates = epoch * job.updates_per_epoch * len(job.members)
         return {
             "epoch": epoch,
             "session_profit_usd": self._validation and self._validation.session_profit_usd,
@@ -62,7 +61,7 @@ class ModelSelection:
             "throughput": {
                 "updates": updates,
                 "samples": updates * job.batch_size,
-                "env_steps": epoch * job.steps_per_epoch * job.settings.env.num_envs * job.members,
+                "env_steps": epoch * job.steps_per_epoch * job.settings.env.num_envs * len(job.members),
                 "train_seconds": train_seconds,
             },
         }
@@ -74,8 +73,8 @@ class ModelSelection:
             for stale in earlier - {path}:
                 stale.unlink()
 
-    def restore(self, epoch: int, network: QNetwork, best: Any, best_weights: dict[str, Tensor]) -> None:
-        self._latest = self._policy(snapshot(network), [epoch] * len(self._job.folds))
+    def restore(self, epoch: int, best: Any, best_weights: dict[str, Tensor]) -> None:
+        self._latest = Policy.of(self._network, self._market, self._job, epoch)
         self.best = Best(**best) if best else None
         self.best_weights = {name: tensor.clone() for name, tensor in best_weights.items()}
         self._save_best()
@@ -100,17 +99,17 @@ class ModelSelection:
             self.best.epochs[fold] = epoch
             self.best.session_profit_usd[fold] = profits[fold]
             self.best.session_reward[fold] = validation.session_reward[fold]
+            rows = self._job.members.rows(fold=fold)
             for name, tensor in weights.items():
-                torch.chunk(self.best_weights[name], len(folds))[fold].copy_(tensor.chunk(len(folds))[fold])
+                self.best_weights[name][rows] = tensor[rows]
         if better:
             self._save_best()
 
     def _save_best(self) -> None:
-        if self.best is not None:
-            self._save(self._policy(self.best_weights, self.best.epochs), "best")
-
-    def _policy(self, weights: dict[str, Tensor], epochs: list[int]) -> Policy:
-        return Policy.of(weights, self._shape, self._market, self._job, epochs)
+        if self.best is not None and self._latest is not None:
+            info, epochs = self._latest.info, self.best.epochs
+            folds = tuple(fold.model_copy(update={"epoch": epochs[n]}) for n, fold in enumerate(info.folds))
+            self._save(Policy(self.best_weights, info.model_copy(update={"folds": folds})), "best")
 
     def _save(self, policy: Policy, name: str) -> Path | None:
         if self._folder is None:

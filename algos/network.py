@@ -1,9 +1,9 @@
-"""The C51 network: many independent members in one batched product."""
+"""The networks: many independent members in one batched product."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from algos.job import Job
 from algos.scaling import fit_scaling, fit_support
 from envs.rules import Rules
+from ops.errors import RunError
 
+KINDS: dict[str, type["Network"]] = {}
 HEAD_GAIN = 0.05  # heads start almost flat, so that no action starts with an advantage
 
 
@@ -27,54 +29,64 @@ class Layer(nn.Module):
         return torch.baddbmm(self.bias, x, self.weight)
 
 
-class QNetwork(nn.Module):
-    """Every parameter and buffer has the members as its first axis.
+class Network(nn.Module):
+    """Scores actions: [members, batch, observation] -> [members, batch, actions]. The highest is taken.
 
-    With one atom the head's outputs are the actions' scores themselves, which is how a PPO actor is held.
+    Every parameter and buffer has the members as its first axis. A subclass gives itself a `kind`, which a
+    policy stores beside `shape`, the arguments that build it again.
     """
 
+    kind: ClassVar[str]
     mean: Tensor  # [members, 1, observation]
     deviation: Tensor  # [members, 1, observation]
-    support: Tensor  # [members, atoms] in reward units
     reward_unit_usd: Tensor  # [members]
 
-    def __init__(
-        self,
-        members: int,
-        observation: int,
-        hidden: Sequence[int],
-        actions: int,
-        atoms: int,
-        dueling: bool,
-        targets: int = 0,
-    ) -> None:
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind, KINDS[kind] = kind, cls
+
+    def __init__(self, members: int, observation: int, hidden: Sequence[int], actions: int) -> None:
         super().__init__()
-        self.shape: dict[str, Any] = {
-            "observation": observation,
-            "hidden": list(hidden),
-            "actions": actions,
-            "atoms": atoms,
-            "dueling": dueling,
-            "targets": targets,
-        }
-        self.actions, self.atoms = actions, atoms
+        self.shape: dict[str, Any] = {"observation": observation, "hidden": list(hidden), "actions": actions}
+        self.actions = actions
         self.trunk = nn.ModuleList(Layer(members, *sizes) for sizes in pairwise([observation, *hidden]))
-        self.advantage = Layer(members, hidden[-1], actions * atoms)
-        self.value = Layer(members, hidden[-1], atoms) if dueling else None
-        self.auxiliary = Layer(members, hidden[-1], targets) if targets else None
         self.register_buffer("mean", torch.zeros(members, 1, observation))
         self.register_buffer("deviation", torch.ones(members, 1, observation))
-        self.register_buffer("support", torch.zeros(members, atoms))
         self.register_buffer("reward_unit_usd", torch.ones(members))
-
-    def forward(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
-        return self.q_values(self.logits(self.embed(observation)))
 
     def embed(self, observation: Tensor) -> Tensor:  # [members, batch, hidden]
         x = (observation - self.mean) / self.deviation
         for layer in self.trunk:
             x = layer(x).relu_()
         return x
+
+
+class ActorNetwork(Network, kind="ppo_actor"):
+    """Its scores are the logits of the actions' probabilities."""
+
+    def __init__(self, members: int, observation: int, hidden: Sequence[int], actions: int) -> None:
+        super().__init__(members, observation, hidden, actions)
+        self.action_logits = Layer(members, hidden[-1], actions)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.action_logits(self.embed(observation))
+
+
+class QNetwork(Network, kind="mlp"):
+    """C51. Its scores are Q-values, in reward units."""
+
+    support: Tensor  # [members, atoms]
+
+    def __init__(self, members: int, *, atoms: int, dueling: bool, targets: int = 0, **shape: Any) -> None:
+        super().__init__(members, **shape)
+        self.shape |= {"atoms": atoms, "dueling": dueling, "targets": targets}
+        self.atoms, width = atoms, self.shape["hidden"][-1]
+        self.advantage = Layer(members, width, self.actions * atoms)
+        self.value = Layer(members, width, atoms) if dueling else None
+        self.auxiliary = Layer(members, width, targets) if targets else None
+        self.register_buffer("support", torch.zeros(members, atoms))
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.q_values(self.logits(self.embed(observation)))
 
     def logits(self, embedding: Tensor) -> Tensor:  # [members, batch, actions, atoms]
         weight, bias = self.head()
@@ -92,22 +104,24 @@ class QNetwork(nn.Module):
         return weight, self._duel(self.value.bias, self.advantage.bias)
 
     def q_values(self, logits: Tensor) -> Tensor:  # [members, batch, actions]
-        if self.atoms == 1:
-            return logits.squeeze(-1)
         return (logits.softmax(-1) * self.support[:, None, None]).sum(-1)
-
-    def layers(self) -> list[Layer]:
-        return [layer for layer in self.trunk if isinstance(layer, Layer)]
 
     def _duel(self, value: Tensor, advantage: Tensor) -> Tensor:
         advantage = advantage.unflatten(-1, (self.actions, self.atoms))
         return (advantage + (value - advantage.mean(-2)).unsqueeze(-2)).flatten(-2)
 
 
+def q_network_class(kind: str) -> type[QNetwork]:
+    known = {name: each for name, each in KINDS.items() if issubclass(each, QNetwork)}
+    if kind not in known:
+        raise RunError(f"network.kind = {kind!r} is no Q-network. Choose from: {', '.join(known)}.")
+    return known[kind]
+
+
 def empty_network(rules: Rules, job: Job) -> QNetwork:
     settings, market = job.settings, rules.market
-    return QNetwork(
-        job.members,
+    return q_network_class(settings.network.kind)(
+        len(job.members),
         observation=len(market.feature_names) + len(settings.env.account_features),
         hidden=settings.network.hidden,
         actions=settings.env.num_actions,
@@ -133,30 +147,9 @@ def new_network(rules: Rules, job: Job) -> QNetwork:
     return network
 
 
-def set_scaling(network: QNetwork, rules: Rules, job: Job) -> None:
-    ensemble = job.settings.network.ensemble
+def set_scaling(network: Network, rules: Rules, job: Job) -> None:
     for index, fold in enumerate(job.folds):
-        members = slice(index * ensemble, (index + 1) * ensemble)
-        scaling = fit_scaling(rules, fold.train)
-        network.mean[members] = torch.from_numpy(scaling.mean)
-        network.deviation[members] = torch.from_numpy(scaling.deviation)
-        network.reward_unit_usd[members] = scaling.reward_unit_usd
-
-
-def q_function(network: QNetwork, fast: bool) -> Callable[[Tensor], Tensor]:
-    """`network`, or a quicker equal of it that holds until the weights next change."""
-    if not fast or not network.support.is_cpu or network.atoms == 1:
-        return network
-    from algos.cpu.inference import FrozenNetwork  # so that a GPU machine needs no Numba
-
-    return FrozenNetwork(network)
-
-
-def ensemble_q_values(
-    network: QNetwork, observation: Tensor, q_values: Callable[[Tensor], Tensor] | None = None
-) -> Tensor:
-    """The mean Q of each fold's members: [folds, batch, observation] -> [folds, batch, actions]."""
-    q_values, ensemble = q_values or network, len(network.support) // len(observation)
-    if ensemble == 1:
-        return q_values(observation)
-    return q_values(observation.repeat_interleave(ensemble, 0)).unflatten(0, (-1, ensemble)).mean(1)
+        rows, scaling = job.members.rows(fold=index), fit_scaling(rules, fold.train)
+        network.mean[rows] = torch.from_numpy(scaling.mean)
+        network.deviation[rows] = torch.from_numpy(scaling.deviation)
+        network.reward_unit_usd[rows] = scaling.reward_unit_usd

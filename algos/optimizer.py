@@ -29,10 +29,10 @@ class Optimizer:
     @torch.no_grad()
     def step(self) -> Tensor:
         """Returns the length of each member's gradient before it was clipped."""
-        norm = torch.cat([gradient.flatten(1) for gradient in self.gradients], 1).norm(dim=1)
-        scale = (self.settings.max_gradient_norm / norm).clamp_(max=1).view(-1, 1, 1)
+        norm = torch.cat([gradient.reshape(len(gradient), -1) for gradient in self.gradients], 1).norm(dim=1)
+        scale = (self.settings.max_gradient_norm / norm).clamp_(max=1)
         for gradient in self.gradients:
-            gradient.mul_(scale)
+            gradient.movedim(0, -1).mul_(scale)
         adamw(
             self._online,
             self.gradients,

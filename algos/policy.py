@@ -11,7 +11,9 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from algos.job import Job
-from algos.network import QNetwork
+from algos.members import Members
+from algos.network import KINDS, ActorNetwork, Network, QNetwork
+from algos.scoring import Scorer, scorer
 from algos.settings import AgentSettings
 from data.contracts import Contract
 from data.features.built_in import FEATURES_VERSION
@@ -22,7 +24,7 @@ from ops.errors import RunError
 from ops.files import check_format, write_atomically
 from ops.policy_file import METADATA_KEY, read_policy_info, weights_hash
 
-FORMAT = 1
+FORMAT = 2
 
 
 class FoldInfo(BaseModel, frozen=True):
@@ -40,7 +42,8 @@ class PolicyInfo(BaseModel, frozen=True):
     feature_names: tuple[str, ...]
     features_version: int = FEATURES_VERSION
     settings: AgentSettings
-    network: dict[str, Any]  # QNetwork's arguments
+    kind: str  # of the network
+    network: dict[str, Any]  # its shape
     folds: tuple[FoldInfo, ...]
 
 
@@ -52,12 +55,11 @@ class Policy:
     info: PolicyInfo
 
     @classmethod
-    def of(
-        cls, weights: dict[str, Tensor], shape: dict[str, Any], market: Market, job: Job, epochs: list[int]
-    ) -> Self:
+    def of(cls, network: Network, market: Market, job: Job, epoch: int) -> Self:
+        """A copy of the weights as they are now."""
         folds = [
             FoldInfo(train=span(market, fold.train), validation=span(market, fold.validation), epoch=epoch)
-            for fold, epoch in zip(job.folds, epochs, strict=True)
+            for fold in job.folds
         ]
         info = PolicyInfo(
             symbol=market.symbol,
@@ -68,37 +70,61 @@ class Policy:
             settings=AgentSettings(
                 **{name: getattr(job.settings, name) for name in AgentSettings.model_fields}
             ),
-            network=shape,
+            kind=network.kind,
+            network=network.shape,
             folds=tuple(folds),
         )
-        return cls(weights, info)
+        return cls(snapshot(network), info)
 
     @classmethod
     def load(cls, path: Path | str) -> Self:
         path = Path(path)
         described = read_policy_info(path)
         check_format(path, described["format"], FORMAT)
+        weights = safetensors.torch.load(path.read_bytes())
         try:
+            if described["format"] == 1:
+                _from_format_1(described, weights)
             info = PolicyInfo.model_validate(described)
-        except ValidationError as error:
+        except (ValidationError, KeyError) as error:
             raise RunError(f"The description in {path} is damaged ({error}). Fetch it again.") from error
-        return cls(safetensors.torch.load(path.read_bytes()), info)
+        if info.kind not in KINDS:
+            raise RunError(
+                f"{path} holds a network of an unknown kind, {info.kind}. Use the code that trained it."
+            )
+        return cls(weights, info)
 
     def save(self, path: Path) -> None:
         checksum = weights_hash(safetensors.torch.save(self.weights))
         described = json.dumps(self.info.model_dump(mode="json") | {"sha256": checksum})
         write_atomically(path, safetensors.torch.save(self.weights, {METADATA_KEY: described}))
 
+    @property
+    def members(self) -> Members:
+        return Members(len(self.info.folds), self.info.settings.network.ensemble)
+
     def fold(self, index: int) -> Self:
         """The ensemble of one fold, as a policy of its own."""
-        folds = self.info.folds
-        weights = {name: all_.chunk(len(folds))[index].clone() for name, all_ in self.weights.items()}
-        return type(self)(weights, self.info.model_copy(update={"folds": (folds[index],)}))
+        rows = self.members.rows(fold=range(self.members.folds)[index])
+        return self._part(rows, folds=(self.info.folds[index],))
 
-    def network(self) -> QNetwork:
-        network = QNetwork(len(self.weights["support"]), **self.info.network)
+    def seed(self, index: int) -> Self:
+        """One member of each fold's ensemble."""
+        return self._part(
+            self.members.rows(seed=index), settings=self.info.settings.updated("network", ensemble=1)
+        )
+
+    def network(self) -> Network:
+        network = KINDS[self.info.kind](len(self.members), **self.info.network)
         network.load_state_dict(self.weights)
         return network.requires_grad_(False)
+
+    def scorer(self) -> Scorer:
+        return scorer(self.network(), self.members, self.info.settings.train.fast)
+
+    def _part(self, rows: list[int], **info: Any) -> Self:
+        weights = {name: each[rows] for name, each in self.weights.items()}
+        return type(self)(weights, self.info.model_copy(update=info))
 
     def check(self, market: Market) -> None:
         """Refuse a market that this policy was not trained to read."""
@@ -132,10 +158,19 @@ class Policy:
                 )
 
 
+def _from_format_1(described: dict[str, Any], weights: dict[str, Tensor]) -> None:
+    """It named no kind, and held PPO's actor as a Q-network of one atom."""
+    described |= {"format": FORMAT, "kind": QNetwork.kind}
+    if (shape := described["network"])["atoms"] == 1:
+        described["kind"] = ActorNetwork.kind
+        del weights["support"], shape["atoms"], shape["dueling"], shape["targets"]
+        weights |= {f"action_logits.{part}": weights.pop(f"advantage.{part}") for part in ("weight", "bias")}
+
+
 def span(market: Market, window: Window) -> tuple[str, str]:
     """`window` as [start, end) in time. It ends at its last bar's close."""
     return iso(market.time_ns.item(window.start)), iso(market.time_ns.item(window.end - 1) + market.bar_ns)
 
 
-def snapshot(network: QNetwork) -> dict[str, Tensor]:
+def snapshot(network: Network) -> dict[str, Tensor]:
     return {name: tensor.to(torch.device("cpu"), copy=True) for name, tensor in network.state_dict().items()}

@@ -1,6 +1,6 @@
 """The settings of the network, the learner and the training loop."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,8 @@ MAX_BATCH_SIZE = 8192  # of those chosen automatically
 
 
 class NetworkSettings(Section):
+    kind: str = "mlp"
+    """The Q-network's class, by its name in `algos/network.py`. `mlp` is a stack of ReLU layers."""
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), min_length=1, max_length=16)
     """Width of each hidden layer."""
     dueling: bool = True
@@ -97,6 +99,10 @@ class AgentSettings(Section):
     network: NetworkSettings = NetworkSettings()
     learner: LearnerSettings = LearnerSettings()
     train: TrainSettings = TrainSettings()
+
+    def updated(self, section: str, **values: Any) -> Self:
+        """With other values in one section. They are not checked."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     @model_validator(mode="after")
     def _hindsight_has_a_goal(self) -> Self:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from algos import graphs
 from algos.acting import Rollout
 from algos.experience import experience
-from algos.gradients import Gradients, Losses
+from algos.gradients import Gradients
 from algos.job import Job
 from algos.network import QNetwork
 from algos.optimizer import Optimizer
@@ -18,17 +19,22 @@ from algos.priorities import PriorityTree
 from algos.replay_buffer import ReplayBuffer, row_columns
 from envs.tensors import TensorRules
 
-FIGURES = (*Losses._fields[:-1], "gradient_norm")
-
 
 class DivergedError(ArithmeticError):
     """Training met a number that is not finite. The weights in memory are lost; saved ones are whole."""
 
 
 class Trainer:
-    """`stream` sets several trainers of one job apart."""
+    """`stream` sets several trainers of one job apart. `gradients` makes the loss that is minimised."""
 
-    def __init__(self, network: QNetwork, tensors: TensorRules, job: Job, stream: int = 0) -> None:
+    def __init__(
+        self,
+        network: QNetwork,
+        tensors: TensorRules,
+        job: Job,
+        stream: int = 0,
+        gradients: Callable[..., Gradients] = Gradients,
+    ) -> None:
         self.network, self.tensors, self.job = network, tensors, job
         self.settings = settings = job.settings.learner
         device = tensors.device
@@ -36,13 +42,15 @@ class Trainer:
             torch.set_float32_matmul_precision("high" if job.settings.train.fast else "highest")
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.parameters: list[Tensor] = list(network.parameters())
-        self.optimizer, self.gradients, buffer_class = _parts(network, self.target, tensors, job)
+        self.autograd = gradients(network, self.target, tensors, job)
+        self.optimizer, self.gradients, buffer_class = _parts(self.autograd)
+        self.figures = (*self.autograd.figures, "gradient_norm")
         self.beta = torch.tensor(settings.priority_beta, device=device)  # a captured update follows it
-        tree = PriorityTree(job.members, job.replay_capacity, device)
+        tree = PriorityTree(len(job.members), job.replay_capacity, device)
         columns = row_columns(len(job.settings.env.account_features))
         self.buffer = buffer_class(tree, columns, settings.priority_alpha, settings.priority_epsilon)
         self.generator = torch.Generator(device).manual_seed(job.seed("replay", stream))
-        self.totals = torch.zeros(len(FIGURES), job.members, device=device)
+        self.totals = torch.zeros(len(self.figures), len(job.members), device=device)
         self._loss_totals, self._norm_totals = self.totals[:-1], self.totals[-1]
 
         changed = [
@@ -59,7 +67,7 @@ class Trainer:
         }
 
     def learn(self, rollout: Rollout, epochs_done: int) -> dict[str, float]:
-        """Store the rollout and run an epoch's updates. Returns the means of FIGURES."""
+        """Store the rollout and run an epoch's updates. Returns the mean of each figure."""
         job, updates = self.job, self.job.updates_per_epoch
         packed = experience(rollout, self.tensors, job, self.network.reward_unit_usd, self.generator)
         # A rollout larger than the replay goes in piece by piece, so that none of it is lost unseen.
@@ -104,28 +112,24 @@ class Trainer:
         largest_weight = torch.stack([parameter.detach().abs().max() for parameter in self.parameters]).max()
         totals = self.totals.mean(1) / self.job.updates_per_epoch
         *means, largest = torch.cat((totals, largest_weight[None])).tolist()
-        figures = dict(zip(FIGURES, means, strict=True))
+        figures = dict(zip(self.figures, means, strict=True))
         for name, value in (*figures.items(), ("largest weight", largest)):
             if not math.isfinite(value):
                 raise DivergedError(f"diverged in epoch {epoch}: the {name} was {value}. Lower learner.lr")
         return figures
 
 
-def _parts(
-    network: QNetwork, target: QNetwork, tensors: TensorRules, job: Job
-) -> tuple[Optimizer, Gradients, type[ReplayBuffer]]:
-    learner, arguments = job.settings.learner, (network, target, tensors, job)
-    if tensors.device.type != "cpu" or not job.settings.train.fast:
-        return Optimizer(network, target, job), Gradients(*arguments), ReplayBuffer
+def _parts(plain: Gradients) -> tuple[Optimizer, Callable[..., tuple[Tensor, Tensor]], type[ReplayBuffer]]:
+    arguments = plain.network, plain.target, plain.job
+    if plain.tensors.device.type != "cpu" or not plain.job.settings.train.fast:
+        return Optimizer(*arguments), plain, ReplayBuffer
     # Imported here, so that a GPU machine needs no Numba.
-    from algos.cpu.gradients import CompiledGradients
+    from algos.cpu.gradients import twin_of
     from algos.cpu.optimizer import CompiledOptimizer
     from algos.cpu.replay_buffer import CompiledReplayBuffer
 
-    optimizer = CompiledOptimizer(network, target, job)
-    if learner.cql_alpha or learner.auxiliary_weight:
-        return optimizer, Gradients(*arguments), CompiledReplayBuffer
-    return optimizer, CompiledGradients(optimizer.flat, *arguments), CompiledReplayBuffer
+    optimizer = CompiledOptimizer(*arguments)
+    return optimizer, twin_of(plain, optimizer.flat) or plain, CompiledReplayBuffer
 
 
 def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -11,7 +11,9 @@ from torch import Tensor
 
 from algos import graphs
 from algos.activity import Activity
-from algos.network import QNetwork, ensemble_q_values, q_function
+from algos.job import Job
+from algos.network import Network
+from algos.scoring import scorer
 from data.market import Market
 from envs.ledger import MICRO
 from envs.rules import Window
@@ -46,18 +48,16 @@ def session_edges(market: Market, window: Window) -> NDArray[np.int64]:
 
 
 @torch.no_grad()
-def validate(
-    network: QNetwork, tensors: TensorRules, windows: Sequence[Window], fast: bool = True
-) -> Validation:
+def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     """The first order of a session is placed at the close before it, so every bar of a window is traded."""
-    edges = [session_edges(tensors.rules.market, window) - 1 for window in windows]
+    edges = [session_edges(tensors.rules.market, fold.validation) - 1 for fold in job.folds]
     sessions = [len(fold) - 1 for fold in edges]
     # Folds with fewer sessions are padded with episodes of no bars.
     padded = np.stack([np.pad(fold, (0, max(sessions) + 1 - len(fold)), "edge") for fold in edges])
     bounds = torch.from_numpy(padded).to(tensors.device)
     state = tensors.new_state(bounds[:, :-1], bounds[:, 1:])  # [fields, folds, sessions]
     steps = math.ceil(np.diff(padded).max() / tensors.terms.decision_bars)
-    bar, action, reward, q_values = _run(network, tensors, state, steps, fast)
+    bar, action, reward, q_values = _run(network, tensors, state, steps, job)
 
     _, last_bar, account = Episodes.of(state)
     running = bar < last_bar
@@ -66,7 +66,7 @@ def validate(
     closing_cost = account.position.abs() * tensors.order_cost[last_bar]
     net_worth = account.net_worth - closing_cost
     profit_usd = (net_worth - tensors.terms.initial_cash).double() / MICRO
-    unit = network.reward_unit_usd.view(len(windows), -1)[:, :1].double() * MICRO
+    unit = job.members.fold_means(network.reward_unit_usd)[:, None].double() * MICRO
     reward = reward * running / unit
     session_reward = reward.sum(0) - (0 if tensors.terms.goal else closing_cost / unit)
 
@@ -79,14 +79,15 @@ def validate(
     return Validation(unpadded(profit_usd), unpadded(session_reward), activity)
 
 
-def _run(network: QNetwork, tensors: TensorRules, state: Tensor, steps: int, fast: bool) -> list[Tensor]:
+def _run(network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job) -> list[Tensor]:
     """Steps `state` in place. Returns each step's bar, action, reward and Q-values."""
-    frozen, row = q_function(network, fast), state.new_zeros(1)
+    fast = job.settings.train.fast
+    score, row = scorer(network, job.members, fast), state.new_zeros(1)
     bar = state.new_zeros(steps, *state.shape[1:])
-    taken = [bar, bar.clone(), bar.double(), network.support.new_zeros(*bar.shape, network.actions)]
+    taken = [bar, bar.clone(), bar.double(), network.mean.new_zeros(*bar.shape, network.actions)]
 
     def step() -> None:
-        q_values = ensemble_q_values(network, tensors.observe(state), frozen)
+        q_values = score(tensors.observe(state))
         action = q_values.argmax(-1)
         after, reward, _ = tensors.step(state, action)
         for field, value in zip(taken, (state[0], action, reward, q_values), strict=True):

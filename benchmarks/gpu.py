@@ -66,7 +66,7 @@ def core_loop(task: Task, epochs: int = 100, repeats: int = 3) -> Iterator[Figur
 def _epoch_of(loop: Loop) -> Callable[[], int]:
     def work() -> int:
         loop.epoch()
-        return loop.job.updates_per_epoch * loop.job.batch_size * loop.job.members
+        return loop.job.updates_per_epoch * loop.job.batch_size * len(loop.job.members)
 
     return work
 

@@ -14,8 +14,10 @@ from torch import Tensor
 
 from algos.job import Fold, Job
 from algos.loop import Loop
+from algos.members import Members
 from algos.model_selection import ModelSelection
-from algos.network import QNetwork, ensemble_q_values, q_function
+from algos.network import QNetwork
+from algos.scoring import scorer
 from algos.settings import AgentSettings
 from algos.validation import session_edges
 from data.simulated.market import CONTRACT, NOISE_TICKS, SIGNAL_WEIGHT, TICK, Simulation, simulated_market
@@ -108,20 +110,17 @@ class Task:
         return self.run(lambda state: torch.empty_like(state[0]).random_(3, generator=generator))[0]
 
     def greedy(self, network: QNetwork, tensors: TensorRules | None = None) -> tuple[float, float]:
-        rules, q_values = tensors or self.tensors, q_function(network, fast=True)
+        rules, score = tensors or self.tensors, scorer(network, Members(1, len(network.mean)))
         with torch.no_grad():
-            return self.run(
-                lambda state: ensemble_q_values(network, rules.observe(state)[None], q_values)[0].argmax(-1),
-                rules,
-            )
+            return self.run(lambda state: score(rules.observe(state)[None])[0].argmax(-1), rules)
 
     def train(self, settings: AgentSettings) -> tuple[float, float]:
         """`greedy` of the checkpoint that did best on validation."""
         job = Job(settings, (self.fold,))
         loop = Loop(place(Rules(self.market, settings.env), self.tensors.device), job)
-        selection = ModelSelection(self.market, job, loop.network.shape, None)
+        selection = ModelSelection(self.market, job, loop.network, None)
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()
-            selection.end_epoch(epoch, loop.network, loop.validate() if job.validates(epoch) else None)
+            selection.end_epoch(epoch, loop.validate() if job.validates(epoch) else None)
         loop.network.load_state_dict(selection.best_weights)
         return self.greedy(loop.network, loop.tensors)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from algos.job import Fold, Job
 from algos.network import new_network
-from algos.policy import Policy, snapshot
+from algos.policy import Policy
 from algos.settings import AgentSettings, NetworkSettings
 from algos.validation import SESSIONS_A_YEAR, session_edges
 from data.bars import Bars
@@ -29,7 +29,8 @@ from data.times import MINUTE_NS, SESSION_MINUTES, parse_time_ns
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.account import Statement, trade, trade_policy
+from evaluation.account import trade, trade_policy
+from evaluation.statement import Statement
 from evaluation.verdict import detectable_sharpe, judge
 
 FREE = EnvSettings(fee_usd=0, slippage_ticks=0)
@@ -74,7 +75,7 @@ def untrained_network(rules: Rules, window: Window, chance: Generator) -> Statem
         AgentSettings(seed=int(chance.integers(2**32)), env=FREE, network=shape), (Fold(before, before),)
     )
     network = new_network(rules, job)
-    return trade_policy(rules, Policy.of(snapshot(network), network.shape, rules.market, job, [0]), [window])
+    return trade_policy(rules, Policy.of(network, rules.market, job, 0), [window])
 
 
 POLICIES: dict[str, Callable[[Rules, Window, Generator], Statement]] = {

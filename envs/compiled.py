@@ -1,8 +1,6 @@
-"""The same ledger functions, compiled by Numba into one loop over the episodes. For the CPU."""
+"""The same ledger functions, compiled by Numba into loops over episodes, or over one account's bars."""
 
 import inspect
-import zlib
-from typing import Any
 
 import numba
 import numpy as np
@@ -11,6 +9,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 from torch import Tensor
 
+from data.jit import cached_jit
 from envs import ledger
 from envs.ledger import Account, Bar, Terms
 from envs.rules import Rules
@@ -52,7 +51,7 @@ class CompiledRules(TensorRules):
 
 
 @register_jitable
-def read_bar(table: NDArray, i: int) -> Bar:
+def _read_bar(table: NDArray, i: int) -> Bar:
     return Bar(
         table[i, 0], table[i, 1], table[i, 2], table[i, 3], table[i, 4], table[i, 5], table[i, 6], table[i, 7]
     )
@@ -60,39 +59,45 @@ def read_bar(table: NDArray, i: int) -> Bar:
 
 @register_jitable
 def _account(state: NDArray, i: int) -> Account:
-    return Account(state[2, i], state[3, i], state[4, i], state[5, i], state[6, i], state[7, i], state[8, i])
+    return Account(state[0, i], state[1, i], state[2, i], state[3, i], state[4, i], state[5, i], state[6, i])
 
 
-def _kernels(ledger_version: int) -> tuple[Any, Any]:
-    """Numba's cache notices edits to this file only, and to closed-over values: hence `ledger_version`."""
-
-    @numba.njit(cache=True, error_model="numpy")
-    def step(
-        state: NDArray, action: NDArray, table: NDArray, terms: Terms, reward: NDArray, terminated: NDArray
-    ) -> int:
-        for i in range(len(action)):
-            result = ledger.step(
-                state[0, i], state[1, i], _account(state, i), action[i], read_bar, table, terms
-            )
-            state[0, i], reward[i], terminated[i] = result.bar, result.reward, result.terminated
-            for field, value in enumerate(result.account):
-                state[2 + field, i] = value
-        return ledger_version
-
-    @numba.njit(cache=True, error_model="numpy")
-    def observe(
-        state: NDArray, typical_move: NDArray, features: NDArray, market_size: int, terms: Terms, out: NDArray
-    ) -> int:
-        for i in range(len(out)):
-            for column in range(market_size):
-                out[i, column] = features[numba.uint64(state[0, i]), column]
-        for i in range(len(out)):
-            figures = ledger.account_figures(_account(state, i), typical_move[state[0, i]], terms)
-            for column in range(out.shape[1] - market_size):
-                out[i, market_size + column] = figures[column]
-        return ledger_version
-
-    return step, observe
+@cached_jit(error_model="numpy")
+def _step(
+    state: NDArray, action: NDArray, table: NDArray, terms: Terms, reward: NDArray, terminated: NDArray
+) -> None:
+    for i in range(len(action)):
+        result = ledger.step(
+            state[0, i], state[1, i], _account(state[2:], i), action[i], _read_bar, table, terms
+        )
+        state[0, i], reward[i], terminated[i] = result.bar, result.reward, result.terminated
+        for field, value in enumerate(result.account):
+            state[2 + field, i] = value
 
 
-_step, _observe = _kernels(zlib.crc32(inspect.getsource(ledger).encode()))
+@cached_jit(error_model="numpy")
+def _observe(
+    state: NDArray, typical_move: NDArray, features: NDArray, market_size: int, terms: Terms, out: NDArray
+) -> None:
+    for i in range(len(out)):
+        for column in range(market_size):
+            out[i, column] = features[numba.uint64(state[0, i]), column]
+    for i in range(len(out)):
+        figures = ledger.account_figures(_account(state[2:], i), typical_move[state[0, i]], terms)
+        for column in range(out.shape[1] - market_size):
+            out[i, market_size + column] = figures[column]
+
+
+@cached_jit(error_model="numpy")
+def follow(table: NDArray, terms: Terms, orders: NDArray, decided: NDArray, record: NDArray) -> None:
+    """One account through `table`, which keeps its position on the bars that are not `decided`.
+
+    It starts from the first row of `record`. Each later row gets a bar's account, fills and margin breach.
+    """
+    account = _account(record.T, 0)
+    for i in range(len(table)):
+        order = orders[i] if decided[i] else account.position
+        account, fills, record[i + 1, -1] = ledger.advance(account, order, _read_bar(table, i), terms)
+        record[i + 1, -3], record[i + 1, -2] = fills
+        for field, value in enumerate(account):
+            record[i + 1, field] = value

@@ -1,4 +1,4 @@
-"""The one ledger behind the single env, the vector env and the backtest.
+"""The one ledger behind the envs, the backtest and the live policy. `advance` is all that a bar does.
 
 It is plain arithmetic with no branch on a value, so the same lines run on Python integers, on int64
 tensors and compiled by Numba. Money is in micro-dollars, so nothing drifts however many bars pass.
@@ -41,6 +41,13 @@ class Account(NamedTuple):
     halted: Whole  # 1 once the session's loss limit or profit goal is reached
 
 
+class Fills(NamedTuple):
+    """Contracts bought on the way into a bar; negative is sold. Each pays the bar's `cost`."""
+
+    at_last_close: Whole  # of a position that cannot be carried
+    at_open: Whole
+
+
 class Terms(NamedTuple):
     """The rules that hold on every bar."""
 
@@ -77,18 +84,21 @@ def permitted_position(wanted: Whole, account: Account, bar: Bar, terms: Terms) 
     return wanted * bar.may_hold
 
 
-def advance(account: Account, position: Whole, bar: Bar, terms: Terms) -> tuple[Account, Whole, Any]:
-    """Trade to `position` at `bar`'s open and mark at its close.
+def advance(
+    account: Account, order: Whole, bar: Bar, terms: Terms, live: Whole = 1
+) -> tuple[Account, Fills, Any]:
+    """Trade at `bar`'s open to the position `order`, as far as the limits allow, and mark at its close.
 
-    Returns the account, the contracts filled, and whether the bar's worst price broke the margin.
+    Also says whether the account fell under the margin. One that is not `live` keeps its position.
     """
     held = account.position
-    closed_early = held * bar.reopens
-    filled = abs(closed_early) + abs(position - held + closed_early)
+    position = held + live * (permitted_position(order, account, bar, terms) - held)
+    carried = held - held * bar.reopens
+    fills = Fills(carried - held, position - carried)
 
     gap_profit = held * bar.gap
     bar_profit = position * bar.body
-    profit_at_open = gap_profit - filled * bar.cost
+    profit_at_open = gap_profit - (abs(fills.at_last_close) + abs(fills.at_open)) * bar.cost
     profit = profit_at_open + bar_profit
     worst_move = position * (bar.high + (position > 0) * (bar.low - bar.high))
     breached = account.net_worth + profit_at_open + worst_move < abs(position) * terms.margin
@@ -110,7 +120,7 @@ def advance(account: Account, position: Whole, bar: Bar, terms: Terms) -> tuple[
         session_profit=session_profit,
         halted=halted,
     )
-    return after, filled, breached
+    return after, fills, breached
 
 
 def step(
@@ -127,23 +137,29 @@ def step(
     `read(table, 0)` must be a bar on which nothing happens: accounts at `last_bar` idle on it.
     """
     before, terminated = account, False
-    wanted = wanted_position(action, account.position, terms)
+    order = wanted_position(action, account.position, terms)
     for _ in range(terms.decision_bars):
-        running = bar < last_bar
-        bar = bar + running
-        ahead = read(table, bar * running)
-        order = running * (permitted_position(wanted, account, ahead, terms) - account.position)
-        account, _, breached = advance(account, account.position + order, ahead, terms)
-        terminated = breached | terminated
-        wanted = account.position
+        live = bar < last_bar
+        bar = bar + live
+        account, _, breached = advance(account, order, read(table, bar * live), terms, live)
+        order, terminated = account.position, breached | terminated
+    reached = account.session_profit >= terms.goal if terms.goal else False
+    return Step(
+        bar,
+        account,
+        reward(before, account, reached, terms),
+        reached | terminated if terms.goal else terminated,
+    )
 
-    reward = account.net_worth - before.net_worth
+
+def reward(before: Account, after: Account, reached_goal: Any, terms: Terms) -> Any:
+    """Of one decision, in micro-dollars."""
     if terms.goal:
-        reached = account.session_profit >= terms.goal
-        reward, terminated = reached * terms.goal, reached | terminated
-    elif terms.drawdown_penalty:
-        reward = reward - terms.drawdown_penalty * _positive_part(account.drawdown - before.drawdown)
-    return Step(bar, account, reward, terminated)
+        return reached_goal * terms.goal
+    profit = after.net_worth - before.net_worth
+    if terms.drawdown_penalty:
+        return profit - terms.drawdown_penalty * _positive_part(after.drawdown - before.drawdown)
+    return profit
 
 
 def account_features(account: Account, typical_move: Whole, terms: Terms) -> tuple[Any, ...]:

@@ -48,6 +48,18 @@ class Rules:
         figures = account_features(account, self.typical_move.item(bar), self.terms)
         return np.concatenate((self.market.features[bar], figures), dtype=np.float32)
 
+    def observations(self, bars: NDArray[np.int64], accounts: Account) -> NDArray[np.float32]:
+        figures = account_features(accounts, self.typical_move[bars], self.terms)
+        return np.hstack((self.market.features[bars], np.array(figures).T), dtype=np.float32)
+
+    def decisions(self, window: Window) -> NDArray[np.int64]:
+        """The bars, counted from the window's start, whose order comes from a new decision."""
+        return np.arange(0, window.bars, self.terms.decision_bars)
+
+    def value(self, price: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Of one contract. Each price is rounded once, so the roundings never add up."""
+        return _whole(price * (self.market.contract.point_value_usd * MICRO / PRICE_SCALE))
+
     def observation_space(self) -> gymnasium.spaces.Box:
         bounds = [*self.market.feature_bounds, *[1.0] * len(self.settings.account_features)]
         high = np.array(bounds, np.float32)
@@ -65,10 +77,7 @@ class Rules:
 
     def _bar_table(self) -> NDArray[np.int64]:
         market = self.market
-        # Each price is rounded once and only differences are taken, so the roundings never add up.
-        per_unit = market.contract.point_value_usd * MICRO / PRICE_SCALE
-        prices = (market.open, market.high, market.low, market.close)
-        open_, high, low, close = (_whole(price * per_unit) for price in prices)
+        open_, high, low, close = map(self.value, (market.open, market.high, market.low, market.close))
         same_session = market.session == np.roll(market.session, 1)
         reopens = market.rolled | (~same_session & self.settings.flat_at_session_end)
         columns = Bar(

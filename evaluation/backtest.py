@@ -9,7 +9,7 @@ from ops.errors import RunError
 from ops.files import write_json
 
 FORMAT = 1
-FILES = ("backtest.json", "trades.csv", "equity.csv")
+FILES = ("backtest.json", "trades.csv", "equity.csv", "fills.csv")
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ import numpy as np
 
 from data.market import PRICE_SCALE
 from data.rolling import change, starts_of_runs
-from evaluation.account import Statement, retrade, trade
+from evaluation.account import retrade, trade
+from evaluation.statement import Statement
 
 RULE_BARS = 20  # the simple rules look back this far, and decide this often
 RANDOM_DRAWS = 21

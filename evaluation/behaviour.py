@@ -7,7 +7,7 @@ import numpy as np
 
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.account import Integers, Statement
+from evaluation.statement import Integers, Statement
 from evaluation.statistics import Figures
 from evaluation.wording import dollars
 

@@ -30,7 +30,7 @@ def judge_holdout(
     holdout = dict(result.summary)
     if holdout["verdict"] is None:
         raise RunError(f"The holdout cannot be judged. {holdout['reason']}")
-    if len(policy.weights["support"]) > len(windows):
+    if policy.members.seeds > 1:
         holdout["seeds"] = result.seeds()
     used_by = holdout["used_by"] = runs_that_used(folder, market, (holdout["start"], holdout["end"]))
     if used_by:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from algos.policy import Policy
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
@@ -22,7 +23,6 @@ from data.readers.symbols import parse_symbol
 from data.times import HOUR_NS, MINUTE_NS, SESSION_MINUTES, iso, parse_bar_ns, parse_time_ns, session_clock
 from envs import ledger
 from envs.rules import IDLE_BAR, Rules, may_hold, terms_for
-from evaluation.kernels import Ensemble, q_values
 from evaluation.replay import Time, history_bars
 from ops.errors import RunError
 
@@ -38,7 +38,7 @@ class LivePolicy:
 
     def __init__(self, path: Path | str, symbol: str, bar: str, features: Sequence[Path | str] = ()) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
-        self._info, self._ensemble = policy.info, Ensemble.of(policy.network())
+        self._info, self._score = policy.info, policy.scorer()
         self._own = load_features([Path(file).expanduser() for file in features])
         self._require_product(symbol)
         known = {*FEATURE_NAMES, *BOOK_BOUNDS, *(feature.name for feature in self._own)}
@@ -98,9 +98,7 @@ class LivePolicy:
         if len(rows) >= self._history_bars:
             rules, account = Rules(self._market(rows), self._info.settings.env), self._account
             if self._bars_traded >= 0:
-                closed = rules.bar(-1)
-                held = ledger.permitted_position(self._wanted, account, closed, self._terms)
-                account = ledger.advance(account, held, closed, self._terms)[0]
+                account = ledger.advance(account, self._wanted, rules.bar(-1), self._terms)[0]
             self._bars_traded += 1
             decides = self._bars_traded % self._terms.decision_bars == 0
             self._account, self._wanted = (
@@ -111,7 +109,7 @@ class LivePolicy:
         return int(ledger.permitted_position(self._wanted, self._account, ahead, self._terms))
 
     def _decide(self, rules: Rules, account: ledger.Account) -> int:
-        action = int(q_values(self._ensemble, rules.observe(-1, account)).argmax())
+        action = int(self._score(torch.from_numpy(rules.observe(-1, account)[None, None])).argmax())
         return ledger.wanted_position(action, account.position, self._terms)
 
     def _read(self, bar: Sequence[Any]) -> tuple[Row, str]:

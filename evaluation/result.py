@@ -1,7 +1,7 @@
 """A policy's account on some bars, and all that is said of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -12,11 +12,12 @@ from data.market import Market
 from data.times import iso
 from envs.rules import Rules, Window
 from evaluation import statistics
-from evaluation.account import Statement, trade_policy
+from evaluation.account import trade_policy
 from evaluation.baselines import baselines
 from evaluation.behaviour import diagnose
 from evaluation.reuse import Span, overlaps
-from evaluation.trades import equity_table, trade_table
+from evaluation.statement import Statement
+from evaluation.trades import equity_table, fill_table, trade_table
 from evaluation.verdict import judge
 from evaluation.wording import result_lines
 
@@ -43,6 +44,10 @@ class Result:
     @property
     def trades(self) -> pd.DataFrame:
         return trade_table(self.statement).drop(columns="entry_bar")
+
+    @property
+    def fills(self) -> pd.DataFrame:
+        return fill_table(self.statement)
 
     @property
     def equity(self) -> pd.DataFrame:
@@ -108,13 +113,8 @@ class Result:
 
     def seeds(self) -> list[dict[str, Any]]:
         """The figures of each member of the ensemble, trading alone."""
-        weights, rules = self.policy.weights, self.statement.rules
-        size = len(weights["support"]) // len(self.windows)
-        members = (
-            replace(self.policy, weights={name: all_[seed::size] for name, all_ in weights.items()})
-            for seed in range(size)
-        )
-        return [statistics.figures(trade_policy(rules, member, self.windows)) for member in members]
+        seeds = map(self.policy.seed, range(self.policy.members.seeds))
+        return [statistics.figures(trade_policy(self.statement.rules, seed, self.windows)) for seed in seeds]
 
     def _verdict(self) -> dict[str, Any]:
         """There is none on bars that the policy has learned from."""

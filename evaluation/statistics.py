@@ -10,8 +10,9 @@ import pandas as pd
 from algos.validation import sharpe
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.account import Integers, Statement, retrade
+from evaluation.account import retrade
 from evaluation.ratios import bootstrap_interval, drawdown, sortino
+from evaluation.statement import Integers, Statement
 from evaluation.trades import trade_table
 
 BEST_DAYS = 5
@@ -76,7 +77,7 @@ def cost_sensitivity(statement: Statement) -> Figures:
         ],
         "break_even_multiple": gross / costs if gross > 0 and costs else None,
         "break_even_cost_usd": gross / int(statement.contracts.sum()) if gross > 0 else None,
-        "one_bar_later": figures(retrade(statement, statement.held)),
+        "one_bar_later": figures(retrade(statement, statement.before.position)),
     }
 
 

@@ -9,7 +9,7 @@ from scipy import fft, special
 
 from algos.validation import SESSIONS_A_YEAR, sharpe
 from data.features.built_in import LOOKBACK
-from evaluation.account import Statement
+from evaluation.statement import Statement
 from evaluation.wording import dollars, p_value
 
 LEVEL = 0.05
@@ -27,7 +27,8 @@ class Verdict(NamedTuple):
 def judge(statement: Statement) -> Verdict:
     daily, bars = statement.session_profit_usd(), statement.bars
     profit_p = profit_p_value(daily)
-    timing_p = timing_p_value(statement.position, bars.body + np.append(bars.gap[1:], 0))
+    gross = int(statement.profit.sum() + statement.costs.sum())
+    timing_p = timing_p_value(statement.position, bars.body + np.append(bars.gap[1:], 0), gross)
     sessions, detectable = len(daily), detectable_sharpe(len(daily))
     tests = profit_p, timing_p, detectable
     if detectable is None:
@@ -60,8 +61,8 @@ def profit_p_value(daily: NDArray[np.float64]) -> float:
     return float(special.stdtr(len(daily) - 1, -sharpe(daily) * math.sqrt(len(daily) / SESSIONS_A_YEAR)))
 
 
-def timing_p_value(position: NDArray, move: NDArray) -> float:
-    """From the share of the circular shifts of `position` that earn as much from `move` as it does.
+def timing_p_value(position: NDArray, move: NDArray, earned: float) -> float:
+    """From the share of the circular shifts of `position` that make from `move` what its fills `earned`.
 
     Both are taken about their means, so a side held in a drifting market earns nothing. Each shift's
     profit is divided by its own standard error, so trading in volatile hours earns nothing either.
@@ -69,13 +70,16 @@ def timing_p_value(position: NDArray, move: NDArray) -> float:
     bars = len(position)
     if np.ptp(position) == 0 or np.ptp(move) == 0:
         return 1.0
+    earned -= bars * position.mean() * move.mean()
     position, move = position - position.mean(), move - move.mean()
 
     def by_delay(held: NDArray, paid: NDArray) -> NDArray:  # [k] is the sum of held[t - k] * paid[t]
         return fft.irfft(fft.rfft(held).conj() * fft.rfft(paid), bars)
 
     variance = by_delay(position**2, move**2)
-    score = by_delay(position, move) / np.sqrt(variance.clip(min=1e-12 * variance.max()))
+    score = np.append(earned, by_delay(position, move)[1:]) / np.sqrt(
+        variance.clip(min=1e-12 * variance.max())
+    )
     # The longest delays wrap round into small advances, which would trade on bars that the agent has read.
     fair = score[: max(bars - min(LOOKBACK, bars // 4), LEAST_SESSIONS)]
     # A rival counts twice. Stopping at a profit doubles the chance of any score (the reflection principle).

@@ -35,7 +35,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def read_json(path: Path, format_version: int) -> dict[str, Any]:
-    """One of our JSON files, whose `format` must be `format_version`."""
+    """One of our JSON files, of `format_version` or an earlier one."""
     try:
         content = json.loads(path.read_bytes())
         found = content["format"]
@@ -45,6 +45,8 @@ def read_json(path: Path, format_version: int) -> dict[str, Any]:
     return content
 
 
-def check_format(path: Path, found: Any, known: int) -> None:
-    if found != known:
-        raise RunError(f"{path} has format {found}, and this frontmonth reads format {known}. Upgrade it.")
+def check_format(path: Path, found: Any, latest: int) -> None:
+    if found not in range(1, latest + 1):
+        raise RunError(
+            f"{path} has format {found}, and this frontmonth reads up to format {latest}. Upgrade it."
+        )

@@ -17,7 +17,7 @@ HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
 OTHER_NAMES = (
-    *(REFIT_POLICY, "trades.csv", "equity.csv", "run.log", SYSTEM_CSV, Heartbeat.FILE),
+    *(REFIT_POLICY, "trades.csv", "equity.csv", "fills.csv", "run.log", SYSTEM_CSV, Heartbeat.FILE),
     *("trials", HOLDOUT, REFIT, SYSTEM),
 )
 

@@ -4,7 +4,7 @@ A batch is sorted by action, so that the last layer computes only the atoms of t
 the best next one for the target, and the one taken for the prediction.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,16 +12,17 @@ from numba import float32, uint64
 from numpy.typing import NDArray
 from torch import Tensor
 
+from algos.cpu import inference
 from algos.cpu.distributions import expect, log, project
 from algos.cpu.jit import inner, kernel, on_threads, thread_count
 from algos.cpu.layers import BLOCK, Scaling, Shape, aligned, embed, head, q_values, to_parameters, to_stack
 from algos.cpu.memory import AHEAD, prefetch
 from algos.cpu.optimizer import Flat
 from algos.cpu.products import NO_FLOOR, multiply, transpose
-from algos.gradients import Gradients, Losses
-from algos.replay_buffer import SCALAR_COLUMNS
+from algos.gradients import MAIN_FIGURES, Gradients
+from algos.replay_buffer import SCALAR_COLUMNS, Transitions
 
-LOSS, C51, MSE, EDGE_MASS = map(Losses._fields.index, ("loss", "loss_c51", "loss_mse", "edge_mass"))
+LOSS, C51, MSE, EDGE_MASS = map(MAIN_FIGURES.index, ("loss", "loss_c51", "loss_mse", "edge_mass"))
 
 
 class Scratch(NamedTuple):
@@ -36,14 +37,13 @@ class Scratch(NamedTuple):
     target_q: NDArray  # [batch]
 
 
-class CompiledGradients(Gradients):
-    """For settings without the CQL penalty and the auxiliary head."""
+class CompiledGradients:
+    """Stands where `plain` does, if `twin_of` says that it can."""
 
-    def __init__(self, flat: Flat, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        network, batch = self.network, self.job.batch_size
+    def __init__(self, flat: Flat, plain: Gradients) -> None:
+        network, batch, self._figures = plain.network, plain.job.batch_size, len(plain.figures)
         shape = Shape.of(network)
-        fitted = network.mean, network.deviation, network.support, self.tensors.features
+        fitted = network.mean, network.deviation, network.support, plain.tensors.features
         self._shared = flat, shape, *(tensor.numpy() for tensor in fitted)
         self._scratch = [
             Scratch(
@@ -55,11 +55,11 @@ class CompiledGradients(Gradients):
                 aligned(batch, shape.atoms),
                 aligned(batch),
             )
-            for _ in range(thread_count(self.job.members))
+            for _ in range(thread_count(len(plain.job.members)))
         ]
 
     def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
-        figures = np.zeros((len(Losses._fields) - 1, len(packed)), np.float32)
+        figures = np.zeros((self._figures, len(packed)), np.float32)
         error, threads = np.empty(weight.shape, np.float32), len(self._scratch)
         batch = packed.numpy(), packed.numpy().view(np.float32), weight.numpy()
 
@@ -71,6 +71,27 @@ class CompiledGradients(Gradients):
 
         on_threads(threads, work)
         return torch.from_numpy(figures), torch.from_numpy(error)
+
+
+def twin_of(plain: Gradients, flat: Flat) -> CompiledGradients | None:
+    """It covers `Gradients` itself with no loss term, on a covered network, if they agree on a batch."""
+    if type(plain) is not Gradients or plain.term_weights or not inference.twin_of(plain.network):
+        return None
+    job, twin, generator = plain.job, CompiledGradients(flat, plain), torch.Generator().manual_seed(0)
+    size = len(job.members), min(job.batch_size, 32)
+    real = torch.rand(*size, 3 + len(job.settings.env.account_features), generator=generator)
+    bar = torch.tensor([[window.start] for window in job.member_windows]).expand(size)
+    action, account = torch.randint(plain.network.actions, size, generator=generator), real[..., 3:]
+    packed = Transitions(bar, bar + 1, action, real[..., 0], real[..., 1], account, 1 - account).pack()
+    for warming_up in (False, True):
+        found = [
+            (*each(packed, real[..., 2].contiguous(), warming_up), torch.tensor(flat.gradient))
+            for each in (twin, plain)
+        ]
+        flat.gradient.fill(0)
+        if not all(map(inference.agree, *found)):
+            return None
+    return twin
 
 
 @kernel
@@ -95,9 +116,10 @@ def _gradients(
     scaling, support, weight = (means[member, 0], deviations[member, 0]), supports[member], weights[member]
     to_stack(flat.online[member], shape, online)
     to_stack(flat.target[member], shape, scratch.stacks[1])
-    _observe(features, whole[member], real[member], np.intp(1), scratch.observations)
+    observations = scratch.observations[: len(weight)]
+    _observe(features, whole[member], real[member], np.intp(1), observations)
     _fill_target(shape, scaling, support, real[member], scratch)
-    _observe(features, whole[member], real[member], np.intp(0), scratch.observations)
+    _observe(features, whole[member], real[member], np.intp(0), observations)
 
     _clear(gradient.ravel())
     taken, block_figures = np.empty(len(weight), np.int64), np.empty((6, BLOCK), np.float32)

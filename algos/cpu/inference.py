@@ -7,7 +7,9 @@ from torch import Tensor
 
 from algos.cpu.jit import kernel
 from algos.cpu.layers import Shape, q_values, to_stack
-from algos.network import QNetwork
+from algos.network import Network, QNetwork
+
+PARTS = {"trunk", "advantage", "value", "auxiliary", "mean", "deviation", "support", "reward_unit_usd"}
 
 
 class FrozenNetwork:
@@ -25,6 +27,22 @@ class FrozenNetwork:
         out = np.empty((*observation.shape[:2], self._shape.actions), np.float32)
         _q_values(self._shape, *self._arrays, np.ascontiguousarray(observation.numpy()), out)
         return torch.from_numpy(out)
+
+
+@torch.no_grad()
+def twin_of(network: Network) -> FrozenNetwork | None:
+    """It covers `QNetwork` itself, with PARTS alone, for as long as the two agree on a few observations."""
+    if type(network) is not QNetwork or {name.partition(".")[0] for name in network.state_dict()} - PARTS:
+        return None
+    twin = FrozenNetwork(network)
+    noise = torch.randn(4, network.shape["observation"], generator=torch.Generator().manual_seed(0))
+    probe = network.mean + noise * network.deviation
+    return twin if agree(twin(probe), network(probe)) else None
+
+
+def agree(compiled: Tensor, plain: Tensor) -> bool:
+    """To within float32's rounding, which is about 1e-6 of the largest value."""
+    return bool((compiled - plain).abs().max() <= 1e-3 * plain.abs().max() + 1e-5)
 
 
 @kernel

@@ -43,7 +43,7 @@ class CompiledOptimizer(Optimizer):
 
 
 def _join(tensors: Sequence[Tensor]) -> NDArray:
-    flat = torch.cat([tensor.detach().flatten(1) for tensor in tensors], 1)
+    flat = torch.cat([tensor.detach().reshape(len(tensor), -1) for tensor in tensors], 1)
     for tensor, part in zip(tensors, flat.split([tensor[0].numel() for tensor in tensors], 1), strict=True):
         tensor.data = part.view(tensor.shape)
     return flat.numpy()

@@ -47,7 +47,7 @@ class FuturesDQN(Algorithm):
             runner.share(module)
         self.network = module.network
         market = self.env_runner.tensors.rules.market
-        self.selection = ModelSelection(market, self.config.job, self.network.shape, self.config.folder)
+        self.selection = ModelSelection(market, self.config.job, self.network, self.config.folder)
         self.train_seconds = self._acting_seconds = 0.0
 
     def on_learners(self, ask: Callable[[Any], Answer]) -> list[Answer]:
@@ -77,7 +77,7 @@ class FuturesDQN(Algorithm):
             result.pop(EVALUATION_RESULTS, None)  # RLlib repeats the last one
         elif self.eval_env_runner.latest is None:  # the last epoch, off RLlib's interval
             result[EVALUATION_RESULTS] = self.evaluate()
-        self.selection.end_epoch(epoch, self.network, self.eval_env_runner.latest)
+        self.selection.end_epoch(epoch, self.eval_env_runner.latest)
         fallbacks = self.on_runners(lambda runner: runner.actor.graphed_step.fallback)
         fallbacks += self.on_learners(lambda learner: learner.graph_fallback())
         if reason := next(filter(None, fallbacks), None):
@@ -112,7 +112,7 @@ class FuturesDQN(Algorithm):
         )
         self.on_runners(lambda runner: runner.actor.load_state(under(f"actor{runner.shard}", actors)))
         self.network.load_state_dict(under("trainer0.network", tensors))
-        self.selection.restore(state["epoch"], self.network, state["best"], under("best", tensors))
+        self.selection.restore(state["epoch"], state["best"], under("best", tensors))
         self._iteration, self.train_seconds = state["epoch"], state["train_seconds"]
 
     def _sample(self) -> Rollout:
@@ -123,13 +123,13 @@ class FuturesDQN(Algorithm):
         rollouts = self.on_runners(
             lambda runner: move_rollout(runner.sample(epochs_done=epochs_done, weights=weights), "cpu")
         )
-        return join_rollouts(rollouts, self.config.job.members)
+        return join_rollouts(rollouts, len(self.config.job.members))
 
     def _learn(self, rollout: Rollout) -> list[dict[str, Any]]:
         if self.learner_group.is_local:
             return self.learner_group.update(batch=rollout, epochs_done=self.iteration)
         shards = split_rollout(
-            move_rollout(rollout, "cpu"), self.config.job.members, self.config.num_learners
+            move_rollout(rollout, "cpu"), len(self.config.job.members), self.config.num_learners
         )
         try:
             learned = self.learner_group.update(batches=shards, epochs_done=self.iteration)

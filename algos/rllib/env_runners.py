@@ -90,8 +90,6 @@ class ValidationRunner(BatchedRunner):
     latest: Validation | None = None
 
     def sample(self, **kwargs: Any) -> list[Any]:
-        job = self.config.job
-        windows = [fold.validation for fold in job.folds]
-        self.latest = validate(self.module.network, self.tensors, windows, job.settings.train.fast)
+        self.latest = validate(self.module.network, self.tensors, self.config.job)
         self._report(self.latest.activity)
         return []

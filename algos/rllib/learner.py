@@ -28,9 +28,11 @@ class C51Learner(TorchLearner):
 
     def compute_loss_for_module(self, *, batch: Transitions, **kwargs: Any) -> Tensor:
         """The loss of `batch` with equal weights, summed over the members."""
-        return self.trainer.gradients.losses(
-            batch, torch.ones_like(batch.reward), warming_up=False
-        ).loss.sum()
+        return (
+            self.trainer.autograd.losses(batch, torch.ones_like(batch.reward), warming_up=False)
+            .figures["loss"]
+            .sum()
+        )
 
     def graph_fallback(self) -> str | None:
         """Why updates run eagerly on a GPU, if they do."""

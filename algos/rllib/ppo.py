@@ -20,7 +20,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from algos.activity import Activity
 from algos.job import Job
 from algos.model_selection import ModelSelection
-from algos.network import Layer, QNetwork, set_scaling
+from algos.network import ActorNetwork, Layer, set_scaling
 from algos.rllib.config import market_rules, tensor_rules
 from algos.scaling import fit_scaling
 from algos.trainer import DivergedError
@@ -47,7 +47,7 @@ class QuietPPO(PPO):
 class PPOBaseline:
     """Stands where `FuturesDQN` does. An epoch takes the DQN's env steps and about its trained samples.
 
-    After each epoch the actors are copied into a one-atom `QNetwork`, so that validation, the saved
+    After each epoch the actors are copied into an `ActorNetwork`, so that validation, the saved
     weights and the backtest are the DQN's own code. What is logged as Q is then the actor's logits.
     """
 
@@ -63,14 +63,16 @@ class PPOBaseline:
         self.tensors = tensor_rules(market_ref, job.settings.env, "cpu")
         rules = self.tensors.rules
         size = len(rules.observation_space().high)
-        self.network = QNetwork(
-            job.members, size, job.settings.network.hidden, job.settings.env.num_actions, 1, False
+        self.network = ActorNetwork(
+            len(job.members), size, job.settings.network.hidden, job.settings.env.num_actions
         )
         set_scaling(self.network, rules, job)
-        self.selection = ModelSelection(rules.market, job, self.network.shape, folder)
+        self.selection = ModelSelection(rules.market, job, self.network, folder)
         self.callbacks = [callback() for callback in callbacks]
         self._sampled: list[Activity] = []
-        self.members = [QuietPPO(self._config(market_ref, member, use_gpu)) for member in range(job.members)]
+        self.members = [
+            QuietPPO(self._config(market_ref, member, use_gpu)) for member in range(len(job.members))
+        ]
 
     def train(self) -> dict[str, Any]:
         started = time.perf_counter()
@@ -90,12 +92,12 @@ class PPOBaseline:
         validation = None
         if self.job.validates(self.iteration):
             self._fire("on_evaluate_start", algorithm=self)
-            validation = validate(self.network, self.tensors, [fold.validation for fold in self.job.folds])
+            validation = validate(self.network, self.tensors, self.job)
             evaluated = result[EVALUATION_RESULTS] = {
                 ENV_RUNNER_RESULTS: self._metrics([validation.activity])
             }
             self._fire("on_evaluate_end", algorithm=self, evaluation_metrics=evaluated)
-        self.selection.end_epoch(self.iteration, self.network, validation)
+        self.selection.end_epoch(self.iteration, validation)
         result |= self.selection.report(self.train_seconds)
         self._fire("on_train_result", algorithm=self, result=result)
         return result

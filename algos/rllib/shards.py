@@ -29,11 +29,9 @@ def shard_of(job: Job, parts: int) -> Job:
     if settings.env.num_envs % parts:
         raise ValueError(f"env.num_envs = {settings.env.num_envs} cannot be shared equally among {parts}.")
     sizes = {"batch_size": job.batch_size, "replay_capacity": settings.learner.replay_capacity}
-    sections = {
-        "env": settings.env.model_copy(update={"num_envs": settings.env.num_envs // parts}),
-        "learner": settings.learner.model_copy(update={k: math.ceil(v / parts) for k, v in sizes.items()}),
-    }
-    return Shard(settings.model_copy(update=sections), job.folds, job.best_epoch_per_fold, whole=job)
+    settings = settings.updated("env", num_envs=settings.env.num_envs // parts)
+    settings = settings.updated("learner", **{name: math.ceil(size / parts) for name, size in sizes.items()})
+    return Shard(settings, job.folds, job.best_epoch_per_fold, whole=job)
 
 
 def join_rollouts(rollouts: Sequence[Rollout], members: int) -> Rollout:

@@ -1,11 +1,11 @@
 """The compiled loop over mbp-10 and mbp-1 records."""
 
 import databento_dbn as dbn
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from data.book.summary import SUMMARY
+from data.jit import cached_jit
 from data.readers.dbn import Records
 from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE
 from data.times import MINUTE_NS, SECOND_NS
@@ -59,7 +59,7 @@ class Scanner:
         return self._open[self._open[:, _FIRST] > 0].view(SUMMARY)[:, 0]
 
 
-@numba.njit(cache=True)
+@cached_jit()
 def order_flow(before: Integers, bid: int, ask: int, bid_size: int, ask_size: int) -> int:
     """One level's order-flow imbalance (Cont, Kukanov and Stoikov 2014), from its state `before`."""
     return (
@@ -70,7 +70,7 @@ def order_flow(before: Integers, bid: int, ask: int, bid_size: int, ask_size: in
     )
 
 
-@numba.njit(cache=True, nogil=True)
+@cached_jit(nogil=True)
 def _scan(
     words: Integers,
     slots: Integers,

@@ -16,10 +16,10 @@ POOR, FAIR, GOOD = [-5.0, -4.0], [1.0, 3.0], [4.0, 5.0]
 def keep(job, folder, profits):
     """Epoch N's weights are all N."""
     network = loop_for(job).network
-    selection = ModelSelection(market(), job, network.shape, folder)
+    selection = ModelSelection(market(), job, network, folder)
     for epoch, profit in enumerate(profits, 1):
         torch.nn.init.constant_(network.advantage.bias, epoch)
-        selection.end_epoch(epoch, network, profit and Validation(profit, profit, None))
+        selection.end_epoch(epoch, profit and Validation(profit, profit, None))
     selection.finish()
     return selection
 
@@ -31,9 +31,7 @@ def epochs_in(path):
 @pytest.fixture(scope="module")
 def policy():
     loop = trained(small_job(TWO_FOLDS, network={"ensemble": 2}))
-    selection = ModelSelection(market(), loop.job, loop.network.shape, None)
-    selection.end_epoch(1, loop.network, loop.validate())
-    return Policy.of(selection.best_weights, loop.network.shape, market(), loop.job, [1, 1])
+    return Policy.of(loop.network, market(), loop.job, 1)
 
 
 def test_every_tenth_the_final_and_the_best_weights_are_saved(tmp_path):

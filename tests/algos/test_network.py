@@ -5,8 +5,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.network import QNetwork, ensemble_q_values, new_network, q_function
+from algos.cpu.inference import FrozenNetwork
+from algos.members import Members
+from algos.network import QNetwork, new_network
 from algos.scaling import fit_support, reward_unit_usd
+from algos.scoring import scorer
 from data.build import market_from_bars
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
@@ -14,7 +17,7 @@ from tests.training import SESSION, TWO_FOLDS, market, small_job
 
 
 def random_network(members, dueling=True):
-    network = QNetwork(members, 6, [8, 8], actions=3, atoms=5, dueling=dueling)
+    network = QNetwork(members, observation=6, hidden=[8, 8], actions=3, atoms=5, dueling=dueling)
     generator = torch.Generator().manual_seed(0)
     for name, tensor in network.state_dict().items():
         tensor.uniform_(0.5 if name == "deviation" else -1, 1, generator=generator)
@@ -24,10 +27,12 @@ def random_network(members, dueling=True):
 @pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("batch", [1, 2, 3])
 def test_the_softmax_runs_over_the_atoms(batch, fast):
-    network = QNetwork(1, 1, [1], actions=2, atoms=3, dueling=False).requires_grad_(False)
+    network = QNetwork(1, observation=1, hidden=[1], actions=2, atoms=3, dueling=False).requires_grad_(False)
     network.support[:] = torch.tensor([-1.0, 0, 1])
     network.advantage.bias[:] = torch.tensor([1.0, 1, 2, 2, 1, 1]).log()
-    assert_close(q_function(network, fast)(torch.zeros(1, batch, 1)), torch.tensor([[[0.25, -0.25]] * batch]))
+    assert_close(
+        scorer(network, fast=fast)(torch.zeros(1, batch, 1)), torch.tensor([[[0.25, -0.25]] * batch])
+    )
 
 
 def test_dueling_is_value_plus_centred_advantage_atom_by_atom():
@@ -47,14 +52,14 @@ def test_the_value_head_receives_a_gradient():
 @pytest.mark.parametrize("dueling", [False, True])
 def test_the_compiled_q_values_equal_the_plain_ones(dueling):
     network, observation = random_network(2, dueling)
-    assert_close(q_function(network, fast=True)(observation), network(observation))
+    assert_close(FrozenNetwork(network)(observation), network(observation))
 
 
 def test_an_ensemble_acts_by_its_members_mean_q():
     network, observation = random_network(4)
     each = network(observation[[0, 0, 1, 1]])
     expected = torch.stack((each[0] + each[1], each[2] + each[3])) / 2
-    assert_close(ensemble_q_values(network, observation[:2]), expected)
+    assert_close(scorer(network, Members(2, 2))(observation[:2]), expected)
 
 
 def test_an_ensembles_members_share_their_folds_scaling_but_not_their_seed():

@@ -54,6 +54,7 @@ def test_the_compiled_gradients_equal_autograds(sections, warming_up):
     fast = trained(small_job(TWO_FOLDS, **sections))
     plain = loop_for(small_job(TWO_FOLDS, train={"fast": False}, **sections))
     plain.trainer.load_state(fast.trainer.state())
+    assert (fast.trainer.gradients is fast.trainer.autograd) == bool(fast.trainer.autograd.term_weights)
     losses = [loop.trainer.gradients(*batch_of(fast), warming_up) for loop in (fast, plain)]
     assert_close(*losses, rtol=1e-4, atol=1e-5)
     gradients = [[parameter.grad for parameter in loop.network.parameters()] for loop in (fast, plain)]

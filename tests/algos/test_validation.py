@@ -10,12 +10,12 @@ from tests.training import SESSION, TWO_FOLDS, market, small_job
 
 
 def validation_of_always(action, fast=True):
-    job = small_job(TWO_FOLDS, env={"fee_usd": 2.5})
+    job = small_job(TWO_FOLDS, env={"fee_usd": 2.5}, train={"fast": fast})
     rules = Rules(market(), job.settings.env)
     network = new_network(rules, job)
     with torch.no_grad():
         network.advantage.bias.view(2, 3, -1)[:, action, -1] = 20
-    return validate(network, place(rules, fast=fast), [fold.validation for fold in TWO_FOLDS], fast)
+    return validate(network, place(rules, fast=fast), job)
 
 
 def test_the_sharpe_ratio_has_its_worked_value():

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from algos.job import Job
 from algos.model_selection import ModelSelection
 from algos.network import new_network
-from algos.policy import Policy, snapshot, span
+from algos.policy import Policy, span
 from data.build import market_from_bars
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS, parse_time_ns
@@ -47,8 +47,8 @@ def restless_policy(market, folds=ONE_FOLD, seed=0, **sections):
     network = new_network(Rules(market, job.settings.env), job)
     with torch.no_grad():
         network.advantage.weight *= 100
-        network.layers()[0].weight[:, len(market.feature_names) :] *= 3
-    return Policy.of(snapshot(network), network.shape, market, job, [0] * len(folds))
+        network.trunk[0].weight[:, len(market.feature_names) :] *= 3
+    return Policy.of(network, market, job, 0)
 
 
 def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1e-3, 3e-3), **sections):
@@ -62,10 +62,10 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
             TrialRecord(folder.trial_folder(name), name, {"learner.lr": rate}),
             loop_for(job, market),
         )
-        selection = ModelSelection(market, job, loop.network.shape, record.folder)
+        selection = ModelSelection(market, job, loop.network, record.folder)
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()
-            selection.end_epoch(epoch, loop.network, loop.validate())
+            selection.end_epoch(epoch, loop.validate())
             record.best = selection.best.figures()
             record.add_epoch({"evaluation/score": record.score})
         record.status = "complete"

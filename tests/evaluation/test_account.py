@@ -10,7 +10,6 @@ from envs import ledger
 from envs.rules import Rules, Window, read_bar
 from evaluation.account import trade_policy
 from evaluation.baselines import baselines
-from evaluation.kernels import Ensemble, q_values
 from tests.evaluation.made import restless_policy, statement_of
 from tests.training import SESSION, TWO_FOLDS, market, sessions
 
@@ -28,14 +27,6 @@ def test_ten_round_trips_at_a_constant_price_lose_300_dollars():
 def test_a_roll_costs_a_round_trip_and_its_gap_is_no_profit():
     rolling = market_from_bars([4030, 4030, 4063, 4063], rolled=[0, 0, 1, 0])
     assert (statement_of(rolling, 1).profit / ledger.MICRO).tolist() == [-15, -30, -15]
-
-
-@pytest.mark.parametrize("network", [{}, {"hidden": (9, 7, 5), "dueling": False, "ensemble": 3}])
-def test_the_compiled_network_equals_torch(network):
-    torch_network = restless_policy(market(), network=network).network()
-    observations = torch.randn(20, 46, generator=torch.Generator().manual_seed(0))
-    ours = [q_values(Ensemble.of(torch_network), each.numpy()) for each in observations]
-    np.testing.assert_allclose(ours, torch_network(observations).mean(0), atol=1e-4)
 
 
 @pytest.mark.parametrize(

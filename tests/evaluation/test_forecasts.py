@@ -29,7 +29,7 @@ def test_the_realised_return_is_the_training_reward_discounted(env, expected):
 
 
 def test_the_q_values_shown_are_those_that_the_agent_acted_on(result):
-    q_values = forecasts.q_values(result, forecasts.decisions(result.statement))
+    q_values = forecasts.q_values(result, result.statement.rules.decisions(result.statement.window))
     np.testing.assert_array_equal(q_values.argmax(1) - 1, result.statement.position)
 
 

@@ -74,8 +74,7 @@ def test_no_step_waits_for_the_device(fast):
 
 def test_a_graphed_validation_equals_an_eager_one(device="cuda"):
     loop = trained(small_job(TWO_FOLDS), device=device)
-    windows = [fold.validation for fold in TWO_FOLDS]
-    eager = validate(loop.network, loop.tensors, windows, fast=False)
+    eager = validate(loop.network, loop.tensors, small_job(TWO_FOLDS, train={"fast": False}))
     assert loop.validate().session_profit_usd == eager.session_profit_usd
 
 

@@ -4,6 +4,7 @@ import math
 
 from algos.job import Job
 from algos.memory_plan import fit_to_device
+from algos.network import q_network_class
 from data.market import Market
 from envs.rules import Rules
 from ops.run_folder import HOLDOUT
@@ -38,6 +39,8 @@ def fitted(settings: RunSettings, split: Split, market: Market, machines: Machin
     candidates = list(corners(settings))
     for env in {candidate.env for candidate in candidates}:
         Rules(market, env)  # refuses what this market cannot give
+    for candidate in candidates:
+        q_network_class(candidate.network.kind)
     sizes = [
         batch_that_fits(trial_id, candidate, split, market, machines)
         for candidate in candidates

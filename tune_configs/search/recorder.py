@@ -136,7 +136,7 @@ class Recorder(tune.Callback):
             board.add_histograms(epoch, histograms)
         if "replay/fill" in report["scalars"]:  # speeds stay out of the history, which a seed decides
             counts = {"added": job.transitions_per_epoch, "sampled": job.updates_per_epoch * job.batch_size}
-            rate = job.members / report["seconds"]["train"]
+            rate = len(job.members) / report["seconds"]["train"]
             board.add_scalars(epoch, {f"speed/replay_{name}": count * rate for name, count in counts.items()})
 
     def _rewind(self, record: TrialRecord, epoch: int) -> None:

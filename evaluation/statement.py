@@ -1,0 +1,109 @@
+"""What happened to one account. The fills are the record: trades, equity and every figure come from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data.rolling import starts_of_runs
+from envs.ledger import MICRO, Account, Bar, Fills
+from envs.rules import Rules, Window
+
+Integers = NDArray[np.int64]
+
+
+class Blotter(NamedTuple):
+    """A row for each fill, oldest first. A reversal is two, so that each belongs to one trade."""
+
+    bar: Integers  # that follows it, counted from the window's start
+    time_ns: Integers
+    trade: Integers  # counted from 0
+    contracts: Integers  # negative is sold
+    price: Integers  # before slippage, times PRICE_SCALE
+    cost: Integers  # fee and slippage of one contract
+
+
+@dataclass(frozen=True)
+class Statement:
+    """What the ledger recorded on each bar of `window`, as arrays. Money is in micro-dollars."""
+
+    rules: Rules
+    window: Window
+    before: Account  # at the close before, as the agent saw it
+    account: Account  # at the close
+    filled: Fills
+    breached: NDArray[np.bool_]  # under the margin; trading goes on
+
+    @property
+    def rows(self) -> slice:
+        return slice(*self.window)
+
+    @property
+    def position(self) -> Integers:
+        """Held from each bar's open."""
+        return self.account.position
+
+    @property
+    def bars(self) -> Bar:
+        return Bar(*self.rules.table[self.rows].T)
+
+    @property
+    def time_ns(self) -> Integers:
+        return self.rules.market.time_ns[self.rows]
+
+    @cached_property
+    def session(self) -> Integers:
+        """Each bar's session, counted from 0."""
+        return np.cumsum(starts_of_runs(self.rules.market.session[self.rows])) - 1
+
+    @cached_property
+    def fills(self) -> Blotter:
+        """The last one ends the account, at the last close. A trade lasts through a roll."""
+        market, (at_last_close, at_open) = self.rules.market, self.filled
+        goes_on = self.position * self.before.position > 0
+        opened = np.where(goes_on, at_open, self.position)
+        legs = np.vstack(
+            (np.column_stack((at_last_close, at_open - opened, opened)), [-self.position[-1], 0, 0])
+        )
+        bar, leg = np.nonzero(legs)
+        closed = self.window.start + bar - 1
+        row, at_close = closed + (leg > 0), leg == 0
+        return Blotter(
+            bar,
+            market.time_ns[row] + at_close * market.bar_ns,
+            np.cumsum((leg == 2) & ~np.append(goes_on, True)[bar]) - 1,
+            legs[bar, leg],
+            np.where(at_close, market.close[row], market.open[row]),
+            self.rules.order_cost[closed],
+        )
+
+    @cached_property
+    def contracts(self) -> Integers:
+        return self._by_bar(np.abs(self.fills.contracts))
+
+    @cached_property
+    def costs(self) -> Integers:
+        return self._by_bar(np.abs(self.fills.contracts) * self.fills.cost)
+
+    @cached_property
+    def profit(self) -> Integers:
+        """Of each bar, after costs: the cash of its fills, and the change in what the position is worth."""
+        rules, fills = self.rules, self.fills
+        worth = np.cumsum(self._by_bar(fills.contracts)) * rules.value(rules.market.close[self.rows])
+        return (
+            np.diff(worth, prepend=0) - self._by_bar(fills.contracts * rules.value(fills.price)) - self.costs
+        )
+
+    @property
+    def net_pnl_usd(self) -> float:
+        return int(self.profit.sum()) / MICRO
+
+    def session_profit_usd(self) -> NDArray[np.float64]:
+        return np.bincount(self.session, self.profit) / MICRO
+
+    def _by_bar(self, of_fills: Integers) -> Integers:
+        sums = np.zeros(self.window.bars, np.int64)
+        np.add.at(sums, self.fills.bar.clip(max=self.window.bars - 1), of_fills)
+        return sums
