@@ -101,7 +101,8 @@ def advance(
     profit_at_open = gap_profit - (abs(fills.at_last_close) + abs(fills.at_open)) * bar.cost
     profit = profit_at_open + bar_profit
     worst_move = position * (bar.high + (position > 0) * (bar.low - bar.high))
-    breached = account.net_worth + profit_at_open + worst_move < abs(position) * terms.margin
+    breached = account.net_worth + gap_profit < abs(carried) * terms.margin  # before the order can fill
+    breached = breached | (account.net_worth + profit_at_open + worst_move < abs(position) * terms.margin)
 
     session_profit = account.session_profit * bar.same_session + profit
     halted = account.halted * bar.same_session

@@ -37,7 +37,7 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
 
     Reward: the change in net worth from close to close, divided by `reward_unit_usd` (1 unless given).
 
-    Endings: terminated when net worth falls below the margin at a bar's worst price; truncated after
+    Endings: terminated when net worth falls below the margin, at an open or a worst price; truncated after
     `episode_bars` or at the window's last bar. `reset` starts flat at a random bar or, with
     `options={"start": "2025-03-12T14:30:00Z"}`, at the close of the bar that opened then.
 

@@ -66,6 +66,18 @@ def test_the_margin_is_checked_at_the_bars_worst_price(low, terminated):
     assert step[2:4] == (terminated, False)
 
 
+@pytest.mark.parametrize(("opens", "terminated"), [(4980.5, False), (4980.25, True)])
+def test_a_gap_through_the_margin_is_a_breach_though_the_position_is_closed_at_that_open(opens, terminated):
+    _, steps = play(
+        [BUY, HOLD],
+        [5000, 5000, opens, 5000],
+        {"open": [5000, 5000, opens, 5000]},
+        initial_cash_usd=11_000,
+        margin_usd=10_000,
+    )
+    assert [step[2] for step in steps] == [False, terminated]
+
+
 def test_a_short_position_is_checked_at_the_high():
     _, [step] = play(
         [SELL], [5000] * 3, {"high": [5000, 5020, 5000]}, initial_cash_usd=11_000, margin_usd=1e4
