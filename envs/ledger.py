@@ -137,20 +137,17 @@ def step(
 
     `read(table, 0)` must be a bar on which nothing happens: accounts at `last_bar` idle on it.
     """
-    before, terminated = account, False
+    before, terminated, reached = account, False, False
     order = wanted_position(action, account.position, terms)
     for _ in range(terms.decision_bars):
         live = bar < last_bar
         bar = bar + live
         account, _, breached = advance(account, order, read(table, bar * live), terms, live)
         order, terminated = account.position, breached | terminated
-    reached = account.session_profit >= terms.goal if terms.goal else False
-    return Step(
-        bar,
-        account,
-        reward(before, account, reached, terms),
-        reached | terminated if terms.goal else terminated,
-    )
+        if terms.goal:  # at any close: the cost of getting out, or a new session, may undo it by the last
+            reached = (account.session_profit >= terms.goal) | reached
+            terminated = reached | terminated
+    return Step(bar, account, reward(before, account, reached, terms), terminated)
 
 
 def reward(before: Account, after: Account, reached_goal: Any, terms: Terms) -> Any:

@@ -82,7 +82,7 @@ def realised_returns(statement: Statement, gamma: float) -> Floats:  # [decision
     terms, rows = statement.rules.terms, statement.rules.decisions(statement.window)
     before = Account(*(field[rows] for field in statement.before))
     after = Account(*(field[np.append(rows, statement.window.bars)[1:] - 1] for field in statement.account))
-    reached = (after.session_profit >= terms.goal) & (terms.goal > 0)
+    reached = (np.maximum.reduceat(statement.account.session_profit, rows) >= terms.goal) & (terms.goal > 0)
     steps = zip(ledger.reward(before, after, reached, terms)[::-1], gamma * ~reached[::-1], strict=True)
     backwards = accumulate(steps, lambda later, now: now[0] + now[1] * later, initial=0.0)
     return np.fromiter(backwards, np.float64)[:0:-1] / MICRO

@@ -141,6 +141,12 @@ def test_the_goal_reward_pays_only_on_reaching_the_goal():
     assert steps[1][2]
 
 
+def test_a_goal_reached_between_decisions_pays_though_closing_takes_the_profit_back_under_it():
+    # 10.5 points are $525: $510 after entering, and $495 after leaving.
+    rewards, [step] = play([BUY], [5000, 5005] + [5010.5] * 5, reward="goal", goal_usd=500, decision_bars=5)
+    assert (rewards, step[2], step[4]["net_worth"]) == ([500], True, 100_495)
+
+
 def test_the_observation_ends_with_the_account():
     close = [5000, 5001, 5000.5]
     _, steps = play([BUY, BUY], close)

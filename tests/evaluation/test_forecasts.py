@@ -20,11 +20,12 @@ def result():
         ({"decision_bars": 2}, [50 + 100, 200]),
         ({"reward": "drawdown", "drawdown_penalty": 1}, [100 - 50 + 50, -100 + 100, 200]),
         ({"reward": "goal", "goal_usd": 240}, [60, 120, 240]),
+        ({"reward": "goal", "goal_usd": 90, "decision_bars": 3, "fee_usd": 6}, [90]),
         ({"reward": "goal", "goal_usd": 999}, [0, 0, 0]),
     ],
 )
 def test_the_realised_return_is_the_training_reward_discounted(env, expected):
-    statement = statement_of(hourly([[2, -1, 4]]), 1, **FREE, **env)
+    statement = statement_of(hourly([[2, -1, 4]]), 1, **FREE | env)
     assert forecasts.realised_returns(statement, gamma=0.5).tolist() == expected
 
 
