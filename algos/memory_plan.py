@@ -71,7 +71,7 @@ def plan(job: Job, market: Market) -> Plan:
     # A rollout is held, and copied twice to check a graph. Its transitions are copied three times.
     rollout = env.num_envs * (3 * record * job.steps_per_epoch + 2 * activations)
     return Plan(
-        data=market.features.nbytes + market.targets.nbytes + 8 * (len(Bar._fields) + 2) * len(market),
+        data=market.features.nbytes + market.targets.nbytes + (8 * (len(Bar._fields) + 3) + 1) * len(market),
         replay=len(job.members) * (row * capacity + 4 * sum(level_sizes(capacity))),
         rollouts=len(job.members) * (rollout + 4 * row * job.transitions_per_epoch),
         network=len(job.members)

@@ -10,7 +10,7 @@ from torch import Tensor
 from algos.job import Job
 from algos.network import Network
 from algos.policy import Policy
-from algos.validation import Validation, pooled_sharpe, sharpe
+from algos.validation import Validation, sharpe
 from data.market import Market
 
 
@@ -20,14 +20,6 @@ class Best(BaseModel):
     epochs: list[int]
     session_profit_usd: list[list[float]]
     session_reward: list[list[float]]
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            "score": pooled_sharpe(self.session_profit_usd),
-            "reward": float(np.concatenate(self.session_reward).mean()),
-            "epoch": max(self.epochs),
-            "session_profit_usd": self.session_profit_usd,
-        }
 
 
 class ModelSelection:
@@ -57,13 +49,24 @@ class ModelSelection:
         return {
             "epoch": epoch,
             "session_profit_usd": self._validation and self._validation.session_profit_usd,
-            "best": self.best and self.best.figures(),
+            "validation_score": self._validation and self._score(self._validation.session_profit_usd),
+            "best": self.best_figures(),
             "throughput": {
                 "updates": updates,
                 "samples": updates * job.batch_size,
                 "env_steps": epoch * job.steps_per_epoch * job.settings.env.num_envs * len(job.members),
                 "train_seconds": train_seconds,
             },
+        }
+
+    def best_figures(self) -> dict[str, Any] | None:
+        if self.best is None:
+            return None
+        return {
+            "score": self._score(self.best.session_profit_usd),
+            "reward": float(np.concatenate(self.best.session_reward).mean()),
+            "epoch": max(self.best.epochs),
+            "session_profit_usd": self.best.session_profit_usd,
         }
 
     def finish(self) -> None:
@@ -86,14 +89,17 @@ class ModelSelection:
             self.best = Best(epochs=[epoch] * len(folds), session_profit_usd=profits, session_reward=profits)
             self.best_weights = {name: tensor.clone() for name, tensor in weights.items()}
             better = list(folds)
-        elif self._job.best_epoch_per_fold:
-            better = [
-                fold for fold in folds if sharpe(profits[fold]) > sharpe(self.best.session_profit_usd[fold])
-            ]
         else:
-            better = (
-                list(folds) if pooled_sharpe(profits) > pooled_sharpe(self.best.session_profit_usd) else []
+            kept = self.best.session_profit_usd
+            groups = (
+                [slice(fold, fold + 1) for fold in folds] if self._job.best_epoch_per_fold else [slice(None)]
             )
+            better = [
+                n
+                for each in groups
+                if self._score(profits[each]) > self._score(kept[each])
+                for n in folds[each]
+            ]
 
         for fold in better:
             self.best.epochs[fold] = epoch
@@ -104,6 +110,10 @@ class ModelSelection:
                 self.best_weights[name][rows] = tensor[rows]
         if better:
             self._save_best()
+
+    def _score(self, profits: list[list[float]]) -> float:
+        """Of the sessions of these folds together."""
+        return sharpe(np.concatenate(profits), self._market.sessions_a_year)
 
     def _save_best(self) -> None:
         if self.best is not None and self._latest is not None:

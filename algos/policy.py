@@ -15,6 +15,7 @@ from algos.members import Members
 from algos.network import KINDS, ActorNetwork, Network, QNetwork
 from algos.scoring import Scorer, scorer
 from algos.settings import AgentSettings
+from data.calendars import Calendar
 from data.contracts import Contract
 from data.features.built_in import FEATURES_VERSION
 from data.market import Market
@@ -38,6 +39,7 @@ class PolicyInfo(BaseModel, frozen=True):
     symbol: str
     simulated: bool
     contract: Contract
+    calendar: Calendar | None = None  # format 1 has none
     bar_ns: int
     feature_names: tuple[str, ...]
     features_version: int = FEATURES_VERSION
@@ -65,6 +67,7 @@ class Policy:
             symbol=market.symbol,
             simulated=market.simulated,
             contract=market.contract,
+            calendar=market.calendar,
             bar_ns=market.bar_ns,
             feature_names=market.feature_names,
             settings=AgentSettings(
@@ -159,7 +162,8 @@ class Policy:
 
 
 def _from_format_1(described: dict[str, Any], weights: dict[str, Tensor]) -> None:
-    """It named no kind, and held PPO's actor as a Q-network of one atom."""
+    """It counted its decisions, named no kind, and held PPO's actor as a Q-network of one atom."""
+    described["settings"]["env"]["decision_clock"] = "count"
     described |= {"format": FORMAT, "kind": QNetwork.kind}
     if (shape := described["network"])["atoms"] == 1:
         described["kind"] = ActorNetwork.kind

@@ -58,5 +58,5 @@ def fit_support(rules: Rules, window: Window, gamma: float) -> tuple[float, floa
 
 def _long_profits_usd(rules: Rules, window: Window) -> NDArray[np.float64]:  # [decisions]
     bars = Bar(*rules.table[window.start + 1 : window.end].T)
-    decisions = np.union1d(0, rules.decisions(Window(window.start + 1, window.end)))
+    decisions = rules.steps(Window(window.start + 1, window.end))
     return np.add.reduceat(bars.gap + bars.body, decisions) * (rules.terms.max_position / MICRO)

@@ -1,8 +1,8 @@
 """Greedy validation: every session of every fold as a parallel episode that starts flat and pays to close."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +19,6 @@ from envs.ledger import MICRO
 from envs.rules import Window
 from envs.tensors import Episodes, TensorRules
 
-SESSIONS_A_YEAR = 252
-
 
 class Validation(NamedTuple):
     session_profit_usd: list[list[float]]  # [folds][sessions] after costs
@@ -28,17 +26,16 @@ class Validation(NamedTuple):
     activity: Activity
 
 
-def sharpe(daily: ArrayLike) -> float:
-    """The annualised ratio of mean to sample deviation. Never trading, or a single day, scores 0."""
+def sharpe(daily: ArrayLike, sessions_a_year: float) -> Any:
+    """The annualised mean over the sample deviation, along the first axis. No trade, or one day, scores 0."""
     days = np.asarray(daily, np.float64)
-    if len(days) < 2 or not days.any():
+    if len(days) < 2:
         return 0.0
-    deviation = max(days.std(ddof=1), 1e-3 * abs(days.mean()))  # equal days stay finite and keep their sign
-    return float(days.mean() / deviation * math.sqrt(SESSIONS_A_YEAR))
-
-
-def pooled_sharpe(session_profit_usd: Sequence[Sequence[float]]) -> float:
-    return sharpe(np.concatenate(session_profit_usd))
+    mean = days.mean(0)
+    deviation = np.maximum(
+        days.std(0, ddof=1), 1e-3 * abs(mean)
+    )  # equal days stay finite and keep their sign
+    return (mean / np.where(deviation, deviation, 1) * math.sqrt(sessions_a_year)).tolist()
 
 
 def session_edges(market: Market, window: Window) -> NDArray[np.int64]:
@@ -56,7 +53,7 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     padded = np.stack([np.pad(fold, (0, max(sessions) + 1 - len(fold)), "edge") for fold in edges])
     bounds = torch.from_numpy(padded).to(tensors.device)
     state = tensors.new_state(bounds[:, :-1], bounds[:, 1:])  # [fields, folds, sessions]
-    steps = math.ceil(np.diff(padded).max() / tensors.terms.decision_bars)
+    steps = max(len(tensors.rules.steps(Window(*ends))) for fold in edges for ends in pairwise(fold + 1))
     bar, action, reward, q_values = _run(network, tensors, state, steps, job)
 
     _, last_bar, account = Episodes.of(state)

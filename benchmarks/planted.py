@@ -84,7 +84,7 @@ class Task:
         tensors = tensors or self.tensors
         edges = torch.from_numpy(session_edges(self.market, self.unseen) - 1).to(tensors.device)
         state, traded = tensors.new_state(edges[:-1], edges[1:]), torch.zeros_like(edges[1:])
-        for _ in range(0, SESSION_MINUTES, tensors.terms.decision_bars):
+        for _ in range(0, SESSION_MINUTES, tensors.rules.settings.decision_bars):
             held = Episodes.of(state).account.position
             state = tensors.step(state, choose(state))[0]
             traded += (Episodes.of(state).account.position - held).abs()

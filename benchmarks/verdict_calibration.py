@@ -17,7 +17,7 @@ from algos.job import Fold, Job
 from algos.network import new_network
 from algos.policy import Policy
 from algos.settings import AgentSettings, NetworkSettings
-from algos.validation import SESSIONS_A_YEAR, session_edges
+from algos.validation import session_edges
 from data.bars import Bars
 from data.build import build_market, market_from_bars
 from data.load import load_market
@@ -35,6 +35,7 @@ from evaluation.verdict import detectable_sharpe, judge
 
 FREE = EnvSettings(fee_usd=0, slippage_ticks=0)
 DRIFTS = {"noise": 0.0, "drift": 0.05, "steep drift": 0.25}  # ticks a bar: Sharpes of 3.7 and 18 held long
+SESSIONS_A_YEAR = 252
 POWER_BARS = 92  # of 15 minutes in a session
 
 
@@ -130,6 +131,7 @@ def power(true_sharpe: float, sessions: int, markets: int) -> float:
     bar_ns = SESSION_MINUTES // POWER_BARS * MINUTE_NS
     time_ns = parse_time_ns("2024-01-01T23:00:00Z") + days * 1440 * MINUTE_NS + bars * bar_ns
     flat = market_from_bars(np.zeros(len(days)), time_ns=time_ns, bar_ns=bar_ns)
+    flat = replace(flat, session=days.astype(np.int32), sessions_a_year=SESSIONS_A_YEAR)
     drift = true_sharpe / math.sqrt(SESSIONS_A_YEAR * POWER_BARS)  # in deviations of a bar
     edges = 0
     for seed in range(markets):
@@ -155,7 +157,7 @@ def _tables(args: argparse.Namespace) -> Iterator[pd.DataFrame]:
         rows = {}
         for sessions in args.sessions:
             sharpes = {str(each): each for each in (1, 2, 3, 4, 6, 8)} | {
-                "detectable": detectable_sharpe(sessions)
+                "detectable": detectable_sharpe(sessions, SESSIONS_A_YEAR)
             }
             rows[sessions] = {
                 name: power(each or 0, sessions, args.markets) for name, each in sharpes.items()

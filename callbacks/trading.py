@@ -10,7 +10,6 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEARNER_RESULTS
 
 from algos.activity import Activity
-from algos.validation import pooled_sharpe
 from callbacks.health import SIDES
 
 KEY = "trading"
@@ -37,7 +36,7 @@ class TradingMetrics(RLlibCallback):
             groups["train"]["epsilon"] = result["epsilon"]
         if profits := result["session_profit_usd"]:
             groups["evaluation"] = averages(result[EVALUATION_RESULTS][ENV_RUNNER_RESULTS][KEY]) | {
-                "score": pooled_sharpe(profits),
+                "score": result["validation_score"],
                 "net_pnl_usd": np.concatenate(profits).sum(),
             }
             groups["best"] = {name: result["best"][name] for name in ("score", "reward", "epoch")}

@@ -1,6 +1,6 @@
 """From a front-month series to a `Market`, in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -8,16 +8,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
+from data.calendars import Calendar
 from data.contracts import CONTRACTS, Contract
 from data.errors import DataError
 from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, compute_features, warmup_bars
 from data.features.targets import TARGET_BARS, compute_targets
 from data.market import Market
+from data.sessions import calendar_for, with_calendar
 from data.times import MINUTE_NS, bar_name, iso, parse_time_ns, session_clock
 
 
 def build_market(
-    bars: Bars, contract: Contract, *, contracts: Sequence[str], simulated: bool = False, **described: Any
+    bars: Bars,
+    contract: Contract,
+    *,
+    contracts: Sequence[str],
+    simulated: bool = False,
+    calendar: Callable[[Market], Calendar] = calendar_for,
+    **described: Any,
 ) -> Market:
     """`contracts` names the contracts in `bars`, in order. `described` is added to the description."""
     features, volatility = compute_features(bars)
@@ -27,7 +35,6 @@ def build_market(
         "simulated": simulated,
         "bar": bar_name(bars.bar_ns),
         "bars": len(bars),
-        "sessions": int(np.count_nonzero(np.diff(session))) + 1,
         "first_bar": iso(bars.time_ns[0]),
         "last_bar": iso(bars.time_ns[-1]),
         "first_close": int(bars.close[0]) / PRICE_SCALE,
@@ -44,7 +51,7 @@ def build_market(
         "warnings": [],
         "cache": "built",
     }
-    return Market(
+    market = Market(
         symbol=contract.root,
         contract=contract,
         simulated=simulated,
@@ -62,6 +69,7 @@ def build_market(
         target_bars=TARGET_BARS,
         description=description | described,
     )
+    return with_calendar(market, calendar(market))
 
 
 def with_features(

@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from data.calendars import Calendar
 from data.contracts import Contract
 from data.errors import DataError
 from data.market import Market
+from data.sessions import calendar_for, with_calendar
 
-FORMAT = 4  # raise it with any change to what is stored, or to how files are read
+FORMAT = 5  # raise it with any change to what is stored; 4 had no calendar
+KEY_VERSION = 4  # raise it with any change to how files are read
 WHOLE_BARS_BYTES = 256 << 20  # larger files are hashed by samples
 WHOLE_BOOK_BYTES = 16 << 20
 RECORD = "market.json"  # beside the arrays of an entry
@@ -39,7 +42,7 @@ def file_digest(path: Path, book: bool = False) -> str:
 
 
 def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, *parts], sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([KEY_VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
 
 
 @contextmanager
@@ -74,19 +77,19 @@ def store(market: Market, folder: Path) -> None:
     values = {field.name: getattr(market, field.name) for field in fields(market)}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     plain = {name: value for name, value in values.items() if name not in arrays}
-    record = {"format": FORMAT, "arrays": list(arrays), **plain, "contract": asdict(market.contract)}
+    record = {"format": FORMAT, "arrays": list(arrays), **plain}
     with writing_to_cache(folder) as draft:
         draft.mkdir()
         for name, array in arrays.items():
             np.save(draft / f"{name}.npy", array, allow_pickle=False)
-        (draft / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+        (draft / RECORD).write_text(json.dumps(record, indent=1, default=asdict), encoding="utf-8")
 
 
 def fetch(folder: Path) -> Market:
     """The stored market, its arrays mapped into memory and read-only."""
     try:
         record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
-        if (found := record.pop("format")) != FORMAT:
+        if (found := record.pop("format")) not in (4, FORMAT):
             raise ValueError(f"it has format {found}, and this version reads {FORMAT}")
         arrays = {
             name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r")) for name in record.pop("arrays")
@@ -96,7 +99,10 @@ def fetch(folder: Path) -> Market:
         record["contract"] = Contract(**record["contract"])
         for name in ("feature_names", "feature_bounds"):
             record[name] = tuple(record[name])
-        return Market(**record | arrays)
+        if found == 4:
+            market = Market(**record | arrays)
+            return with_calendar(market, calendar_for(market))
+        return Market(**record | arrays | {"calendar": Calendar(**record["calendar"])})
     except (OSError, ValueError, KeyError, TypeError, EOFError, AttributeError) as error:
         raise damaged(folder, error) from None
 

@@ -57,6 +57,8 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--tick-size", type=float, metavar="POINTS", help="the contract's smallest price step")
     add("--point-value", type=float, metavar="USD", help="what one point is worth on one contract")
+    add("--calendar", metavar="HOURS", help='as "08:30-13:20 America/Chicago", or a name such as EUREX')
+    add("--cash-session", metavar="HOURS", help="likewise (default for both: the product's)")
     add(
         "--rolls",
         nargs="+",
@@ -98,6 +100,8 @@ def source_from(args: argparse.Namespace) -> Source:
         rolls=tuple(args.rolls),
         instrument_ids=tuple(args.instrument_id),
         features=tuple(args.features),
+        calendar=args.calendar,
+        cash_session=args.cash_session,
     )
 
 

@@ -98,8 +98,10 @@ def _keys(source: Source, files: Sequence[DataFile], book_digests: dict[DataFile
     options = {
         name: value
         for name, value in asdict(source).items()
-        if name not in ("paths", "book", "cache_dir", "features")
+        if name not in ("paths", "book", "cache_dir", "features", "calendar", "cash_session")
     }
+    if source.calendar or source.cash_session:  # or the entries of format 4 would not be found
+        options["calendar"] = source.calendar, source.cash_session
     options["symbol"] = source.symbol and source.symbol.strip().upper()
     options["bar"] = source.bar and parse_bar_ns(source.bar)
     digests = [cache.file_digest(file.path, file.named_as_book) for file in files]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
+from data.calendars import CME_WEEKDAYS, Calendar
 from data.contracts import Contract
 
 __all__ = ["PRICE_SCALE", "Market"]
@@ -21,7 +22,7 @@ class Market:
     simulated: bool
     bar_ns: int
     time_ns: NDArray[np.int64]  # [bars] the bar's open, UTC
-    session: NDArray[np.int32]  # [bars] trade date, in days since 1970
+    session: NDArray[np.int32]  # [bars] trade date by the calendar, in days since 1970
     session_minute: NDArray[np.int16]  # [bars] minutes from 17:00 in Chicago to the bar's open
     open: NDArray[np.int64]  # [bars] as traded, times PRICE_SCALE
     high: NDArray[np.int64]
@@ -38,6 +39,8 @@ class Market:
     targets: NDArray[np.float32]  # [bars, 4] what happens next; never part of an observation
     target_bars: int  # row t of `targets` reads bars up to t + target_bars
     description: dict[str, Any] = field(default_factory=dict)  # what `data.precompute --json` prints
+    calendar: Calendar = CME_WEEKDAYS
+    sessions_a_year: float = 252  # what Sharpe ratios are annualised by
 
     def __len__(self) -> int:
         return len(self.time_ns)

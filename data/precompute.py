@@ -31,13 +31,14 @@ def main() -> None:
 
 
 def as_text(description: dict[str, Any]) -> str:
-    terms, rolls = description["contract"], description["rolls"]
+    terms, rolls, calendar = description["contract"], description["rolls"], description["calendar"]
     simulated = " (SIMULATED: these are not market prices)" if description["simulated"] else ""
     lines = [
         ("Symbol", description["symbol"] + simulated),
         ("Terms", f"tick {terms['tick_size']:.10g}, ${terms['point_value_usd']:,.10g} a point"),
         ("Bars", f"{description['bars']:,} of {description['bar']}"),
-        ("Sessions", f"{description['sessions']:,}"),
+        ("Sessions", f"{description['sessions']:,}, or {description['sessions_a_year']:.0f} a year"),
+        ("Calendar", f"{calendar['name']}; cash session {calendar['cash'] or 'the same'}"),
         ("First", f"{description['first_bar']}, close {description['first_close']}"),
         ("Last", f"{description['last_bar']}, close {description['last_close']}"),
         ("Rolls", listed((f"{roll['to']} at {roll['time']}" for roll in rolls), 4) or "none"),

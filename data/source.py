@@ -27,6 +27,8 @@ class Source:
     rolls: tuple[str, ...] = ()  # when a file without contract names changes contract
     instrument_ids: tuple[int, ...] = ()  # the product's ids, nearest expiry first, in files without symbols
     features: tuple[Path, ...] = ()  # Python files with features of the user's own
+    calendar: str | None = None  # by name, or as hours such as "08:30-13:20 America/Chicago"
+    cash_session: str | None = None  # likewise
 
     def __post_init__(self) -> None:
         from data.times import find_zone, parse_bar_ns, parse_time_ns  # numpy would slow down --help

@@ -31,9 +31,8 @@ class CompiledRules(TensorRules):
         after = state.numpy().copy()
         reward, terminated = np.empty(action.shape), np.empty(action.shape, np.bool_)
         columns = after.reshape(STATE_FIELDS, -1)
-        _step(
-            columns, action.numpy().ravel(), self._arrays[0], self.terms, reward.ravel(), terminated.ravel()
-        )
+        tables = self._arrays[0], self.next_decision.numpy()
+        _step(columns, action.numpy().ravel(), *tables, self.terms, reward.ravel(), terminated.ravel())
         return torch.from_numpy(after), torch.from_numpy(reward), torch.from_numpy(terminated)
 
     def account_features(self, state: Tensor) -> Tensor:
@@ -64,12 +63,17 @@ def _account(state: NDArray, i: int) -> Account:
 
 @cached_jit(error_model="numpy")
 def _step(
-    state: NDArray, action: NDArray, table: NDArray, terms: Terms, reward: NDArray, terminated: NDArray
+    state: NDArray,
+    action: NDArray,
+    table: NDArray,
+    next_decision: NDArray,
+    terms: Terms,
+    reward: NDArray,
+    terminated: NDArray,
 ) -> None:
     for i in range(len(action)):
-        result = ledger.step(
-            state[0, i], state[1, i], _account(state[2:], i), action[i], _read_bar, table, terms
-        )
+        until = min(state[1, i], next_decision[state[0, i]]) if terms.step_bars > 1 else state[1, i]
+        result = ledger.step(state[0, i], until, _account(state[2:], i), action[i], _read_bar, table, terms)
         state[0, i], reward[i], terminated[i] = result.bar, result.reward, result.terminated
         for field, value in enumerate(result.account):
             state[2 + field, i] = value

@@ -55,7 +55,8 @@ class Terms(NamedTuple):
     margin: int
     max_position: int
     orders: bool  # actions are orders, not positions
-    decision_bars: int
+    step_bars: int  # the most from one decision to the next
+    counts_bars: bool  # then a step that is cut short ages its trade in full, as stored runs have learned
     loss_limit: int  # 0 for none
     goal: int  # 0 for none
     drawdown_penalty: float
@@ -117,7 +118,7 @@ def advance(
         net_worth=account.net_worth + profit,
         drawdown=_positive_part(account.drawdown - profit),
         open_profit=same_trade * (account.open_profit + gap_profit) + bar_profit,
-        trade_bars=same_trade * account.trade_bars + (position != 0),
+        trade_bars=same_trade * account.trade_bars + (position != 0) * (live | terms.counts_bars),
         session_profit=session_profit,
         halted=halted,
     )
@@ -126,21 +127,21 @@ def advance(
 
 def step(
     bar: Whole,
-    last_bar: Whole,
+    until: Whole,
     account: Account,
     action: Whole,
     read: Callable[[Any, Whole], Bar],
     table: Any,
     terms: Terms,
 ) -> Step:
-    """One decision, taken at the close of `bar` and held until the next one or until `last_bar`.
+    """One decision, taken at the close of `bar` and held to the close of `until`.
 
-    `read(table, 0)` must be a bar on which nothing happens: accounts at `last_bar` idle on it.
+    `read(table, 0)` must be a bar on which nothing happens: accounts that have arrived idle on it.
     """
     before, terminated, reached = account, False, False
     order = wanted_position(action, account.position, terms)
-    for _ in range(terms.decision_bars):
-        live = bar < last_bar
+    for _ in range(terms.step_bars):
+        live = bar < until
         bar = bar + live
         account, _, breached = advance(account, order, read(table, bar * live), terms, live)
         order, terminated = account.position, breached | terminated

@@ -1,6 +1,5 @@
 """A market and the settings, turned into the integers that the ledger works on."""
 
-from datetime import time
 from typing import NamedTuple
 
 import gymnasium
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 from data.contracts import Contract
 from data.errors import DataError
 from data.market import PRICE_SCALE, Market
-from data.times import MINUTE_NS, SESSION_MINUTES
+from data.times import bar_name
+from envs.hours import Hours, decision_closes, holding_hours, hours_ns
 from envs.ledger import MICRO, Account, Bar, Terms, account_features
 from envs.settings import EnvSettings
 
@@ -31,7 +31,7 @@ class Window(NamedTuple):
 class Rules:
     """What each bar of `market` pays, costs and allows under `settings`."""
 
-    def __init__(self, market: Market, settings: EnvSettings) -> None:
+    def __init__(self, market: Market, settings: EnvSettings, hours: Hours | None = None) -> None:
         self.market, self.settings = market, settings
         self.terms = terms_for(market.contract, settings)
         self.fee = fee_for(market.contract, settings)
@@ -39,7 +39,16 @@ class Rules:
         self.typical_move = _whole(market.volatility.astype(np.float64) * point).clip(min=1)  # [bars]
         # [bars] for one contract ordered at each close, from what is known by then
         self.order_cost = self.fee + _whole(_slippage_points(market, settings) * point)
-        self.table = self._bar_table()  # [bars, len(Bar._fields)]
+        self.table = self._bar_table(hours or self._hours())  # [bars, len(Bar._fields)]
+        self.decides = np.ones(len(market), np.bool_)  # [bars] at the close; a count can start anywhere
+        self.next_decision = np.arange(len(market)) + settings.decision_bars  # [bars] after each close
+        if settings.decision_bars > 1 and settings.decision_clock == "session":
+            self.decides = decision_closes(
+                market.time_ns, market.bar_ns, market.calendar, settings.decision_bars
+            )
+            closes = np.append(np.flatnonzero(self.decides), len(market))
+            self.next_decision = closes[np.cumsum(self.decides)]
+            self.terms = self.terms._replace(step_bars=int(np.diff(closes, prepend=0).max()))
 
     def bar(self, index: int) -> Bar:
         return read_bar(self.table, index)
@@ -54,7 +63,13 @@ class Rules:
 
     def decisions(self, window: Window) -> NDArray[np.int64]:
         """The bars, counted from the window's start, whose order comes from a new decision."""
-        return np.arange(0, window.bars, self.terms.decision_bars)
+        if self.settings.decision_clock == "count":
+            return np.arange(0, window.bars, self.settings.decision_bars)
+        return np.flatnonzero(self.decides[window.start - 1 : window.end - 1])
+
+    def steps(self, window: Window) -> NDArray[np.int64]:
+        """Likewise for an episode, which starts with a decision wherever the clock stands."""
+        return np.union1d(0, self.decisions(window))
 
     def value(self, price: NDArray[np.int64]) -> NDArray[np.int64]:
         """Of one contract. Each price is rounded once, so the roundings never add up."""
@@ -75,11 +90,25 @@ class Rules:
             raise DataError(f"An episode needs 2 bars and the data has {bars}. Give a longer file.")
         return Window(warmup if bars >= 2 * warmup + 2 else 0, bars)
 
-    def _bar_table(self) -> NDArray[np.int64]:
+    def _hours(self) -> Hours:
+        market, span = self.market, self.settings.trading_hours
+        hours = holding_hours(market.time_ns, market.bar_ns, market.calendar, self.settings)
+        if (
+            span
+            and not hours.may_hold.any()
+            and (market.bar_ns > hours_ns(*span) or np.ptp(market.session) > 7)
+        ):
+            raise DataError(
+                f"env.trading_hours, {span[0]:%H:%M} to {span[1]:%H:%M} in Chicago, holds no whole bar of "
+                f"{bar_name(market.bar_ns)}, so the agent could never trade. Unset it, or give other bars."
+            )
+        return hours
+
+    def _bar_table(self, hours: Hours) -> NDArray[np.int64]:
         market = self.market
         open_, high, low, close = map(self.value, (market.open, market.high, market.low, market.close))
         same_session = market.session == np.roll(market.session, 1)
-        reopens = market.rolled | (~same_session & self.settings.flat_at_session_end)
+        reopens = market.rolled | hours.closed_before
         columns = Bar(
             gap=(open_ - np.roll(close, 1)) * ~reopens,
             body=close - open_,
@@ -87,7 +116,7 @@ class Rules:
             high=high - open_,
             cost=np.roll(self.order_cost, 1),
             reopens=reopens,
-            may_hold=may_hold(market.session_minute, market.bar_ns, self.settings),
+            may_hold=hours.may_hold,
             same_session=same_session,
         )
         table = np.stack(columns, axis=1, dtype=np.int64)
@@ -116,28 +145,12 @@ def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
         margin=round(margin_usd * MICRO),
         max_position=settings.max_position,
         orders=settings.action_mode == "order",
-        decision_bars=settings.decision_bars,
+        step_bars=settings.decision_bars,
+        counts_bars=settings.decision_clock == "count",
         loss_limit=round((settings.daily_loss_limit_usd or 0) * MICRO),
         goal=round(settings.goal_usd * MICRO) if settings.reward == "goal" else 0,
         drawdown_penalty=float(settings.drawdown_penalty) if settings.reward == "drawdown" else 0.0,
     )
-
-
-def may_hold(session_minute: NDArray[np.int16], bar_ns: int, settings: EnvSettings) -> NDArray[np.bool_]:
-    """Whether a position is allowed during the bars that open at `session_minute`, by the clock alone."""
-    opens = session_minute.astype(np.int64)
-    bar_minutes = max(1, bar_ns // MINUTE_NS)
-    allowed = np.ones(len(opens), np.bool_)
-    if settings.trading_hours:
-        start, end = (_session_minute(clock) for clock in settings.trading_hours)
-        allowed &= (opens - start) % 1440 + bar_minutes <= (end - start) % 1440
-    if settings.flat_at_session_end and bar_minutes < SESSION_MINUTES:
-        allowed &= opens + bar_minutes < SESSION_MINUTES  # the closing order fills at the last bar's open
-    return allowed
-
-
-def _session_minute(clock: time) -> int:
-    return ((clock.hour - 17) * 60 + clock.minute) % 1440
 
 
 def _slippage_points(market: Market, settings: EnvSettings) -> NDArray[np.float64]:

@@ -42,6 +42,8 @@ class EnvSettings(Section):
     """Most contracts held. In `position` mode each size up to it is an action of its own."""
     decision_bars: int = Field(1, ge=1, le=1440)
     """Bars from one decision to the next."""
+    decision_clock: Literal["session", "count"] = "session"
+    """Those bars are measured in time from the session's open, or counted from wherever trading starts."""
     trading_hours: tuple[time, time] | None = None
     """Hold positions only between these Chicago times, as in `["08:30", "15:00"]`. Unset: always."""
     flat_at_session_end: bool = False

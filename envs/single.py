@@ -61,6 +61,11 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
         self._bar = start_bar(self.rules, self.window, options)
         if self._bar < 0:
             self._bar = int(self.np_random.integers(self.window.start, self.window.end - 1))
+            if (
+                not self.rules.decides[self._bar]
+                and self.rules.next_decision[self._bar] < self.window.end - 1
+            ):
+                self._bar = self.rules.next_decision.item(self._bar)
         self._last_bar = min(self._bar + self.rules.settings.episode_bars, self.window.end - 1)
         self._account = self.rules.terms.new_account()
         return self.rules.observe(self._bar, self._account), self._info()
@@ -71,8 +76,9 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
         if self._bar >= self._last_bar:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
         rules = self.rules
+        until = min(self._last_bar, rules.next_decision.item(self._bar))
         self._bar, self._account, reward, terminated = ledger.step(
-            self._bar, self._last_bar, self._account, int(action), read_bar, rules.table, rules.terms
+            self._bar, until, self._account, int(action), read_bar, rules.table, rules.terms
         )
         truncated = self._bar == self._last_bar and not terminated
         if terminated:

@@ -35,6 +35,7 @@ class TensorRules:
         self.features = self._place(rules.market.features)  # [bars, features]
         self.targets = self._place(rules.market.targets)  # [bars, targets]
         self.order_cost = self._place(rules.order_cost)  # [bars]
+        self.decides, self.next_decision = self._place(rules.decides), self._place(rules.next_decision)
         self._typical_move = self._place(rules.typical_move)
         self._table = self._place(rules.table)
         self._new_account = torch.tensor(self.terms.new_account(), device=self.device)
@@ -46,7 +47,8 @@ class TensorRules:
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The next state, the reward in micro-dollars as float64, and whether the episode terminated."""
         bar, last_bar, account = Episodes.of(state)
-        step = ledger.step(bar, last_bar, account, action, _read_bar, self._table, self.terms)
+        until = last_bar.minimum(self.next_decision.take(bar)) if self.terms.step_bars > 1 else last_bar
+        step = ledger.step(bar, until, account, action, _read_bar, self._table, self.terms)
         return torch.stack((step.bar, last_bar, *step.account)), step.reward.double(), step.terminated
 
     def account_features(self, state: Tensor) -> Tensor:  # [..., account features]

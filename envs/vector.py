@@ -87,7 +87,11 @@ class FuturesVectorEnv(VectorEnv):
     def _random_bars(self, envs: Tensor | slice = ALL) -> Tensor:
         first, final = self._first_bar[envs], self._final_bar[envs]
         draws = torch.randint(2**62, first.shape, generator=self.generator, device=first.device)
-        return first + draws % (final - first)
+        bar = first + draws % (final - first)
+        if self.tensors.terms.step_bars == 1:
+            return bar
+        later = self.tensors.next_decision.take(bar)
+        return torch.where(self.tensors.decides.take(bar) | (later >= final), bar, later)
 
     def _new_episodes(self, bar: Tensor, envs: Tensor | slice = ALL) -> Tensor:
         last_bar = torch.minimum(bar + self.tensors.rules.settings.episode_bars, self._final_bar[envs])

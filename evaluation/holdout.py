@@ -9,6 +9,8 @@ import safetensors.numpy
 from algos.policy import Policy
 from data.market import Market
 from data.report import listed
+from data.rolling import starts_of_runs
+from envs.hours import Hours, holding_hours
 from envs.rules import Rules, Window
 from evaluation.account import trade
 from evaluation.result import Result
@@ -18,7 +20,7 @@ from ops.errors import RunError
 from ops.files import check_format, write_atomically
 from ops.run_folder import HOLDOUT, RunFolder
 
-FORMAT = 1
+FORMAT = 2
 POSITIONS = "positions.bin"  # safetensors, under a name that is not taken for a policy's
 
 
@@ -60,4 +62,9 @@ def read_holdout(folder: RunFolder, market: Market) -> Result:
     policy = Policy.load(path.with_name(f"{folder.read_plan()['settings']['train.algo']}_best.safetensors"))
     windows = tuple(Window(*each) for each in stored["windows"].tolist())
     whole = Window(windows[0].start, windows[-1].end)
-    return Result(policy, windows, trade(Rules(market, policy.info.settings.env), whole, stored["position"]))
+    settings, hours = policy.info.settings.env, None
+    if stored["format"].item() == 1:  # its trading hours could carry a position over a night
+        may_hold = holding_hours(market.time_ns, market.bar_ns, market.calendar, settings).may_hold
+        may_hold[slice(*whole)] |= stored["position"] != 0
+        hours = Hours(may_hold, starts_of_runs(market.session) & settings.flat_at_session_end)
+    return Result(policy, windows, trade(Rules(market, settings, hours), whole, stored["position"]))

@@ -15,14 +15,16 @@ from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
 from data.build import build_market, with_features
+from data.calendars import CME_WEEKDAYS, PRODUCTS
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES, LOOKBACK
 from data.market import Market
 from data.own_features import load_features
 from data.readers.symbols import parse_symbol
-from data.times import HOUR_NS, MINUTE_NS, SESSION_MINUTES, iso, parse_bar_ns, parse_time_ns, session_clock
+from data.times import HOUR_NS, iso, parse_bar_ns, parse_time_ns
 from envs import ledger
-from envs.rules import IDLE_BAR, Rules, may_hold, terms_for
+from envs.hours import holding_hours
+from envs.rules import IDLE_BAR, Rules, terms_for
 from evaluation.replay import Time, history_bars
 from ops.errors import RunError
 
@@ -49,6 +51,8 @@ class LivePolicy:
             )
         reads_book = not BOOK_BOUNDS.keys().isdisjoint(self._info.feature_names)
         self._book = BookStream(self._info.bar_ns) if reads_book else None
+        usual = CME_WEEKDAYS if self._info.simulated else PRODUCTS.get(self._info.contract.root, CME_WEEKDAYS)
+        self._calendar = self._info.calendar or usual
         self._terms = terms_for(self._info.contract, self._info.settings.env)
         self._history_bars = history_bars(self._info.bar_ns)
         self._rows: deque[Row] = deque(maxlen=LOOKBACK)
@@ -56,7 +60,8 @@ class LivePolicy:
         self._account, self._wanted, self._bars_traded = self._terms.new_account(), 0, -1
 
         # One bar through every step, so that nothing is refused or compiled once the market is open.
-        market = self._market([(0, *[PRICE_SCALE] * 4, 1, 0, *self._summary((), 0))])
+        time_ns = parse_time_ns(self._info.folds[0].train[1])
+        market = self._market([(time_ns, *[PRICE_SCALE] * 4, 1, 0, *self._summary((), 0))])
         policy.check(replace(market, bar_ns=parse_bar_ns(bar)))
         self._decide(Rules(market, self._info.settings.env), self._account)
 
@@ -87,8 +92,8 @@ class LivePolicy:
         """The contracts to hold from the next open; negative is short. It is 0 during the warm-up.
 
         `time` is the open of the bar that has just closed. A change of `contract` (NQH5 to NQM5) is a roll.
-        Give `next_time` when the next bar will not follow at once, as after an early close: trading hours
-        and daily limits go by it. A policy trained with --book needs `book`: that contract's mbp-10 or mbp-1
+        Give `next_time` when the next bar will come later than the calendar says: trading hours and daily
+        limits go by it. A policy trained with --book needs `book`: that contract's mbp-10 or mbp-1
         records, received since the bar before and before this close. A bar that is refused changes nothing.
         """
         row, contract = self._read((time, open, high, low, close, volume, contract))
@@ -100,7 +105,9 @@ class LivePolicy:
             if self._bars_traded >= 0:
                 account = ledger.advance(account, self._wanted, rules.bar(-1), self._terms)[0]
             self._bars_traded += 1
-            decides = self._bars_traded % self._terms.decision_bars == 0
+            decides = rules.decides[-1] and not (
+                self._terms.counts_bars and self._bars_traded % self._terms.step_bars
+            )
             self._account, self._wanted = (
                 account,
                 self._decide(rules, account) if decides else account.position,
@@ -163,7 +170,9 @@ class LivePolicy:
         bars = Bars(
             self._info.bar_ns, contract.tick_size, time_ns, open_, high, low, close, volume, rolled > 0
         )
-        market = build_market(bars, contract, contracts=[contract.root] * (1 + rolled.sum()))
+        market = build_market(
+            bars, contract, contracts=[contract.root] * (1 + rolled.sum()), calendar=lambda _: self._calendar
+        )
         if self._book is not None:
             market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
         own = {feature.name: feature(bars) for feature in self._own}
@@ -171,12 +180,12 @@ class LivePolicy:
 
     def _bar_after(self, time_ns: int, next_time: Time | None) -> ledger.Bar:
         """What the clock allows during the next bar."""
-        bar_ns = self._info.bar_ns
-        next_ns = time_ns + bar_ns if next_time is None else parse_time_ns(str(next_time))
+        bar_ns, calendar = self._info.bar_ns, self._calendar
+        due_ns = calendar.clock(np.array([time_ns]), bar_ns).next_ns.item()
+        next_ns = due_ns if next_time is None else parse_time_ns(str(next_time))
         if next_ns <= time_ns:
             raise DataError(f"next_time is {iso(next_ns)}. It must come after this bar, {iso(time_ns)}.")
-        session, minute = session_clock(np.array([time_ns, next_ns]))
-        if next_time is None and SESSION_MINUTES <= minute[1] <= 1440 - bar_ns / MINUTE_NS:  # the daily break
-            session[1], minute[1] = session[1] + 1, 0
-        allowed = may_hold(minute, bar_ns, self._info.settings.env)[1]
-        return IDLE_BAR._replace(may_hold=int(allowed), same_session=int(session[0] == session[1]))
+        times = np.array([time_ns, next_ns])
+        allowed = holding_hours(times, bar_ns, calendar, self._info.settings.env).may_hold[1]
+        now, then = calendar.clock(times, bar_ns).session
+        return IDLE_BAR._replace(may_hold=int(allowed), same_session=int(now == then))

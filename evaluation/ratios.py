@@ -6,18 +6,16 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from algos.validation import SESSIONS_A_YEAR
-
 RESAMPLES = 2000
 
 
-def sortino(daily: ArrayLike) -> float:
+def sortino(daily: ArrayLike, sessions_a_year: float) -> float:
     """The annualised mean over the root mean square of the losses. Infinite with gains and no loss."""
     days = np.asarray(daily, np.float64)
     downside = math.sqrt(np.mean(days.clip(max=0) ** 2))
     if not downside:
         return math.inf if days.any() else 0.0
-    return float(days.mean() / downside * math.sqrt(SESSIONS_A_YEAR))
+    return float(days.mean() / downside * math.sqrt(sessions_a_year))
 
 
 def drawdown(profit: NDArray) -> NDArray:

@@ -9,6 +9,7 @@ from algos.policy import Policy
 from data.bars import Bars
 from data.features.built_in import LOOKBACK, warmup_bars
 from data.market import Market
+from data.sessions import with_calendar
 from data.times import iso, parse_time_ns
 from envs.rules import Window
 from evaluation.result import Result
@@ -41,6 +42,8 @@ def replay(
             f"No bars to trade from {start or 'the start'} to {end or 'the end'}. After the warm-up the data "
             f"runs from {iso(market.time_ns[earliest])} to {iso(market.time_ns[-1])}: choose dates inside."
         )
+    if market.calendar.origin == "file" and policy.info.calendar:  # other bars would give other hours
+        market = with_calendar(market, policy.info.calendar)
     result = Result.of(
         replace(market, contract=policy.info.contract), policy.fold(fold), [Window(first, last)]
     )

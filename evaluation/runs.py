@@ -1,6 +1,7 @@
 """A run's folder as DataFrames and replays: what a notebook starts from."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,13 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from algos.policy import Policy
+from data.calendars import Calendar
 from data.errors import DataError
 from data.load import load_market
 from data.market import Market
+from data.sessions import with_calendar
 from data.source import Source
+from data.times import session_clock
 from evaluation.holdout import read_holdout
 from evaluation.replay import Time, replay
 from evaluation.result import Result
@@ -61,7 +65,7 @@ class Run:
                 "This is not the run's data: its content or the data flags differ. The run read "
                 f"{', '.join(self.plan['source']['paths']) or 'the demo market'}. Name a copy of that."
             )
-        return market
+        return as_planned(market, self.plan)
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -110,6 +114,14 @@ class Run:
     ) -> Result:
         """One of `checkpoints` on the run's data. For other data, see `evaluation.replay.replay`."""
         return replay(Policy.load(self.folder.path / checkpoint), self.market, start, end, fold)
+
+
+def as_planned(market: Market, plan: dict[str, Any]) -> Market:
+    """With the sessions that a run began with. One with no calendar counted every day, and 252 to a year."""
+    if plan["calendar"] is None:
+        return replace(market, session=session_clock(market.time_ns)[0], sessions_a_year=252)
+    calendar = Calendar(**plan["calendar"])
+    return market if calendar == market.calendar else with_calendar(market, calendar)
 
 
 def find_runs(folder: Path | str) -> list[Run]:

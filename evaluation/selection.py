@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -10,38 +11,39 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from algos.validation import SESSIONS_A_YEAR, sharpe
+from algos.validation import sharpe
 from ops.trial_record import TrialRecord
 
 MOST_BLOCKS = 10  # 252 ways to halve them
 LEAST_TRIALS = 4  # for a word on which settings mattered
 
 
-def search_statistics(trials: Sequence[TrialRecord]) -> dict[str, Any] | None:
+def search_statistics(trials: Sequence[TrialRecord], sessions_a_year: float) -> dict[str, Any] | None:
     """From each trial's validation days at its best epoch. Every trial counts as a try, however it ended."""
     scored = [(trial, np.concatenate(trial.best["session_profit_usd"])) for trial in trials if trial.best]
     candidates = [daily for trial, daily in scored if trial.status != "failed"]
     if not candidates:
         return None
-    best, year = max(candidates, key=sharpe), math.sqrt(SESSIONS_A_YEAR)
+    score = partial(sharpe, sessions_a_year=sessions_a_year)
+    best, year = max(candidates, key=score), math.sqrt(sessions_a_year)
     profit = np.column_stack([daily for _, daily in scored])  # [sessions, trials]
-    variance = float(np.var(_sharpes(profit), ddof=1)) / year**2 if len(scored) > 1 else 0.0
+    variance = float(np.var(score(profit), ddof=1)) / year**2 if len(scored) > 1 else 0.0
     hurdle = math.sqrt(variance) * expected_maximum(len(trials))
     deflated = None
     if np.ptp(best):
         standard = (best - best.mean()) / best.std()
         skew, kurtosis = float(np.mean(standard**3)), float(np.mean(standard**4))
-        deflated = probabilistic_sharpe(sharpe(best) / year, hurdle, len(best), skew, kurtosis)
+        deflated = probabilistic_sharpe(score(best) / year, hurdle, len(best), skew, kurtosis)
     blocks = min(MOST_BLOCKS, len(best) // 4 * 2)  # of two sessions or more
     comparable = blocks and np.ptp(profit, axis=1).any()
     return {
         "trials": len(trials),
         "scored": len(scored),
         "sessions": len(best),
-        "best_sharpe": sharpe(best),
+        "best_sharpe": score(best),
         "hurdle_sharpe": hurdle * year,
         "deflated_sharpe": deflated,
-        "overfitting_probability": overfitting_probability(profit, blocks, _sharpes) if comparable else None,
+        "overfitting_probability": overfitting_probability(profit, blocks, score) if comparable else None,
     }
 
 
@@ -94,14 +96,7 @@ def overfitting_probability(profit: NDArray, blocks: int, score: Callable[[NDArr
     overfit = []
     for half in combinations(range(blocks), blocks // 2):
         chosen_on = np.isin(block, half)
-        later = score(profit[~chosen_on])
-        winner = later[score(profit[chosen_on]).argmax()]
+        later = np.asarray(score(profit[~chosen_on]))
+        winner = later[np.argmax(score(profit[chosen_on]))]
         overfit.append(np.sum(later < winner) <= np.sum(later > winner))
     return float(np.mean(overfit))
-
-
-def _sharpes(profit: NDArray) -> NDArray[np.float64]:
-    """`sharpe` of every column at once."""
-    mean = profit.mean(0)
-    deviation = np.maximum(profit.std(0, ddof=1), 1e-3 * np.abs(mean))
-    return mean / np.where(deviation, deviation, 1) * math.sqrt(SESSIONS_A_YEAR)

@@ -50,6 +50,10 @@ class Statement:
         return Bar(*self.rules.table[self.rows].T)
 
     @property
+    def sessions_a_year(self) -> float:
+        return self.rules.market.sessions_a_year
+
+    @property
     def time_ns(self) -> Integers:
         return self.rules.market.time_ns[self.rows]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,11 @@ def figures(statement: Statement) -> Figures:
 
 
 def intervals(statement: Statement) -> Figures:
-    daily = statement.session_profit_usd()
+    daily, a_year = statement.session_profit_usd(), statement.sessions_a_year
     return {
-        f"{ratio.__name__}_interval": [_finite(end) for end in bootstrap_interval(daily, ratio)]
+        f"{ratio.__name__}_interval": [
+            _finite(end) for end in bootstrap_interval(daily, partial(ratio, sessions_a_year=a_year))
+        ]
         for ratio in (sharpe, sortino)
     }
 
@@ -71,7 +74,7 @@ def cost_sensitivity(statement: Statement) -> Figures:
             {
                 "multiple": multiple,
                 "net_pnl_usd": round(gross - multiple * costs, 6),
-                "sharpe": sharpe(daily_gross - multiple * daily_costs),
+                "sharpe": sharpe(daily_gross - multiple * daily_costs, statement.sessions_a_year),
             }
             for multiple in COST_MULTIPLES
         ],
@@ -92,8 +95,8 @@ def _figures(statement: Statement, trades: pd.DataFrame, rows: Integers) -> Figu
         "gross_pnl_usd": (net + costs) / MICRO,
         "fees_usd": fees / MICRO,
         "slippage_usd": (costs - fees) / MICRO,
-        "sharpe": sharpe(daily),
-        "sortino": _finite(sortino(daily)),
+        "sharpe": sharpe(daily, statement.sessions_a_year),
+        "sortino": _finite(sortino(daily, statement.sessions_a_year)),
         "max_drawdown_usd": int(drawdown(profit).max()) / MICRO,
         "trades": len(outcomes),
         "win_rate": float(np.mean(outcomes > 0)) if len(outcomes) else None,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, special
 
-from algos.validation import SESSIONS_A_YEAR, sharpe
+from algos.validation import sharpe
 from data.features.built_in import LOOKBACK
 from evaluation.statement import Statement
 from evaluation.wording import dollars, p_value
@@ -29,7 +29,7 @@ def judge(statement: Statement) -> Verdict:
     profit_p = profit_p_value(daily)
     gross = int(statement.profit.sum() + statement.costs.sum())
     timing_p = timing_p_value(statement.position, bars.body + np.append(bars.gap[1:], 0), gross)
-    sessions, detectable = len(daily), detectable_sharpe(len(daily))
+    sessions, detectable = len(daily), detectable_sharpe(len(daily), statement.sessions_a_year)
     tests = profit_p, timing_p, detectable
     if detectable is None:
         reason = f"A verdict needs {LEAST_SESSIONS} sessions, and this result covers {sessions}."
@@ -58,7 +58,7 @@ def profit_p_value(daily: NDArray[np.float64]) -> float:
     """Student's one-sided t-test that the mean daily profit is above zero."""
     if len(daily) < 2 or not daily.any():
         return 1.0
-    return float(special.stdtr(len(daily) - 1, -sharpe(daily) * math.sqrt(len(daily) / SESSIONS_A_YEAR)))
+    return float(special.stdtr(len(daily) - 1, -sharpe(daily, len(daily))))
 
 
 def timing_p_value(position: NDArray, move: NDArray, earned: float) -> float:
@@ -87,16 +87,16 @@ def timing_p_value(position: NDArray, move: NDArray, earned: float) -> float:
     return min(1.0, (1 + 2 * int(rivals)) / len(fair))
 
 
-def detectable_sharpe(sessions: int) -> float | None:
+def detectable_sharpe(sessions: int, sessions_a_year: float) -> float | None:
     """The least annualised Sharpe that passes the profit test. None with too few sessions."""
     if sessions < LEAST_SESSIONS:
         return None
-    return float(special.stdtrit(sessions - 1, 1 - LEVEL) * math.sqrt(SESSIONS_A_YEAR / sessions))
+    return float(special.stdtrit(sessions - 1, 1 - LEVEL) * math.sqrt(sessions_a_year / sessions))
 
 
-def outlook(sessions: int) -> str:
+def outlook(sessions: int, sessions_a_year: float) -> str:
     """What a holdout of this length can show, to be said before training."""
-    detectable = detectable_sharpe(sessions)
+    detectable = detectable_sharpe(sessions, sessions_a_year)
     if detectable is None:
         return (
             f'The holdout has {sessions} sessions and a verdict needs {LEAST_SESSIONS}, so it will be "too '

@@ -12,7 +12,7 @@ from ops.files import read_json, write_json
 from ops.heartbeat import Heartbeat
 from ops.trial_record import TrialRecord
 
-FORMAT = 1  # of run.json and summary.json
+PLAN_FORMAT, SUMMARY_FORMAT = 2, 1
 HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
@@ -50,16 +50,19 @@ class RunFolder:
     def read_plan(self) -> dict[str, Any]:
         if not self.plan_file.exists():
             raise RunError(f"{self.path} holds no run (no run.json). Name the folder that a run wrote to.")
-        return read_json(self.plan_file, FORMAT)
+        plan = read_json(self.plan_file, PLAN_FORMAT)
+        if plan["format"] == 1:
+            plan |= {"calendar": None, "settings": plan.get("settings", {}) | {"env.decision_clock": "count"}}
+        return plan
 
     def write_plan(self, plan: dict[str, Any]) -> None:
-        write_json(self.plan_file, {"format": FORMAT, **plan})
+        write_json(self.plan_file, {"format": PLAN_FORMAT, **plan})
 
     def read_summary(self) -> dict[str, Any]:
-        return read_json(self.summary_file, FORMAT)
+        return read_json(self.summary_file, SUMMARY_FORMAT)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        write_json(self.summary_file, {"format": FORMAT, **summary})
+        write_json(self.summary_file, {"format": SUMMARY_FORMAT, **summary})
 
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():

@@ -1,6 +1,7 @@
 """Builds a `Market` from files: everything that happens on a cache miss."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from data.rolling import starts_of_runs
 from data.series.quality import doubts_about_rolls, doubts_about_rows
 from data.series.reading import Series, read_series
 from data.series.terms import contract_terms
+from data.sessions import calendar_for
 from data.source import Source
 from data.times import DAY_NS, iso, parse_time_ns
 
@@ -44,8 +46,12 @@ def assemble(
     progress(f"Computing features for {len(bars):,} bars")
     firsts = np.concatenate([[0], np.flatnonzero(bars.rolled)])
     names = [series.choice.contract_name(number) for number in series.rows.contract[firsts].tolist()]
-    market = build_market(bars, contract, contracts=names, simulated=series.simulated)
-    for doubt in doubts_about_rows(native.rows, native.bar_ns, contract, series.vendor):
+    calendar = partial(calendar_for, name=source.calendar, cash=source.cash_session)
+    market = build_market(bars, contract, contracts=names, simulated=series.simulated, calendar=calendar)
+    for doubt in (
+        *doubts_about_rows(native.rows, native.bar_ns, contract, series.vendor),
+        *market.description["warnings"],
+    ):
         report.warn(doubt)
     if _may_hide_rolls(series):
         for doubt in doubts_about_rolls(market):

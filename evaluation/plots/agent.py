@@ -18,7 +18,7 @@ GROUPS = 10  # of decisions, by what was expected of them
 def close_up(result: Result, start: Time | None = None) -> go.Figure:
     """Every entry, the position and each action's Q, bar by bar: from `start`, or around the middle trade."""
     statement, market, table = result.statement, result.market, trade_table(result.statement)
-    bars = min(CLOSE_UP_BARS * statement.rules.terms.decision_bars, statement.window.bars)
+    bars = min(CLOSE_UP_BARS * statement.rules.settings.decision_bars, statement.window.bars)
     if start is not None:
         first = first_row(market, start) - statement.window.start
     else:

@@ -41,4 +41,4 @@ def assumptions(market: Market, settings: dict[str, Any]) -> Iterator[str]:
         yield f"Trading stops for the session at a close with a loss of {dollars(env.daily_loss_limit_usd)}."
     if env.reward == "goal":
         yield f"Trading stops for the session at a close with a profit of {dollars(env.goal_usd)}."
-    yield "Sharpe and Sortino ratios come from each session's net profit, at 252 sessions a year."
+    yield f"Sharpe and Sortino ratios are of the sessions' profits, at {market.sessions_a_year:.0f} a year."

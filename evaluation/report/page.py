@@ -51,7 +51,7 @@ def render(folder: RunFolder, market: Market) -> str:
         data=market.description,
         trials=sorted(run.records, key=lambda trial: (trial.score is None, -(trial.score or 0))),
         searched=searched,
-        search=search_statistics(run.records),
+        search=search_statistics(run.records, market.sessions_a_year),
         influences=sorted(
             ((name, *each) for name, each in influences.items() if each), key=lambda row: -row[1]
         ),

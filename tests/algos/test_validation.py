@@ -19,17 +19,17 @@ def validation_of_always(action, fast=True):
 
 
 def test_the_sharpe_ratio_has_its_worked_value():
-    assert sharpe([0.01, -0.005, 0.002, 0.003]) == pytest.approx(6.466, abs=5e-4)
+    assert sharpe([0.01, -0.005, 0.002, 0.003], 252) == pytest.approx(6.466, abs=5e-4)
 
 
 def test_equal_days_keep_their_sign_and_stay_finite():
-    assert 0 < sharpe([5, 5, 5]) == -sharpe([-5, -5, -5]) < np.inf
+    assert 0 < sharpe([5, 5, 5], 252) == -sharpe([-5, -5, -5], 252) < np.inf
 
 
 def test_never_trading_scores_zero():
     validation = validation_of_always(1)
     assert validation.session_profit_usd == [[0, 0], [0, 0, 0]]
-    assert sharpe(np.concatenate(validation.session_profit_usd)) == 0
+    assert sharpe(np.concatenate(validation.session_profit_usd), 252) == 0
 
 
 @pytest.mark.parametrize("fast", [False, True])

@@ -77,7 +77,7 @@ def test_the_key_follows_the_symbol_the_options_and_the_feature_version(state, p
 
 def test_a_runs_data_is_still_known_after_an_upgrade_has_changed_the_key(load, path, tmp_path, monkeypatch):
     before = load(path, symbol="ES").description["fingerprint"]
-    monkeypatch.setattr(cache, "FORMAT", cache.FORMAT + 1)
+    monkeypatch.setattr(cache, "KEY_VERSION", cache.KEY_VERSION + 1)
     monkeypatch.delitem(CONTRACTS, "GC")
     after = load(path, symbol="ES").description
     assert (after["cache"], after["fingerprint"]) == ("built", before)

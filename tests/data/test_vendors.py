@@ -92,7 +92,9 @@ def test_close_stamps_show_in_the_daily_break(load, files):
     path = files["ninjatrader_MES 09-25.Last.txt"]
     assert "try --stamp close" in warnings_of(load(path, **UTC))
     market = load(path, **UTC, stamp="close")
-    assert (market.symbol, times(market)[0], warnings_of(market)) == ("MES", "2025-06-12T04:00:00Z", "")
+    assert (market.symbol, times(market)[0]) == ("MES", "2025-06-12T04:00:00Z")
+    [warning] = market.description["warnings"]
+    assert "1 bar, as at 2025-06-15T15:54:00Z" in warning  # a stray print on a Sunday morning
 
 
 def test_an_unmarked_roll_is_pointed_out_and_can_be_marked(load, files):

@@ -103,7 +103,9 @@ def test_each_position_size_is_an_action():
 
 
 def test_a_decision_holds_for_its_bars():
-    rewards, steps = play([BUY, HOLD], [5000, 5001, 5002, 5003, 5004], decision_bars=3)
+    rewards, steps = play(
+        [BUY, HOLD], [5000, 5001, 5002, 5003, 5004], decision_bars=3, decision_clock="count"
+    )
     assert rewards == [150 - 15, -15]
     assert steps[1][3]
 
@@ -143,7 +145,14 @@ def test_the_goal_reward_pays_only_on_reaching_the_goal():
 
 def test_a_goal_reached_between_decisions_pays_though_closing_takes_the_profit_back_under_it():
     # 10.5 points are $525: $510 after entering, and $495 after leaving.
-    rewards, [step] = play([BUY], [5000, 5005] + [5010.5] * 5, reward="goal", goal_usd=500, decision_bars=5)
+    rewards, [step] = play(
+        [BUY],
+        [5000, 5005] + [5010.5] * 5,
+        reward="goal",
+        goal_usd=500,
+        decision_bars=5,
+        decision_clock="count",
+    )
     assert (rewards, step[2], step[4]["net_worth"]) == ([500], True, 100_495)
 
 

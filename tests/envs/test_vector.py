@@ -28,6 +28,7 @@ any_settings = st.builds(
     action_mode=st.sampled_from(["position", "order"]),
     max_position=st.integers(1, 3),
     decision_bars=st.integers(1, 3),
+    decision_clock=st.sampled_from(["session", "count"]),
     trading_hours=st.sampled_from([None, ("20:00", "12:00")]),
     flat_at_session_end=st.booleans(),
     daily_loss_limit_usd=st.sampled_from([None, 400]),

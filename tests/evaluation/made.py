@@ -2,6 +2,7 @@
 
 import runpy
 import warnings
+from dataclasses import asdict
 from unittest import mock
 
 import numpy as np
@@ -13,8 +14,10 @@ from algos.model_selection import ModelSelection
 from algos.network import new_network
 from algos.policy import Policy, span
 from data.build import market_from_bars
+from data.calendars import Calendar
+from data.sessions import with_calendar
 from data.source import Source
-from data.times import DAY_NS, HOUR_NS, parse_time_ns
+from data.times import DAY_NS, HOUR_NS
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.account import trade
@@ -35,10 +38,12 @@ def statement_of(market, wanted, **env):
 
 
 def hourly(moves):
-    """ES from 5000. `moves` is [sessions, hours] in points, from 08:00 in Chicago on 2025-01-02."""
+    """ES from 5000. `moves` is [sessions, hours] in points, from 14:00 UTC each weekday from 2025-01-02."""
     days, hours = np.indices(np.shape(moves)).reshape(2, -1)
-    time_ns = parse_time_ns("2025-01-02T14:00:00Z") + np.r_[-DAY_NS, days * DAY_NS + hours * HOUR_NS]
-    return market_from_bars(5000 + np.cumsum(np.r_[0, np.ravel(moves)]), time_ns=time_ns, bar_ns=HOUR_NS)
+    dates = np.busday_offset("2025-01-02", np.r_[-1, days]).astype(np.int64)
+    time_ns = dates * DAY_NS + (14 + np.r_[0, hours]) * HOUR_NS
+    market = market_from_bars(5000 + np.cumsum(np.r_[0, np.ravel(moves)]), time_ns=time_ns, bar_ns=HOUR_NS)
+    return with_calendar(market, Calendar("00:00-00:00 UTC"))
 
 
 def restless_policy(market, folds=ONE_FOLD, seed=0, **sections):
@@ -66,7 +71,7 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()
             selection.end_epoch(epoch, loop.validate())
-            record.best = selection.best.figures()
+            record.best = selection.best_figures()
             record.add_epoch({"evaluation/score": record.score})
         record.status = "complete"
         record.save()
@@ -78,6 +83,7 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
         {
             "symbol": market.symbol,
             "simulated": market.simulated,
+            "calendar": asdict(market.calendar),
             "started": "2025-06-01T00:00:00Z",
             "folds": [{name: span(market, each) for name, each in fold._asdict().items()} for fold in folds],
             "holdout": dict(zip(("start", "end"), whole, strict=True)) if windows else None,

@@ -34,6 +34,7 @@ def test_a_roll_costs_a_round_trip_and_its_gap_is_no_profit():
     [
         {},
         {"decision_bars": 7, "action_mode": "order", "max_position": 3},
+        {"decision_bars": 7, "decision_clock": "count"},
         {"trading_hours": ("17:30", "20:00"), "daily_loss_limit_usd": 1500},
     ],
 )
@@ -45,10 +46,12 @@ def test_a_backtest_equals_the_training_ledger_stepped_by_the_torch_network(env)
 
     bar, account = window.start - 1, rules.terms.new_account()
     while bar < window.end - 1:
+        until = min(window.end - 1, rules.next_decision[bar])
+        if not rules.decides[bar]:
+            bar = until
+            continue
         action = network(torch.from_numpy(rules.observe(bar, account))[None]).argmax().item()
-        bar, account, _, _ = ledger.step(
-            bar, window.end - 1, account, action, read_bar, rules.table, rules.terms
-        )
+        bar, account, _, _ = ledger.step(bar, until, account, action, read_bar, rules.table, rules.terms)
         assert account.net_worth == statement.account.net_worth[bar - window.start]
     assert np.count_nonzero(np.diff(statement.position)) >= 3
 

@@ -25,7 +25,7 @@ def result():
     ],
 )
 def test_the_realised_return_is_the_training_reward_discounted(env, expected):
-    statement = statement_of(hourly([[2, -1, 4]]), 1, **FREE | env)
+    statement = statement_of(hourly([[2, -1, 4]]), 1, **FREE | env, decision_clock="count")
     assert forecasts.realised_returns(statement, gamma=0.5).tolist() == expected
 
 

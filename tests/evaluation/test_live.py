@@ -65,6 +65,7 @@ def assert_same_as_backtest(live, policy, on, start, end, tell_next_time=False, 
     [
         {},
         {"decision_bars": 4, "action_mode": "order", "max_position": 3, "slippage_model": "volatility"},
+        {"decision_bars": 7, "decision_clock": "count"},
         {"flat_at_session_end": True, "daily_loss_limit_usd": 600},
         {"reward": "goal", "goal_usd": 400, "trading_hours": ("15:00", "17:45")},
     ],

@@ -52,7 +52,7 @@ def test_stopped_and_failed_trials_count_as_tries():
     hurdle = ratios.std(ddof=1) * ((1 - g) * stats.norm.isf(1 / 4) + g * stats.norm.isf(1 / (4 * math.e)))
     spread = 1 - stats.skew(best) * ratios.max() + (stats.kurtosis(best) + 2) / 4 * ratios.max() ** 2
 
-    search = selection.search_statistics(trials)
+    search = selection.search_statistics(trials, 252)
     assert (search["trials"], search["scored"], search["sessions"]) == (4, 3, 30)
     assert search["hurdle_sharpe"] == pytest.approx(hurdle * 252**0.5)
     assert search["deflated_sharpe"] == pytest.approx(
@@ -62,7 +62,7 @@ def test_stopped_and_failed_trials_count_as_tries():
 
 def test_the_best_of_100_trials_of_noise_looks_significant_until_it_is_deflated():
     search = selection.search_statistics(
-        [trial(each) for each in np.random.default_rng(0).normal(size=(100, 60))]
+        [trial(each) for each in np.random.default_rng(0).normal(size=(100, 60))], 252
     )
     assert search["best_sharpe"] > 1.67 * (252 / 60) ** 0.5
     assert search["deflated_sharpe"] < 0.95
@@ -70,14 +70,14 @@ def test_the_best_of_100_trials_of_noise_looks_significant_until_it_is_deflated(
 
 def test_choosing_among_trials_of_noise_is_overfitted_half_the_time():
     searches = np.random.default_rng(0).normal(size=(30, 10, 40))
-    figures = [selection.search_statistics([trial(each) for each in search]) for search in searches]
+    figures = [selection.search_statistics([trial(each) for each in search], 252) for search in searches]
     assert np.mean([each["overfitting_probability"] for each in figures]) == pytest.approx(0.5, abs=0.12)
 
 
 def test_trials_that_never_trade_or_never_validate_give_no_figure():
-    search = selection.search_statistics([trial([0.0] * 20)] * 3)
+    search = selection.search_statistics([trial([0.0] * 20)] * 3, 252)
     assert (search["deflated_sharpe"], search["overfitting_probability"]) == (None, None)
-    assert selection.search_statistics([trial(None, "failed")]) is None
+    assert selection.search_statistics([trial(None, "failed")], 252) is None
 
 
 def test_a_setting_that_decides_the_ranking_explains_it():

@@ -8,11 +8,12 @@ from data.build import market_from_bars
 from envs.rules import Window
 from evaluation import ratios, statistics
 from evaluation.baselines import baselines
-from evaluation.trades import trade_table, write_tables
+from evaluation.trades import fill_table, trade_table, write_tables
 from tests.evaluation.made import FREE, hourly, statement_of
 from tests.training import market
 
 MOVES = [[4, -1, 2], [3, 1, -6]]  # points, at $50
+WEEKDAYS = 365.25 * 5 / 7  # in a year: these markets have no holiday
 WANTED = [1, 1, 0, -1, -1, 1]
 
 
@@ -22,14 +23,14 @@ def restless(seed, most=1, **env):
 
 
 def test_the_worked_sharpe():
-    assert sharpe([0.01, -0.005, 0.002, 0.003]) == pytest.approx(6.466, abs=5e-4)
+    assert sharpe([0.01, -0.005, 0.002, 0.003], 252) == pytest.approx(6.466, abs=5e-4)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_ratios_equal_empyricals(seed):
     daily = np.random.default_rng(seed).normal(50, 1000, 80)
-    assert sharpe(daily) == pytest.approx(empyrical.sharpe_ratio(daily))
-    assert ratios.sortino(daily) == pytest.approx(empyrical.sortino_ratio(daily))
+    assert sharpe(daily, 252) == pytest.approx(empyrical.sharpe_ratio(daily))
+    assert ratios.sortino(daily, 252) == pytest.approx(empyrical.sortino_ratio(daily))
     # empyrical's drawdown is a share of the peak, which on a huge account is dollars over its size.
     worth = 1e10 + np.cumsum(np.r_[0, daily])
     theirs = -empyrical.max_drawdown(np.diff(worth) / worth[:-1]) * 1e10
@@ -46,8 +47,8 @@ def test_the_figures_of_three_trades_worked_by_hand():
             "gross_pnl_usd": -350,
             "fees_usd": 6 * 2.5,
             "slippage_usd": 6 * 12.5,
-            "sharpe": -220 / (680 / 2**0.5) * 252**0.5,
-            "sortino": days.mean() / (560 / 2**0.5) * 252**0.5,
+            "sharpe": -220 / (680 / 2**0.5) * WEEKDAYS**0.5,
+            "sortino": days.mean() / (560 / 2**0.5) * WEEKDAYS**0.5,
             "max_drawdown_usd": 185 + 440,
             "trades": 3,
             "win_rate": 1 / 3,
@@ -102,6 +103,47 @@ def test_the_trades_and_every_breakdown_add_up_to_the_whole(statement):
             assert sum(each[name] for each in part.values()) == pytest.approx(whole[name], abs=1e-4)
 
 
+@pytest.mark.parametrize("env", [{}, {"flat_at_session_end": True, "slippage_model": "volatility"}])
+def test_every_trade_and_the_ledgers_net_worth_are_rebuilt_from_the_file_of_fills(env, tmp_path):
+    statement = restless(3, most=2, **env)
+    write_tables(statement, tmp_path)
+    fills, trades, equity = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("fills", "trades", "equity"))
+    fills["cash"] = -fills["contracts"] * fills["price"] * 50 - fills["fees_usd"]
+    fills["held"] = fills["contracts"].cumsum()
+    each = fills.groupby("trade")
+    rebuilt = {
+        "entry_time": each["time"].first(),
+        "exit_time": each["time"].last(),
+        "side": each["contracts"].first().map(lambda size: "long" if size > 0 else "short"),
+        "contracts": each["held"].agg(lambda held: held.abs().max()),
+        "entry_price": each["price"].first(),
+        "exit_price": each["price"].last(),
+        "fees_usd": each["fees_usd"].sum(),
+        "slippage_usd": each["slippage_usd"].sum(),
+        "gross_pnl_usd": each["cash"].sum() + each["fees_usd"].sum() + each["slippage_usd"].sum(),
+        "net_pnl_usd": each["cash"].sum(),
+    }
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(rebuilt).reset_index(drop=True), trades[list(rebuilt)], atol=1e-5
+    )
+    assert (each.size() > 2).sum() > 50  # trades that changed their size
+    assert not each["held"].last().any()
+    np.testing.assert_array_equal(equity["net_worth_usd"][:-1], statement.account.net_worth[:-1] / 1e6)
+
+
+def test_a_roll_and_a_reversal_are_two_fills_each():
+    rolling = market_from_bars([4030, 4030, 4063, 4063], rolled=[0, 0, 1, 0])
+    fills = fill_table(statement_of(rolling, [1, 2, -1], max_position=2))
+    assert fills[["trade", "contracts", "price"]].to_numpy().tolist() == [
+        [0, 1, 4030.25],
+        [0, -1, 4029.75],
+        [0, 2, 4063.25],
+        [0, -2, 4062.75],
+        [1, -1, 4062.75],
+        [1, 1, 4063.25],
+    ]
+
+
 def test_without_the_best_five_days():
     statement = statement_of(hourly([[9], [1], [8], [7], [-2], [6], [5]]), 1, **FREE)
     assert statistics.without_best_days(statement)["net_pnl_usd"] == (1 - 2) * 50
@@ -114,7 +156,7 @@ def test_profit_at_other_costs_equals_trading_again_at_those_costs():
     for each in multiples:
         again = restless(0, fee_usd=2.5 * each["multiple"], slippage_ticks=each["multiple"])
         assert each["net_pnl_usd"] == pytest.approx(again.net_pnl_usd)
-        assert each["sharpe"] == pytest.approx(sharpe(again.session_profit_usd()))
+        assert each["sharpe"] == pytest.approx(sharpe(again.session_profit_usd(), WEEKDAYS))
 
 
 def test_the_break_even_cost_and_one_more_bar_of_delay():
@@ -125,14 +167,17 @@ def test_the_break_even_cost_and_one_more_bar_of_delay():
 
 def test_the_bootstrap_interval_has_the_width_that_theory_gives():
     daily = np.random.default_rng(0).normal(0.05, 1, 1000)
-    low, high = ratios.bootstrap_interval(daily, sharpe)
-    assert low < sharpe(daily) < high
+    low, high = ratios.bootstrap_interval(daily, lambda days: sharpe(days, 252))
+    assert low < sharpe(daily, 252) < high
     assert high - low == pytest.approx(2 * 1.96 * (252 / 1000) ** 0.5, rel=0.15)  # Lo (2002)
 
 
 def test_the_bootstrap_widens_when_days_come_in_runs():
     daily = np.random.default_rng(0).normal(0.05, 1, 250).repeat(4)  # twice as wide, in theory
-    assert np.ptp(ratios.bootstrap_interval(daily, sharpe)) > 1.6 * 2 * 1.96 * (252 / 1000) ** 0.5
+    assert (
+        np.ptp(ratios.bootstrap_interval(daily, lambda days: sharpe(days, 252)))
+        > 1.6 * 2 * 1.96 * (252 / 1000) ** 0.5
+    )
 
 
 def test_the_random_baseline_has_the_agents_turnover_and_exposure_at_other_times():

@@ -64,11 +64,11 @@ def test_the_profit_test_is_students_one_sided():
 
 
 def test_the_detectable_sharpe_is_just_significant():
-    detectable = verdict.detectable_sharpe(50)
+    detectable = verdict.detectable_sharpe(50, 252)
     assert detectable == pytest.approx(3.7, abs=0.1)
     daily = stats.zscore(MOVES[:, 0], ddof=1) + detectable / 252**0.5
     assert verdict.profit_p_value(daily) == pytest.approx(0.05)
-    assert "too little data" in verdict.outlook(19)
+    assert "too little data" in verdict.outlook(19, 252)
 
 
 def test_the_timing_test_equals_shifting_the_positions_one_by_one():

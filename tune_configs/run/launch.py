@@ -6,6 +6,7 @@ from typing import Any
 from callbacks.nodes import ClusterNodes
 from data.load import load_market
 from evaluation.report import write_report
+from evaluation.runs import as_planned
 from ops.errors import RunError
 from tune_configs.cluster import nodes
 from tune_configs.cluster.machines import find_machines, map_files, ray_left_as_found, start_ray_here
@@ -58,6 +59,7 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
             terminal.say("This run is already complete.")
             supervisor.has_results = True
             return summary
+        market = as_planned(market, plan)
         settings = changed(settings, {"learner.batch_size": plan["batch_size"]})
 
     windows = split(market, settings.folds, settings.holdout)

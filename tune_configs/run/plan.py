@@ -1,6 +1,7 @@
 """What a run sets out to do: said before it trains, and kept in run.json for a resume to agree with."""
 
 import time
+from dataclasses import asdict
 from typing import Any
 
 from algos.policy import span
@@ -24,6 +25,7 @@ def plan_of(request: Request, market: Market, settings: RunSettings, windows: Sp
     return {
         **{name: market.description[name] for name in (*DATA_FACTS, "fingerprint")},
         "simulated": market.simulated,
+        "calendar": request.plan["calendar"] if request.plan else asdict(market.calendar),
         "started": request.plan["started"] if request.plan else iso(time.time_ns()),
         "folds": windows.fold_times(market),
         "holdout": {"start": start, "end": end} if request.judges_holdout else None,
@@ -34,9 +36,14 @@ def plan_of(request: Request, market: Market, settings: RunSettings, windows: Sp
 
 def require_same_data(plan: dict[str, Any], request: Request, market: Market) -> None:
     """Files that have only moved are the same data."""
-    if plan["fingerprint"] == market.description["fingerprint"]:
+    other_calendar = any(
+        getattr(request.source, n) not in (None, plan["source"].get(n)) for n in ("calendar", "cash_session")
+    )
+    if plan["fingerprint"] == market.description["fingerprint"] and not other_calendar:
         return
-    then = plan["source"] | {name: plan[name] for name in DATA_FACTS}
+    then = (
+        {"calendar": None, "cash_session": None} | plan["source"] | {name: plan[name] for name in DATA_FACTS}
+    )
     now = request.recorded()["source"] | {name: market.description[name] for name in DATA_FACTS}
     differences = [
         f"{name} was {then[name]} and is now {now[name]}"
@@ -68,7 +75,11 @@ def introduce(
     for number, (train, validation) in enumerate(windows.folds, 1):
         terminal.say(f"Fold {number}: train {_dates(market, train)}, validate {_dates(market, validation)}")
     sessions = len(session_edges(market, windows.holdout)) - 1
-    promise = outlook(sessions) if request.judges_holdout else "It is left unseen (--no-holdout)."
+    promise = (
+        outlook(sessions, market.sessions_a_year)
+        if request.judges_holdout
+        else "It is left unseen (--no-holdout)."
+    )
     terminal.say(f"Holdout: {_dates(market, windows.holdout)}. {promise}")
     terminal.say(
         f"Trials: {settings.search.trials} of {settings.train.epochs} epochs, "

@@ -26,6 +26,7 @@ from tune_configs.settings.schema import RunSettings
 # They do not change what an epoch learns.
 FREE_ON_RESUME = ("resources.", "health.", "cost.", "monitor.", "train.checkpoint_minutes")
 POD_AT_END = "cost.pod_at_end"  # never inherited: a resume may be on another pod
+CLOCK = "env.decision_clock"  # always inherited: a run of format 1 had it at `count` without being told
 _SOURCE = TypeAdapter(Source)
 
 
@@ -129,7 +130,7 @@ def _address(given: str | None) -> str | None:
 
 def _settings(command: str, args: argparse.Namespace, plan: dict[str, Any] | None) -> RunSettings:
     base = plan["settings"] if plan and not args.profile else overrides.from_profile(args.profile or "smoke")
-    base = base | {POD_AT_END: "keep"}
+    base = base | {POD_AT_END: "keep"} | ({CLOCK: plan["settings"][CLOCK]} if plan else {})
     file = overrides.from_file(args.config) if args.config else {}
     named = {
         "search.trials": args.trials,

@@ -43,7 +43,7 @@ def summarise(folder: RunFolder, market: Market, settings: RunSettings, split: S
         ],
         "best_trial": best and best.id,
         "beats_staying_out": bool(best and (best.score or 0) > 0),
-        "search": search_statistics(trials),
+        "search": search_statistics(trials, market.sessions_a_year),
         "throughput": {
             **{name: sum(each.get(name, 0) for each in trained) for name in counts},
             "batch_size": chosen.learner.batch_size,

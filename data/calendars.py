@@ -1,0 +1,142 @@
+"""When a market is open. A calendar is known ahead of time, so a backtest and a live feed agree."""
+
+import re
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from data.errors import DataError
+from data.rolling import Integers
+from data.times import DAY_NS, SECOND_NS, find_zone, session_clock
+
+_HOURS = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) *[-\u2013] *([01]?\d|2[0-3]):([0-5]\d) +(\S+)")
+_WEEKDAYS_A_YEAR = 365.25 * 5 / 7
+
+
+class Schedule(NamedTuple):
+    """A row for each stretch of trading, oldest first. A session with a break has two."""
+
+    date: Integers  # the trade date, in days since 1970
+    open_ns: Integers
+    close_ns: Integers
+
+
+class Clock(NamedTuple):
+    """What a calendar says of some bars, each by its time alone."""
+
+    session: Integers  # a bar outside the hours joins the session of its trade date, or else the next
+    open_ns: Integers  # of that session
+    close_ns: Integers
+    inside: np.ndarray  # the market is open during some of the bar
+    next_ns: Integers  # when the bar after it is due to open
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """`name` and `cash` are calendars of pandas_market_calendars, or hours such as `08:30-13:20 ZONE`."""
+
+    name: str
+    cash: str = ""  # empty if the whole session is the cash session
+    origin: Literal["product", "flag", "file"] = "product"
+    day_hours: str = ""  # such as 08:30-15:00, in Chicago, if the file has only part of each session
+
+    def clock(self, time_ns: Integers, bar_ns: int) -> Clock:
+        dates, opens, closes = _around(self.name, time_ns)
+        row, end_ns = np.searchsorted(closes, time_ns, "right"), time_ns + bar_ns
+        inside, session = end_ns > opens[row], dates[row]
+        early = np.flatnonzero(time_ns < opens[row])
+        late = early[session_clock(time_ns[early])[0] == dates[row[early] - 1]]
+        session[late] = dates[row[late] - 1]
+        wait_ns = (opens[np.searchsorted(closes, end_ns, "right")] - end_ns).clip(min=0) * inside
+        first, last = np.searchsorted(dates, session), np.searchsorted(dates, session, "right") - 1
+        return Clock(session, opens[first], closes[last], inside, end_ns + wait_ns // bar_ns * bar_ns)
+
+    def cash_session(self, time_ns: Integers) -> tuple[Integers, Integers]:
+        """Its open and close in the session of each time. They are equal on a day without one."""
+        clock, (dates, opens, closes) = self.clock(time_ns, 1), _around(self.cash or self.name, time_ns)
+        first, last = (
+            np.searchsorted(dates, clock.session),
+            np.searchsorted(dates, clock.session, "right") - 1,
+        )
+        open_ns = opens[first].clip(clock.open_ns, clock.close_ns)
+        return open_ns, closes[last].clip(open_ns, clock.close_ns)
+
+
+CME_WEEKDAYS = Calendar("17:00-16:00 America/Chicago")
+
+# A cash session is the stock market's, or the hours of the former pit. Of the library's two calendars for
+# equities the other is 15 minutes early on half days, and of those for grains the other has no half days.
+PRODUCTS = {
+    root: Calendar(name, cash if cash in ("", "NYSE") else f"{cash} America/Chicago")
+    for name, cash, roots in (
+        ("CME Globex Equity", "NYSE", "ES MES NQ MNQ YM MYM RTY M2K EMD"),
+        ("CME Globex Fixed Income", "07:20-14:00", "ZT ZF ZN TN ZB UB ZQ SR3"),
+        ("CMEGlobex_FX", "07:20-14:00", "6A 6B 6C 6E 6J 6M 6N 6S M6A M6B M6E"),
+        ("CMEGlobex_EnergyAndMetals", "08:00-13:30", "CL MCL QM BZ HO RB NG QG"),
+        ("CMEGlobex_EnergyAndMetals", "07:20-12:30", "GC MGC"),
+        ("CMEGlobex_EnergyAndMetals", "07:25-12:25", "SI SIL"),
+        ("CMEGlobex_EnergyAndMetals", "07:10-12:00", "HG MHG"),
+        ("CME_Agriculture", "08:30-13:20", "ZC ZS ZW ZL ZM ZO KE"),
+        ("CMEGlobex_Livestock", "", "LE HE GF"),
+        ("CME Globex Crypto", "NYSE", "BTC MBT ETH MET"),
+    )
+    for root in roots.split()
+}
+
+
+def sessions_a_year(session: np.ndarray) -> float:
+    """A year's weekdays, less the share that these sessions skip. A hole of over a week is no holiday."""
+    steps = np.diff(weekday_number(session[np.diff(session, prepend=-1) > 0]))
+    steps = steps[steps <= 5]
+    return _WEEKDAYS_A_YEAR / (float(steps.mean()) if steps.any() else 1)
+
+
+def weekday_number(dates: np.ndarray) -> Integers:
+    """Counted without the weekends."""
+    return np.busday_count("1970-01-01", dates.astype("datetime64[D]"))
+
+
+def _around(name: str, time_ns: Integers) -> Schedule:
+    """Whole decades, so that one schedule serves many calls."""
+    days = np.array([time_ns.min() // DAY_NS - 14, time_ns.max() // DAY_NS + 14], "datetime64[D]")
+    first, last = (day.year // 10 * 10 for day in days.tolist())
+    return _schedule(" ".join(name.split()), date(first, 1, 1), date(last + 10, 1, 1))
+
+
+@cache
+def _schedule(name: str, start: date, end: date) -> Schedule:
+    hours = _HOURS.fullmatch(name)
+    if hours is None or (zone := find_zone(hours[5])) is None:
+        return _from_library(name, start, end)
+    opens, closes = (
+        time(int(hours[1]), int(hours[2]), tzinfo=zone),
+        time(int(hours[3]), int(hours[4]), tzinfo=zone),
+    )
+    days = [start + timedelta(days) for days in range((end - start).days)]
+    open_ns, close_ns = (
+        np.array([datetime.combine(day - before, clock).timestamp() for day in days], np.int64) * SECOND_NS
+        for clock, before in ((opens, timedelta(opens >= closes)), (closes, timedelta(0)))
+    )
+    dates = session_clock(open_ns // 2 + close_ns // 2)[0].astype(np.int64)
+    weekday = np.is_busday(dates.astype("datetime64[D]"))
+    return Schedule(dates[weekday], open_ns[weekday], close_ns[weekday])
+
+
+def _from_library(name: str, start: date, end: date) -> Schedule:
+    import pandas_market_calendars as library  # it takes a second, and a cache hit seldom needs it
+
+    names = {each.lower(): each for each in library.get_calendar_names()}
+    if name.lower() not in names:
+        raise DataError(
+            f"{name!r} is no calendar. Give --calendar and --cash-session hours with a zone, as in "
+            '"08:30-13:20 America/Chicago", or a name from pandas_market_calendars, as in EUREX.'
+        )
+    table = library.get_calendar(names[name.lower()]).schedule(start, end)
+    edges = ["market_open", *["break_start", "break_end"] * ("break_start" in table), "market_close"]
+    times = np.column_stack([table[edge].to_numpy("datetime64[ns]").view(np.int64) for edge in edges])
+    open_ns, close_ns = times.clip(times[:, :1], times[:, -1:]).reshape(-1, 2).T
+    dates = table.index.to_numpy("datetime64[D]").view(np.int64).repeat(len(edges) // 2)
+    return Schedule(*(each[open_ns < close_ns] for each in (dates, open_ns, close_ns)))

@@ -1,0 +1,79 @@
+"""Which calendar a series follows, and its sessions by that calendar."""
+
+from dataclasses import asdict, replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from data.calendars import CME_WEEKDAYS, PRODUCTS, Calendar, sessions_a_year
+from data.market import Market
+from data.report import counted, listed
+from data.rolling import starts_of_runs
+from data.times import DAY_NS, HOUR_NS, MINUTE_NS, iso
+
+# A file's hours are steadiest on its exchange's clock, which changes with one of these or not at all.
+_ZONES = ("America/Chicago", "Europe/Berlin", "UTC", "Australia/Sydney")
+_RARE = 0.02  # of the sessions: bars at a time of day that is rarer than this are strays
+
+
+def calendar_for(market: Market, name: str | None = None, cash: str | None = None) -> Calendar:
+    """By the flags, else by the product, else by the file's own hours."""
+    calendar = CME_WEEKDAYS if market.simulated else PRODUCTS.get(market.symbol)
+    if name:
+        calendar = Calendar(name, calendar.cash if calendar else "", "flag")
+    elif calendar is None and market.bar_ns >= DAY_NS:
+        calendar = replace(CME_WEEKDAYS, origin="file")
+    elif calendar is None:
+        (_, hours), zone = min(((_own_hours(market, zone), zone) for zone in _ZONES), key=lambda x: x[0][0])
+        calendar = Calendar(f"{hours} {zone}", origin="file")
+    if cash:
+        calendar = replace(calendar, cash=cash)
+        calendar.cash_session(market.time_ns[:1])  # refuses what is no calendar
+    last = market.time_ns[np.diff(market.time_ns, append=0) > 3 * HOUR_NS]  # before a night
+    if len(last) > 1 and market.bar_ns <= HOUR_NS:
+        clock = calendar.clock(last, market.bar_ns)
+        ends_early = np.count_nonzero(clock.next_ns < clock.close_ns)
+        if ends_early > 0.6 * len(np.unique(market.time_ns // DAY_NS)):
+            calendar = replace(calendar, day_hours=_own_hours(market, _ZONES[0])[1])
+    return calendar
+
+
+def with_calendar(market: Market, calendar: Calendar) -> Market:
+    clock, warnings = calendar.clock(market.time_ns, market.bar_ns), [*market.description["warnings"]]
+    if calendar.origin == "file":
+        warnings.append(
+            f"No calendar is known for this product, so it goes by the file's own hours: weekdays, "
+            f"{calendar.name}, with no holidays or early closes. Give a better one with --calendar."
+        )
+    if len(outside := market.time_ns[~clock.inside]):
+        first_of_day = outside[starts_of_runs(outside // DAY_NS)]
+        warnings.append(
+            f"Outside the hours of the calendar, {calendar.name}: {counted(len(outside), 'bar')}, as at "
+            f"{listed(map(iso, first_of_day), 3)}. They are kept, and make no session of their own. If they "
+            "are many, check --timezone, --stamp and --calendar."
+        )
+    session, a_year = clock.session.astype(np.int32), sessions_a_year(clock.session)
+    described = {
+        "calendar": asdict(calendar),
+        "sessions": int(starts_of_runs(session).sum()),
+        "sessions_a_year": a_year,
+    }
+    description = market.description | described | {"warnings": list(dict.fromkeys(warnings))}
+    return replace(
+        market, calendar=calendar, session=session, sessions_a_year=a_year, description=description
+    )
+
+
+def _own_hours(market: Market, zone: str) -> tuple[int, str]:
+    """The shortest span of the day that holds the usual bars: its minutes, and as 08:30-15:00."""
+    hours, rows = np.unique(market.time_ns // HOUR_NS, return_inverse=True)
+    offsets = [datetime.fromtimestamp(hour * 3600, ZoneInfo(zone)).utcoffset() for hour in hours.tolist()]
+    local = market.time_ns // MINUTE_NS + np.array(offsets, "timedelta64[m]").view(np.int64)[rows]
+    counts = np.bincount(local % 1440)
+    usual, length = np.flatnonzero(counts > _RARE * counts.max()), max(1, market.bar_ns // MINUTE_NS)
+    pauses = np.diff(usual, append=usual[0] + 1440) - length
+    start, end = usual[(pauses.argmax() + 1) % len(usual)], usual[pauses.argmax()] + length
+    if pauses.max() <= 0:  # round the clock, so the day turns when CME's does
+        start = end = 17 * 60
+    return 1440 - int(pauses.max()), f"{start // 60:02}:{start % 60:02}-{end // 60 % 24:02}:{end % 60:02}"
