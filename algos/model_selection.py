@@ -89,17 +89,11 @@ class ModelSelection:
             self.best = Best(epochs=[epoch] * len(folds), session_profit_usd=profits, session_reward=profits)
             self.best_weights = {name: tensor.clone() for name, tensor in weights.items()}
             better = list(folds)
-        else:
+        elif self._job.best_epoch_per_fold:
             kept = self.best.session_profit_usd
-            groups = (
-                [slice(fold, fold + 1) for fold in folds] if self._job.best_epoch_per_fold else [slice(None)]
-            )
-            better = [
-                n
-                for each in groups
-                if self._score(profits[each]) > self._score(kept[each])
-                for n in folds[each]
-            ]
+            better = [fold for fold in folds if self._score([profits[fold]]) > self._score([kept[fold]])]
+        else:
+            better = list(folds) * (self._score(profits) > self._score(self.best.session_profit_usd))
 
         for fold in better:
             self.best.epochs[fold] = epoch

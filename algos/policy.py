@@ -70,9 +70,7 @@ class Policy:
             calendar=market.calendar,
             bar_ns=market.bar_ns,
             feature_names=market.feature_names,
-            settings=AgentSettings(
-                **{name: getattr(job.settings, name) for name in AgentSettings.model_fields}
-            ),
+            settings=job.settings,  # of a run's, only the agent's are saved
             kind=network.kind,
             network=network.shape,
             folds=tuple(folds),
@@ -93,7 +91,7 @@ class Policy:
             raise RunError(f"The description in {path} is damaged ({error}). Fetch it again.") from error
         if info.kind not in KINDS:
             raise RunError(
-                f"{path} holds a network of an unknown kind, {info.kind}. Use the code that trained it."
+                f"{path} has a network of an unknown kind, {info.kind}. Use the code that made it."
             )
         return cls(weights, info)
 
@@ -113,9 +111,8 @@ class Policy:
 
     def seed(self, index: int) -> Self:
         """One member of each fold's ensemble."""
-        return self._part(
-            self.members.rows(seed=index), settings=self.info.settings.updated("network", ensemble=1)
-        )
+        alone = self.info.settings.updated("network", ensemble=1)
+        return self._part(self.members.rows(seed=index), settings=alone)
 
     def network(self) -> Network:
         network = KINDS[self.info.kind](len(self.members), **self.info.network)

@@ -3,10 +3,12 @@
 import argparse
 import sys
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 from data.errors import DataError
-from data.source import Source, default_cache_dir
+from data.source import Source
 
 
 def run(command: Callable[[], None], refusal: type[Exception] = DataError) -> None:
@@ -32,77 +34,34 @@ def note(line: str) -> None:
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
 
-    def add_paths(flag: str, meaning: str) -> None:
-        add(flag, nargs="+", action="extend", type=_path, default=[], metavar="PATH", help=meaning)
+    def add_list(flag: str, metavar: str, meaning: str, kind: Callable[[str], object] = _path) -> None:
+        add(flag, nargs="+", action="extend", type=kind, default=[], metavar=metavar, help=meaning)
 
-    add_paths("--data", "files or folders of bars or trades: DBN, CSV, Parquet (default: a simulated market)")
+    def add_choice(flag: str, choices: str, meaning: str, default: str | None = None) -> None:
+        add(flag, type=str.lower, choices=choices.split(), default=default, help=meaning)
+
+    add_list("--data", "PATH", "files or folders of bars or trades: DBN, CSV, Parquet (default: simulated)")
     add("--symbol", help="a product (NQ), contract (NQH5) or series (NQ.v.0) (default: the files' only one)")
-    add_paths("--book", "files or folders of mbp-10 or mbp-1, for order-flow features")
+    add_list("--book", "PATH", "files or folders of mbp-10 or mbp-1, for order-flow features")
     add("--timezone", metavar="ZONE", help="the zone of times that carry none, such as America/New_York")
-    add(
-        "--stamp",
-        type=str.lower,
-        choices=("open", "close"),
-        default="open",
-        help="which end of its bar a vendor's time names (default: open)",
-    )
-    add(
-        "--date-order",
-        type=str.lower,
-        choices=("mdy", "dmy", "ymd"),
-        help="how to read a date like 01/02/2024",
-    )
-    add(
-        "--bar", metavar="LENGTH", help="resample to this length, such as 5m or 1h (default: as in the files)"
-    )
+    add_choice("--stamp", "open close", "which end of its bar a vendor's time names (default: open)", "open")
+    add_choice("--date-order", "mdy dmy ymd", "how to read a date like 01/02/2024")
+    add("--bar", metavar="LENGTH", help="resample to this length, such as 5m or 1h (default: the files')")
     add("--tick-size", type=float, metavar="POINTS", help="the contract's smallest price step")
     add("--point-value", type=float, metavar="USD", help="what one point is worth on one contract")
     add("--calendar", metavar="HOURS", help='as "08:30-13:20 America/Chicago", or a name such as EUREX')
     add("--cash-session", metavar="HOURS", help="likewise (default for both: the product's)")
-    add(
-        "--rolls",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="TIME",
-        help="when a file without contract names changes contract (UTC)",
-    )
-    add(
-        "--instrument-id",
-        nargs="+",
-        action="extend",
-        type=int,
-        default=[],
-        metavar="ID",
-        help="the product's ids, nearest expiry first, in Databento files without symbols",
-    )
-    add_paths("--features", "Python files with features of your own")
-    add(
-        "--cache-dir",
-        type=_path,
-        metavar="DIR",
-        help="where built data is kept (default: ~/.cache/frontmonth)",
-    )
+    add_list("--rolls", "TIME", "when a file without contract names changes contract (UTC)", str)
+    add_list("--instrument-id", "ID", "the product's, nearest expiry first, in files without symbols", int)
+    add_list("--features", "PATH", "Python files with features of your own")
+    add("--cache-dir", type=_path, metavar="DIR", help="for built data (default: ~/.cache/frontmonth)")
 
 
 def source_from(args: argparse.Namespace) -> Source:
-    return Source(
-        paths=tuple(args.data),
-        symbol=args.symbol,
-        book=tuple(args.book),
-        timezone=args.timezone,
-        stamp=args.stamp,
-        bar=args.bar,
-        tick_size=args.tick_size,
-        point_value=args.point_value,
-        cache_dir=args.cache_dir or default_cache_dir(),
-        date_order=args.date_order,
-        rolls=tuple(args.rolls),
-        instrument_ids=tuple(args.instrument_id),
-        features=tuple(args.features),
-        calendar=args.calendar,
-        cash_session=args.cash_session,
-    )
+    given = vars(args) | {"paths": args.data, "instrument_ids": args.instrument_id}
+    values = {field.name: given[field.name] for field in fields(Source) if given[field.name] is not None}
+    lists: dict[str, Any] = {name: tuple(each) for name, each in values.items() if isinstance(each, list)}
+    return Source(**values | lists)
 
 
 def _path(text: str) -> Path:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.calendars import Calendar, weekday_number
+from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS, MINUTE_NS, session_shift_ns
 from envs.settings import EnvSettings
@@ -47,12 +48,13 @@ def holding_hours(time_ns: Integers, bar_ns: int, calendar: Calendar, settings: 
     return Hours(may_hold, overdue | (new_session & settings.flat_at_session_end))
 
 
-def decision_closes(time_ns: Integers, bar_ns: int, calendar: Calendar, bars: int) -> Flags:
+def decision_closes(market: Market, bars: int) -> Flags:
     """Whether a decision falls at each bar's close: every `bars` of time from the session's open.
 
     If its bar is missing it falls at the next close. A day or more is counted in weekdays.
     """
-    due_ns = np.append(time_ns[0], calendar.clock(time_ns, bar_ns).next_ns)
+    calendar, bar_ns = market.calendar, market.bar_ns
+    due_ns = np.append(market.time_ns[0], calendar.clock(market.time_ns, bar_ns).next_ns)
     clock, period_ns = calendar.clock(due_ns, bar_ns), bars * bar_ns
     if period_ns >= DAY_NS:
         return starts_of_runs(weekday_number(clock.session) // (period_ns // DAY_NS))[1:]

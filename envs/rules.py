@@ -43,9 +43,7 @@ class Rules:
         self.decides = np.ones(len(market), np.bool_)  # [bars] at the close; a count can start anywhere
         self.next_decision = np.arange(len(market)) + settings.decision_bars  # [bars] after each close
         if settings.decision_bars > 1 and settings.decision_clock == "session":
-            self.decides = decision_closes(
-                market.time_ns, market.bar_ns, market.calendar, settings.decision_bars
-            )
+            self.decides = decision_closes(market, settings.decision_bars)
             closes = np.append(np.flatnonzero(self.decides), len(market))
             self.next_decision = closes[np.cumsum(self.decides)]
             self.terms = self.terms._replace(step_bars=int(np.diff(closes, prepend=0).max()))
@@ -93,11 +91,8 @@ class Rules:
     def _hours(self) -> Hours:
         market, span = self.market, self.settings.trading_hours
         hours = holding_hours(market.time_ns, market.bar_ns, market.calendar, self.settings)
-        if (
-            span
-            and not hours.may_hold.any()
-            and (market.bar_ns > hours_ns(*span) or np.ptp(market.session) > 7)
-        ):
+        telling = span and (market.bar_ns > hours_ns(*span) or np.ptp(market.session) > 7)
+        if span and telling and not hours.may_hold.any():  # a few bars may just lie outside the hours
             raise DataError(
                 f"env.trading_hours, {span[0]:%H:%M} to {span[1]:%H:%M} in Chicago, holds no whole bar of "
                 f"{bar_name(market.bar_ns)}, so the agent could never trade. Unset it, or give other bars."

@@ -13,8 +13,7 @@ from data.rolling import starts_of_runs
 from envs.hours import Hours, holding_hours
 from envs.rules import Rules, Window
 from evaluation.account import trade
-from evaluation.result import Result
-from evaluation.reuse import runs_that_used
+from evaluation.result import Result, Span, overlaps
 from evaluation.trades import write_tables
 from ops.errors import RunError
 from ops.files import check_format, write_atomically
@@ -68,3 +67,27 @@ def read_holdout(folder: RunFolder, market: Market) -> Result:
         may_hold[slice(*whole)] |= stored["position"] != 0
         hours = Hours(may_hold, starts_of_runs(market.session) & settings.flat_at_session_end)
     return Result(policy, windows, trade(Rules(market, settings, hours), whole, stored["position"]))
+
+
+def runs_that_used(folder: RunFolder, market: Market, dates: Span) -> list[str]:
+    """The names of sibling folders that validated or were judged on any of `dates` of this symbol."""
+    names = []
+    for file in sorted(folder.path.parent.glob(f"*/{folder.plan_file.name}")):
+        other = RunFolder(file.parent)
+        try:
+            if other.path != folder.path and overlaps(dates, _spans_used(other, market)):
+                names.append(file.parent.name)
+        except (ValueError, KeyError, TypeError):  # a neighbour that is no run of ours must not end this one
+            continue
+    return names
+
+
+def _spans_used(run: RunFolder, market: Market) -> list[Span]:
+    """Read from the plan and the records, which a killed run leaves too."""
+    plan = run.read_plan()
+    if (plan["symbol"], plan["simulated"]) != (market.symbol, market.simulated):
+        return []
+    spans = [fold["validation"] for fold in plan["folds"]] if any(t.best for t in run.trials()) else []
+    if plan["holdout"] and (record := run.holdout()) and record.best:
+        spans.append((plan["holdout"]["start"], plan["holdout"]["end"]))
+    return spans

@@ -63,7 +63,7 @@ class LivePolicy:
         time_ns = parse_time_ns(self._info.folds[0].train[1])
         market = self._market([(time_ns, *[PRICE_SCALE] * 4, 1, 0, *self._summary((), 0))])
         policy.check(replace(market, bar_ns=parse_bar_ns(bar)))
-        self._decide(Rules(market, self._info.settings.env), self._account)
+        self._decide(Rules(market, self._info.settings.env))
 
     def warm_up(self, bars: Iterable[Sequence[Any]]) -> None:
         """Earlier bars, oldest first, each as `on_bar`'s arguments.
@@ -101,23 +101,18 @@ class LivePolicy:
         row += self._summary(book, row[0])
         rows = [*self._rows, row][-LOOKBACK:]
         if len(rows) >= self._history_bars:
-            rules, account = Rules(self._market(rows), self._info.settings.env), self._account
+            rules, terms = Rules(self._market(rows), self._info.settings.env), self._terms
             if self._bars_traded >= 0:
-                account = ledger.advance(account, self._wanted, rules.bar(-1), self._terms)[0]
+                self._account = ledger.advance(self._account, self._wanted, rules.bar(-1), terms)[0]
             self._bars_traded += 1
-            decides = rules.decides[-1] and not (
-                self._terms.counts_bars and self._bars_traded % self._terms.step_bars
-            )
-            self._account, self._wanted = (
-                account,
-                self._decide(rules, account) if decides else account.position,
-            )
+            decides = self._bars_traded % terms.step_bars == 0 if terms.counts_bars else rules.decides[-1]
+            self._wanted = self._decide(rules) if decides else self._account.position
         self._remember(row, contract)
         return int(ledger.permitted_position(self._wanted, self._account, ahead, self._terms))
 
-    def _decide(self, rules: Rules, account: ledger.Account) -> int:
-        action = int(self._score(torch.from_numpy(rules.observe(-1, account)[None, None])).argmax())
-        return ledger.wanted_position(action, account.position, self._terms)
+    def _decide(self, rules: Rules) -> int:
+        action = int(self._score(torch.from_numpy(rules.observe(-1, self._account)[None, None])).argmax())
+        return ledger.wanted_position(action, self._account.position, self._terms)
 
     def _read(self, bar: Sequence[Any]) -> tuple[Row, str]:
         time_ns, bar_ns = parse_time_ns(str(bar[0])), self._info.bar_ns
@@ -165,14 +160,11 @@ class LivePolicy:
 
     def _market(self, rows: Sequence[Row]) -> Market:
         columns, book = np.hsplit(np.array(rows, np.int64), [len(BAR_COLUMNS)])
-        time_ns, open_, high, low, close, volume, rolled = columns.T.copy()
-        contract = self._info.contract
-        bars = Bars(
-            self._info.bar_ns, contract.tick_size, time_ns, open_, high, low, close, volume, rolled > 0
-        )
-        market = build_market(
-            bars, contract, contracts=[contract.root] * (1 + rolled.sum()), calendar=lambda _: self._calendar
-        )
+        series: dict[str, Any] = dict(zip(BAR_COLUMNS, columns.T.copy(), strict=True))
+        contract, calendar = self._info.contract, self._calendar
+        bars = Bars(self._info.bar_ns, contract.tick_size, **series | {"rolled": series["rolled"] > 0})
+        names = [contract.root] * (1 + bars.rolled.sum())
+        market = build_market(bars, contract, contracts=names, calendar=lambda _: calendar)
         if self._book is not None:
             market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
         own = {feature.name: feature(bars) for feature in self._own}

@@ -1,6 +1,6 @@
 """A policy's account on some bars, and all that is said of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -15,11 +15,16 @@ from evaluation import statistics
 from evaluation.account import trade_policy
 from evaluation.baselines import baselines
 from evaluation.behaviour import diagnose
-from evaluation.reuse import Span, overlaps
 from evaluation.statement import Statement
 from evaluation.trades import equity_table, fill_table, trade_table
 from evaluation.verdict import judge
 from evaluation.wording import result_lines
+
+Span = Sequence[str]  # [start, end) in ISO 8601 and UTC, which sorts as text
+
+
+def overlaps(dates: Span, others: Iterable[Span]) -> bool:
+    return any(start < dates[1] and dates[0] < end for start, end in others)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

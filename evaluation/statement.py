@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.rolling import starts_of_runs
+from data.rolling import Integers, starts_of_runs
 from envs.ledger import MICRO, Account, Bar, Fills
 from envs.rules import Rules, Window
-
-Integers = NDArray[np.int64]
 
 
 class Blotter(NamedTuple):
@@ -111,3 +109,9 @@ class Statement:
         sums = np.zeros(self.window.bars, np.int64)
         np.add.at(sums, self.fills.bar.clip(max=self.window.bars - 1), of_fills)
         return sums
+
+
+def drawdown(profit: NDArray) -> NDArray:
+    """How far the summed profit lies below its highest so far, the start included."""
+    total = np.cumsum(profit)
+    return np.maximum.accumulate(total).clip(min=0) - total

@@ -1,22 +1,23 @@
 """The figures of a statement: overall, by part, and under other costs. All of it is ready for JSON."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from algos.validation import sharpe
 from envs.ledger import MICRO
 from envs.rules import Window
 from evaluation.account import retrade
-from evaluation.ratios import bootstrap_interval, drawdown, sortino
-from evaluation.statement import Integers, Statement
+from evaluation.statement import Integers, Statement, drawdown
 from evaluation.trades import trade_table
 
 BEST_DAYS = 5
+RESAMPLES = 2000
 COST_MULTIPLES = (0, 0.5, 1, 1.5, 2, 2.5, 3)
 
 Figures = dict[str, Any]
@@ -107,3 +108,25 @@ def _figures(statement: Statement, trades: pd.DataFrame, rows: Integers) -> Figu
 
 def _finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
+
+
+def sortino(daily: ArrayLike, sessions_a_year: float) -> float:
+    """The annualised mean over the root mean square of the losses. Infinite with gains and no loss."""
+    days = np.asarray(daily, np.float64)
+    downside = math.sqrt(np.mean(days.clip(max=0) ** 2))
+    if not downside:
+        return math.inf if days.any() else 0.0
+    return float(days.mean() / downside * math.sqrt(sessions_a_year))
+
+
+def bootstrap_interval(daily: NDArray[np.float64], ratio: Callable[[NDArray], float]) -> tuple[float, float]:
+    """The middle 95% of `ratio` under the circular block bootstrap (Politis and Romano 1992).
+
+    A block is the cube root of the days long. The seed is fixed, so a rebuilt report shows the same figures.
+    """
+    days = len(daily)
+    block = round(days ** (1 / 3))
+    starts = np.random.default_rng(0).integers(days, size=(RESAMPLES, math.ceil(days / block), 1))
+    resampled = daily[(starts + np.arange(block)).reshape(RESAMPLES, -1)[:, :days] % days]
+    low, high = np.quantile([ratio(each) for each in resampled], (0.025, 0.975), method="nearest")
+    return float(low), float(high)

@@ -8,8 +8,7 @@ import pandas as pd
 from data.market import PRICE_SCALE
 from data.rolling import starts_of_runs
 from envs.ledger import MICRO
-from evaluation.ratios import drawdown
-from evaluation.statement import Integers, Statement
+from evaluation.statement import Integers, Statement, drawdown
 from ops.files import write_atomically
 
 

@@ -14,9 +14,8 @@ from torch import Tensor
 
 from algos.cpu import inference
 from algos.cpu.distributions import expect, log, project
-from algos.cpu.jit import inner, kernel, on_threads, thread_count
+from algos.cpu.jit import AHEAD, inner, kernel, on_threads, prefetch, thread_count
 from algos.cpu.layers import BLOCK, Scaling, Shape, aligned, embed, head, q_values, to_parameters, to_stack
-from algos.cpu.memory import AHEAD, prefetch
 from algos.cpu.optimizer import Flat
 from algos.cpu.products import NO_FLOOR, multiply, transpose
 from algos.gradients import MAIN_FIGURES, Gradients

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.cpu.distributions import exp, log
-from algos.cpu.jit import kernel
-from algos.cpu.memory import AHEAD, prefetch
+from algos.cpu.jit import AHEAD, kernel, prefetch
 from algos.priorities import FAN_OUT
 from algos.replay_buffer import MAX_ERROR, ReplayBuffer
 

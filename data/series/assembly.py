@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from data.bars import Bars
+from data.bars import BAR_COLUMNS, Bars
 from data.book.features import with_book
 from data.book.jobs import summaries_of
 from data.build import build_market, with_features
@@ -115,14 +115,5 @@ def _bars(series: Series, tick_size: float, marked_rolls: Sequence[str]) -> Bars
             )
         rolled[row] = True
     rolled[0] = False
-    return Bars(
-        series.bar_ns,
-        tick_size,
-        rows.time_ns,
-        rows.open,
-        rows.high,
-        rows.low,
-        rows.close,
-        rows.volume,
-        rolled,
-    )
+    columns = {name: getattr(rows, name) for name in BAR_COLUMNS if name != "rolled"}
+    return Bars(series.bar_ns, tick_size, **columns, rolled=rolled)

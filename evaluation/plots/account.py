@@ -6,9 +6,9 @@ import plotly.graph_objects as go
 
 from data.market import PRICE_SCALE
 from envs.ledger import MICRO
-from evaluation import ratios
 from evaluation.plots.style import BLUE, DOLLARS, GREEN, GREY, INK, ORANGE, PINK, RED, frame, line, times
 from evaluation.result import Result
+from evaluation.statement import drawdown as below_peak
 from evaluation.wording import dollars
 
 MARKED_TRADES = 60  # of the best, and as many of the worst
@@ -29,7 +29,7 @@ def equity(result: Result) -> go.Figure:
 
 
 def drawdown(result: Result) -> go.Figure:
-    below = -ratios.drawdown(result.statement.profit) / MICRO
+    below = -below_peak(result.statement.profit) / MICRO
     figure = frame(220).add_trace(
         line(result.statement.time_ns, below, "drawdown", RED).update(fill="tozeroy")
     )

@@ -7,8 +7,7 @@ import pytest
 
 from algos.policy import Policy
 from data.source import Source
-from evaluation.holdout import POSITIONS, judge_holdout, read_holdout
-from evaluation.reuse import runs_that_used
+from evaluation.holdout import POSITIONS, judge_holdout, read_holdout, runs_that_used
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tests.evaluation.conftest import FOLDS, HOLDOUT_FOLDS, WINDOWS

@@ -6,8 +6,9 @@ import pytest
 from algos.validation import sharpe
 from data.build import market_from_bars
 from envs.rules import Window
-from evaluation import ratios, statistics
+from evaluation import statistics
 from evaluation.baselines import baselines
+from evaluation.statement import drawdown
 from evaluation.trades import fill_table, trade_table, write_tables
 from tests.evaluation.made import FREE, hourly, statement_of
 from tests.training import market
@@ -30,11 +31,11 @@ def test_the_worked_sharpe():
 def test_the_ratios_equal_empyricals(seed):
     daily = np.random.default_rng(seed).normal(50, 1000, 80)
     assert sharpe(daily, 252) == pytest.approx(empyrical.sharpe_ratio(daily))
-    assert ratios.sortino(daily, 252) == pytest.approx(empyrical.sortino_ratio(daily))
+    assert statistics.sortino(daily, 252) == pytest.approx(empyrical.sortino_ratio(daily))
     # empyrical's drawdown is a share of the peak, which on a huge account is dollars over its size.
     worth = 1e10 + np.cumsum(np.r_[0, daily])
     theirs = -empyrical.max_drawdown(np.diff(worth) / worth[:-1]) * 1e10
-    assert ratios.drawdown(daily).max() == pytest.approx(theirs, rel=1e-4)
+    assert drawdown(daily).max() == pytest.approx(theirs, rel=1e-4)
 
 
 def test_the_figures_of_three_trades_worked_by_hand():
@@ -167,7 +168,7 @@ def test_the_break_even_cost_and_one_more_bar_of_delay():
 
 def test_the_bootstrap_interval_has_the_width_that_theory_gives():
     daily = np.random.default_rng(0).normal(0.05, 1, 1000)
-    low, high = ratios.bootstrap_interval(daily, lambda days: sharpe(days, 252))
+    low, high = statistics.bootstrap_interval(daily, lambda days: sharpe(days, 252))
     assert low < sharpe(daily, 252) < high
     assert high - low == pytest.approx(2 * 1.96 * (252 / 1000) ** 0.5, rel=0.15)  # Lo (2002)
 
@@ -175,7 +176,7 @@ def test_the_bootstrap_interval_has_the_width_that_theory_gives():
 def test_the_bootstrap_widens_when_days_come_in_runs():
     daily = np.random.default_rng(0).normal(0.05, 1, 250).repeat(4)  # twice as wide, in theory
     assert (
-        np.ptp(ratios.bootstrap_interval(daily, lambda days: sharpe(days, 252)))
+        np.ptp(statistics.bootstrap_interval(daily, lambda days: sharpe(days, 252)))
         > 1.6 * 2 * 1.96 * (252 / 1000) ** 0.5
     )
 

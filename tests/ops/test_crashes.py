@@ -10,8 +10,7 @@ from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.winner import winner
 from tune_configs.search.health_check import HealthCheck
-from tune_configs.search.recorder import Recorder
-from tune_configs.search.timing import Timing
+from tune_configs.search.recorder import Recorder, Timing
 from tune_configs.search.tuner import RESTARTS
 from tune_configs.settings.dotted import build
 

@@ -1,8 +1,8 @@
 """Proposals and ASHA, which a resume rebuilds from the trials' records."""
 
 from ops.trial_record import TrialRecord
-from tune_configs.search.asha import Asha
 from tune_configs.search.proposals import propose
+from tune_configs.search.tuner import Asha
 from tune_configs.settings.dotted import build
 
 SPACE = {

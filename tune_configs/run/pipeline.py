@@ -20,13 +20,11 @@ from tune_configs.run.jobs import batch_that_fits, job_for
 from tune_configs.run.request import Request
 from tune_configs.run.summary import summarise
 from tune_configs.run.winner import drop_weights, hand_over, outclassed, winner
-from tune_configs.search.asha import Asha
 from tune_configs.search.health_check import HealthCheck
 from tune_configs.search.messages import TrialSpec
 from tune_configs.search.proposals import propose
-from tune_configs.search.recorder import Recorder
-from tune_configs.search.timing import Timing
-from tune_configs.search.tuner import run_trials
+from tune_configs.search.recorder import Recorder, Timing
+from tune_configs.search.tuner import Asha, run_trials
 from tune_configs.settings.dotted import changed, flatten
 from tune_configs.settings.schema import RunSettings
 

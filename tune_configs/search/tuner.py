@@ -1,20 +1,25 @@
 """Trials on Ray Tune. The run's folder is the only state: Optuna and ASHA are rebuilt from it on a resume."""
 
 import logging
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 from ray import tune
-from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
+from algos.settings import AgentSettings
+from ops.trial_record import TrialRecord, is_candidate
 from tune_configs.cluster.machines import Machines
 from tune_configs.console.stopping import Stop
-from tune_configs.search.asha import Asha
 from tune_configs.search.messages import TrialSpec
 from tune_configs.search.trial import Trial
+from tune_configs.settings.schema import RunSettings
+from tune_configs.settings.space import corners
 
 RESTARTS = 3  # of a trial whose process dies
 TUNE_ENVIRONMENT = {
@@ -23,6 +28,40 @@ TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at any verbosity
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own state is never read
 }
+
+
+class Asha:
+    """Tune's ASHA on our trial ids, shown only the best scores at validations after the warm-up."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        search, train = settings.search, settings.train
+        self.enabled = search.asha
+        self.last_judged: dict[str, int] = {}  # epochs that are trained again after a crash count once
+        least = max(train.epochs * search.asha_grace_share, settings.learner.c51_warmup_epochs + 1)
+        grace = math.ceil(least / train.validate_every_epochs) * train.validate_every_epochs
+        self.scheduler = ASHAScheduler(
+            time_attr="epoch",
+            metric="score",
+            mode="max",
+            max_t=max(grace, *(corner.train.epochs for corner in corners(settings))) + 1,
+            grace_period=grace,
+            reduction_factor=search.asha_reduction,
+        )
+
+    def stops(self, trial_id: str, settings: AgentSettings, epoch: int, scalars: dict[str, float]) -> bool:
+        after = max(settings.learner.c51_warmup_epochs, self.last_judged.get(trial_id, 0))
+        due = after < epoch < settings.train.epochs and "best/score" in scalars
+        if not (self.enabled and due and is_candidate(trial_id)):
+            return False
+        self.last_judged[trial_id] = epoch
+        trial = SimpleNamespace(trial_id=trial_id)
+        self.scheduler.on_trial_add(None, trial)
+        result = {"epoch": epoch, "score": scalars["best/score"]}
+        return self.scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP
+
+    def recall(self, record: TrialRecord, settings: AgentSettings) -> None:
+        for epoch, scalars in enumerate(record.history(), 1):
+            self.stops(record.id, settings, epoch, scalars)
 
 
 class _Scheduler(FIFOScheduler):
