@@ -18,7 +18,7 @@ from algos.rllib.embedded_ray import start_embedded_ray
 from algos.rllib.ppo import ScaledEnv
 from algos.scaling import fit_scaling, fit_support
 from algos.settings import AgentSettings
-from benchmarks.planted import Task
+from benchmarks.planted import PlantedEdge
 from tune_configs.search.algorithms import CALLBACKS
 
 EXPLORATION = 0.25  # for all, throughout, since a race to a profit has no known length
@@ -26,7 +26,7 @@ REPLAY_CAPACITY = 1_000_000
 
 
 class Ours:
-    def __init__(self, task: Task, settings: AgentSettings) -> None:
+    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
         self.task, self.job = task, Job(settings, (task.fold,))
         config = FuturesDQNConfig().futures(task.market, self.job, use_gpu=False)
         self.algorithm = config.callbacks(list(CALLBACKS)).build_algo()
@@ -42,7 +42,7 @@ class Ours:
 class Peer:
     """It gets our single env, with our scaling of observations and rewards."""
 
-    def __init__(self, task: Task, settings: AgentSettings) -> None:
+    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
         start_embedded_ray()
         self.task, self.settings = task, settings
         self.scaling = fit_scaling(task.tensors.rules, task.fold.train)
@@ -74,7 +74,7 @@ class QuietDQN(DQN):
 class StockRllib(Peer):
     """Double, dueling C51 with prioritized replay."""
 
-    def __init__(self, task: Task, settings: AgentSettings) -> None:
+    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
         super().__init__(task, settings)
         learner = settings.learner
         low, high = fit_support(task.tensors.rules, task.fold.train, learner.gamma)
@@ -119,7 +119,7 @@ class StableBaselines(Peer):
 
     STEPS = 32
 
-    def __init__(self, task: Task, settings: AgentSettings) -> None:
+    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
         import stable_baselines3
         from stable_baselines3.common.vec_env import DummyVecEnv
 

@@ -14,7 +14,7 @@ from algos.job import Job
 from algos.loop import Loop
 from algos.settings import MAX_BATCH_SIZE
 from benchmarks.figures import HEADINGS, Figure, in_turn, markdown, rate
-from benchmarks.planted import Task, profile_settings
+from benchmarks.planted import PlantedEdge, profile_settings
 from envs.rules import Rules
 from envs.vector import place
 
@@ -30,7 +30,7 @@ def main() -> None:
         sys.exit("error: torch finds no CUDA device. Run this on a GPU, with a CUDA build of torch.")
     tests = [sys.executable, "-m", "pytest", "--noconftest", "tests/gpu"]
     failed = subprocess.run(tests, cwd=Path(__file__).parents[1], stdout=sys.stderr, check=False).returncode
-    figures = list(core_loop(Task("trend", sessions=(MILLION_BARS, 2, 2), device="cuda")))
+    figures = list(core_loop(PlantedEdge("trend", sessions=(MILLION_BARS, 2, 2), device="cuda")))
     if args.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
@@ -38,7 +38,7 @@ def main() -> None:
     sys.exit(failed)
 
 
-def core_loop(task: Task, epochs: int = 100, repeats: int = 3) -> Iterator[Figure]:
+def core_loop(task: PlantedEdge, epochs: int = 100, repeats: int = 3) -> Iterator[Figure]:
     """The production profile. Each epoch ends by reading its loss, so the device's time is counted."""
 
     def new_loop(fast: bool, members: int = 1) -> Loop:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from benchmarks.figures import markdown
-from benchmarks.planted import Task, profile_settings
+from benchmarks.planted import PlantedEdge, profile_settings
 
 STRONG = (("trend", 1.0), ("reversion", 1.0))
 WEAK = (("trend", 0.4), ("reversion", 0.4))
@@ -31,7 +31,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
 }
 SPARSE = {"reward": "goal", "goal_usd": 10_000.0}
 
-task = cache(Task)
+task = cache(PlantedEdge)
 
 
 def main() -> None:

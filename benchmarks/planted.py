@@ -61,7 +61,7 @@ def best_actions(feedback: float, cost_ticks: float) -> tuple[NDArray, NDArray, 
     return signals, q_values.argmax(1), float(gain)
 
 
-class Task:
+class PlantedEdge:
     """Sessions to train on, then to choose the checkpoint on, then unseen ones."""
 
     def __init__(

@@ -11,7 +11,7 @@ import torch
 from algos.settings import AgentSettings
 from benchmarks.agents import EXPLORATION, Ours, StableBaselines, StockRllib
 from benchmarks.figures import Figure, in_turn, rate
-from benchmarks.planted import Task, profile_settings
+from benchmarks.planted import PlantedEdge, profile_settings
 
 BATCH, ENVS = 1024, 256
 NEVER = 10**6  # epochs: no validation, no saving, and a learning rate that stays put
@@ -37,7 +37,7 @@ def settings_of(hidden: list[int], batch: int, envs: int, lr: float, seed: int =
 
 
 def throughput(repeats: int) -> Iterator[Figure]:
-    task = Task("trend", sessions=(104, 2, 2))
+    task = PlantedEdge("trend", sessions=(104, 2, 2))
     for hidden, over_stock, of_products, over_sb3 in (([256, 256], 18, 0.85, None), ([64, 64], 60, None, 1)):
         settings = settings_of(hidden, BATCH, ENVS, 1e-3)
         ours = Ours(task, settings)
@@ -75,7 +75,7 @@ def matrix_products(shape: dict[str, Any]) -> Callable[[], int]:
 def time_to_profit(repeats: int) -> Iterator[Figure]:
     seconds: dict[str, list[float]] = {name: [] for name in RACERS}
     for seed in range(repeats):
-        task = Task(
+        task = PlantedEdge(
             "trend", seed=seed, sessions=(26, 2, 30)
         )  # a short epoch, since ours is looked at between two
         for name, (kind, batch, lr) in RACERS.items():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.planted import Task, best_actions, profile_settings
+from benchmarks.planted import PlantedEdge, best_actions, profile_settings
 
 SESSIONS = (104, 20, 40)  # 171,000 bars to train and choose on
 
@@ -18,14 +18,14 @@ def test_without_costs_the_best_policy_follows_the_signals_sign_and_earns_its_me
 
 @pytest.mark.parametrize("edge", ["trend", "reversion"])
 def test_the_smoke_profile_earns_nine_tenths_of_the_best_possible_profit(edge):
-    task = Task(edge, sessions=SESSIONS)
+    task = PlantedEdge(edge, sessions=SESSIONS)
     ticks = best_actions(task.simulation.feedback, cost_ticks=1 + 2.15 / 12.5)[2]
     assert task.best_profit_usd == pytest.approx(ticks * 12.5 * 1380, rel=0.1)
     assert 0.9 < task.train(profile_settings("smoke"))[0] / task.best_profit_usd < 1.05
 
 
 def test_on_noise_it_trades_little_and_loses_little():
-    task = Task("none", sessions=SESSIONS)
+    task = PlantedEdge("none", sessions=SESSIONS)
     profit_usd, contracts = task.train(profile_settings("smoke"))
     assert profit_usd > 0.05 * task.random_profit_usd
     assert contracts < 0.05 * 1380 * 8 / 9  # what random positions trade
@@ -39,4 +39,4 @@ def test_only_with_hindsight_is_a_distant_goal_reached(hindsight, reaches):
         learner={"hindsight": hindsight},
         train={"epochs": 4, "validate_every_epochs": 4},
     )
-    assert (Task("trend", sessions=(40, 4, 20)).train(settings)[0] > 7500) == reaches
+    assert (PlantedEdge("trend", sessions=(40, 4, 20)).train(settings)[0] > 7500) == reaches

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from algos import graphs
 from algos.validation import validate
-from benchmarks.planted import Task, profile_settings
+from benchmarks.planted import PlantedEdge, profile_settings
 from envs.rules import Rules
 from envs.tensors import TensorRules
 from tests.training import TWO_FOLDS, loop_for, market, small_job, trained
@@ -98,7 +98,7 @@ def test_memory_stays_flat():
 
 
 def test_it_learns_the_planted_edge(device="cuda"):
-    task = Task("trend", device=device)
+    task = PlantedEdge("trend", device=device)
     assert task.train(profile_settings("smoke"))[0] > 0.8 * task.best_profit_usd
 
 
