@@ -87,7 +87,10 @@ def _request(args: argparse.Namespace, bucket: Bucket, training: list[str]) -> d
 
 def _stage_training(words: list[str], staged: Path) -> list[str]:
     """The settings and the built market. Returns the command and the flags that are left for the pod."""
-    command = [sys.executable, "-m", "tune_configs.stage", str(staged), *(words or ["hyperopt"])]
+    # `-m` would take a tune_configs.py in the working folder for ours.
+    script = f"import runpy, sys; sys.path.insert(0, {str(CHECKOUT)!r}); import tune_configs; del sys.path[0]"
+    script += "; runpy.run_module('tune_configs.stage', run_name='__main__')"
+    command = [sys.executable, "-c", script, str(staged), *(words or ["hyperopt"])]
     staging = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if staging.returncode or not staged.exists():
         raise RunError("No pod was rented. Mend the training command after `--`.")

@@ -13,7 +13,10 @@ from pathlib import Path
 
 import pytest
 
+from algos.policy import Policy
+from tests.own_modules import with_own_modules
 from tests.tune_configs.runs import ROOT, TINY, write_bars
+from tune_configs.cli import COMMANDS
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = [pattern.rstrip("*") for pattern in PROJECT["tool"]["setuptools"]["packages"]["find"]["include"]]
@@ -42,23 +45,56 @@ def test_the_wheel_holds_every_file_of_the_packages_and_the_licence(wheel):
     assert any(name.endswith("/LICENSE") for name in names)
 
 
-def test_the_installed_job_runs_from_a_folder_with_data_and_envs_of_its_own(wheel, tmp_path):
-    home, desk = tmp_path / "environment", tmp_path / "desk"
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    """Runs one of the environment's programs in a folder, and returns what it printed."""
+    home = tmp_path_factory.mktemp("environment")
     venv.create(home, symlinks=True)
     site = Path(sysconfig.get_path("purelib", vars={"base": home}))
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     pip("install", "--ignore-installed", wheel, python=home / "bin" / "python")
-    for name in ("data", "envs"):
-        (desk / name).mkdir(parents=True)
+
+    def output(folder, program, *words):
+        environment = os.environ | {"XDG_CACHE_HOME": str(home / "cache"), "PYTHONPATH": ""}
+        return subprocess.check_output(
+            [home / "bin" / program, *words], cwd=folder, env=environment, text=True
+        )
+
+    output.site = site
+    return output
+
+
+def test_plain_folders_named_like_our_packages_hide_nothing(installed, tmp_path):
+    for name in PACKAGES:
+        (tmp_path / name).mkdir()
+    assert installed(tmp_path, "frontmonth", "--version") == f"frontmonth {PROJECT['project']['version']}\n"
+    assert installed(tmp_path, "python", "-c", "import data; print(data.__file__)").startswith(
+        str(installed.site)
+    )
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_starts_beside_modules_named_like_our_packages(installed, tmp_path, command):
+    module, *words = COMMANDS[command][0].split()
+    usage = f"python -m {COMMANDS[command][0]}"
+    assert usage in installed(with_own_modules(tmp_path / "all"), "frontmonth", command, "--help")
+    others = with_own_modules(tmp_path / "others", but=module.partition(".")[0])
+    assert usage in installed(others, "python", "-m", module, *words, "--help")
+
+
+def test_a_program_that_imports_evaluation_keeps_its_path(installed, tmp_path):
+    script = "import sys; path = sys.path[:]; import evaluation; print(sys.path == path)"
+    assert installed(tmp_path, "python", "-c", script) == "True\n"
+
+
+@pytest.mark.ray
+def test_the_installed_job_runs_beside_modules_named_like_our_packages(installed, tmp_path):
+    desk = with_own_modules(tmp_path, but="tune_configs")
+    (desk / "data").mkdir()
     write_bars(desk / "data" / "bars.csv")
-
-    def output(program, *words):
-        environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-        return subprocess.check_output([home / "bin" / program, *words], cwd=desk, env=environment, text=True)
-
-    assert output("frontmonth", "--version") == f"frontmonth {PROJECT['project']['version']}\n"
-    assert output("python", "-c", "import data; print(data.__file__)").startswith(str(site))
-    flags = ["--data", "data", "--config", TINY, "--trials", "1", "--set", "train.fast=false", "--out", "run"]
-    output("python", "-m", "tune_configs.hyperopt", *flags)
-    assert json.loads((desk / "run" / "summary.json").read_text())["status"] == "complete"
+    flags = ["--data", "data", "--features", "features.py", "--config", TINY, "--trials", "1", "--out", "run"]
+    installed(desk, "python", "-m", "tune_configs.hyperopt", *flags, "--set", "train.fast=false")
+    summary = json.loads((desk / "run" / "summary.json").read_text())
+    assert summary["status"] == "complete"
+    assert "own_body" in Policy.load(desk / "run" / "policy.safetensors").info.feature_names
     assert "Verdict" in (desk / "run" / "report.html").read_text(encoding="utf-8")

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import subprocess
+import sys
 from functools import cache, partial
 from typing import Any
 from unittest import mock
@@ -11,6 +12,14 @@ from unittest import mock
 import ray
 from ray._private import ray_constants, services, utils
 from ray._private.node import Node
+from ray.job_config import JobConfig
+
+
+class PathAsGiven(JobConfig):
+    """Ray would put the working folder first on each worker's path, where a user's data.py hides `data`."""
+
+    def _runtime_env_has_working_dir(self) -> bool:
+        return True
 
 
 def start_embedded_ray(**options: Any) -> None:
@@ -37,6 +46,7 @@ def start_embedded_ray(**options: Any) -> None:
         ray.init(
             address="local",
             include_dashboard=False,
+            job_config=PathAsGiven(_py_driver_sys_path=sys.path[::-1]),  # each is put first in turn
             log_to_driver=False,
             logging_level=logging.ERROR,
             _system_config={"enable_worker_prestart": False},  # Tune's actors cannot use those workers

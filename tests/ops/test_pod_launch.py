@@ -19,6 +19,7 @@ from ops.run_folder import RunFolder
 from tests.ops.runpod_server import KEY, check, spec
 from tests.ops.runs import beat, contents, start_run
 from tests.ops.s3_server import BUCKET, SECRET, until
+from tests.own_modules import with_own_modules
 from tests.tune_configs.runs import ROOT, TINY, sets, write_bars
 from tune_configs.command import parser_for
 from tune_configs.run.request import read_request
@@ -60,6 +61,16 @@ def test_a_dry_run_prints_a_request_that_the_spec_accepts_and_sends_nothing(s3, 
     assert request["mounts"] == {"network": [{"volumeId": BUCKET, "path": "/workspace"}]}
     assert request["gpu"] == {"id": "NVIDIA GeForce RTX 4090", "count": 1, "minCudaVersion": "13.0"}
     assert (status, runpod.calls, s3.relay.requests) == (0, [], [])
+
+
+def test_a_training_is_staged_beside_modules_named_like_our_packages(
+    s3, ops, data_flags, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(with_own_modules(tmp_path))
+    training = ("train", "--features", "features.py", *data_flags)
+    status, out, err = ops(*LAUNCH, "--out", s3.uri, "--dry-run", "--", *training)
+    assert status == 0, err
+    assert json.loads(out)["args"].endswith(" train --profile smoke")
 
 
 def test_a_launch_that_is_repeated_before_its_pod_has_written_rents_no_second(s3, runpod, ops, data_flags):
@@ -120,6 +131,7 @@ def test_a_pod_whose_install_fails_says_why_and_stops_itself(runpod, tmp_path):
 
 
 @needs_curl
+@pytest.mark.ray
 def test_on_ray_a_launched_pod_trains_from_the_wheel_without_raw_files(s3, runpod, ops, data_flags, tmp_path):
     volume = RunFolder(tmp_path / "volume" / s3.prefix)
 

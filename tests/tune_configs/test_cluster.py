@@ -15,6 +15,7 @@ import pytest
 
 from ops.run_folder import RunFolder
 from tests.ops.s3_server import relayed, running_server
+from tests.own_modules import with_own_modules
 from tests.tune_configs.runs import (
     ROOT,
     Driver,
@@ -114,8 +115,10 @@ def test_a_wrong_token_is_refused(cluster, bars, tmp_path):
     assert "Traceback" not in outcome.output
 
 
-def test_a_folder_that_a_node_cannot_see_is_refused_before_training(cluster, bars):
-    with on(cluster, tiny(bars, cluster.private / "run")) as driver:
+def test_a_folder_that_a_node_cannot_see_is_refused_before_training(cluster, bars, tmp_path):
+    """The nodes answer with our code, though they see the user's modules in the driver's working folder."""
+    desk = with_own_modules(tmp_path, but="tune_configs")
+    with on(cluster, tiny(bars, cluster.private / "run"), cwd=desk) as driver:
         outcome = driver.finish()
     assert outcome.status == 1
     assert "every node mounts at the same path, or --out s3://" in outcome.output

@@ -1,6 +1,5 @@
 """A Ray cluster that is already running: joining it, and finding out what would fail there later."""
 
-import logging
 import os
 import secrets
 import socket
@@ -16,6 +15,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from algos.memory_plan import Device, this_device
+from algos.rllib.embedded_ray import PathAsGiven
 from ops.errors import RunError
 from tune_configs.console.stopping import Stop
 
@@ -35,7 +35,8 @@ def join(address: str) -> None:
         if address != "auto":  # Ray itself would go on trying for minutes
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
         shipped = {"py_modules": [str(Path(__file__).parents[2] / name) for name in PACKAGES]}
-        ray.init(address, runtime_env=shipped, log_to_driver=False, logging_level=logging.CRITICAL)
+        job = PathAsGiven()
+        ray.init(address, runtime_env=shipped, job_config=job, log_to_driver=False, logging_level="CRITICAL")
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise RunError(
             f"Cannot join the Ray cluster at {address} ({_first_line(error)}). Run this on one of its nodes, "
