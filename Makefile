@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint peers
+WORKERS ?= 2
+# A worker has one core, and takes a file at a time. The tests start hundreds of Pythons, and without saved
+# bytecode each would compile torch and Ray again.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
+	--numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+.PHONY: install run test check lint peers
 
 install: .venv/installed
 
@@ -16,7 +22,10 @@ run: install
 	$(BIN)/python -m tune_configs.hyperopt
 
 test: install
-	$(BIN)/python -m pytest $(TESTS)
+	$(PYTEST) $(TESTS)
+
+check: lint
+	$(PYTEST) -m 'not ray and not long' $(TESTS)
 
 # What `python -m benchmarks` compares us with. No TorchRL wheel is built for our torch.
 peers: install

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import pandas as pd
 import psutil
 import pytest
-import ray
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -23,17 +22,14 @@ from tests.ops.runs import contents
 from tests.ops.s3_server import SECRET, until
 from tests.tune_configs.runs import command_line, run_here, sets, tiny, write_bars
 from tests.waiting import eventually
-from tune_configs.cluster.machines import start_ray_here
 from tune_configs.search.trial import Trial
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_ray(tmp_path_factory):
+def own_cache(embedded_ray, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        start_ray_here()
         yield
-        ray.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -135,11 +131,12 @@ def test_a_crash_is_survived_and_a_frozen_trial_is_stopped(bars, tmp_path, monke
         speed[0] = 1000
         return frozen
 
-    frozen = meanwhile(misbehave)
-    outcome = train(bars, tmp_path, train__epochs=100_000, health__patience=100_000)
+    fault = meanwhile(misbehave)
+    outcome = train(bars, tmp_path, train__epochs=3000, health__patience=100_000)
+    frozen = fault.result()
     assert "no epoch has ended" in assert_stopped_with_its_best(outcome, "stalled")["stop_reason"]
     assert raised(outcome.summary) == [("crash", "warn"), ("stalled", "warn"), ("stalled", "stop")]
-    until(lambda: not command_line(frozen.result()))
+    until(lambda: not command_line(frozen))
 
 
 def test_an_allocation_that_fails_is_told_as_out_of_memory(tmp_path):
@@ -258,10 +255,11 @@ def test_s3_going_away_loses_nothing_and_the_pod_outlives_the_outage(
     def outage():
         until(lambda: "trials/000/trial.json" in s3.names())
         s3.relay.is_up = False
-        until(lambda: folder.log_file.read_text().count("Nothing is lost") == 2)  # the last copy has failed
-        state = "abc123" in runpod.pods, "summary.json" in s3.names()
-        s3.relay.is_up = True
-        return state
+        try:
+            until(lambda: folder.log_file.read_text().count("Nothing is lost") == 2)  # the last copy failed
+            return "abc123" in runpod.pods, "summary.json" in s3.names()
+        finally:
+            s3.relay.is_up = True  # or the run would wait for ever
 
     during = meanwhile(outage)
     train(bars, s3.uri, cost__pod_at_end="terminate", **LONG, **LIVELY).succeeded()

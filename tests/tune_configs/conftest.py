@@ -1,32 +1,22 @@
 import pytest
-import ray
 
 from tests.tune_configs.runs import run_here, tiny, write_bars
-from tune_configs.cluster.machines import start_ray_here
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def bars(tmp_path_factory):
     return write_bars(tmp_path_factory.mktemp("bars") / "bars.csv")
 
 
-@pytest.fixture(scope="package")
-def embedded_ray():
-    """One Ray for all the runs made in this process."""
-    start_ray_here()
-    yield
-    ray.shutdown()
-
-
-@pytest.fixture(scope="package")
-def search(embedded_ray, bars, tmp_path_factory):
+@pytest.fixture(scope="session")
+def search(bars, tmp_path_factory):
     """The tiny search, undisturbed. Tests only read it."""
     return run_here("hyperopt", tiny(bars, tmp_path_factory.mktemp("search") / "run")).succeeded()
 

@@ -159,7 +159,6 @@ def test_ray_job_submit_trains_on_both_nodes_and_writes_the_token_nowhere(cluste
     assert not any(token in content for content in contents(job.folder.path).values())
 
 
-@pytest.mark.long
 def test_on_s3_a_lost_nodes_trial_goes_on_elsewhere_to_the_same_result(
     cluster, job, bars, tmp_path, monkeypatch
 ):

@@ -19,9 +19,8 @@ def packets_without_a_route():
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    isolated = [name for name, link in psutil.net_if_stats().items() if link.isup] == ["lo"]
-    attempts_before = isolated and packets_without_a_route()
+def demo(tmp_path_factory, has_own_network):
+    attempts_before = has_own_network and packets_without_a_route()
     with Driver(["--out", tmp_path_factory.mktemp("demo") / "run"]) as driver:
         driver.until(" epoch 1/")
         running, processes, sockets = driver.process.poll() is None, driver.children(), []
@@ -30,7 +29,7 @@ def demo(tmp_path_factory):
             with suppress(psutil.NoSuchProcess):
                 sockets += process.net_connections()
         outcome = driver.finish().succeeded()
-    attempts = packets_without_a_route() - attempts_before if isolated else None
+    attempts = packets_without_a_route() - attempts_before if has_own_network else None
     return SimpleNamespace(
         **vars(outcome),
         summary=outcome.summary,

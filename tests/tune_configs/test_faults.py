@@ -30,6 +30,8 @@ from tests.tune_configs.runs import (
 )
 from tune_configs.search.trial import Trial
 
+pytestmark = pytest.mark.usefixtures("embedded_ray")
+
 
 @pytest.fixture(scope="module")
 def ordeal(bars, tmp_path_factory):
@@ -174,7 +176,6 @@ def test_a_holdout_whose_training_was_cut_short_gives_no_verdict(search, tmp_pat
 
 
 @needs_mounts
-@pytest.mark.long
 def test_a_full_disk_stops_the_run_and_loses_nothing(bars, search, tmp_path):
     disk, kept = tmp_path / "disk", tmp_path / "kept"
     disk.mkdir()
@@ -190,9 +191,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(bars, search, tmp_path):
     assert_same_result(RunFolder(kept), search.folder)
 
 
-def test_a_bug_is_shown_once_fails_the_run_and_can_be_resumed_once_mended(
-    embedded_ray, bars, tmp_path, monkeypatch
-):
+def test_a_bug_is_shown_once_fails_the_run_and_can_be_resumed_once_mended(bars, tmp_path, monkeypatch):
     class Buggy(Trial):
         def _start_algorithm(self):
             return 1 / 0
@@ -220,9 +219,7 @@ def test_a_bug_is_shown_once_fails_the_run_and_can_be_resumed_once_mended(
     assert "No trial beat staying out" in mended.output
 
 
-def test_a_trial_that_diverges_ends_with_its_reason_and_its_last_good_weights(
-    embedded_ray, bars, tmp_path, monkeypatch
-):
+def test_a_trial_that_diverges_ends_with_its_reason_and_its_last_good_weights(bars, tmp_path, monkeypatch):
     class Poisoned(Trial):
         def step(self):
             if self.spec.id == "000" and self.iteration == 3:
@@ -240,10 +237,7 @@ def test_a_trial_that_diverges_ends_with_its_reason_and_its_last_good_weights(
     assert after.status == "complete"
 
 
-@pytest.mark.long
-def test_a_hundred_trials_keep_memory_flat_and_only_the_best_weights(
-    embedded_ray, bars, tmp_path, monkeypatch
-):
+def test_a_hundred_trials_keep_memory_flat_and_only_the_best_weights(bars, tmp_path, monkeypatch):
     class Measured(Trial):
         def step(self):
             result, process = super().step(), psutil.Process()

@@ -18,6 +18,7 @@ from tune_configs.cluster import machines
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.overrides import as_toml, combine, from_file, from_profile
 
+pytestmark = pytest.mark.usefixtures("embedded_ray")
 SIDES = ("SELL", "HOLD", "BUY")
 TRADING = [
     *(f"net_worth_{name}" for name in ("min", "mean", "max")),
@@ -178,9 +179,7 @@ def test_ppo_goes_through_the_same_folds_callbacks_and_summary(search, bars, tmp
     assert Policy.load(folder / "ppo_best.safetensors").info.settings.train.algo == "ppo"
 
 
-def test_many_book_files_are_read_by_ray_tasks_and_train_with_their_features(
-    embedded_ray, tmp_path, monkeypatch
-):
+def test_many_book_files_are_read_by_ray_tasks_and_train_with_their_features(tmp_path, monkeypatch):
     simulation = Simulation(sessions=14)
     write_dbn(simulation, tmp_path / "bars.dbn.zst")
     assert len(write_book(simulation, tmp_path / "book", 2)) >= machines.MANY_FILES
