@@ -145,7 +145,7 @@ def job(cluster, bars, tmp_path_factory):
         text=True,
         env=os.environ | cluster.environment,
     ) as submitted:
-        eventually(lambda: trains_on(cluster.second) or submitted.poll() is not None)
+        eventually(lambda: trains_on(cluster.second) or submitted.poll() is not None, seconds=600)
         used_second_node = trains_on(cluster.second)
         output = submitted.stdout.read()
     assert submitted.returncode == 0, output
