@@ -115,8 +115,10 @@ def make_env(reward_unit_usd: float = 1.0, **arguments: Any) -> FuturesEnv:
     return FuturesEnv(rules_from(**arguments), reward_unit_usd=reward_unit_usd)
 
 
-def rules_from(data: Any = None, **options: Any) -> Rules:
+def rules_from(data: Any = None, render_mode: str | None = None, **options: Any) -> Rules:
     """`data` is a path, several paths, a `Market`, or None for the simulated market."""
+    if render_mode is not None:  # Stable-Baselines3 asks for pictures, and does without on a TypeError
+        raise TypeError(f"This env draws nothing, so render_mode cannot be {render_mode!r}. Leave it out.")
     source = {field.name: options.pop(field.name) for field in fields(Source) if field.name in options}
     settings = EnvSettings(**options)
     if isinstance(data, Market):
