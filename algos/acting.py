@@ -44,7 +44,8 @@ class Actor:
         self.job, self.tensors = job, tensors
         windows, device = job.member_windows, tensors.device
         units = {window: reward_unit_usd(tensors.rules, window) for window in set(windows)}
-        self.env = FuturesVectorEnv(tensors, windows, [units[window] for window in windows])
+        self.reward_units_usd = [units[window] for window in windows]
+        self.env = FuturesVectorEnv(tensors, windows, self.reward_units_usd)
         self.observation, _ = self.env.reset(seed=job.seed("episodes", stream))
         self.generator = torch.Generator(device).manual_seed(job.seed("exploration", stream))
         self.epsilon = torch.zeros((), device=device)

@@ -10,3 +10,12 @@ class Activity(NamedTuple):
     reward: Tensor  # [steps] in reward units
     q_values: Tensor  # [steps, actions]
     net_worth_usd: Tensor  # [episodes] at the end of those that ended, and now for those still running
+
+
+class Played(NamedTuple):
+    """Whole episodes, from which every state can be worked out again. Steps past an end mean nothing."""
+
+    start: Tensor  # [STATE_FIELDS, episodes]
+    action: Tensor  # [steps, episodes]
+    reward: Tensor  # [steps, episodes]
+    steps: Tensor  # [episodes]

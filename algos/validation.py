@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from algos import graphs
-from algos.activity import Activity
+from algos.activity import Activity, Played
 from algos.job import Job
 from algos.network import Network
 from algos.scoring import scorer
@@ -24,6 +24,7 @@ class Validation(NamedTuple):
     session_profit_usd: list[list[float]]  # [folds][sessions] after costs
     session_reward: list[list[float]]  # [folds][sessions] summed over the session, in reward units
     activity: Activity
+    played: Played | None = None  # its episodes are [folds, sessions], padded with ones of no steps
 
 
 def sharpe(daily: ArrayLike, sessions_a_year: float) -> Any:
@@ -54,6 +55,7 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     bounds = torch.from_numpy(padded).to(tensors.device)
     state = tensors.new_state(bounds[:, :-1], bounds[:, 1:])  # [fields, folds, sessions]
     steps = max(len(tensors.rules.steps(Window(*ends))) for fold in edges for ends in pairwise(fold + 1))
+    start = state.clone()
     bar, action, reward, q_values = _run(network, tensors, state, steps, job)
 
     _, last_bar, account = Episodes.of(state)
@@ -73,7 +75,8 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     activity = Activity(
         action[running], reward[running], q_values[running], net_worth[running[0]].double() / MICRO
     )
-    return Validation(unpadded(profit_usd), unpadded(session_reward), activity)
+    played = Played(start, action, reward, running.sum(0))
+    return Validation(unpadded(profit_usd), unpadded(session_reward), activity, played)
 
 
 def _run(network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job) -> list[Tensor]:

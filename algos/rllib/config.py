@@ -1,6 +1,7 @@
-"""The config of our Algorithm."""
+"""The config of our Algorithm, and how it becomes a market and a job."""
 
-from functools import lru_cache
+import inspect
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,31 +10,48 @@ import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from algos.job import Job
+from algos.job import Fold, Job
+from algos.memory_plan import fit_to_device, this_device
+from algos.rllib import fields
+from algos.rllib.algorithm import BatchedDQN
 from algos.rllib.embedded_ray import start_embedded_ray
+from algos.rllib.env_runners import TrainingRunner, ValidationRunner, check_callbacks
+from algos.rllib.learner import C51Learner, check_learner
+from algos.rllib.markets import tensor_rules
+from algos.rllib.module import C51Module
+from algos.rllib.shards import shard_of
+from algos.settings import AgentSettings
+from algos.validation import session_edges
+from data.errors import DataError
 from data.market import Market
-from envs.rules import Rules
+from envs.rules import Rules, Window
 from envs.settings import EnvSettings
+from envs.single import rules_from
 from envs.tensors import TensorRules
-from envs.vector import place
+
+ENV_IDS = ("envs:Futures-v0", "Futures-v0")
+TRAIN_SHARE = 0.8
+LEAST_BARS = 10
 
 
 class FuturesDQNConfig(AlgorithmConfig):
-    """`FuturesDQNConfig().futures(market, job).build_algo()`.
+    """The bars come from `environment("envs:Futures-v0", env_config=...)` or from `futures(market, job)`.
 
-    What is learned is set by `job.settings`; RLlib's own `lr`, `gamma` and batch sizes are not read.
+    Every field that is set is honoured or refused by name: see `fields.py`, and docs/rllib.md.
     """
 
     def __init__(self, algo_class: type | None = None) -> None:
-        from algos.rllib.algorithm import FuturesDQN
-        from algos.rllib.env_runners import TrainingRunner, ValidationRunner
-
         super().__init__(algo_class or FuturesDQN)
+        vars(self).update(dict.fromkeys((*fields.SETTINGS, *fields.SHARES, *fields.DQN_FIELDS)))
+        self.settings: dict[str, Any] = {}
+        self.given: Any = None  # by `futures`
+        self.folder: Path | None = None
+        self.state_only = False  # checkpoints then hold no pickle and no bars, so only `restore` reads them
+        # These three are set in the Algorithm's own copy.
         self.job: Any = None
         self.market_ref: Any = None  # RLlib copies a config many times, so the data stays out of it
-        self.folder: Path | None = None
+        self.filled: dict[str, Any] = {}  # the unset fields, which then show the values in force
         self.env_runners(env_runner_cls=TrainingRunner, num_env_runners=0, create_local_env_runner=True)
-        self.evaluation(evaluation_config={"env_runner_cls": ValidationRunner})
         self.reporting(min_time_s_per_iteration=0)
         # A new runner would have other episodes. The error ends training; a checkpoint resumes it exactly.
         self.fault_tolerance(restart_failed_env_runners=False)
@@ -48,11 +66,10 @@ class FuturesDQNConfig(AlgorithmConfig):
     ) -> Self:
         """Weights are saved in `folder`, if any. CUDA is used when present, unless `use_gpu` says."""
         start_embedded_ray()
-        self.market_ref = ray.put(market) if isinstance(market, Market) else market
-        self.job, self.folder = job, folder
-        self.evaluation(evaluation_interval=job.settings.train.validate_every_epochs)
-        self.learners(num_gpus_per_learner=int(torch.cuda.is_available() if use_gpu is None else use_gpu))
-        return self
+        self.given, self.folder = (ray.put(market) if isinstance(market, Market) else market, job), folder
+        if use_gpu is None:
+            use_gpu = bool(self.num_gpus_per_learner) or torch.cuda.is_available()
+        return self.learners(num_gpus_per_learner=(self.num_gpus_per_learner or 1) if use_gpu else 0)
 
     def spread(self, env_runners: int, learners: int, cpus: float = 1, gpus: float = 0) -> Self:
         """Act and learn in this many other processes, each with `cpus` and `gpus`. With 0, in this one."""
@@ -61,37 +78,113 @@ class FuturesDQNConfig(AlgorithmConfig):
         )
         return self.learners(num_learners=learners, num_cpus_per_learner=cpus, num_gpus_per_learner=gpus)
 
+    def training(self, **values: Any) -> Self:
+        """Also takes stock DQN's names, and `settings`: tables of our own, as in a settings file."""
+        for name in values.keys() & {*fields.DQN_FIELDS, "settings"}:
+            setattr(self, name, _merged(self[name], values.pop(name)))
+        return super().training(**values)
+
+    def evaluation(self, **values: Any) -> Self:
+        for name in values.keys() - inspect.signature(super().evaluation).parameters.keys():
+            setattr(self, name, values.pop(name))  # RLlib would drop it unseen
+        return super().evaluation(**values)
+
+    def to_dict(self) -> dict[str, Any]:
+        start_embedded_ray()  # a Tuner calls this, and would go on to start a stock Ray
+        return super().to_dict()
+
+    def validate(self) -> None:
+        if self.job is not None:
+            super().validate()
+        elif not self.in_evaluation:  # as Tune asks before a trial, where no data should be loaded
+            self._checked()
+
+    def resolved(self) -> Self:
+        """A copy with its `market_ref` and `job`."""
+        chosen, config = self._checked(), self.copy(copy_frozen=False)
+        if config.given:
+            config.market_ref, job = config.given
+        else:
+            data = config.env_config.get("data")
+            options = config.env_config | {"data": ray.get(data) if isinstance(data, ray.ObjectRef) else data}
+            options.pop("reward_unit_usd", None)
+            rules = rules_from(**options)
+            job = Job(AgentSettings(), (held_back(rules),))
+            start_embedded_ray()
+            config.market_ref = ray.put(rules.market)
+            if isinstance(data, Market):
+                config.env_config["data"] = config.market_ref
+        job = replace(job, settings=fields.applied(job.settings, config, chosen))
+        if job.settings.train.algo != "dqn":
+            raise ValueError("train.algo is not dqn. For PPO, give RLlib's own PPOConfig the env.")
+        if job.settings.learner.batch_size is None:
+            job = fit_to_device(job, ray.get(config.market_ref), this_device(config.num_gpus_per_learner > 0))
+        if config.epsilon is not None:
+            job = replace(job, settings=fields.explored(job, config.epsilon))
+        for parts in (config.num_env_runners, config.num_learners):
+            shard_of(job, parts)  # its refusal would be lost in another process
+        config.job = job
+        config.filled = {name: value for name, value in fields.in_force(config).items() if name not in chosen}
+        vars(config).update(config.filled)
+        return config
+
     def tensors(self, job: Job) -> TensorRules:
         """For this config's job, or a shard of it."""
         settings, device = job.settings, "cuda" if self.num_gpus_per_learner else "cpu"
         return tensor_rules(self.market_ref, settings.env, device, settings.train.fast)
 
-    def validate(self) -> None:
-        if self.job is None:
-            raise ValueError("Call futures(market, job) on the config before building it.")
-        super().validate()
+    def get_evaluation_config_object(self) -> Self | None:
+        if (config := super().get_evaluation_config_object()) is not None:
+            config.env_runner_cls = ValidationRunner
+        return config
 
     def get_default_learner_class(self) -> type:
-        from algos.rllib.learner import C51Learner
-
         return C51Learner
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        from algos.rllib.module import C51Module
-
         return RLModuleSpec(
             module_class=C51Module, model_config={"job": self.job, "market_ref": self.market_ref}
         )
 
+    def _checked(self) -> dict[str, Any]:
+        """The fields that are set, once all that needs no data has been checked."""
+        fields.check(self, chosen := fields.changed(self))
+        check_callbacks(self)
+        check_learner(self.learner_class)
+        if self.env not in ENV_IDS and (self.env is not None or not self.given):
+            raise ValueError(
+                f"env is {self.env!r}. Call environment({ENV_IDS[0]!r}, env_config=...) or "
+                "futures(market, job) on the config before building it."
+            )
+        if self.given and (keys := self.env_config.keys() - {*EnvSettings.model_fields, "reward_unit_usd"}):
+            raise ValueError(f"env_config has {sorted(keys)}, but futures() gave the market. Leave them out.")
+        if not self.env_config.get("reward_unit_usd", 1) > 0:
+            raise ValueError("env_config's reward_unit_usd divides the rewards. Give a positive number.")
+        if self.num_env_runners and bool(self.num_gpus_per_env_runner) != bool(self.num_gpus_per_learner):
+            raise ValueError("Set both of num_gpus_per_env_runner and num_gpus_per_learner, or neither.")
+        return chosen
 
-@lru_cache(maxsize=1)
-def market_rules(market_ref: ray.ObjectRef, settings: EnvSettings) -> Rules:
-    """Kept from trial to trial, so a reused actor loads the data once."""
-    return Rules(ray.get(market_ref), settings)
+
+class FuturesDQN(BatchedDQN):
+    """The Algorithm that `FuturesDQNConfig` builds, and the trainable for a `Tuner`."""
+
+    @classmethod
+    def get_default_config(cls) -> FuturesDQNConfig:
+        return FuturesDQNConfig(cls)
 
 
-@lru_cache(maxsize=1)
-def tensor_rules(
-    market_ref: ray.ObjectRef, settings: EnvSettings, device: str, fast: bool = True
-) -> TensorRules:
-    return place(market_rules(market_ref, settings), device, fast)
+def held_back(rules: Rules) -> Fold:
+    """The last fifth of the bars is for evaluation, from a session's start if one is nearer than the end."""
+    window = rules.whole_window()
+    if window.bars < LEAST_BARS:
+        raise DataError(f"Training needs {LEAST_BARS} bars and the data has {window.bars}. Give more.")
+    cut = window.start + int(TRAIN_SHARE * window.bars)
+    edge = min(session_edges(rules.market, window).tolist(), key=lambda edge: abs(edge - cut))
+    cut = edge if edge < window.end else cut
+    return Fold(Window(window.start, cut), Window(cut, window.end))
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return new

@@ -1,8 +1,12 @@
 """EnvRunners that step every episode of every member in one call."""
 
+from inspect import getattr_static
 from typing import Any
 
+import numpy as np
 import ray
+import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
@@ -10,16 +14,23 @@ from ray.rllib.env.env_runner import EnvRunner
 from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
+from torch import Tensor
 
 from algos.acting import Actor, Rollout
-from algos.activity import Activity
+from algos.activity import Activity, Played
+from algos.rllib.episodes import Tally, Totals, episode, shown, summary
+from algos.rllib.fields import HOOKS
 from algos.rllib.module import C51Module
 from algos.rllib.shards import shard_of
 from algos.validation import Validation, validate
+from envs.ledger import MICRO
 
 
 class BatchedRunner(EnvRunner, Checkpointable):
-    """`on_sample_end` fires once for each `sample`, with one `Activity` as its samples."""
+    """`on_sample_end` fires once for each `sample`, with one `Activity` as its samples.
+
+    `on_episode_end` fires just before it. Episodes have the Gymnasium env's rewards, not the network's.
+    """
 
     def __init__(self, *, config: Any, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
@@ -29,6 +40,10 @@ class BatchedRunner(EnvRunner, Checkpointable):
         self.module = C51Module(model_config=model_config, inference_only=True).to(self.tensors.device)
         self._shares_weights = False
         self._callbacks = [callback() for callback in force_list(self.config.callbacks_class)]
+        self._shows_episodes = bool(self.config.callbacks_on_episode_end) or any(
+            "on_episode_end" in _defined_hooks(callback) for callback in self._callbacks
+        )
+        self._reward_unit_usd = self.config.env_config.get("reward_unit_usd", 1.0)
 
     def share(self, module: C51Module) -> None:
         """Act with the Learner's own module, so that no weights are copied."""
@@ -61,12 +76,16 @@ class BatchedRunner(EnvRunner, Checkpointable):
         steps = len(activity.action)
         self.metrics.log_value(NUM_ENV_STEPS_SAMPLED, steps, reduce="sum")
         self.metrics.log_value(NUM_ENV_STEPS_SAMPLED_LIFETIME, steps, reduce="lifetime_sum")
-        make_callback(
-            "on_sample_end",
-            callbacks_objects=self._callbacks,
-            callbacks_functions=self.config.callbacks_on_sample_end,
-            kwargs={"env_runner": self, "metrics_logger": self.metrics, "samples": [activity]},
-        )
+        self._fire("on_sample_end", samples=[activity])
+
+    def _end_episode(self, steps: dict[str, Any], env_index: int, terminated: bool = False) -> None:
+        ended = episode(steps, terminated)
+        context = {"env": self.env, "env_index": env_index, "rl_module": self.module}
+        self._fire("on_episode_end", episode=ended, prev_episode_chunks=[], **context)
+
+    def _fire(self, hook: str, **arguments: Any) -> None:
+        arguments |= {"env_runner": self, "metrics_logger": self.metrics}
+        make_callback(hook, self._callbacks, self.config[f"callbacks_{hook}"], kwargs=arguments)
 
 
 class TrainingRunner(BatchedRunner):
@@ -75,13 +94,35 @@ class TrainingRunner(BatchedRunner):
         self.shard = max(0, (self.worker_index or 0) - 1)  # remote runners count from 1
         self.actor = Actor(self.tensors, self.job, self.shard)
         self.env = self.actor.env
+        self.tally = Tally(self.env.num_envs, self._shows_episodes)
+        self.ended: Totals  # in the last sample
+        units = np.repeat(self.actor.reward_units_usd, self.job.settings.env.num_envs)
+        self._reward_scale = units / self._reward_unit_usd
 
     def sample(self, *, epochs_done: int = 0, weights: Any = None, **kwargs: Any) -> Rollout:
         if weights is not None:
             self.module.network.load_state_dict(weights)
         rollout = self.actor.collect(self.module.network, epochs_done)
+        env, step, self.ended = self.tally.add(rollout)
+        self.ended[:, 0] *= self._reward_scale[env]
+        if self._shows_episodes and len(env):
+            self._show(rollout, *map(torch.from_numpy, (env, step, self.ended[:, 1].astype(np.int64))))
         self._report(rollout.activity())
         return rollout
+
+    def state(self) -> dict[str, Tensor]:
+        return self.actor.state() | self.tally.state()
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.actor.load_state(state)
+        self.tally.load_state(state, self.env.num_envs)
+
+    def _show(self, rollout: Rollout, env: Tensor, step: Tensor, steps: Tensor) -> None:
+        whole, played = self.tally.played(env, len(rollout.action) - 1 - step, steps)
+        env, terminated = env[whole], rollout.terminated.cpu()[step, env][whole].tolist()
+        played = played._replace(reward=played.reward * torch.from_numpy(self._reward_scale)[env])
+        for each in zip(shown(self.tensors, played), env.tolist(), terminated, strict=True):
+            self._end_episode(*each)
 
 
 class ValidationRunner(BatchedRunner):
@@ -90,6 +131,39 @@ class ValidationRunner(BatchedRunner):
     latest: Validation | None = None
 
     def sample(self, **kwargs: Any) -> list[Any]:
-        self.latest = validate(self.module.network, self.tensors, self.config.job)
-        self._report(self.latest.activity)
+        latest = self.latest = validate(self.module.network, self.tensors, self.job)
+        assert latest.played is not None
+        scale = (
+            self.job.members.fold_means(self.module.network.reward_unit_usd).double() / self._reward_unit_usd
+        )
+        start, action, reward, steps = latest.played
+        real = steps > 0
+        returns = np.concatenate(
+            [np.multiply(*fold) for fold in zip(latest.session_reward, scale.tolist(), strict=True)]
+        )
+        for name, value in summary(np.stack((returns, steps[real].cpu().numpy()), 1)).items():
+            self.metrics.log_value(name, value, reduce="sum" if name == "num_episodes" else "mean")
+        if self._shows_episodes:
+            played = Played(start[:, real], action[:, real], (reward * scale[:, None])[:, real], steps[real])
+            profits = np.concatenate(latest.session_profit_usd).tolist()
+            for index, each in enumerate(shown(self.tensors, played)):  # its last step pays to close
+                each["rewards"][-1] += returns.item(index) - sum(each["rewards"])
+                each["infos"][-1]["net_worth"] = self.tensors.terms.initial_cash / MICRO + profits[index]
+                self._end_episode(each, index)
+        self._report(latest.activity)
         return []
+
+
+def check_callbacks(config: Any) -> None:
+    for make in force_list(config.callbacks_class):
+        if refused := sorted(_defined_hooks(make if isinstance(make, type) else make()) - {*HOOKS}):
+            raise ValueError(
+                f"{getattr(make, '__name__', make)} defines {', '.join(refused)}, which would never fire. "
+                f"The hooks that fire are {', '.join(HOOKS)}; on_episode_end gets every step of its episode."
+            )
+
+
+def _defined_hooks(callback: Any) -> set[str]:
+    """Of a callback or its class."""
+    stock = {name: hook for name, hook in vars(RLlibCallback).items() if name.startswith("on_")}
+    return {name for name, hook in stock.items() if getattr_static(callback, name, hook) is not hook}

@@ -1,22 +1,30 @@
 """The Learner: it owns the replay, or a shard of it, and runs a whole epoch of updates in one call."""
 
+from functools import partial
+from inspect import getattr_static
 from typing import Any
 
-import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
+from algos.gradients import Gradients, Losses
 from algos.replay_buffer import Transitions
 from algos.rllib.shards import move_rollout, shard_of
 from algos.trainer import Trainer
+
+OVERRIDABLE = ("compute_loss_for_module", "build", "update")
 
 
 class C51Learner(TorchLearner):
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         self.shard, job = self._learner_index, shard_of(self.config.job, self.config.num_learners)
         tensors = self.config.tensors(job)
-        self.trainer = Trainer(self.module[module_id].network.to(tensors.device), tensors, job, self.shard)
+        stock = self.config.learner_class.compute_loss_for_module is C51Learner.compute_loss_for_module
+        gradients: Any = Gradients if stock else partial(LearnerGradients, self)
+        network = self.module[module_id].network.to(tensors.device)
+        self.trainer = Trainer(network, tensors, job, self.shard, gradients)
 
     def update(self, *, training_data: Any, epochs_done: int, **kwargs: Any) -> dict[str, Any]:
         """`training_data.batch` is a `Rollout`. The stock update's per-step checks would read the device."""
@@ -26,13 +34,11 @@ class C51Learner(TorchLearner):
         self.metrics.log_dict(figures, key=DEFAULT_MODULE_ID, reduce="mean")
         return self.metrics.reduce()
 
-    def compute_loss_for_module(self, *, batch: Transitions, **kwargs: Any) -> Tensor:
-        """The loss of `batch` with equal weights, summed over the members."""
-        return (
-            self.trainer.autograd.losses(batch, torch.ones_like(batch.reward), warming_up=False)
-            .figures["loss"]
-            .sum()
-        )
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: dict[str, Tensor], fwd_out: dict[str, Tensor]
+    ) -> Tensor:
+        """What an update minimises, summed over the members. Every tensor has them as its first axis."""
+        return fwd_out["loss"].sum()
 
     def graph_fallback(self) -> str | None:
         """Why updates run eagerly on a GPU, if they do."""
@@ -43,3 +49,50 @@ class C51Learner(TorchLearner):
 
     def _log_trainable_parameters(self) -> None:
         """Logged once, the count would come back as NaN in every later epoch."""
+
+
+class LearnerGradients(Gradients):
+    """Of the loss that a subclass of the Learner gives."""
+
+    def __init__(self, learner: C51Learner, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.learner = learner
+
+    def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
+        losses = super().losses(batch, weight, warming_up)
+        forward, stock = losses.forward, losses.figures["loss"]
+        loss = self.learner.compute_loss_for_module(
+            module_id=DEFAULT_MODULE_ID,
+            config=self.learner.config,
+            batch={
+                Columns.OBS: self.tensors.observation_at(batch.bar, batch.account),
+                Columns.NEXT_OBS: self.tensors.observation_at(batch.next_bar, batch.next_account),
+                Columns.ACTIONS: batch.action,
+                Columns.REWARDS: batch.reward,
+                "discounts": batch.discount,
+                "weights": weight,
+            },
+            fwd_out={
+                "loss": stock,
+                "q_values": self.network.q_values(forward.logits),
+                "logits": forward.logits,
+                Columns.EMBEDDINGS: forward.embedding,
+            },
+        )
+        return losses._replace(figures=losses.figures | {"loss": (loss.sum() / len(stock)).expand_as(stock)})
+
+
+def check_learner(learner_class: type) -> None:
+    if not (isinstance(learner_class, type) and issubclass(learner_class, C51Learner)):
+        raise ValueError(f"learner_class {learner_class!r} must be a subclass of algos.rllib.C51Learner.")
+    ignored = [
+        name
+        for name in dir(TorchLearner)
+        if not name.startswith("__") and name not in (*OVERRIDABLE, "_abc_impl")
+        if getattr_static(learner_class, name) is not getattr_static(C51Learner, name)
+    ]
+    if ignored:
+        raise ValueError(
+            f"learner_class overrides {', '.join(ignored)}, which is not supported: an epoch's updates are "
+            f"one call. Override only {', '.join(OVERRIDABLE)}."
+        )

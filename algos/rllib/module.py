@@ -2,21 +2,35 @@
 
 from typing import Any
 
+import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from algos.network import empty_network, new_network
-from algos.rllib.config import market_rules
+from algos.rllib.markets import market_rules
 
 
 class C51Module(TorchRLModule):
-    """Observations are [members, batch, observation]. An inference-only copy starts without weights."""
+    """Observations are [members, batch, observation], or [batch, observation] for the last fold's ensemble.
+
+    An inference-only copy starts without weights.
+    """
 
     def setup(self) -> None:
         job = self.model_config["job"]
         rules = market_rules(self.model_config["market_ref"], job.settings.env)
         self.network = (empty_network if self.inference_only else new_network)(rules, job)
 
+    def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Copies: RLlib's own arrays would change as training goes on."""
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.load_state_dict({name: torch.asarray(array, copy=True) for name, array in state.items()})
+
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        q_values = self.network(batch[Columns.OBS])
+        observation, members = batch[Columns.OBS], self.model_config["job"].members
+        q_values = self.network(observation.expand(len(members), -1, -1))
+        if observation.dim() == 2:
+            q_values = members.fold_means(q_values)[-1]
         return {"q_values": q_values, Columns.ACTIONS: q_values.argmax(-1)}

@@ -21,7 +21,7 @@ from algos.activity import Activity
 from algos.job import Job
 from algos.model_selection import ModelSelection
 from algos.network import ActorNetwork, Layer, set_scaling
-from algos.rllib.config import market_rules, tensor_rules
+from algos.rllib.markets import market_rules, tensor_rules
 from algos.scaling import fit_scaling
 from algos.trainer import DivergedError
 from algos.validation import validate

@@ -13,8 +13,9 @@ from ray.rllib.core.columns import Columns
 from algos.acting import Actor
 from algos.network import new_network
 from algos.policy import snapshot
-from algos.rllib.config import FuturesDQNConfig, tensor_rules
+from algos.rllib import FuturesDQN, FuturesDQNConfig
 from algos.rllib.embedded_ray import start_embedded_ray
+from algos.rllib.markets import tensor_rules
 from algos.rllib.ppo import PPOBaseline, ScaledEnv
 from algos.rllib.shards import join_rollouts, shard_of, split_rollout
 from algos.trainer import DivergedError, Trainer
@@ -68,12 +69,14 @@ def test_the_algorithm_learns_exactly_what_the_core_does(market_ref):
     algorithm.stop()
 
 
-def test_a_checkpoint_holds_no_pickle_and_resumes_bit_for_bit(market_ref, tmp_path):
-    first, second = (config(market_ref).build_algo() for _ in range(2))
+def test_a_runs_checkpoint_holds_no_pickle_and_resumes_bit_for_bit(market_ref, tmp_path):
+    first, second = (config(market_ref).update_from_dict({"state_only": True}).build_algo() for _ in range(2))
     for _ in range(3):
         first.train()
     first.save_to_path(tmp_path)
     assert {file.name for file in tmp_path.iterdir()} == {"state.json", "state.safetensors"}
+    with pytest.raises(ValueError, match="no config, as a run's checkpoints do"):
+        FuturesDQN.from_checkpoint(tmp_path)
     second.restore_from_path(tmp_path)
     ours, theirs = second.train(), first.train()
     assert (ours["epoch"], ours["epsilon"], ours["best"]) == (4, theirs["epsilon"], theirs["best"])

@@ -19,6 +19,7 @@ def build(spec: TrialSpec, folder: Path) -> Any:
 
         return PPOBaseline(spec.market_ref, spec.job, folder, gpus > 0, CALLBACKS)
     config = FuturesDQNConfig().futures(spec.market_ref, spec.job, folder, gpus > 0)
+    config.state_only = True  # a run has the market and the job, and never loads a pickle
     if spec.remote.processes > 1:
         config.spread(spec.remote.env_runners, spec.remote.learners, cpus, gpus)
     return config.callbacks([*CALLBACKS[:-1], ReplayMetrics, StopClock]).build_algo()

@@ -1,0 +1,22 @@
+"""A market in Ray's object store, as this process's rules. A reused actor builds them once."""
+
+from functools import lru_cache
+
+import ray
+
+from envs.rules import Rules
+from envs.settings import EnvSettings
+from envs.tensors import TensorRules
+from envs.vector import place
+
+
+@lru_cache(maxsize=1)
+def market_rules(market_ref: ray.ObjectRef, settings: EnvSettings) -> Rules:
+    return Rules(ray.get(market_ref), settings)
+
+
+@lru_cache(maxsize=1)
+def tensor_rules(
+    market_ref: ray.ObjectRef, settings: EnvSettings, device: str, fast: bool = True
+) -> TensorRules:
+    return place(market_rules(market_ref, settings), device, fast)

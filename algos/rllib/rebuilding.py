@@ -1,0 +1,51 @@
+"""What a checkpoint holds beside its state, so that `from_checkpoint` can build the Algorithm again."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import cloudpickle
+
+from algos.job import Fold, Job
+from algos.rllib import fields
+from algos.settings import AgentSettings
+from data import cache
+from envs.rules import Window
+from ops.files import read_json, write_json
+
+FORMAT = 1
+JOB, MARKET = "algorithm_job.json", "algorithm_market"
+
+
+def write_recipe(folder: Path, algorithm: Any) -> None:
+    """RLlib finds the class in a pickle. Ours adds the fields that were set, for the callbacks among them."""
+    config, job = algorithm.config, algorithm.config.job
+    settings = job.settings.model_dump(mode="json", include=set(AgentSettings.model_fields))
+    described = {"settings": settings, "folds": job.folds, "best_epoch_per_fold": job.best_epoch_per_fold}
+    write_json(folder / JOB, {"format": FORMAT} | described)
+    shutil.rmtree(folder / MARKET, ignore_errors=True)
+    market = ray.get(config.market_ref)
+    cache.store(replace(market, description=market.description | {"bars": len(market)}), folder / MARKET)
+    chosen = fields.changed(config) | {
+        "env_config": {"reward_unit_usd": config.env_config.get("reward_unit_usd", 1.0)},
+        "evaluation_interval": config.evaluation_interval or 0,
+    }
+    # A pickle within the pickle: RLlib would swallow the error of a callback that cannot be imported.
+    arguments = (), {"recipe": cloudpickle.dumps((type(config), chosen))}
+    entry = cloudpickle.dumps({"class": type(algorithm), "ctor_args_and_kwargs": arguments})
+    (folder / algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME).write_bytes(entry)
+    write_json(folder / "rllib_checkpoint.json", {"type": "Algorithm", "checkpoint_version": "2.1"})
+    (folder / "algorithm_state.msgpack").touch()  # RLlib looks for it, and nothing reads it
+
+
+def read_recipe(folder: Path, recipe: bytes) -> Any:
+    """The config."""
+    described = read_json(folder / JOB, FORMAT)
+    folds = tuple(Fold(*(Window(*window) for window in fold)) for fold in described["folds"])
+    job = Job(AgentSettings(**described["settings"]), folds, described["best_epoch_per_fold"])
+    config_class, chosen = cloudpickle.loads(recipe)
+    config = config_class().futures(cache.fetch(folder / MARKET), job, use_gpu=False)
+    vars(config).update(chosen)
+    return config
