@@ -42,7 +42,8 @@ class FuturesDQNConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or FuturesDQN)
-        vars(self).update(dict.fromkeys((*fields.SETTINGS, *fields.SHARES, *fields.DQN_FIELDS)))
+        for name in (*fields.SETTINGS, *fields.SHARES, *fields.DQN_FIELDS):
+            setattr(self, name, None)
         self.settings: dict[str, Any] = {}
         self.given: Any = None  # by `futures`
         self.folder: Path | None = None
@@ -177,7 +178,7 @@ def held_back(rules: Rules) -> Fold:
     """The last fifth of the bars is for evaluation, from a session's start if one is nearer than the end."""
     window = rules.whole_window()
     if window.bars < LEAST_BARS:
-        raise DataError(f"Training needs {LEAST_BARS} bars and the data has {window.bars}. Give more.")
+        raise DataError(f"Training needs {LEAST_BARS} bars after the warm-up, not {window.bars}. Give more.")
     cut = window.start + int(TRAIN_SHARE * window.bars)
     edge = min(session_edges(rules.market, window).tolist(), key=lambda edge: abs(edge - cut))
     cut = edge if edge < window.end else cut

@@ -23,6 +23,9 @@ Totals = NDArray[np.float64]  # [episodes, 2] the return and the steps of each
 class Tally:
     """Follows the training episodes from epoch to epoch. Only if `keeps_steps` can they be shown."""
 
+    running: Totals  # so far, of each env's episode
+    steps: Tensor  # [steps, a state and the action and the reward's bits, envs]
+
     def __init__(self, envs: int, keeps_steps: bool) -> None:
         self.keeps_steps = keeps_steps
         self.load_state({}, envs)
@@ -59,8 +62,7 @@ class Tally:
 
     def load_state(self, state: dict[str, Tensor], envs: int) -> None:
         """Without a tally in `state`, the running episodes count from here."""
-        self.running: Totals = state.get("tally", torch.zeros(envs, 2)).double().numpy().copy()
-        # [steps, a state and the action and the reward's bits, envs]
+        self.running = state.get("tally", torch.zeros(envs, 2)).double().numpy().copy()
         none = torch.zeros(0, STATE_FIELDS + 2, envs, dtype=torch.int64)
         self.steps = state.get("tally_steps", none) if self.keeps_steps else none
 

@@ -148,7 +148,7 @@ def test_the_last_fifth_is_held_back_by_sessions_or_else_by_bars():
 
     assert fold(market()) == ((240, 6 * SESSION), (6 * SESSION, 8 * SESSION))
     assert fold(market_from_bars([5000] * 50)) == ((12, 42), (42, 50))  # 12 bars warm up
-    with pytest.raises(DataError, match="needs 10 bars and the data has 9"):
+    with pytest.raises(DataError, match="needs 10 bars after the warm-up, not 7"):
         fold(market_from_bars([5000] * 9))
 
 

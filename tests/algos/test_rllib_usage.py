@@ -62,7 +62,7 @@ def assert_sums_up(figures, episodes):
 
 
 def assert_the_env_repeats(episode, closing_usd=0.0, **settings):
-    env = gymnasium.make("envs:Futures-v0", data=market(), episode_bars=len(episode), **settings)
+    env = gymnasium.make("envs:Futures-v0", data=market(), episode_bars=SESSION, **settings)
     first = env.reset(options={"start": episode.get_infos(0)["time"]})
     observations, rewards, terminated, _, infos = map(
         list, zip(*map(env.step, episode.get_actions()), strict=True)
@@ -133,15 +133,15 @@ def test_training_episodes_are_whole_and_are_the_gymnasium_envs(settings):
 
 
 def test_evaluation_episodes_are_the_sessions_and_pay_to_close():
-    recorded, seen = recording(config(decision_bars=1))
+    recorded, seen = recording(config(decision_bars=5))
     algorithm = recorded.build_algo()
     algorithm.evaluate()
     algorithm.train()
     seen.clear()
     assert_sums_up(algorithm.evaluate()["env_runners"], seen)
-    assert [len(episode) for episode in seen] == [SESSION] * (2 + 3)
+    assert [len(episode) for episode in seen] == [SESSION // 5] * (2 + 3)
     for episode in seen:
-        assert_the_env_repeats(episode, closing_usd=2.15 + 12.5)
+        assert_the_env_repeats(episode, closing_usd=2.15 + 12.5, decision_bars=5)
 
 
 def test_without_a_hook_no_episode_is_built_and_the_figures_are_the_same(monkeypatch):
