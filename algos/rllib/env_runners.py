@@ -66,6 +66,9 @@ class BatchedRunner(EnvRunner, Checkpointable):
             weights = ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
             self.module.set_state(weights[DEFAULT_MODULE_ID])
 
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        self.module.set_state(weights[DEFAULT_MODULE_ID])
+
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
         return (), {"config": self.config}
 

@@ -195,6 +195,9 @@ def test_a_modules_state_is_a_copy_that_sets_the_policy_back():
     module.set_state(state)
     assert torch.equal(module.forward_inference({"obs": observations})["q_values"], before)
     assert algorithm.evaluate()["env_runners"]["episode_return_mean"] == returned
+    algorithm.train()
+    algorithm.set_weights({"default_policy": state})
+    np.testing.assert_equal(algorithm.get_weights(), {"default_policy": state})
 
 
 def test_the_pages_loss_is_what_is_learned():
