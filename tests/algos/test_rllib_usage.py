@@ -23,6 +23,7 @@ from tests.training import SESSION, TWO_FOLDS, market, small_job
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE, OWN_LOSS = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "rllib.md").read_text(), re.S)
+pytestmark = pytest.mark.ray
 
 
 @pytest.fixture(scope="module", autouse=True)

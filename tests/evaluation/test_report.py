@@ -53,7 +53,8 @@ def test_a_browser_with_no_network_draws_every_plot_and_shows_users_text_as_text
     done = subprocess.run([CHROMIUM, *flags, report.as_uri()], capture_output=True, text=True, timeout=120)
     page, holdout = re.sub(r"(?s)<script.*?</script>", "", done.stdout), folder.read_summary()["holdout"]
 
-    assert "CONSOLE" not in done.stderr  # where errors and blocked requests would appear
+    # Errors and blocked requests would appear here. On a busy machine the browser speaks of its own fonts.
+    assert not [line for line in done.stderr.splitlines() if "CONSOLE" in line and "chrome://" not in line]
     drawn = dict(
         re.findall(r'(?s)<div class="plot js-plotly-plot" id="(\w+)">(.*?)class="modebar-container', page)
     )

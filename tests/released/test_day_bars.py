@@ -18,7 +18,6 @@ from evaluation.report import write_report
 from evaluation.runs import Run
 from evaluation.trades import write_tables
 from tests.evaluation.test_live import feed
-from tests.released.test_released import embedded_ray  # noqa: F401 - a fixture
 from tests.tune_configs.runs import run_here
 
 

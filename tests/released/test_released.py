@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-import ray
 
 from algos.policy import Policy
 from data.source import Source
@@ -15,7 +14,6 @@ from evaluation.report import write_report
 from evaluation.runs import Run
 from ops.checkpoints import Checkpoints, epoch_of
 from tests.tune_configs.runs import run_here
-from tune_configs.cluster.machines import start_ray_here
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/market"))
 
@@ -23,13 +21,6 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/market")
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
-
-
-@pytest.fixture(scope="module")
-def embedded_ray():
-    start_ray_here()
-    yield
-    ray.shutdown()
 
 
 def test_a_run_opens_with_the_same_trades_and_its_report_is_rebuilt(stored):
