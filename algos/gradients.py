@@ -89,14 +89,13 @@ class Gradients:
         c51, mse = (weight * divergence).mean(1), (weight * miss.square()).mean(1)
 
         loss, error = (mse, miss.abs()) if warming_up else (c51, divergence)
-        terms = {
-            name: size * LOSS_TERMS[name].value(self, forward) for name, size in self.term_weights.items()
-        }
+        figures = dict.fromkeys(LOSS_TERMS, torch.zeros_like(c51))
+        for name, size in self.term_weights.items():
+            figures[name] = size * LOSS_TERMS[name].value(self, forward)
+            loss = loss + figures[name]
         edge_mass = (weight * (target[..., 0] + target[..., -1])).sum(1) / weight.sum(1)
-        main = dict(zip(MAIN_FIGURES, (sum(terms.values(), loss), c51, mse, edge_mass), strict=True))
-        return Losses(
-            dict.fromkeys(LOSS_TERMS, torch.zeros_like(c51)) | terms | main, error.detach(), forward
-        )
+        figures.update(zip(MAIN_FIGURES, (loss, c51, mse, edge_mass), strict=True))
+        return Losses(figures, error.detach(), forward)
 
 
 def _of_action(logits: Tensor, action: Tensor) -> Tensor:

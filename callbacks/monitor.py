@@ -6,17 +6,55 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from callbacks.board import Events
-from callbacks.cost import Budget
 from callbacks.system import Figures, ThisNode, memory_alarms
-from ops.alarms import Alarm, as_line, is_news
+from ops.alarms import Alarm, alarm, as_line, is_news
 from ops.background import repeating
 from ops.heartbeat import Heartbeat
 from ops.run_folder import SYSTEM, SYSTEM_CSV
+from ops.text import usd
+
+WARN_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a run has cost, what it will cost, and its limit."""
+
+    usd_per_hour: float
+    max_usd: float | None
+
+    def figures(self, seconds: float, earlier: Heartbeat, share_done: float) -> dict[str, Any]:
+        """`seconds` after a resume from `earlier`. The rest is projected at the mean pace so far."""
+        spent = (earlier.cost["spent_usd"] if earlier.cost else 0) + self.usd_per_hour * seconds / 3600
+        hours_left = (seconds + earlier.seconds) * (1 / share_done - 1) / 3600 if share_done else None
+        return {
+            "usd_per_hour": self.usd_per_hour,
+            "max_usd": self.max_usd,
+            "spent_usd": spent,
+            "projected_usd": None if hours_left is None else spent + self.usd_per_hour * hours_left,
+        }
+
+    def judge(self, spent_usd: float) -> Alarm | None:
+        if self.max_usd is None or spent_usd < WARN_SHARE * self.max_usd:
+            return None
+        if spent_usd < self.max_usd:
+            return alarm(
+                "budget",
+                "warn",
+                f"Half of the budget of {usd(self.max_usd)} is spent. At the limit the run stops; --resume "
+                "with a higher cost.max_usd goes on.",
+            )
+        return alarm(
+            "budget",
+            "stop",
+            f"The budget of {usd(self.max_usd)} is spent. To go on, resume with a higher cost.max_usd.",
+        )
 
 
 class Nodes(Protocol):
@@ -68,8 +106,8 @@ class Monitor:
             beat.seconds = earlier.seconds + seconds
             if self._budget:
                 beat.cost = self._budget.figures(seconds, earlier, beat.share_done)
-                if judge and (alarm := self._budget.judge(beat.cost["spent_usd"])):
-                    self.raise_alarm(alarm)
+                if judge and (raised := self._budget.judge(beat.cost["spent_usd"])):
+                    self.raise_alarm(raised)
             try:
                 if sample:
                     self._sample()
@@ -99,8 +137,8 @@ class Monitor:
                 table.writerows((now, node, tag, f"{value:.2f}") for tag, value in figures.items())
         for node, figures in beat.system.items():
             self._events_of(node).add_scalars(step, {f"system/{tag}": each for tag, each in figures.items()})
-            for alarm in memory_alarms(node, figures, self._max_memory_share):
-                self.raise_alarm(alarm)
+            for raised in memory_alarms(node, figures, self._max_memory_share):
+                self.raise_alarm(raised)
         if beat.cost:
             known = (name for name in ("spent_usd", "projected_usd") if beat.cost[name] is not None)
             self._events_of("").add_scalars(step, {f"cost/{name}": beat.cost[name] for name in known})

@@ -23,10 +23,8 @@ def trade(rules: Rules, window: Window, wanted: ArrayLike) -> Statement:
 
 def retrade(statement: Statement, positions: ArrayLike) -> Statement:
     """The same bars and costs with other positions, which no loss limit or decision interval holds back."""
-    rules, window = statement.rules, statement.window
-    return _statement(
-        rules, rules.terms._replace(loss_limit=0, goal=0), window, positions, np.arange(window.bars)
-    )
+    terms, window = statement.rules.terms._replace(loss_limit=0, goal=0), statement.window
+    return _statement(statement.rules, terms, window, positions, np.arange(window.bars))
 
 
 def trade_policy(rules: Rules, policy: Policy, windows: Sequence[Window]) -> Statement:

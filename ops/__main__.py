@@ -17,6 +17,7 @@ from ops.text import note, plain
 from ops.watch import EXIT_STATUS, Watch
 
 IMAGE = "runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404"
+EVERY = "--every SECONDS", 5.0, (0.01, 1e5), "between looks"
 POD_ACTIONS = {
     "list": "list the pods",
     "status": "show a pod, and its cost since it started",
@@ -78,15 +79,9 @@ def _parser() -> argparse.ArgumentParser:
     meaning = f"follow a run until it ends. Exit status: {statuses}, 1 error"
     add = _on_a_run(commands, "watch", _watch, meaning).add_argument
     add("--once", action="store_true", help="show the run once")
-    add("--lines", type=_between(0, 500), default=8, metavar="N", help="of the log (default: 8)")
-    _add_every(add)
-    add(
-        "--dead-after",
-        type=_between(0.1, 1e9, float),
-        default=DEAD_AFTER_SECONDS,
-        metavar="SECONDS",
-        help="the silence after which a run counts as dead (default: %(default)g)",
-    )
+    _add_number(add, "--lines N", 8, (0, 500), "of the log")
+    _add_number(add, *EVERY)
+    _add_number(add, "--dead-after SECONDS", DEAD_AFTER_SECONDS, (0.1, 1e9), "of silence: the run is dead")
 
     saved = _on_a_run(
         commands, "checkpoints", _checkpoints, "list a run's checkpoints, or fetch one, verified"
@@ -107,13 +102,7 @@ def _parser() -> argparse.ArgumentParser:
         if action != "list":
             add("pod", metavar="POD", help="the pod's id")
         if action == "logs":
-            add(
-                "--tail",
-                type=_between(0, 5000),
-                default=100,
-                metavar="N",
-                help="earlier lines (default: 100)",
-            )
+            _add_number(add, "--tail N", 100, (0, 5000), "earlier lines")
         elif action == "terminate":
             add("--yes", action="store_true", help="do not ask")
         else:
@@ -125,8 +114,8 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--gpu", required=True, metavar="TYPE", help='as RunPod names it: "NVIDIA GeForce RTX 4090"')
     add("--out", required=True, metavar="s3://VOLUME/PREFIX", help="the run's folder on a network volume")
-    add("--gpu-count", type=_between(1, 64), default=1, metavar="N", help="(default: 1)")
-    add("--disk-gb", type=_between(1, 10_000), default=40, metavar="N", help="container disk (default: 40)")
+    _add_number(add, "--gpu-count N", 1, (1, 64), "")
+    _add_number(add, "--disk-gb N", 40, (1, 10_000), "container disk")
     add("--image", default=IMAGE, help="with Python 3.11 or later, bash and curl (default: %(default)s)")
     add("--name", help="the pod's name (default: after the run)")
     add("--wheel", type=Path, metavar="FILE", help="the frontmonth to install (default: built from this one)")
@@ -134,7 +123,7 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="go on with the run in --out; repeat its training command")
     add("--monitor", action="store_true", help="then follow the run, as `watch` does")
     add("--dry-run", action="store_true", help="print the request; send nothing")
-    _add_every(add)
+    _add_number(add, *EVERY)
     add(
         "training",
         nargs="*",
@@ -142,16 +131,6 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
         help="hyperopt, walk_forward or train, with its flags",
     )
     add_s3_flags(parser)
-
-
-def _add_every(add: Callable[..., Any]) -> None:
-    add(
-        "--every",
-        type=_between(0.01, 1e5, float),
-        default=5,
-        metavar="SECONDS",
-        help="between looks (default: 5)",
-    )
 
 
 def _command(commands: Any, name: str, meaning: str) -> argparse.ArgumentParser:
@@ -169,13 +148,16 @@ def _on_a_run(
     return parser
 
 
-def _between(low: float, high: float, kind: type = int) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
-        if not low <= kind(text) <= high:
-            raise argparse.ArgumentTypeError(f"give a number from {low:g} to {high:g}")
-        return kind(text)
+def _add_number(add: Any, usage: str, default: float, limits: tuple[float, float], meaning: str) -> None:
+    """A flag that takes numbers of its default's type."""
 
-    return number
+    def number(text: str) -> float:
+        if not limits[0] <= (value := type(default)(text)) <= limits[1]:
+            raise argparse.ArgumentTypeError("give a number from {:g} to {:g}".format(*limits))
+        return value
+
+    flag, metavar = usage.split()
+    add(flag, type=number, default=default, metavar=metavar, help=f"{meaning} (default: {default:g})")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
 """What a run's folder holds, through the template. Jinja escapes every text that passes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
 from data.market import Market
-from evaluation import plots, wording
-from evaluation.report.assumptions import assumptions
+from envs.ledger import MICRO
+from envs.rules import fee_for, terms_for
+from envs.settings import EnvSettings
+from evaluation import plots
 from evaluation.runs import Run
 from evaluation.selection import influence, search_statistics
+from evaluation.wording import dollars, p_value
 from ops.run_folder import RunFolder
 
 MOST_ROWS = 200  # of trials, and of alarms
@@ -28,13 +31,13 @@ def render(folder: RunFolder, market: Market) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "dollars": _or_dash(wording.dollars),
+        "dollars": _or_dash(dollars),
         "ratio": _or_dash("{:,.2f}".format),
         "sortino": lambda ratio: "no loss" if ratio is None else f"{ratio:,.2f}",
         "count": _or_dash("{:,.0f}".format),
         "share": _or_dash("{:.0%}".format),
         "setting": _setting,
-        "p_value": wording.p_value,
+        "p_value": p_value,
     }
     scored = [trial for trial in run.records if trial.score is not None]
     searched = list(run.records[0].params) if run.records else []
@@ -85,3 +88,37 @@ def _setting(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"
     return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def assumptions(market: Market, settings: dict[str, Any]) -> Iterator[str]:
+    """What the simulation assumed, in this run's own numbers. `settings` are by dotted name."""
+    env = EnvSettings(**{name[4:]: value for name, value in settings.items() if name.startswith("env.")})
+    contract = market.contract
+    slippage = {
+        "fixed": "",
+        "spread": ", or half the book's spread if that is more",
+        "volatility": f", or {env.slippage_volatility_share:.0%} of a typical bar's move if that is more",
+    }[env.slippage_model]
+    yield "The agent sees a bar once it has closed, and its order fills in full at the next bar's open."
+    yield (
+        f"A contract pays, each side, a fee of {dollars(fee_for(contract, env) / MICRO)} and slippage of "
+        f"{dollars(env.slippage_ticks * contract.tick_size * contract.point_value_usd)} "
+        f"(env.slippage_ticks = {env.slippage_ticks:g}){slippage}."
+    )
+    yield "Orders move no price and meet no delay, halt or price limit, which flatters speed and size."
+    yield (
+        f"The account starts with {dollars(env.initial_cash_usd)}, holds up to {env.max_position} "
+        f"{contract.root} and needs a margin of {dollars(terms_for(contract, env).margin / MICRO)} for each. "
+        "Cash earns no interest."
+    )
+    yield "A position held over a roll pays to close and reopen. The gap between contracts is never profit."
+    yield "The holdout is one account, marked at each close. It pays to close at the end."
+    if env.trading_hours:
+        yield "Positions are held only from {:%H:%M} to {:%H:%M} in Chicago.".format(*env.trading_hours)
+    if env.flat_at_session_end:
+        yield "No position is carried from one session to the next."
+    if env.daily_loss_limit_usd:
+        yield f"Trading stops for the session at a close with a loss of {dollars(env.daily_loss_limit_usd)}."
+    if env.reward == "goal":
+        yield f"Trading stops for the session at a close with a profit of {dollars(env.goal_usd)}."
+    yield f"Sharpe and Sortino ratios are of the sessions' profits, at {market.sessions_a_year:.0f} a year."

@@ -1,6 +1,6 @@
 import pytest
 
-from callbacks.cost import Budget
+from callbacks.monitor import Budget
 from ops.heartbeat import Heartbeat
 
 

@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from callbacks.cost import Budget
-from callbacks.monitor import Monitor
+from callbacks.monitor import Budget, Monitor
 from ops.heartbeat import Heartbeat
 from tests.board import scalars
 

@@ -6,8 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from callbacks.cost import Budget
-from callbacks.monitor import Monitor
+from callbacks.monitor import Budget, Monitor
 from ops.alarms import Alarm, alarm, finding
 from ops.errors import RunError
 from ops.own_pod import OwnPod
