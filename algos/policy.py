@@ -15,7 +15,7 @@ from algos.members import Members
 from algos.network import KINDS, ActorNetwork, Network, QNetwork
 from algos.scoring import Scorer, scorer
 from algos.settings import AgentSettings
-from data.calendars import Calendar
+from data.calendars import CME_WEEKDAYS, PRODUCTS, Calendar
 from data.contracts import Contract
 from data.features.built_in import FEATURES_VERSION
 from data.market import Market
@@ -103,6 +103,11 @@ class Policy:
     @property
     def members(self) -> Members:
         return Members(len(self.info.folds), self.info.settings.network.ensemble)
+
+    @property
+    def calendar(self) -> Calendar:
+        usual = CME_WEEKDAYS if self.info.simulated else PRODUCTS.get(self.info.symbol, CME_WEEKDAYS)
+        return self.info.calendar or usual
 
     def fold(self, index: int) -> Self:
         """The ensemble of one fold, as a policy of its own."""

@@ -40,7 +40,8 @@ def calendar_for(market: Market, name: str | None = None, cash: str | None = Non
 
 
 def with_calendar(market: Market, calendar: Calendar) -> Market:
-    clock, warnings = calendar.clock(market.time_ns, market.bar_ns), [*market.description["warnings"]]
+    clock = calendar.clock(market.time_ns, market.bar_ns)
+    warnings = [each for each in market.description["warnings"] if "--calendar" not in each]  # of another
     if calendar.origin == "file":
         warnings.append(
             f"No calendar is known for this product, so it goes by the file's own hours: weekdays, "
@@ -59,7 +60,7 @@ def with_calendar(market: Market, calendar: Calendar) -> Market:
         "sessions": int(starts_of_runs(session).sum()),
         "sessions_a_year": a_year,
     }
-    description = market.description | described | {"warnings": list(dict.fromkeys(warnings))}
+    description = market.description | described | {"warnings": warnings}
     return replace(
         market, calendar=calendar, session=session, sessions_a_year=a_year, description=description
     )

@@ -34,7 +34,7 @@ def main() -> None:
 
     policy, market = Policy.load(args.policy.expanduser()), load_market(source, progress=note)
     result = replay(policy, market, args.start, args.end, args.fold)
-    warnings = [*market.description["warnings"], *result.warnings]
+    warnings = [*result.market.description["warnings"], *result.warnings]
     figures = {"format": FORMAT, "symbol": market.symbol, "simulated": market.simulated, "warnings": warnings}
     figures |= result.summary
     if out:

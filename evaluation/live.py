@@ -15,7 +15,6 @@ from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
 from data.build import build_market, with_features
-from data.calendars import CME_WEEKDAYS, PRODUCTS
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES, LOOKBACK
 from data.market import Market
@@ -40,7 +39,7 @@ class LivePolicy:
 
     def __init__(self, path: Path | str, symbol: str, bar: str, features: Sequence[Path | str] = ()) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
-        self._info, self._score = policy.info, policy.scorer()
+        self._info, self._score, self._calendar = policy.info, policy.scorer(), policy.calendar
         self._own = load_features([Path(file).expanduser() for file in features])
         self._require_product(symbol)
         known = {*FEATURE_NAMES, *BOOK_BOUNDS, *(feature.name for feature in self._own)}
@@ -51,8 +50,6 @@ class LivePolicy:
             )
         reads_book = not BOOK_BOUNDS.keys().isdisjoint(self._info.feature_names)
         self._book = BookStream(self._info.bar_ns) if reads_book else None
-        usual = CME_WEEKDAYS if self._info.simulated else PRODUCTS.get(self._info.contract.root, CME_WEEKDAYS)
-        self._calendar = self._info.calendar or usual
         self._terms = terms_for(self._info.contract, self._info.settings.env)
         self._history_bars = history_bars(self._info.bar_ns)
         self._rows: deque[Row] = deque(maxlen=LOOKBACK)
@@ -101,7 +98,8 @@ class LivePolicy:
         row += self._summary(book, row[0])
         rows = [*self._rows, row][-LOOKBACK:]
         if len(rows) >= self._history_bars:
-            rules, terms = Rules(self._market(rows), self._info.settings.env), self._terms
+            market, env, terms = self._market(rows), self._info.settings.env, self._terms
+            rules = Rules(market, env, holding_hours(market.time_ns, market.bar_ns, self._calendar, env))
             if self._bars_traded >= 0:
                 self._account = ledger.advance(self._account, self._wanted, rules.bar(-1), terms)[0]
             self._bars_traded += 1

@@ -187,3 +187,12 @@ def test_episodes_start_and_step_on_the_clock_and_a_short_step_ages_a_trade_by_i
     many = gymnasium.make_vec("envs:Futures-v0", num_envs=50, **options)
     bars = np.r_[many.reset(seed=0)[1]["bar"], many.step(np.ones(50))[4]["bar"]]
     assert {time[-5:] for time in local(CATTLE[bars[bars < len(CATTLE) - 3]])} == {"10:15", "12:15", "13:00"}
+
+
+def test_a_backtest_goes_by_the_policys_calendar_as_the_live_policy_does(tmp_path):
+    policy = always_long(market_at(DAY_BARS), **FLAT)
+    wanted, backtest = live_and_backtest(policy, market_at(THANKSGIVING[:400], noise=3), tmp_path)
+    assert wanted == backtest
+    assert {time[-5:] for time in local(THANKSGIVING[245:400][np.flatnonzero(wanted)])} == {
+        time[-5:] for time in local(DAY_BARS)
+    }
