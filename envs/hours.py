@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.calendars import Calendar, weekday_number
+from data.calendars import Calendar, Clock, weekday_number
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS, MINUTE_NS, session_shift_ns
@@ -33,15 +33,15 @@ def holding_hours(time_ns: Integers, bar_ns: int, calendar: Calendar, settings: 
         start, end = map(time.fromisoformat, calendar.day_hours.split("-"))
         spans += [(start, end)] * (start != end)
 
-    def flat_by(opens_ns: Integers, close_ns: Integers) -> Integers:
-        # A daily bar is a whole session, so it is left at its close.
-        by_close = settings.flat_at_session_end and bar_ns < DAY_NS
+    def flat_by(opens_ns: Integers, clock: Clock) -> Integers:
+        """A daily bar is left at its own close, and a bar on a closed day has no close to be flat by."""
         ends = (_end_of_hours(opens_ns, *span) for span in spans)
-        return np.minimum.reduce([close_ns - 1 if by_close else np.full_like(opens_ns, 2**62), *ends])
+        close_ns = clock.close_ns - 1 if settings.flat_at_session_end and bar_ns < DAY_NS else 2**62
+        return np.minimum.reduce([close_ns * (clock.inside | (not settings.flat_at_session_end)), *ends])
 
     clock = calendar.clock(time_ns, bar_ns)
-    deadline, due = flat_by(time_ns, clock.close_ns), calendar.clock(clock.next_ns, bar_ns)
-    allowed, next_allowed = clock.next_ns <= deadline, due.next_ns <= flat_by(clock.next_ns, due.close_ns)
+    deadline, due = flat_by(time_ns, clock), calendar.clock(clock.next_ns, bar_ns)
+    allowed, next_allowed = clock.next_ns <= deadline, due.next_ns <= flat_by(clock.next_ns, due)
     new_session = starts_of_runs(clock.session)
     overdue = _before(allowed, False) & (time_ns > _before(deadline, 0)) & (new_session | allowed)
     may_hold = allowed & _before(next_allowed, True) & ~overdue

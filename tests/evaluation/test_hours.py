@@ -124,6 +124,19 @@ def test_a_close_that_no_calendar_knew_still_earns_no_night(env):
     assert len(trade_table(statement)) == 20
 
 
+def test_bars_on_a_day_that_the_calendar_has_closed_join_no_night_to_the_next_session():
+    statement = statement_of(
+        market_at(days("2025-04-16", "2025-04-22", "08:30", "13:05"), "LE"), 1, **FREE, **FLAT
+    )
+    assert not statement.profit.any()
+    assert {time[:5] for time in local(statement.time_ns[statement.position > 0])} == {
+        "04-16",
+        "04-17",
+        "04-21",
+        "04-22",
+    }
+
+
 def test_hours_that_span_the_daily_break_are_held_through_it_but_not_over_the_weekend():
     statement = statement_of(market_at(THANKSGIVING[: 6 * 92]), 1, **FREE, trading_hours=("15:00", "18:00"))
     assert statement.net_pnl_usd == 4 * 10 * 50
