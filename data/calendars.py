@@ -13,6 +13,7 @@ from data.rolling import Integers
 from data.times import DAY_NS, SECOND_NS, find_zone, session_clock
 
 _HOURS = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) *[-\u2013] *([01]?\d|2[0-3]):([0-5]\d) +(\S+)")
+_ENERGY_AND_METALS = "CMEGlobex_EnergyAndMetals"
 _WEEKDAYS_A_YEAR = 365.25 * 5 / 7
 
 
@@ -75,10 +76,10 @@ PRODUCTS = {
         ("CME Globex Equity", "NYSE", "ES MES NQ MNQ YM MYM RTY M2K EMD"),
         ("CME Globex Fixed Income", "07:20-14:00", "ZT ZF ZN TN ZB UB ZQ SR3"),
         ("CMEGlobex_FX", "07:20-14:00", "6A 6B 6C 6E 6J 6M 6N 6S M6A M6B M6E"),
-        ("CMEGlobex_EnergyAndMetals", "08:00-13:30", "CL MCL QM BZ HO RB NG QG"),
-        ("CMEGlobex_EnergyAndMetals", "07:20-12:30", "GC MGC"),
-        ("CMEGlobex_EnergyAndMetals", "07:25-12:25", "SI SIL"),
-        ("CMEGlobex_EnergyAndMetals", "07:10-12:00", "HG MHG"),
+        (_ENERGY_AND_METALS, "08:00-13:30", "CL MCL QM BZ HO RB NG QG"),
+        (_ENERGY_AND_METALS, "07:20-12:30", "GC MGC"),
+        (_ENERGY_AND_METALS, "07:25-12:25", "SI SIL"),
+        (_ENERGY_AND_METALS, "07:10-12:00", "HG MHG"),
         ("CME_Agriculture", "08:30-13:20", "ZC ZS ZW ZL ZM ZO KE"),
         ("CMEGlobex_Livestock", "", "LE HE GF"),
         ("CME Globex Crypto", "NYSE", "BTC MBT ETH MET"),
@@ -90,7 +91,7 @@ PRODUCTS = {
 def sessions_a_year(session: np.ndarray) -> float:
     """A year's weekdays, less the share that these sessions skip. A hole of over a week is no holiday."""
     steps = np.diff(weekday_number(session[np.diff(session, prepend=-1) > 0]))
-    steps = steps[steps <= 5]
+    steps = steps[steps <= max(5, steps.min(initial=2**31))]
     return _WEEKDAYS_A_YEAR / (float(steps.mean()) if steps.any() else 1)
 
 
@@ -120,9 +121,9 @@ def _schedule(name: str, start: date, end: date) -> Schedule:
         np.array([datetime.combine(day - before, clock).timestamp() for day in days], np.int64) * SECOND_NS
         for clock, before in ((opens, timedelta(opens >= closes)), (closes, timedelta(0)))
     )
-    dates = session_clock(open_ns // 2 + close_ns // 2)[0].astype(np.int64)
-    weekday = np.is_busday(dates.astype("datetime64[D]"))
-    return Schedule(dates[weekday], open_ns[weekday], close_ns[weekday])
+    dates = np.array(days, "datetime64[D]") - int(closes.hour == closes.minute == 0)  # midnight ends a day
+    weekday = np.is_busday(dates)
+    return Schedule(dates[weekday].view(np.int64), open_ns[weekday], close_ns[weekday])
 
 
 def _from_library(name: str, start: date, end: date) -> Schedule:
@@ -135,6 +136,9 @@ def _from_library(name: str, start: date, end: date) -> Schedule:
             '"08:30-13:20 America/Chicago", or a name from pandas_market_calendars, as in EUREX.'
         )
     table = library.get_calendar(names[name.lower()]).schedule(start, end)
+    if names[name.lower()] == _ENERGY_AND_METALS:  # it lacks Christmas Eve's early close
+        for eve in table.index[table.index.strftime("%m-%d") == "12-24"]:
+            table.loc[eve, "market_close"] = eve.replace(hour=12, minute=45).tz_localize("America/Chicago")
     edges = ["market_open", *["break_start", "break_end"] * ("break_start" in table), "market_close"]
     times = np.column_stack([table[edge].to_numpy("datetime64[ns]").view(np.int64) for edge in edges])
     open_ns, close_ns = times.clip(times[:, :1], times[:, -1:]).reshape(-1, 2).T

@@ -22,11 +22,7 @@ def calendar_for(market: Market, name: str | None = None, cash: str | None = Non
     calendar = CME_WEEKDAYS if market.simulated else PRODUCTS.get(market.symbol)
     if name:
         calendar = Calendar(name, calendar.cash if calendar else "", "flag")
-    elif calendar is None and market.bar_ns >= DAY_NS:
-        calendar = replace(CME_WEEKDAYS, origin="file")
-    elif calendar is None:
-        (_, hours), zone = min(((_own_hours(market, zone), zone) for zone in _ZONES), key=lambda x: x[0][0])
-        calendar = Calendar(f"{hours} {zone}", origin="file")
+    calendar = calendar or _own_calendar(market)
     if cash:
         calendar = replace(calendar, cash=cash)
         calendar.cash_session(market.time_ns[:1])  # refuses what is no calendar
@@ -63,6 +59,19 @@ def with_calendar(market: Market, calendar: Calendar) -> Market:
     description = market.description | described | {"warnings": warnings}
     return replace(
         market, calendar=calendar, session=session, sessions_a_year=a_year, description=description
+    )
+
+
+def _own_calendar(market: Market) -> Calendar:
+    """In the zone where its hours are shortest, unless that puts one of its weekdays on a weekend."""
+    names = [CME_WEEKDAYS.name, f"00:00-00:00 {_ZONES[-1]}"]  # for days stamped at midnight in Asia
+    if market.bar_ns < DAY_NS:
+        spans = sorted(((*_own_hours(market, zone), zone) for zone in _ZONES), key=lambda span: span[0])
+        names = [f"{hours} {zone}" for _, hours, zone in spans]
+    sessions = [len(np.unique(Calendar(name).clock(market.time_ns, market.bar_ns).session)) for name in names]
+    return Calendar(
+        next(n for n, count in zip(names, sessions, strict=True) if count >= 0.9 * max(sessions) - 1),
+        origin="file",
     )
 
 

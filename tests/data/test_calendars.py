@@ -9,6 +9,7 @@ import pytest
 from data import cache
 from data.calendars import PRODUCTS, Calendar, sessions_a_year
 from data.contracts import CONTRACTS
+from data.sessions import with_calendar
 from data.times import MINUTE_NS
 from tests.markets import days, local, market_at, times
 
@@ -32,6 +33,7 @@ def csv(path, time_ns):
         ("NQ", "2024-11-29", ["11-28 17:00", "11-29 12:15"], ["11-29 08:30", "11-29 12:00"]),
         ("NQ", "2024-11-28", ["11-27 17:00", "11-28 12:00"], ["11-28 12:00", "11-28 12:00"]),
         ("CL", "2024-11-29", ["11-28 17:00", "11-29 12:45"], ["11-29 08:00", "11-29 12:45"]),
+        ("GC", "2024-12-24", ["12-23 17:00", "12-24 12:45"], ["12-24 07:20", "12-24 12:30"]),
         ("ZC", "2024-11-27", ["11-26 19:00", "11-27 13:20"], ["11-27 08:30", "11-27 13:20"]),
         ("LE", "2024-11-27", ["11-27 08:30", "11-27 13:05"], ["11-27 08:30", "11-27 13:05"]),
         ("BTC", "2024-12-02", ["12-01 17:00", "12-02 16:00"], ["12-02 08:30", "12-02 15:00"]),
@@ -86,6 +88,7 @@ def test_sundays_in_daily_bars_by_utc_are_no_sessions():
 
 def test_a_year_has_the_sessions_that_the_data_has_and_a_hole_is_no_holiday():
     weekdays = np.busday_offset("2021-01-04", np.arange(2001)).astype(np.int64)
+    assert sessions_a_year(weekdays[::20]) == pytest.approx(260.9 / 20, abs=0.01)
     assert sessions_a_year(weekdays) == pytest.approx(260.9, abs=0.01)
     assert sessions_a_year(np.delete(weekdays, slice(500, 900))) == pytest.approx(260.9, abs=0.01)
     assert sessions_a_year(np.delete(weekdays, slice(5, None, 25))) == pytest.approx(
@@ -107,6 +110,14 @@ def test_an_unknown_product_goes_by_its_own_hours_through_a_change_of_the_clocks
     assert dates(market) == pd.bdate_range("2025-03-03", "2025-04-11").astype(str).tolist()
     [warning] = market.description["warnings"]
     assert f"file's own hours: weekdays, {name}" in warning
+
+
+def test_hours_in_asia_keep_their_own_weekdays():
+    weekdays = pd.bdate_range("2025-06-02", "2025-08-01").astype(str).tolist()
+    market = market_at(days(weekdays[0], weekdays[-1], "09:00", "12:00", zone="Asia/Tokyo"), "XYZ")
+    daily = market_at(pd.DatetimeIndex(weekdays, tz="Asia/Tokyo").as_unit("ns").asi8, "XYZ", bar="1D")
+    assert dates(market) == dates(daily) == weekdays
+    assert dates(with_calendar(market, Calendar("16:30-15:15 Asia/Tokyo"))) == weekdays
 
 
 @pytest.mark.parametrize("given", ["8:00 - 22:00 europe/berlin", "eurex"])
