@@ -16,9 +16,10 @@ FIELDS = len(Account._fields)
 SCORED_AHEAD = 32  # decisions
 
 
-def trade(rules: Rules, window: Window, wanted: ArrayLike) -> Statement:
+def trade(rules: Rules, window: Window, wanted: ArrayLike, every_bar: bool = False) -> Statement:
     """`wanted` is the position for each bar, read at each decision and subject to the trader's limits."""
-    return _statement(rules, rules.terms, window, wanted, rules.decisions(window))
+    decisions = np.arange(window.bars) if every_bar else rules.decisions(window)
+    return _statement(rules, rules.terms, window, wanted, decisions)
 
 
 def retrade(statement: Statement, positions: ArrayLike) -> Statement:

@@ -66,7 +66,8 @@ def read_holdout(folder: RunFolder, market: Market) -> Result:
         may_hold = holding_hours(market.time_ns, market.bar_ns, market.calendar, settings).may_hold
         may_hold[slice(*whole)] |= stored["position"] != 0
         hours = Hours(may_hold, starts_of_runs(market.session) & settings.flat_at_session_end)
-    return Result(policy, windows, trade(Rules(market, settings, hours), whole, stored["position"]))
+    rules = Rules(market, settings, hours)
+    return Result(policy, windows, trade(rules, whole, stored["position"], every_bar=True))
 
 
 def runs_that_used(folder: RunFolder, market: Market, dates: Span) -> list[str]:

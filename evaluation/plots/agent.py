@@ -26,7 +26,7 @@ def close_up(result: Result, start: Time | None = None) -> go.Figure:
             table["entry_bar"].iloc[len(table) // 2] if len(table) else statement.window.bars // 2
         ) - bars // 2
     first = min(max(first, 0), statement.window.bars - bars)
-    rows, decided = slice(first, first + bars), statement.rules.decisions(statement.window)
+    rows, decided = slice(first, first + bars), statement.rules.steps(statement.window)
     decided, time_ns = decided[(first <= decided) & (decided < first + bars)], statement.time_ns
 
     figure = frame(560, rows=3, shared_xaxes=True, row_heights=[5, 1.5, 3.5], vertical_spacing=0.04)
@@ -44,9 +44,7 @@ def close_up(result: Result, start: Time | None = None) -> go.Figure:
 
 def actions(result: Result) -> go.Figure:
     """How often each action was chosen, and the spread of its Q: 5%, the quartiles and 95%."""
-    q = forecasts.q_values(
-        result, forecasts.sampled(result.statement.rules.decisions(result.statement.window))
-    )
+    q = forecasts.q_values(result, forecasts.sampled(result.statement.rules.steps(result.statement.window)))
     names, colours = zip(*_actions(result), strict=True)
     figure = frame(280, columns=2, horizontal_spacing=0.12)
     shares = np.bincount(q.argmax(1), minlength=len(names)) / len(q)

@@ -10,6 +10,7 @@ from data.errors import DataError
 from data.times import iso
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
+from evaluation import plots
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.trades import trade_table
@@ -209,3 +210,12 @@ def test_a_backtest_goes_by_the_policys_calendar_as_the_live_policy_does(tmp_pat
     assert {time[-5:] for time in local(THANKSGIVING[245:400][np.flatnonzero(wanted)])} == {
         time[-5:] for time in local(DAY_BARS)
     }
+
+
+def test_bars_between_two_decisions_are_flat_and_can_still_be_plotted():
+    market = market_at(THANKSGIVING[:400], noise=3)
+    result = replay(
+        always_long(market, decision_bars=8), market, *(iso(market.time_ns[row]) for row in (277, 280))
+    )
+    assert not result.statement.position.any()
+    assert plots.actions(result).data and plots.close_up(result).data
