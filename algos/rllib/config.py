@@ -42,7 +42,7 @@ class FuturesDQNConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or FuturesDQN)
-        for name in (*fields.SETTINGS, *fields.SHARES, *fields.DQN_FIELDS):
+        for name in (*fields.SETTINGS, *fields.SHARES, *fields.UNREAD, *fields.DQN_FIELDS):
             setattr(self, name, None)
         self.settings: dict[str, Any] = {}
         self.given: Any = None  # by `futures`
@@ -81,6 +81,8 @@ class FuturesDQNConfig(AlgorithmConfig):
 
     def training(self, **values: Any) -> Self:
         """Also takes stock DQN's names, and `settings`: tables of our own, as in a settings file."""
+        if values.get("grad_clip", 0) is None:  # RLlib's word for no clipping
+            values["grad_clip"] = 1e30
         for name in values.keys() & {*fields.DQN_FIELDS, "settings"}:
             setattr(self, name, _merged(self[name], values.pop(name)))
         return super().training(**values)
@@ -149,7 +151,7 @@ class FuturesDQNConfig(AlgorithmConfig):
 
     def _checked(self) -> dict[str, Any]:
         """The fields that are set, once all that needs no data has been checked."""
-        fields.check(self, chosen := fields.changed(self))
+        fields.check(self, chosen := fields.changed(self, FuturesDQNConfig()))
         check_callbacks(self)
         check_learner(self.learner_class)
         if self.env not in ENV_IDS and (self.env is not None or not self.given):

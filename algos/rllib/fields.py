@@ -47,6 +47,8 @@ FIXED = {
     "model_config.fcnet_activation": "relu",
     "replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer",
 }
+# RLlib's defaults, which mean nothing here. They too start as None, so that giving one is refused.
+UNREAD = {"evaluation_duration": 10, "rollout_fragment_length": 200}
 HOOKS = (
     *("on_algorithm_init", "on_train_result", "on_evaluate_start", "on_evaluate_end"),
     *("on_checkpoint_loaded", "on_episode_end", "on_sample_end"),
@@ -95,15 +97,15 @@ DQN_FIELDS = (
 )
 
 
-def changed(config: Any) -> dict[str, Any]:
-    """The fields that the user set."""
-    default = type(config)()
+def changed(config: Any, default: Any) -> dict[str, Any]:
+    """The fields that the user set, in a subclass's constructor too. Its own new fields are left to it."""
+    added = vars(type(config)()).keys() - vars(default).keys()
     # Tune passes a config on as a dict, which gives some defaults another form.
-    unset = vars(default), vars(type(config)().update_from_dict(AlgorithmConfig.to_dict(default)))
+    unset = vars(default), vars(type(default)().update_from_dict(AlgorithmConfig.to_dict(default)))
     return {
         name: value
         for name, value in vars(config).items()
-        if name not in BOOKKEEPING
+        if name not in BOOKKEEPING | added
         and not any(name in each and _same(value, each[name]) for each in (*unset, config.filled))
     }
 
@@ -174,7 +176,7 @@ def explored(job: Job, epsilon: float | Iterable[tuple[int, float]]) -> AgentSet
 
 def in_force(config: Any) -> dict[str, Any]:
     """The values that unset fields took. Not the seed: RLlib would reseed the whole process with it."""
-    values = {}
+    values: dict[str, Any] = dict(UNREAD)
     for name, path in SETTINGS.items() - {("seed", "seed")}:
         section, key = path.split(".")
         values[name] = getattr(getattr(config.job.settings, section), key)

@@ -95,6 +95,20 @@ def test_unset_fields_leave_a_job_alone_and_show_its_values():
     assert config.training(train_batch_size_per_learner=16).resolved().job.batch_size == 16
 
 
+def test_what_a_subclass_sets_counts_and_so_does_a_value_that_is_rllibs_default():
+    class Mine(FuturesDQNConfig):
+        def __init__(self):
+            super().__init__()
+            self.my_weight = 2
+            self.training(lr=0.05, grad_clip=None)
+
+    config = Mine().environment("envs:Futures-v0", env_config={"data": market()})
+    learner = config.resolved().job.settings.learner
+    assert (learner.lr, learner.max_gradient_norm) == (0.05, 1e30)
+    with pytest.raises(ValueError, match=r"(?s)rollout_fragment_length is not.*evaluation_duration is not"):
+        config.evaluation(evaluation_duration=10).env_runners(rollout_fragment_length=200).resolved()
+
+
 def test_an_epsilon_schedule_counts_env_steps():
     config = FuturesDQNConfig().futures(market(), small_job())
     # An epoch is 11 steps of 32 episodes, so 704 steps are two.
