@@ -151,7 +151,7 @@ class FuturesDQNConfig(AlgorithmConfig):
 
     def _checked(self) -> dict[str, Any]:
         """The fields that are set, once all that needs no data has been checked."""
-        fields.check(self, chosen := fields.changed(self, FuturesDQNConfig()))
+        fields.check(self, chosen := fields.changed(self))
         check_callbacks(self)
         check_learner(self.learner_class)
         if self.env not in ENV_IDS and (self.env is not None or not self.given):

@@ -97,15 +97,20 @@ DQN_FIELDS = (
 )
 
 
-def changed(config: Any, default: Any) -> dict[str, Any]:
-    """The fields that the user set, in a subclass's constructor too. Its own new fields are left to it."""
-    added = vars(type(config)()).keys() - vars(default).keys()
+def _default(config: Any) -> Any:
+    """Ours, not a subclass's: what its constructor sets is the user's choice."""
+    return next(kind for kind in type(config).__mro__ if AlgorithmConfig in kind.__bases__)()
+
+
+def changed(config: Any) -> dict[str, Any]:
+    """The fields that the user set."""
+    default = _default(config)
     # Tune passes a config on as a dict, which gives some defaults another form.
     unset = vars(default), vars(type(default)().update_from_dict(AlgorithmConfig.to_dict(default)))
     return {
         name: value
         for name, value in vars(config).items()
-        if name not in BOOKKEEPING | added
+        if name not in BOOKKEEPING
         and not any(name in each and _same(value, each[name]) for each in (*unset, config.filled))
     }
 
@@ -125,6 +130,7 @@ def flat(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 def check(config: Any, fields: dict[str, Any]) -> None:
     """Refuses all that cannot be honoured, at once."""
     known, refused = vars(type(config)()), []
+    own = known.keys() - vars(_default(config)).keys()  # a subclass's new fields, which it reads itself
     for name, value in flat(fields):
         shown = name.lstrip("_")
         if name in FIXED:
@@ -133,7 +139,7 @@ def check(config: Any, fields: dict[str, Any]) -> None:
         elif name not in known and "." not in name:
             near = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1))
             refused.append(f"{name} is no field of the config.{near}")
-        elif not any(name in table for table in (SETTINGS, SHARES, KEYS, READ)):
+        elif not any(name in table for table in (SETTINGS, SHARES, KEYS, READ, own)):
             advice = (text for pattern, text in INSTEAD.items() if fnmatch(shown, pattern))
             instead = next(advice, "Leave it unset; docs/rllib.md lists the fields to use")
             refused.append(f"{shown} is not supported. {instead}.")
