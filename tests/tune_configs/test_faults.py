@@ -1,5 +1,6 @@
 """Whatever befalls a run, it ends as the undisturbed one does, or says why not."""
 
+import itertools
 import os
 import shlex
 import shutil
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import ray
 
 from algos.policy import Policy
 from ops.checkpoints import Checkpoints
@@ -189,6 +191,21 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(bars, search, tmp_path):
     assert full.stdout.endswith(" --resume\n")
     assert "trial 000 epoch 1/" not in run_here("hyperopt", ["--out", kept, "--resume"]).succeeded().output
     assert_same_result(RunFolder(kept), search.folder)
+
+
+def test_a_result_that_is_lost_with_its_node_restarts_only_that_trial(bars, tmp_path, monkeypatch):
+    get, results = ray.get, itertools.count(1)
+
+    def losing_the_second(future, **options):
+        value = get(future, **options)
+        if isinstance(value, dict) and "report" in value and next(results) == 2:
+            raise ray.exceptions.ObjectLostError(future.hex(), b"", "")
+        return value
+
+    monkeypatch.setattr(ray, "get", losing_the_second)
+    run = run_here("train", tiny(bars, tmp_path, "--no-holdout", "--bar=15m", *sets(train__epochs=4)))
+    assert [alarm["rule"] for alarm in run.succeeded().summary["alarms"]].count("crash") == 1
+    assert (run.summary["trials"][0]["status"], run.summary["trials"][0]["epochs"]) == ("complete", 4)
 
 
 def test_a_bug_is_shown_once_fails_the_run_and_can_be_resumed_once_mended(bars, tmp_path, monkeypatch):

@@ -7,8 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 from ray import tune
+from ray.air.execution._internal import RayActorManager
+from ray.exceptions import ObjectLostError, RayActorError
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
@@ -118,6 +121,15 @@ class _Ending(tune.Stopper, tune.Callback):
         return self.stop.at_once or not self.training
 
 
+class _ActorManager(RayActorManager):
+    """A node that dies may take a result with it. Tune would end the run, and not just restart that trial."""
+
+    def _actor_task_failed(self, tracked_actor_task: Any, exception: Exception) -> None:
+        lost = isinstance(exception, ObjectLostError)
+        super()._actor_task_failed(tracked_actor_task, RayActorError() if lost else exception)
+
+
+@mock.patch("ray.tune.execution.tune_controller.RayActorManager", _ActorManager)
 def run_trials(
     specs: Iterator[TrialSpec | None], machines: Machines, callbacks: Sequence[Any], stop: Stop, asha: Asha
 ) -> None:
