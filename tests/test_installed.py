@@ -93,7 +93,7 @@ def test_the_installed_job_runs_beside_modules_named_like_our_packages(installed
     (desk / "data").mkdir()
     write_bars(desk / "data" / "bars.csv")
     flags = ["--data", "data", "--features", "features.py", "--config", TINY, "--trials", "1", "--out", "run"]
-    installed(desk, "python", "-m", "tune_configs.hyperopt", *flags, "--set", "train.fast=false")
+    installed(desk, "python", "-m", "tune_configs.hyperopt", *flags, "--bar=15m", "--set", "train.fast=false")
     summary = json.loads((desk / "run" / "summary.json").read_text())
     assert summary["status"] == "complete"
     assert "own_body" in Policy.load(desk / "run" / "policy.safetensors").info.feature_names

@@ -5,7 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from algos import graphs
-from tests.training import small_job, trained
+from algos.job import Fold
+from envs.rules import Window
+from tests.training import SESSION, sessions, small_job, trained
 
 
 def faithful(step, generators):
@@ -42,7 +44,11 @@ def on_other_random_numbers(step, generators):
     ],
 )
 def test_training_is_the_same_whatever_becomes_of_the_capture(capture, reason, monkeypatch):
-    job = small_job(learner={"c51_warmup_epochs": 1}, train={"epochs": 2, "fast": False})
+    job = small_job(
+        [Fold(sessions(1, 2), Window(3 * SESSION - 60, 3 * SESSION + 90))],
+        learner={"c51_warmup_epochs": 1},
+        train={"epochs": 2, "fast": False},
+    )
     expected = trained(job)
     profits = expected.validate().session_profit_usd
     monkeypatch.setattr(graphs, "capture_for", lambda *_: capture)

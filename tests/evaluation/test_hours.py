@@ -95,9 +95,10 @@ def test_no_night_is_held_or_earned(time_ns, root, env):
 @each_case
 def test_the_live_policy_says_0_before_every_night_as_the_backtest_does(time_ns, root, env, tmp_path):
     market = market_at(time_ns, root, noise=3)
-    wanted, backtest = live_and_backtest(always_long(market, **env), market, tmp_path)
+    start = np.flatnonzero(np.diff(market.session))[-3] - 8  # both early closes come after it
+    wanted, backtest = live_and_backtest(always_long(market, **env), market, tmp_path, start)
     assert wanted == backtest
-    firsts = np.flatnonzero(np.diff(market.session[245:])) + 1
+    firsts = np.flatnonzero(np.diff(market.session[start:])) + 1
     assert len(firsts) and all(0 in wanted[first - 1 : first + 1] for first in firsts)
     assert 1 in wanted
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from algos.policy import Policy
+from algos.network import ActorNetwork
+from algos.policy import Policy, snapshot
 from evaluation import plots
 from evaluation.holdout import judge_holdout
 from evaluation.plots.style import MOST_POINTS, thinned
@@ -102,21 +103,18 @@ def test_it_says_when_no_trial_beat_staying_out(run_copy, run_market):
     for trial in run_copy.trials():
         trial.best["session_profit_usd"] = [[-100.0, -300.0], [-100.0, -300.0]]
         trial.save()
-    assert f"{said}: the best scored -27.50." in visible(write_report(run_copy, run_market).read_text())
+    # -200 / 115.47 * sqrt(260.9)
+    assert f"{said}: the best scored -27.98." in visible(write_report(run_copy, run_market).read_text())
 
 
 def test_an_actor_that_never_trades_is_explained(run_copy, run_market):
-    """With one atom, as PPO's actor is stored."""
     path = run_copy.path / "holdout" / "dqn_best.safetensors"
     policy = Policy.load(path)
-    weights = {name: each for name, each in policy.weights.items() if not name.startswith("value")}
-    weights |= {
-        name: weights[name][..., :size] * 0
-        for name, size in (("advantage.weight", 3), ("advantage.bias", 3), ("support", 1))
-    }
-    weights["advantage.bias"][..., 1] = 1
-    shape = policy.info.network | {"atoms": 1, "dueling": False}
-    policy = Policy(weights, policy.info.model_copy(update={"network": shape}))
+    actor = ActorNetwork(len(policy.members), 46, [4], 3).requires_grad_(False)
+    actor.action_logits.bias[..., 1] = 1
+    policy = Policy(
+        snapshot(actor), policy.info.model_copy(update={"kind": actor.kind, "network": actor.shape})
+    )
     policy.save(path)
     change_summary(run_copy, holdout=judge_holdout(run_copy, run_market, policy, WINDOWS))
     text = visible(write_report(run_copy, run_market).read_text())

@@ -160,7 +160,7 @@ def test_on_ray_a_launched_pod_trains_from_the_wheel_without_raw_files(s3, runpo
         "--config",
         TINY,
         "--no-holdout",
-        *sets(cost__max_usd=5, train__fast=False),
+        *sets(cost__max_usd=5, train__fast=False, train__validate_every_epochs=10),
         *data_flags,
     )
     status, out, err = ops(*LAUNCH, "--out", s3.uri, "--at-end", "terminate", "--monitor", "--", *training)

@@ -60,8 +60,8 @@ def test_it_says_everywhere_that_the_market_is_simulated(demo):
 
 
 def test_the_detectable_sharpe_is_told_before_training(demo):
-    # Student's t at 5% with 21 degrees of freedom is 1.721, and 1.721 * sqrt(252 / 22) = 5.8.
-    assert "22 sessions can show an edge at a Sharpe of 5.8" in demo.output.partition("trial 000")[0]
+    # Student's t at 5% with 21 degrees of freedom is 1.721, and 1.721 * sqrt(260.9 / 22) = 5.9.
+    assert "22 sessions can show an edge at a Sharpe of 5.9" in demo.output.partition("trial 000")[0]
 
 
 def test_piped_output_is_plain_unbuffered_and_all_our_own(demo):

@@ -36,7 +36,7 @@ def test_a_score_is_the_daily_sharpe_pooled_over_the_folds_and_the_best_one_wins
     for trial in trials:
         first, second = trial.best["session_profit_usd"]
         days = first + second
-        expected = any(days) and statistics.mean(days) / statistics.stdev(days) * math.sqrt(252)
+        expected = any(days) and statistics.mean(days) / statistics.stdev(days) * math.sqrt(365.25 * 5 / 7)
         assert trial.score == pytest.approx(expected)
     assert [trial["score"] for trial in search.summary["trials"]] == [trial.score for trial in trials]
     assert search.summary["best_trial"] == max(trials, key=lambda trial: trial.score).id
