@@ -46,14 +46,14 @@ class Calendar:
 
     def clock(self, time_ns: Integers, bar_ns: int) -> Clock:
         dates, opens, closes = _around(self.name, time_ns)
-        row, end_ns = np.searchsorted(closes, time_ns, "right"), time_ns + bar_ns
-        inside, session = end_ns > opens[row], dates[row]
-        early = np.flatnonzero(time_ns < opens[row])
-        late = early[session_clock(time_ns[early])[0] == dates[row[early] - 1]]
-        session[late] = dates[row[late] - 1]
-        wait_ns = (opens[np.searchsorted(closes, end_ns, "right")] - end_ns).clip(min=0) * inside
-        first, last = np.searchsorted(dates, session), np.searchsorted(dates, session, "right") - 1
-        return Clock(session, opens[first], closes[last], inside, end_ns + wait_ns // bar_ns * bar_ns)
+        row, next_ns = np.searchsorted(closes, time_ns, "right"), time_ns + bar_ns
+        inside, early = next_ns > opens[row], np.flatnonzero(time_ns < opens[row])
+        shut = np.flatnonzero(inside & (next_ns >= closes[row]))
+        wait_ns = opens[np.searchsorted(closes, next_ns[shut], "right")] - next_ns[shut]
+        next_ns[shut] += wait_ns.clip(min=0) // bar_ns * bar_ns
+        row[early] -= session_clock(time_ns[early])[0] == dates[row[early] - 1]
+        first, last = np.searchsorted(dates, dates), np.searchsorted(dates, dates, "right") - 1
+        return Clock(dates[row], opens[first[row]], closes[last[row]], inside, next_ns)
 
     def cash_session(self, time_ns: Integers) -> tuple[Integers, Integers]:
         """Its open and close in the session of each time. They are equal on a day without one."""

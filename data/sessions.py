@@ -30,7 +30,7 @@ def calendar_for(market: Market, name: str | None = None, cash: str | None = Non
     if len(last) > 1 and market.bar_ns <= HOUR_NS:
         clock = calendar.clock(last, market.bar_ns)
         ends_early = np.count_nonzero(clock.next_ns < clock.close_ns)
-        if ends_early > 0.6 * len(np.unique(market.time_ns // DAY_NS)):
+        if ends_early > 0.6 * starts_of_runs(market.time_ns // DAY_NS).sum():
             calendar = replace(calendar, day_hours=_own_hours(market, _ZONES[0])[1])
     return calendar
 

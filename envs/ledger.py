@@ -87,19 +87,19 @@ def permitted_position(wanted: Whole, account: Account, bar: Bar, terms: Terms) 
 
 def advance(
     account: Account, order: Whole, bar: Bar, terms: Terms, live: Whole = 1
-) -> tuple[Account, Fills, Any]:
+) -> tuple[Account, tuple[Whole, Whole], Any]:
     """Trade at `bar`'s open to the position `order`, as far as the limits allow, and mark at its close.
 
-    Also says whether the account fell under the margin. One that is not `live` keeps its position.
+    Returns the account, the `Fills`, and whether it fell under the margin. Unless `live`, it does not trade.
     """
     held = account.position
     position = held + live * (permitted_position(order, account, bar, terms) - held)
     carried = held - held * bar.reopens
-    fills = Fills(carried - held, position - carried)
+    at_last_close, at_open = carried - held, position - carried
 
     gap_profit = held * bar.gap
     bar_profit = position * bar.body
-    profit_at_open = gap_profit - (abs(fills.at_last_close) + abs(fills.at_open)) * bar.cost
+    profit_at_open = gap_profit - (abs(at_last_close) + abs(at_open)) * bar.cost
     profit = profit_at_open + bar_profit
     worst_move = position * (bar.high + (position > 0) * (bar.low - bar.high))
     breached = account.net_worth + gap_profit < abs(carried) * terms.margin  # before the order can fill
@@ -113,16 +113,11 @@ def advance(
         halted = halted | (session_profit >= terms.goal)
 
     same_trade = held * position > 0
-    after = Account(
-        position=position,
-        net_worth=account.net_worth + profit,
-        drawdown=_positive_part(account.drawdown - profit),
-        open_profit=same_trade * (account.open_profit + gap_profit) + bar_profit,
-        trade_bars=same_trade * account.trade_bars + (position != 0) * (live | terms.counts_bars),
-        session_profit=session_profit,
-        halted=halted,
-    )
-    return after, fills, breached
+    net_worth, drawdown = account.net_worth + profit, _positive_part(account.drawdown - profit)
+    open_profit = same_trade * (account.open_profit + gap_profit) + bar_profit
+    trade_bars = same_trade * account.trade_bars + (position != 0) * (live | terms.counts_bars)
+    after = Account(position, net_worth, drawdown, open_profit, trade_bars, session_profit, halted)
+    return after, (at_last_close, at_open), breached
 
 
 def step(
