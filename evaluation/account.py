@@ -13,7 +13,7 @@ from envs.rules import Rules, Window
 from evaluation.statement import Integers, Statement
 
 FIELDS = len(Account._fields)
-SCORED_AHEAD = 32  # decisions
+LEAST_AHEAD, MOST_AHEAD = 16, 256  # decisions in a batch; it is twice as many as were last kept
 
 
 def trade(rules: Rules, window: Window, wanted: ArrayLike, every_bar: bool = False) -> Statement:
@@ -38,17 +38,17 @@ def trade_policy(rules: Rules, policy: Policy, windows: Sequence[Window]) -> Sta
     whole, terms = Window(windows[0].start, windows[-1].end), rules.terms
     table, decisions = rules.table[slice(*whole)], rules.decisions(whole)
     wanted, decided = np.zeros(whole.bars, np.int64), np.isin(np.arange(whole.bars), decisions)
-    record, last = _record(terms, whole), 0
+    record, last, kept = _record(terms, whole), 0, 0
     for index, (start, end) in enumerate(windows):
         score = policy.fold(index).scorer()
         waiting = decisions[(start <= whole.start + decisions) & (whole.start + decisions < end)]
-        while len(rows := waiting[:SCORED_AHEAD]):
+        while len(rows := waiting[: min(max(2 * kept, LEAST_AHEAD), MOST_AHEAD)]):
             wanted[last : rows[-1]] = wanted[last]
             follow(table[last : rows[-1]], terms, wanted[last:], decided[last:], record[last:])
             accounts = Account(*record[rows, :FIELDS].T)
             scores = score(torch.from_numpy(rules.observations(whole.start + rows - 1, accounts)[None]))
             orders = wanted_position(scores.numpy()[0].argmax(-1), accounts.position, terms)
-            kept = np.append(orders[:-1] != wanted[last], True).argmax()
+            kept = int(np.append(orders[:-1] != wanted[last], True).argmax())
             last, waiting = rows[kept], waiting[kept + 1 :]
             wanted[last] = orders[kept]
     return trade(rules, whole, wanted)
