@@ -6,13 +6,30 @@ import torch
 from torch import Tensor
 
 from algos import graphs
-from algos.activity import Activity
 from algos.job import Job
 from algos.network import QNetwork
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
 from envs.tensors import STATE_FIELDS, TensorRules
 from envs.vector import FuturesVectorEnv
+
+
+class Activity(NamedTuple):
+    """A stretch of training or validation, in the one form that callbacks read."""
+
+    action: Tensor  # [steps] of all episodes
+    reward: Tensor  # [steps] in reward units
+    q_values: Tensor  # [steps, actions]
+    net_worth_usd: Tensor  # [episodes] at the end of those that ended, and now for those still running
+
+
+class Played(NamedTuple):
+    """Whole episodes, from which every state can be worked out again. Steps past an end mean nothing."""
+
+    start: Tensor  # [STATE_FIELDS, episodes]
+    action: Tensor  # [steps, episodes]
+    reward: Tensor  # [steps, episodes]
+    steps: Tensor  # [episodes]
 
 
 class Rollout(NamedTuple):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from algos import graphs
-from algos.activity import Activity, Played
+from algos.acting import Activity, Played
 from algos.job import Job
 from algos.network import Network
 from algos.scoring import scorer

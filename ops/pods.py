@@ -1,15 +1,19 @@
-"""`ops pods`: everything but the launch."""
+"""Pods that are running: `ops pods` but for the launch, and the pod that this process runs on."""
 
 import argparse
 import json
+import os
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 
 from ops.errors import RunError
 from ops.runpod import Pod, RunPod
 from ops.text import note, plain, table, usd
 
 FORMAT = 1
+SURVIVES = {"stop": ("network", "persistent"), "terminate": ("network",)}  # the volumes that outlast each
 
 
 def control(args: argparse.Namespace) -> int:
@@ -59,3 +63,31 @@ def _show(pods: list[Pod], as_json: bool) -> None:
     print(
         "\n".join(table([heading, *([plain(cell) for cell in row] for row in rows)])) if pods else "No pods."
     )
+
+
+class OwnPod:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self.id = os.environ.get("RUNPOD_POD_ID", "")
+        if not self.id:
+            raise RunError(
+                'cost.pod_at_end is for a RunPod pod, and RUNPOD_POD_ID is unset. Set it to "keep".'
+            )
+        self._api, self._say = RunPod(say), say
+        self._pod = self._api.pod(self.id)
+        self.usd_per_hour = self._pod.usd_per_hour
+
+    def require_outlives(self, folder: Path, action: str) -> None:
+        volumes = self._pod.volumes.items()
+        if not any(kind in SURVIVES[action] and folder.is_relative_to(path) for path, kind in volumes):
+            raise RunError(
+                f'cost.pod_at_end = "{action}" would erase {folder}. Give --out an s3:// address, or a '
+                f"folder on a {' or '.join(SURVIVES[action])} volume."
+            )
+
+    def release(self, action: str) -> None:
+        self._say(f"Asking RunPod to {action} pod {self.id}.")
+        os.sync()
+        try:
+            self._api.terminate(self.id) if action == "terminate" else self._api.act(self.id, action)
+        except RunError as error:
+            raise RunError(f"Pod {self.id} is STILL RUNNING, and is billed. {error}") from None

@@ -16,8 +16,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch import Tensor
 
-from algos.acting import Actor, Rollout
-from algos.activity import Activity, Played
+from algos.acting import Activity, Actor, Played, Rollout
 from algos.rllib.episodes import Tally, Totals, episode, shown, summary
 from algos.rllib.fields import HOOKS
 from algos.rllib.module import C51Module

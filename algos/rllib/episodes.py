@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from torch import Tensor
 
-from algos.acting import Rollout
-from algos.activity import Played
+from algos.acting import Played, Rollout
 from data.times import iso
 from envs.ledger import MICRO
 from envs.tensors import STATE_FIELDS, Episodes, TensorRules

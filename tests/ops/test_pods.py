@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ops.errors import RunError
-from ops.own_pod import OwnPod
+from ops.pods import OwnPod
 from ops.runpod import PodError, RunPod
 from tests.ops.runpod_server import KEY, POD_SECRET, event
 

@@ -29,6 +29,7 @@ def batch_that_fits(
 ) -> int:
     """The settings' own batch size if they have one. Refuses a job that the device cannot hold."""
     shard = math.ceil(settings.learner.replay_capacity / max(1, settings.remote.learners))
+    q_network_class(settings.network.kind)
     job = job_for(trial_id, changed(settings, {"learner.replay_capacity": shard}), split)
     sharing = machines.sharing(machines.concurrent_trials if is_candidate(trial_id) else 1)
     return fit_to_device(job, market, machines.device, sharing).batch_size
@@ -39,8 +40,6 @@ def fitted(settings: RunSettings, split: Split, market: Market, machines: Machin
     candidates = list(corners(settings))
     for env in {candidate.env for candidate in candidates}:
         Rules(market, env)  # refuses what this market cannot give
-    for candidate in candidates:
-        q_network_class(candidate.network.kind)
     sizes = [
         batch_that_fits(trial_id, candidate, split, market, machines)
         for candidate in candidates

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from callbacks.monitor import Budget, Monitor
 from ops.alarms import Alarm, alarm, finding
 from ops.errors import RunError
-from ops.own_pod import OwnPod
+from ops.pods import OwnPod
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.request import Request
