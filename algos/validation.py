@@ -33,9 +33,8 @@ def sharpe(daily: ArrayLike, sessions_a_year: float) -> Any:
     if len(days) < 2:
         return 0.0
     mean = days.mean(0)
-    deviation = np.maximum(
-        days.std(0, ddof=1), 1e-3 * abs(mean)
-    )  # equal days stay finite and keep their sign
+    # Equal days stay finite and keep their sign.
+    deviation = np.maximum(days.std(0, ddof=1), 1e-3 * abs(mean))
     return (mean / np.where(deviation, deviation, 1) * math.sqrt(sessions_a_year)).tolist()
 
 

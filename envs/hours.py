@@ -34,7 +34,7 @@ def holding_hours(time_ns: Integers, bar_ns: int, calendar: Calendar, settings: 
         spans += [(start, end)] * (start != end)
 
     def flat_by(opens_ns: Integers, clock: Clock) -> Integers:
-        """A daily bar is left at its own close, and a bar on a closed day has no close to be flat by."""
+        """The session's end sets no deadline for a daily bar. A bar outside the hours has missed it."""
         ends = (_end_of_hours(opens_ns, *span) for span in spans)
         close_ns = clock.close_ns - 1 if settings.flat_at_session_end and bar_ns < DAY_NS else 2**62
         return np.minimum.reduce([close_ns * (clock.inside | (not settings.flat_at_session_end)), *ends])
