@@ -7,7 +7,7 @@ from torch import Tensor
 
 from algos import graphs
 from algos.job import Job
-from algos.network import QNetwork
+from algos.network import Network
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
 from envs.tensors import STATE_FIELDS, TensorRules
@@ -76,7 +76,7 @@ class Actor:
             graphs.capture_for(device, job.settings.train.fast),
         )
 
-    def collect(self, network: QNetwork, epochs_done: int) -> Rollout:
+    def collect(self, network: Network, epochs_done: int) -> Rollout:
         """The next call writes over what this one returns. Give the same network every time."""
         self._q_values = scorer(network, fast=self.job.settings.train.fast)
         steps = self.job.steps_per_epoch

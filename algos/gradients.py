@@ -1,7 +1,7 @@
 """The double-DQN C51 loss of a batch and its gradients, by autograd, on any device."""
 
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -55,7 +55,10 @@ class Losses(NamedTuple):
 
 
 class Gradients:
-    def __init__(self, network: QNetwork, target: QNetwork, tensors: TensorRules, job: Job) -> None:
+    network: QNetwork
+    target: QNetwork
+
+    def __init__(self, network: Any, target: Any, tensors: TensorRules, job: Job) -> None:
         self.network, self.target, self.tensors, self.job = network, target, tensors, job
         self.figures = (*MAIN_FIGURES, *LOSS_TERMS)
         weights = {name: term.weight(job.settings.learner) for name, term in LOSS_TERMS.items()}
@@ -71,6 +74,9 @@ class Gradients:
         found = torch.autograd.grad(losses.figures["loss"].sum(), parameters, materialize_grads=True)
         torch._foreach_copy_([cast(Tensor, parameter.grad) for parameter in parameters], found)
         return torch.stack([losses.figures[name] for name in self.figures]).detach(), losses.error
+
+    def network_replaced(self) -> None:
+        """Call when the network has taken a stored state."""
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
         network = self.network

@@ -2,7 +2,7 @@
 
 from algos.acting import Actor
 from algos.job import Job
-from algos.network import new_network
+from algos.learners import learner_of
 from algos.trainer import Trainer
 from algos.validation import Validation, validate
 from envs.tensors import TensorRules
@@ -11,7 +11,7 @@ from envs.tensors import TensorRules
 class Loop:
     def __init__(self, tensors: TensorRules, job: Job) -> None:
         self.tensors, self.job = tensors, job
-        self.network = new_network(tensors.rules, job).to(tensors.device)
+        self.network = learner_of(job).new_network(tensors.rules, job).to(tensors.device)
         self.actor, self.trainer = Actor(tensors, job), Trainer(self.network, tensors, job)
         self.epochs_done = 0
 

@@ -24,6 +24,12 @@ def project(probabilities: Tensor, reward: Tensor, discount: Tensor, support: Te
     return projected
 
 
+def two_hot(value: Tensor, support: Tensor) -> Tensor:
+    """The projection of a sure `value` [...] on the even support [atoms]. Within it, the mean is kept."""
+    inside = value.clamp(support[0], support[-1]).unsqueeze(-1)
+    return (1 - (inside - support).abs_() / (support[1] - support[0])).clamp_(min=0)
+
+
 def kl_divergence(target: Tensor, log_probabilities: Tensor) -> Tensor:
     """KL(target, predicted) over the last axis.
 

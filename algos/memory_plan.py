@@ -19,6 +19,7 @@ from ops.machine import memory_limit_bytes
 USABLE_SHARE = 0.85
 PROCESS_BYTES = {"cpu": 500 * 10**6, "cuda": 700 * 10**6}  # torch and Ray in memory; a CUDA context
 LARGEST_BATCH = {"cpu": 512, "cuda": MAX_BATCH_SIZE}  # on a CPU, a larger one is no faster for each sample
+FORECAST_BATCH = 2048  # but the forecast learner runs in torch, which has a cost for each call
 SMALLEST_BATCH = 32
 LEAST_UPDATES_PER_EPOCH = 16
 
@@ -70,8 +71,15 @@ def plan(job: Job, market: Market) -> Plan:
     graphs = 2 if job.settings.learner.c51_warmup_epochs else 1  # each holds a batch's memory
     # A rollout is held, and copied twice to check a graph. Its transitions are copied three times.
     rollout = env.num_envs * (3 * record * job.steps_per_epoch + 2 * activations)
+    # The outcomes, the screen's copy of the features, and each member's signals.
+    forecast = (60 + 4 * observation + 4 * len(job.members) * (2 + job.settings.learner.signals)) * len(
+        market
+    )
     return Plan(
-        data=market.features.nbytes + market.targets.nbytes + (8 * (len(Bar._fields) + 3) + 1) * len(market),
+        data=forecast * (job.settings.learner.kind == "forecast")
+        + market.features.nbytes
+        + market.targets.nbytes
+        + (8 * (len(Bar._fields) + 3) + 1) * len(market),
         replay=len(job.members) * (row * capacity + 4 * sum(level_sizes(capacity))),
         rollouts=len(job.members) * (rollout + 4 * row * job.transitions_per_epoch),
         network=len(job.members)
@@ -110,5 +118,6 @@ def with_batch_size(job: Job, size: int) -> Job:
 
 def _batch_sizes(job: Job, device: Device) -> list[int]:
     """Powers of two, largest first."""
-    largest = min(LARGEST_BATCH[device.kind], job.longest_window_bars // LEAST_UPDATES_PER_EPOCH)
+    most = max(LARGEST_BATCH[device.kind], FORECAST_BATCH * (job.settings.learner.kind == "forecast"))
+    largest = min(most, job.longest_window_bars // LEAST_UPDATES_PER_EPOCH)
     return [size for size in (2**power for power in range(13, 5, -1)) if size <= largest] + [SMALLEST_BATCH]

@@ -1,4 +1,4 @@
-"""Which weights are kept: every tenth epoch's, the last good ones, and the best on validation."""
+"""Which weights are kept: every tenth epoch's, the last good ones, and the last or best validated."""
 
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,8 @@ class ModelSelection:
         if self.best is None:
             self.best = Best(epochs=[epoch] * len(folds), session_profit_usd=profits, session_reward=profits)
             self.best_weights = {name: tensor.clone() for name, tensor in weights.items()}
+            better = list(folds)
+        elif self._job.settings.train.keep == "last":
             better = list(folds)
         elif self._job.best_epoch_per_fold:
             kept = self.best.session_profit_usd

@@ -44,11 +44,14 @@ class Network(nn.Module):
     def __init_subclass__(cls, kind: str) -> None:
         cls.kind, KINDS[kind] = kind, cls
 
-    def __init__(self, members: int, observation: int, hidden: Sequence[int], actions: int) -> None:
+    def __init__(
+        self, members: int, observation: int, hidden: Sequence[int], actions: int, trunk_inputs: int = 0
+    ) -> None:
         super().__init__()
         self.shape: dict[str, Any] = {"observation": observation, "hidden": list(hidden), "actions": actions}
         self.actions = actions
-        self.trunk = nn.ModuleList(Layer(members, *sizes) for sizes in pairwise([observation, *hidden]))
+        widths = [trunk_inputs or observation, *hidden]
+        self.trunk = nn.ModuleList(Layer(members, *sizes) for sizes in pairwise(widths))
         self.register_buffer("mean", torch.zeros(members, 1, observation))
         self.register_buffer("deviation", torch.ones(members, 1, observation))
         self.register_buffer("reward_unit_usd", torch.ones(members))
@@ -135,16 +138,21 @@ def new_network(rules: Rules, job: Job) -> QNetwork:
     """Seeded weights, with each member's scaling and support fitted to its own training window."""
     network = empty_network(rules, job)
     set_scaling(network, rules, job)
-    with torch.no_grad():
-        for member, window in enumerate(job.member_windows):
-            low, high = fit_support(rules, window, job.settings.learner.gamma)
-            network.support[member] = torch.linspace(low, high, network.atoms)
-            generator = torch.Generator().manual_seed(job.seed("weights", member))
-            for layer in network.modules():
-                if isinstance(layer, Layer):
-                    bound = (1 if layer in network.trunk else HEAD_GAIN) / math.sqrt(layer.weight.shape[1])
-                    layer.weight[member].uniform_(-bound, bound, generator=generator)
+    seed_weights(network, job)
+    for member, window in enumerate(job.member_windows):
+        low, high = fit_support(rules, window, job.settings.learner.gamma)
+        network.support[member] = torch.linspace(low, high, network.atoms)
     return network
+
+
+@torch.no_grad()
+def seed_weights(network: Network, job: Job) -> None:
+    for member in range(len(job.members)):
+        generator = torch.Generator().manual_seed(job.seed("weights", member))
+        for layer in network.modules():
+            if isinstance(layer, Layer):
+                bound = (1 if layer in network.trunk else HEAD_GAIN) / math.sqrt(layer.weight.shape[1])
+                layer.weight[member].uniform_(-bound, bound, generator=generator)
 
 
 def set_scaling(network: Network, rules: Rules, job: Job) -> None:

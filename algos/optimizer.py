@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.optim.adamw import adamw  # the function: the class imports torch's compiler, which takes seconds
 
 from algos.job import Job
-from algos.network import QNetwork
+from algos.network import Network
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -13,7 +13,7 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 class Optimizer:
     """Everything is allocated at the start and never moves, so that a CUDA graph can hold it."""
 
-    def __init__(self, network: QNetwork, target: QNetwork, job: Job) -> None:
+    def __init__(self, network: Network, target: Network, job: Job) -> None:
         self.settings, self._weight_decay = job.settings.learner, job.weight_decay
         self._names = [name for name, _ in network.named_parameters()]
         self._online: list[Tensor] = list(network.parameters())
@@ -23,7 +23,7 @@ class Optimizer:
         )
         for parameter, gradient in zip(self._online, self.gradients, strict=True):
             parameter.grad = gradient
-        self.lr = torch.tensor(self.settings.lr, device=network.support.device)
+        self.lr = torch.tensor(self.settings.lr, device=network.mean.device)
         self._steps = self.lr.new_zeros(len(self._online))
 
     @torch.no_grad()

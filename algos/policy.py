@@ -1,15 +1,18 @@
 """A trained network with all that is needed to run it, as one safetensors file."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
+from algos.forecast.network import ForecastNetwork
 from algos.job import Job
 from algos.members import Members
 from algos.network import KINDS, ActorNetwork, Network, QNetwork
@@ -18,6 +21,7 @@ from algos.settings import AgentSettings
 from data.calendars import CME_WEEKDAYS, PRODUCTS, Calendar
 from data.contracts import Contract
 from data.features.built_in import FEATURES_VERSION
+from data.features.sets import ADDED_BOUNDS, is_chosen, with_named_features
 from data.market import Market
 from data.times import iso
 from envs.rules import Window
@@ -25,19 +29,21 @@ from ops.errors import RunError
 from ops.files import check_format, write_atomically
 from ops.policy_file import METADATA_KEY, read_policy_info, weights_hash
 
-FORMAT = 2
+FORMAT = 3
 
 
 class FoldInfo(BaseModel, frozen=True):
     train: tuple[str, str]
     validation: tuple[str, str]
     epoch: int  # after which these weights were taken
+    stays_out: str | None = None  # why the evidence before it showed no skill; it then holds no position
 
 
 class PolicyInfo(BaseModel, frozen=True):
     format: int = FORMAT
     symbol: str
     simulated: bool
+    demo: bool = False
     contract: Contract
     calendar: Calendar | None = None  # format 1 has none
     bar_ns: int
@@ -66,6 +72,7 @@ class Policy:
         info = PolicyInfo(
             symbol=market.symbol,
             simulated=market.simulated,
+            demo=market.description.get("demo", False),
             contract=market.contract,
             calendar=market.calendar,
             bar_ns=market.bar_ns,
@@ -86,7 +93,7 @@ class Policy:
         try:
             if described["format"] == 1:
                 _from_format_1(described, weights)
-            info = PolicyInfo.model_validate(described)
+            info = PolicyInfo.model_validate(described | {"format": FORMAT})
         except (ValidationError, KeyError) as error:
             raise RunError(f"The description in {path} is damaged ({error}). Fetch it again.") from error
         if info.kind not in KINDS:
@@ -119,13 +126,34 @@ class Policy:
         alone = self.info.settings.updated("network", ensemble=1)
         return self._part(self.members.rows(seed=index), settings=alone)
 
+    def staying_out(self, reasons: Sequence[str | None]) -> Self:
+        """With a reason, or none, for each fold."""
+        folds = zip(self.info.folds, reasons, strict=True)
+        marked = tuple(fold.model_copy(update={"stays_out": reason}) for fold, reason in folds)
+        return type(self)(self.weights, self.info.model_copy(update={"folds": marked}))
+
     def network(self) -> Network:
         network = KINDS[self.info.kind](len(self.members), **self.info.network)
         network.load_state_dict(self.weights)
         return network.requires_grad_(False)
 
     def scorer(self) -> Scorer:
-        return scorer(self.network(), self.members, self.info.settings.train.fast)
+        if self.info.kind != ForecastNetwork.kind:
+            return scorer(self.network(), self.members, self.info.settings.train.fast)
+        # In float64, so that the order of adding, which follows the batch's shape, turns no decision.
+        score = scorer(self.network().double(), self.members, fast=False)
+        return lambda observation: score(observation.double()).float()
+
+    def reading(self, market: Market, added: Mapping[str, NDArray] | None = None) -> Market:
+        """`market` with the built-in features that this was trained on. Refuses one that it cannot read."""
+        ours, dropped = self.info.feature_names, self.info.settings.env.drop_features
+        names = [
+            name
+            for name in dict.fromkeys((*market.feature_names, *ADDED_BOUNDS))
+            if name in ours or is_chosen(name, (), dropped)
+        ]
+        self.check(replace(market, feature_names=tuple(names)))
+        return with_named_features(market, names, added)
 
     def _part(self, rows: list[int], **info: Any) -> Self:
         weights = {name: each[rows] for name, each in self.weights.items()}
@@ -166,7 +194,7 @@ class Policy:
 def _from_format_1(described: dict[str, Any], weights: dict[str, Tensor]) -> None:
     """It counted its decisions, named no kind, and held PPO's actor as a Q-network of one atom."""
     described["settings"]["env"]["decision_clock"] = "count"
-    described |= {"format": FORMAT, "kind": QNetwork.kind}
+    described |= {"kind": QNetwork.kind}
     if (shape := described["network"])["atoms"] == 1:
         described["kind"] = ActorNetwork.kind
         del weights["support"], shape["atoms"], shape["dueling"], shape["targets"]

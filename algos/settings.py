@@ -8,6 +8,34 @@ from envs.settings import EnvSettings, Section
 
 MAX_BATCH_SIZE = 8192  # of those chosen automatically
 
+# Where the forecast learner's defaults differ from the fields' own, which stored runs and policies rest on.
+FORECAST_DEFAULTS: dict[str, dict[str, Any]] = {
+    "env": {"account_inputs": ("position", "cost"), "num_envs": 2048},
+    "network": {"hidden": (32,), "atoms": 21},
+    "learner": {"lr": 3e-3, "lr_final_share": 0.05, "gamma": 0.995, "target_tau": 0.2},
+    "train": {"epochs": 6, "keep": "last"},
+}
+# The settings that just one learner reads, each with the values, if any, that ask nothing of it.
+ONLY_READ_BY: dict[str, dict[str, tuple[Any, ...]]] = {
+    "classic": {
+        "env.reward": ("profit",),
+        "env.drawdown_penalty": (),
+        "env.goal_usd": (),
+        "network.kind": (),
+        "network.dueling": (),
+        "learner.weight_decay": (),
+        "learner.n_step": (1,),
+        "learner.c51_warmup_epochs": (0,),
+        "learner.cql_alpha": (0,),
+        "learner.auxiliary_weight": (0,),
+        "learner.counterfactual": (False,),
+        "learner.hindsight": ("off",),
+        "train.exploration": (),
+        "train.algo": ("dqn",),
+    },
+    "forecast": {"learner.risk_price": (), "learner.signals": (), "learner.doubt": ()},
+}
+
 
 class NetworkSettings(Section):
     kind: str = "mlp"
@@ -23,6 +51,14 @@ class NetworkSettings(Section):
 
 
 class LearnerSettings(Section):
+    kind: Literal["classic", "forecast"] = "classic"
+    """`forecast` learns all actions from each bar, `classic` the one it took. New runs have `forecast`."""
+    risk_price: float = Field(1.5, ge=0, le=1000)
+    """The Sharpe ratio, before costs, that a position must promise for the time that it is held."""
+    signals: int = Field(4, ge=0, le=32)
+    """Most signals that the screen may hand to the network. With 0 there is only the linear path."""
+    doubt: float = Field(1.0, ge=1e-6, le=1e6)
+    """The odds against one more signal, before the bars are seen. Lower finds fainter edges, and noise."""
     batch_size: int | None = Field(None, ge=1, le=1_048_576)
     """Transitions in one update of one member. Unset: chosen from the device and the data, 8192 at most."""
     updates_per_step: float = Field(1.0, ge=0.001, le=1000)
@@ -71,6 +107,8 @@ class TrainSettings(Section):
     """An epoch is as many updates as sample the longest training window once."""
     validate_every_epochs: int = Field(2, ge=1)
     """Epochs between validations. The last epoch is always validated."""
+    keep: Literal["best", "last"] = "best"
+    """Keep the epoch that did best on validation, or the last. New runs have `last`; see docs/runs.md."""
     save_every_epochs: int = Field(10, ge=1)
     """Epochs between the `dqn_epoch_N.safetensors` files."""
     checkpoint_minutes: float = Field(5.0, ge=0)
@@ -103,6 +141,29 @@ class AgentSettings(Section):
     def updated(self, section: str, **values: Any) -> Self:
         """With other values in one section. They are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_follow_the_learner(cls, given: Any) -> Any:
+        learner = given.get("learner") if isinstance(given, dict) else None
+        if not (isinstance(learner, dict) and learner.get("kind") == "forecast"):
+            return given
+        tables = {name: given.get(name, {}) for name in FORECAST_DEFAULTS}
+        return given | {
+            name: FORECAST_DEFAULTS[name] | table for name, table in tables.items() if isinstance(table, dict)
+        }
+
+    @model_validator(mode="after")
+    def _learner_can_do_what_is_asked(self) -> Self:
+        for kind in ONLY_READ_BY.keys() - {self.learner.kind}:
+            for name in ONLY_READ_BY[kind]:
+                section, key = name.split(".")
+                table = getattr(self, section)
+                if getattr(table, key) != type(table).model_fields[key].default:
+                    raise ValueError(f'only learner.kind = "{kind}" reads {name}; set that, or leave it out')
+        if self.learner.kind == "forecast" and not {"position", "cost"} <= {*self.env.account_inputs}:
+            raise ValueError('learner.kind = "forecast" needs "position" and "cost" in env.account_inputs')
+        return self
 
     @model_validator(mode="after")
     def _hindsight_has_a_goal(self) -> Self:

@@ -13,7 +13,8 @@ from algos.acting import Rollout
 from algos.experience import experience
 from algos.gradients import Gradients
 from algos.job import Job
-from algos.network import QNetwork
+from algos.learners import learner_of
+from algos.network import Network
 from algos.optimizer import Optimizer
 from algos.priorities import PriorityTree
 from algos.replay_buffer import ReplayBuffer, row_columns
@@ -29,11 +30,11 @@ class Trainer:
 
     def __init__(
         self,
-        network: QNetwork,
+        network: Network,
         tensors: TensorRules,
         job: Job,
         stream: int = 0,
-        gradients: Callable[..., Gradients] = Gradients,
+        gradients: Callable[..., Gradients] | None = None,
     ) -> None:
         self.network, self.tensors, self.job = network, tensors, job
         self.settings = settings = job.settings.learner
@@ -42,7 +43,7 @@ class Trainer:
             torch.set_float32_matmul_precision("high" if job.settings.train.fast else "highest")
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.parameters: list[Tensor] = list(network.parameters())
-        self.autograd = gradients(network, self.target, tensors, job)
+        self.autograd = (gradients or learner_of(job).gradients)(network, self.target, tensors, job)
         self.optimizer, self.gradients, buffer_class = _parts(self.autograd)
         self.figures = (*self.autograd.figures, "gradient_norm")
         self.beta = torch.tensor(settings.priority_beta, device=device)  # a captured update follows it
@@ -103,6 +104,7 @@ class Trainer:
         self.generator.set_state(state["generator"])
         self.network.load_state_dict(under("network", state))
         self.target.load_state_dict(under("target", state))
+        self.autograd.network_replaced()
         self.buffer.load_state(under("replay", state))
         for name, moment in self.optimizer.moments().items():
             moment.copy_(state[name])

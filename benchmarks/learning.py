@@ -1,9 +1,10 @@
-"""How much of the best possible profit the smoke profile earns, and what each option adds or costs."""
+"""How much of a loud edge the smoke profile earns, and what each of the classic learner's options adds."""
 
 import argparse
 import time
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from statistics import median
 from typing import Any
 
@@ -47,13 +48,13 @@ def main() -> None:
 
 
 def outcomes(
-    market: tuple[str, float], seeds: range, **changes: dict[str, Any]
+    market: tuple[str, float], seeds: range, kind: str = "classic", **changes: dict[str, Any]
 ) -> tuple[list[float], list[float]]:
     """Each seed's share of the best policy's profit, or on noise of a random one's loss; and its trades."""
     shares, traded = [], []
     for seed in seeds:
         planted = task(*market, seed)
-        profit_usd, contracts = planted.train(profile_settings("smoke", seed, **changes))
+        profit_usd, contracts = planted.train(profile_settings("smoke", seed, kind, **changes))
         shares.append(
             profit_usd / (-planted.random_profit_usd if market == NOISE else planted.best_profit_usd)
         )
@@ -62,19 +63,26 @@ def outcomes(
 
 
 def proof(seeds: range) -> Iterator[list[str]]:
-    yield ["Market", "Best policy, a session", "Median share", "Worst share", "Contracts a session"]
-    for market in (*STRONG, *WEAK, NOISE):
-        shares, traded = outcomes(market, seeds)
+    yield [
+        "Learner",
+        "Market",
+        "Best policy, a session",
+        "Median share",
+        "Worst share",
+        "Contracts a session",
+    ]
+    for kind, market in product(("forecast", "classic"), (*STRONG, *WEAK, NOISE)):
+        shares, traded = outcomes(market, seeds, kind)
         best_usd = median(task(*market, seed).best_profit_usd for seed in seeds)
         figures = f"${best_usd:,.0f}", f"{median(shares):.1%}", f"{min(shares):.1%}", f"{median(traded):.0f}"
-        yield [_name(market), *figures]
+        yield [kind, _name(market), *figures]
 
 
 def options(seeds: range) -> Iterator[list[str]]:
     yield ["Option", *map(_name, (*WEAK, NOISE)), "Seconds a run"]
     for name, changes in OPTIONS.items():
         started = time.process_time()
-        shares = [outcomes(market, seeds, **changes)[0] for market in (*WEAK, NOISE)]
+        shares = [outcomes(market, seeds, "classic", **changes)[0] for market in (*WEAK, NOISE)]
         seconds = (time.process_time() - started) / len(seeds) / len(shares)
         yield [name, *(f"{median(each):.0%} ({min(each):.0%})" for each in shares), f"{seconds:.1f}"]
 

@@ -1,6 +1,7 @@
 """A planted edge as a task: the best possible policy, and an agent's share of its profit on unseen bars."""
 
 import tomllib
+from collections import ChainMap
 from collections.abc import Callable
 from functools import cached_property
 from itertools import accumulate
@@ -15,15 +16,16 @@ from torch import Tensor
 from algos.job import Fold, Job
 from algos.loop import Loop
 from algos.members import Members
+from algos.memory_plan import fit_to_device, this_device
 from algos.model_selection import ModelSelection
-from algos.network import QNetwork
+from algos.network import Network
 from algos.scoring import scorer
 from algos.settings import AgentSettings
 from algos.validation import session_edges
 from data.simulated.market import CONTRACT, NOISE_TICKS, SIGNAL_WEIGHT, TICK, Simulation, simulated_market
 from data.times import SESSION_MINUTES
 from envs.ledger import MICRO
-from envs.rules import Rules, Window
+from envs.rules import Rules, Window, observed
 from envs.settings import EnvSettings
 from envs.tensors import Episodes, TensorRules
 from envs.vector import place
@@ -35,10 +37,18 @@ PROFILES = Path(__file__).parents[1] / "tune_configs" / "profiles"
 SECTIONS = ("env", "network", "learner", "train")
 
 
-def profile_settings(profile: str, seed: int = 0, **changes: dict[str, Any]) -> AgentSettings:
-    """A profile's fixed settings, with `changes` to its sections."""
+def profile_settings(
+    profile: str, seed: int = 0, kind: str = "classic", **changes: dict[str, Any]
+) -> AgentSettings:
+    """A profile's fixed settings for one learner, with `changes` to its sections."""
     tables = tomllib.loads((PROFILES / f"{profile}.toml").read_text())
-    sections = {name: tables.get(name, {}) | changes.get(name, {}) for name in SECTIONS}
+    layers = (
+        tables,
+        tables[kind],
+        {"learner": {"kind": kind}, "env": {"feature_set": 1 + (kind == "forecast")}},
+        changes,
+    )
+    sections = {name: dict(ChainMap(*(layer.get(name, {}) for layer in layers[::-1]))) for name in SECTIONS}
     return AgentSettings(seed=seed, **sections)
 
 
@@ -109,16 +119,19 @@ class PlantedEdge:
         generator = torch.Generator(self.tensors.device).manual_seed(0)
         return self.run(lambda state: torch.empty_like(state[0]).random_(3, generator=generator))[0]
 
-    def greedy(self, network: QNetwork, tensors: TensorRules | None = None) -> tuple[float, float]:
+    def greedy(self, network: Network, tensors: TensorRules | None = None) -> tuple[float, float]:
         rules, score = tensors or self.tensors, scorer(network, Members(1, len(network.mean)))
         with torch.no_grad():
             return self.run(lambda state: score(rules.observe(state)[None])[0].argmax(-1), rules)
 
     def train(self, settings: AgentSettings) -> tuple[float, float]:
-        """`greedy` of the checkpoint that did best on validation."""
-        job = Job(settings, (self.fold,))
-        loop = Loop(place(Rules(self.market, settings.env), self.tensors.device), job)
-        selection = ModelSelection(self.market, job, loop.network, None)
+        """`greedy` of the checkpoint that the settings keep."""
+        market = observed(self.market, settings.env)
+        job = fit_to_device(
+            Job(settings, (self.fold,)), market, this_device(self.tensors.device.type == "cuda")
+        )
+        loop = Loop(place(Rules(market, settings.env), self.tensors.device), job)
+        selection = ModelSelection(market, job, loop.network, None)
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()
             selection.end_epoch(epoch, loop.validate() if job.validates(epoch) else None)

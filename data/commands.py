@@ -41,6 +41,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         add(flag, type=str.lower, choices=choices.split(), default=default, help=meaning)
 
     add_list("--data", "PATH", "files or folders of bars or trades: DBN, CSV, Parquet (default: simulated)")
+    add("--demo", action="store_true", help="the demo's market, which a run without --data trains on")
     add("--symbol", help="a product (NQ), contract (NQH5) or series (NQ.v.0) (default: the files' only one)")
     add_list("--book", "PATH", "files or folders of mbp-10 or mbp-1, for order-flow features")
     add("--timezone", metavar="ZONE", help="the zone of times that carry none, such as America/New_York")

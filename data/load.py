@@ -11,37 +11,48 @@ from data.book.summary import SUMMARY_VERSION
 from data.contracts import CONTRACTS
 from data.errors import DataError
 from data.features.built_in import FEATURES_VERSION
+from data.features.sets import with_feature_set
 from data.market import Market
 from data.readers.files import DataFile, MapFiles, find_files, find_sidecars
 from data.readers.symbols import parse_symbol, symbol_in_name
+from data.simulated.demo import MINUTES, Demo
 from data.simulated.market import Simulation
 from data.source import Source
 from data.times import parse_bar_ns
 
-DEMO = Simulation(sessions=110)  # a fifth of it is enough sessions for a verdict
+DEMO = Demo()
+LOUD = Simulation(sessions=110)  # a fifth of it is enough sessions for a verdict
 
 
 def load_market(
-    source: Source, *, map_files: MapFiles = map, progress: Callable[[str], None] | None = None
+    source: Source,
+    *,
+    feature_set: int = 1,
+    map_files: MapFiles = map,
+    progress: Callable[[str], None] | None = None,
 ) -> Market:
-    """The front-month series with its features. With no paths, the simulated demo market.
+    """The front-month series with its features. With no paths, a simulated market.
 
-    `map_files` is called like `map`, with a function that can be pickled, for the book files that have
-    no stored result yet. `progress` receives a line now and then while something is being built.
+    A `feature_set` of 2 adds the features that new runs have. `map_files` is called like `map`, with a
+    function that can be pickled, for the book files that have no stored result yet. `progress` receives a
+    line now and then while something is being built.
     """
     try:
-        return _load(source, map_files, progress or (lambda line: None))
+        market = _load(source, map_files, progress or (lambda line: None))
     except OSError as error:
         raise DataError(
             f"Cannot read {error.filename or 'the data'} ({error.strerror or error}). Check the path and its "
             "permissions."
         ) from None
+    if source.demo:
+        market.description["demo"] = True
+    return with_feature_set(market, feature_set)
 
 
 def _load(source: Source, map_files: MapFiles, progress: Callable[[str], None]) -> Market:
     if len(source.paths) == 1 and (source.paths[0] / cache.RECORD).is_file():
         return _built_elsewhere(source)
-    files = find_files(source.paths or (_demo_file(source),), "--data", skip=source.cache_dir)
+    files = find_files(source.paths or (_simulated_file(source),), "--data", skip=source.cache_dir)
     book = find_files(source.book, "--book", skip=source.cache_dir)
     book_digests = {file: cache.file_digest(file.path, book=True) for file in book}
     by_content, by_name = _keys(source, files, book_digests)
@@ -98,7 +109,7 @@ def _keys(source: Source, files: Sequence[DataFile], book_digests: dict[DataFile
     options = {
         name: value
         for name, value in asdict(source).items()
-        if name not in ("paths", "book", "cache_dir", "features", "calendar", "cash_session")
+        if name not in ("paths", "book", "cache_dir", "features", "calendar", "cash_session", "demo")
     }
     if source.calendar or source.cash_session:  # or the entries of format 4 would not be found
         options["calendar"] = source.calendar, source.cash_session
@@ -120,7 +131,7 @@ def _keys(source: Source, files: Sequence[DataFile], book_digests: dict[DataFile
     return key, cache.key_of(key, sorted(zip(digests, products, strict=True)))
 
 
-def _demo_file(source: Source) -> Path:
+def _simulated_file(source: Source) -> Path:
     if source.book:
         raise DataError("--book adds features to bars, and none were given. Give the bars with --data.")
     if source.symbol and parse_symbol(source.symbol).root != "ES":
@@ -128,10 +139,14 @@ def _demo_file(source: Source) -> Path:
             f"--symbol {source.symbol} needs --data. Without it there is only the simulated market, which is "
             "ES."
         )
-    path = source.cache_dir / "simulated" / f"{cache.key_of(asdict(DEMO))}" / "simulated.ohlcv-1m.dbn.zst"
+    key = cache.key_of(asdict(DEMO if source.demo else LOUD))
+    path = source.cache_dir / "simulated" / key / "simulated.ohlcv-1m.dbn.zst"
     if not path.exists():
-        from data.simulated.files import write_dbn  # it needs the readers, and a hit needs none
+        from data.simulated.files import write_bars, write_dbn  # it needs the readers, and a hit needs none
 
         with cache.writing_to_cache(path) as draft:
-            write_dbn(DEMO, draft)
+            if source.demo:
+                write_bars(DEMO.bars(), draft, len(MINUTES), DEMO.first_contract)
+            else:
+                write_dbn(LOUD, draft)
     return path

@@ -20,16 +20,18 @@ def main() -> None:
     from data.bars import Bars
     from data.features.built_in import FEATURE_NAMES, compute_features
     from data.features.causality import check_no_lookahead
+    from data.features.sets import ADDED_BOUNDS, added_columns
     from data.load import load_market
     from data.own_features import load_features
 
     source = source_from(args)
     own = load_features(source.features)
     market = load_market(replace(source, features=(), book=()), progress=note)
-    names = [*FEATURE_NAMES, *(each.name for each in own)]
+    names = [*FEATURE_NAMES, *ADDED_BOUNDS, *(each.name for each in own)]
 
     def compute(bars: Bars) -> np.ndarray:
-        return np.column_stack([compute_features(bars)[0], *(each(bars) for each in own)])
+        added = map(dict(added_columns(bars, market.calendar)).__getitem__, ADDED_BOUNDS)
+        return np.column_stack([compute_features(bars)[0], *added, *(each(bars) for each in own)])
 
     check_no_lookahead(compute, names, market.bars, cuts=args.cuts, seed=args.seed)
     data = f"{'simulated ' * market.simulated}{market.symbol}"

@@ -29,6 +29,7 @@ class Source:
     features: tuple[Path, ...] = ()  # Python files with features of the user's own
     calendar: str | None = None  # by name, or as hours such as "08:30-13:20 America/Chicago"
     cash_session: str | None = None  # likewise
+    demo: bool = False  # with no paths, the demo's years with a faint edge in place of months with a loud one
 
     def __post_init__(self) -> None:
         from data.times import find_zone, parse_bar_ns, parse_time_ns  # numpy would slow down --help
@@ -41,6 +42,8 @@ class Source:
         for flag, value in (("--tick-size", self.tick_size), ("--point-value", self.point_value)):
             if value is not None and not 1e-9 <= value <= 1e9:
                 raise DataError(f"{flag} must be a positive number, from 1e-9 to 1e9, not {value}.")
+        if self.demo and self.paths:
+            raise DataError("--demo is a market of its own. Leave out either it or --data.")
         if self.stamp not in ("open", "close"):
             raise DataError(f"--stamp is open or close, not {self.stamp!r}.")
         if self.date_order not in (None, "mdy", "dmy", "ymd"):

@@ -24,14 +24,14 @@ class CompiledRules(TensorRules):
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules, "cpu")
         # Torch's view of each array is writable whatever its source, so one compilation serves them all.
-        self._arrays = self._table.numpy(), self._typical_move.numpy(), self.features.numpy()
-        self._account_size = len(rules.settings.account_features)
+        self._seen = self._typical_move.numpy(), self.order_cost.numpy(), self.features.numpy()
+        self._account_columns = np.array(rules.account_columns)
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         after = state.numpy().copy()
         reward, terminated = np.empty(action.shape), np.empty(action.shape, np.bool_)
         columns = after.reshape(STATE_FIELDS, -1)
-        tables = self._arrays[0], self.next_decision.numpy()
+        tables = self._table.numpy(), self.next_decision.numpy()
         _step(columns, action.numpy().ravel(), *tables, self.terms, reward.ravel(), terminated.ravel())
         return torch.from_numpy(after), torch.from_numpy(reward), torch.from_numpy(terminated)
 
@@ -42,10 +42,9 @@ class CompiledRules(TensorRules):
         return self._observe(state, self.features.shape[1])
 
     def _observe(self, state: Tensor, market_size: int) -> Tensor:
-        _, typical_move, features = self._arrays
-        out = np.empty((*state.shape[1:], market_size + self._account_size), np.float32)
+        out = np.empty((*state.shape[1:], market_size + len(self._account_columns)), np.float32)
         columns = np.ascontiguousarray(state.numpy()).reshape(STATE_FIELDS, -1)
-        _observe(columns, typical_move, features, market_size, self.terms, out.reshape(-1, out.shape[-1]))
+        _observe(columns, *self._seen, self._account_columns, self.terms, out.reshape(-1, out.shape[-1]))
         return torch.from_numpy(out)
 
 
@@ -81,15 +80,23 @@ def _step(
 
 @cached_jit(error_model="numpy")
 def _observe(
-    state: NDArray, typical_move: NDArray, features: NDArray, market_size: int, terms: Terms, out: NDArray
+    state: NDArray,
+    typical_move: NDArray,
+    order_cost: NDArray,
+    features: NDArray,
+    account_columns: NDArray,
+    terms: Terms,
+    out: NDArray,
 ) -> None:
+    market_size = out.shape[1] - len(account_columns)
     for i in range(len(out)):
         for column in range(market_size):
             out[i, column] = features[numba.uint64(state[0, i]), column]
     for i in range(len(out)):
-        figures = ledger.account_figures(_account(state[2:], i), typical_move[state[0, i]], terms)
-        for column in range(out.shape[1] - market_size):
-            out[i, market_size + column] = figures[column]
+        bar = state[0, i]
+        figures = ledger.account_figures(_account(state[2:], i), typical_move[bar], order_cost[bar], terms)
+        for column in range(len(account_columns)):
+            out[i, market_size + column] = figures[account_columns[column]]
 
 
 @cached_jit(error_model="numpy")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 MICRO = 1_000_000  # micro-dollars in a dollar
 
-# The sizes at which the account's features reach their bound of 1. An ordinary training episode reaches
-# them, so a long backtest shows the network nothing new.
+ACCOUNT_FIGURES = ("position", "open_profit", "time_in_trade", "drawdown", "cost", "goal_left")
+# The sizes at which they reach their bound of 1.
 OPEN_PROFIT_MOVES = 10
 DRAWDOWN_MOVES = 20
 TRADE_BARS = 60
@@ -156,19 +156,17 @@ def reward(before: Account, after: Account, reached_goal: Any, terms: Terms) -> 
     return profit
 
 
-def account_features(account: Account, typical_move: Whole, terms: Terms) -> tuple[Any, ...]:
-    """The account as the agent sees it, each figure within ±1. `typical_move` is that of the last bar."""
-    return account_figures(account, typical_move, terms)[: 5 if terms.goal else 4]
-
-
-def account_figures(account: Account, typical_move: Whole, terms: Terms) -> tuple[Any, Any, Any, Any, Any]:
-    """The last figure means something only when there is a goal."""
+def account_figures(
+    account: Account, typical_move: Whole, order_cost: Whole, terms: Terms
+) -> tuple[Any, Any, Any, Any, Any, Any]:
+    """ACCOUNT_FIGURES, each within ±1, at the close that has this `typical_move` and `order_cost`."""
     move = typical_move * terms.max_position
     return (
         account.position / terms.max_position,
         _share(account.open_profit, OPEN_PROFIT_MOVES * move),
         _share(account.trade_bars, TRADE_BARS),
         _share(account.drawdown, DRAWDOWN_MOVES * move),
+        order_cost / (order_cost + typical_move),
         goal_feature(terms.goal - account.session_profit, terms) if terms.goal else 0.0,
     )
 

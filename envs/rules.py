@@ -1,6 +1,6 @@
 """A market and the settings, turned into the integers that the ledger works on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from data.contracts import Contract
 from data.errors import DataError
+from data.features.sets import with_feature_set
 from data.market import PRICE_SCALE, Market
 from data.times import bar_name
 from envs.hours import Hours, decision_closes, holding_hours, hours_ns
-from envs.ledger import MICRO, Account, Bar, Terms, account_features
+from envs.ledger import ACCOUNT_FIGURES, MICRO, Account, Bar, Terms, Whole, account_figures
 from envs.settings import EnvSettings
 
 IDLE_BAR = Bar(gap=0, body=0, low=0, high=0, cost=0, reopens=0, may_hold=1, same_session=1)
@@ -39,6 +40,7 @@ class Rules:
         self.typical_move = _whole(market.volatility.astype(np.float64) * point).clip(min=1)  # [bars]
         # [bars] for one contract ordered at each close, from what is known by then
         self.order_cost = self.fee + _whole(_slippage_points(market, settings) * point)
+        self.account_columns = [ACCOUNT_FIGURES.index(name) for name in settings.account_features]
         self.table = self._bar_table(hours or self._hours())  # [bars, len(Bar._fields)]
         self.decides = np.ones(len(market), np.bool_)  # [bars] at the close; a count can start anywhere
         self.next_decision = np.arange(len(market)) + settings.decision_bars  # [bars] after each close
@@ -51,12 +53,16 @@ class Rules:
     def bar(self, index: int) -> Bar:
         return read_bar(self.table, index)
 
+    def account_features(self, account: Account, typical_move: Whole, order_cost: Whole) -> list[Any]:
+        figures = account_figures(account, typical_move, order_cost, self.terms)
+        return [figures[column] for column in self.account_columns]
+
     def observe(self, bar: int, account: Account) -> NDArray[np.float32]:
-        figures = account_features(account, self.typical_move.item(bar), self.terms)
+        figures = self.account_features(account, self.typical_move.item(bar), self.order_cost.item(bar))
         return np.concatenate((self.market.features[bar], figures), dtype=np.float32)
 
     def observations(self, bars: NDArray[np.int64], accounts: Account) -> NDArray[np.float32]:
-        figures = account_features(accounts, self.typical_move[bars], self.terms)
+        figures = self.account_features(accounts, self.typical_move[bars], self.order_cost[bars])
         return np.hstack((self.market.features[bars], np.array(figures).T), dtype=np.float32)
 
     def decisions(self, window: Window) -> NDArray[np.int64]:
@@ -117,6 +123,11 @@ class Rules:
         table = np.stack(columns, axis=1, dtype=np.int64)
         table[0] = IDLE_BAR  # no order can fill on the first bar
         return table
+
+
+def observed(market: Market, settings: EnvSettings) -> Market:
+    """With the features that `settings` ask for."""
+    return with_feature_set(market, settings.feature_set, settings.feature_groups, settings.drop_features)
 
 
 def read_bar(table: NDArray[np.int64], index: int) -> Bar:

@@ -5,6 +5,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
+AccountInput = Literal["position", "open_profit", "time_in_trade", "drawdown", "cost"]
+FIRST_ACCOUNT_INPUTS: tuple[AccountInput, ...] = ("position", "open_profit", "time_in_trade", "drawdown")
+FEATURE_SETTINGS = ("feature_set", "feature_groups", "drop_features")
+
 
 class Section(BaseModel):
     """A frozen table of settings that refuses unknown keys. A field's docstring is its manual entry."""
@@ -50,12 +54,25 @@ class EnvSettings(Section):
     """Carry no position from one session to the next."""
     daily_loss_limit_usd: float | None = Field(None, gt=0, le=1e11)
     """After a close with this loss on the session, stay out until the next session. Unset: no limit."""
+    feature_set: Literal[1, 2] = 1
+    """The 42 features of the first set, or those and the second's. New runs have 2."""
+    feature_groups: tuple[str, ...] | None = None
+    """Show only these groups of built-in features, as in `["cash", "clock"]`. Unset: all."""
+    drop_features: tuple[str, ...] = ()
+    """Features or whole groups to leave out, by name."""
+    account_inputs: tuple[AccountInput, ...] = Field(FIRST_ACCOUNT_INPUTS, min_length=1)
+    """What the observation shows of the account. New runs have only those that their learner needs."""
     reward: Literal["profit", "drawdown", "goal"] = "profit"
     """Net profit; net profit less a penalty on new drawdown; or a payment only on reaching `goal_usd`."""
     drawdown_penalty: float = Field(0.05, ge=0, le=100)
     """Dollars of reward lost for each dollar that the drawdown deepens, under the `drawdown` reward."""
     goal_usd: float = Field(1000, ge=0.01, le=1e9)
     """The session's profit goal under the `goal` reward. Trading stops for the session on reaching it."""
+
+    @field_validator("feature_groups", "drop_features", "account_inputs", mode="before")
+    @classmethod
+    def _names_may_be_one_text(cls, names: Any) -> Any:
+        return names.strip("[]").replace(",", " ").split() if isinstance(names, str) else names
 
     @field_validator("trading_hours", mode="before")
     @classmethod
@@ -79,5 +96,4 @@ class EnvSettings(Section):
 
     @property
     def account_features(self) -> tuple[str, ...]:
-        names = ("position", "open_profit", "time_in_trade", "drawdown")
-        return (*names, "goal_left") if self.reward == "goal" else names
+        return (*self.account_inputs, "goal_left") if self.reward == "goal" else self.account_inputs

@@ -14,7 +14,7 @@ from data.source import Source
 from data.times import iso, parse_time_ns
 from envs import ledger
 from envs.ledger import MICRO
-from envs.rules import Rules, Window, read_bar
+from envs.rules import Rules, Window, observed, read_bar
 from envs.settings import EnvSettings
 
 Observation = NDArray[np.float32]
@@ -29,6 +29,7 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
 
     Observation: the features of the bar that has just closed, then the account, each within ±1: position,
     open profit (1 is 10 typical moves of a bar), time in the trade (1 is 60 bars), drawdown (1 is 20 moves).
+    `feature_set=2`, `feature_groups`, `drop_features` and `account_inputs` ask for others.
 
     Fills: at the next bar's open, `slippage_ticks` against the order, plus `fee_usd` a contract. With ES at
     a close of 5000, then an open of 5002 and a close of 5003, a BUY with one tick of slippage and a fee of
@@ -121,6 +122,5 @@ def rules_from(data: Any = None, render_mode: str | None = None, **options: Any)
         raise TypeError(f"This env draws nothing, so render_mode cannot be {render_mode!r}. Leave it out.")
     source = {field.name: options.pop(field.name) for field in fields(Source) if field.name in options}
     settings = EnvSettings(**options)
-    if isinstance(data, Market):
-        return Rules(data, settings)
-    return Rules(load_market(Source(paths=data or (), **source)), settings)
+    market = data if isinstance(data, Market) else load_market(Source(paths=data or (), **source))
+    return Rules(observed(market, settings), settings)

@@ -53,7 +53,8 @@ class TensorRules:
 
     def account_features(self, state: Tensor) -> Tensor:  # [..., account features]
         bar, _, account = Episodes.of(state)
-        return torch.stack(ledger.account_features(account, self._typical_move.take(bar), self.terms), -1)
+        known = self._typical_move.take(bar), self.order_cost.take(bar)
+        return torch.stack(self.rules.account_features(account, *known), -1)
 
     def observe(self, state: Tensor) -> Tensor:  # [..., observation]
         return self.observation_at(state[0], self.account_features(state))

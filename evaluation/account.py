@@ -1,11 +1,13 @@
 """One continuous account through the ledger: the holdout, every backtest and every baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from algos.forecast.network import ForecastNetwork
 from algos.policy import Policy
 from envs.compiled import follow
 from envs.ledger import Account, Fills, Terms, wanted_position
@@ -13,6 +15,7 @@ from envs.rules import Rules, Window
 from evaluation.statement import Integers, Statement
 
 FIELDS = len(Account._fields)
+BLOCK_BARS = 1024
 LEAST_AHEAD, MOST_AHEAD = 16, 256  # decisions in a batch; it is twice as many as were last kept
 
 
@@ -40,18 +43,40 @@ def trade_policy(rules: Rules, policy: Policy, windows: Sequence[Window]) -> Sta
     wanted, decided = np.zeros(whole.bars, np.int64), np.isin(np.arange(whole.bars), decisions)
     record, last, kept = _record(terms, whole), 0, 0
     for index, (start, end) in enumerate(windows):
-        score = policy.fold(index).scorer()
+        choose = _chooser(rules, policy.fold(index))
         waiting = decisions[(start <= whole.start + decisions) & (whole.start + decisions < end)]
         while len(rows := waiting[: min(max(2 * kept, LEAST_AHEAD), MOST_AHEAD)]):
             wanted[last : rows[-1]] = wanted[last]
             follow(table[last : rows[-1]], terms, wanted[last:], decided[last:], record[last:])
             accounts = Account(*record[rows, :FIELDS].T)
-            scores = score(torch.from_numpy(rules.observations(whole.start + rows - 1, accounts)[None]))
-            orders = wanted_position(scores.numpy()[0].argmax(-1), accounts.position, terms)
+            orders = choose(whole.start + rows - 1, accounts)
             kept = int(np.append(orders[:-1] != wanted[last], True).argmax())
             last, waiting = rows[kept], waiting[kept + 1 :]
             wanted[last] = orders[kept]
     return trade(rules, whole, wanted)
+
+
+def _chooser(rules: Rules, policy: Policy) -> Callable[[Integers, Account], Integers]:
+    """The positions wanted at these closes by these accounts."""
+    score, terms = policy.scorer(), rules.terms
+
+    def choose(bars: Integers, accounts: Account) -> Integers:
+        scores = score(torch.from_numpy(rules.observations(bars, accounts)[None]))
+        return wanted_position(scores.numpy()[0].argmax(-1), accounts.position, terms)
+
+    @lru_cache(maxsize=256)
+    def of_block(block: int, position: int) -> Integers:
+        bars = np.arange(block * BLOCK_BARS, min((block + 1) * BLOCK_BARS, len(rules.market)))
+        return choose(bars, Account(*np.broadcast_arrays(position + 0 * bars, *terms.new_account()[1:])))
+
+    def look_up(bars: Integers, accounts: Account) -> Integers:
+        pairs = zip(bars.tolist(), accounts.position.tolist(), strict=True)
+        return np.array([of_block(bar // BLOCK_BARS, held)[bar % BLOCK_BARS] for bar, held in pairs])
+
+    if policy.info.folds[0].stays_out:
+        return lambda bars, accounts: np.zeros_like(bars)
+    # Of the account, a forecast reads the position alone. So many bars can be scored before it is known.
+    return look_up if policy.info.kind == ForecastNetwork.kind else choose
 
 
 def _record(terms: Terms, window: Window) -> Integers:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from data.commands import add_data_flags, note, run, source_from
@@ -32,7 +33,10 @@ def main() -> None:
     from evaluation.replay import replay
     from evaluation.trades import write_tables
 
-    policy, market = Policy.load(args.policy.expanduser()), load_market(source, progress=note)
+    policy = Policy.load(args.policy.expanduser())
+    market = load_market(
+        replace(source, demo=True) if policy.info.demo and not source.paths else source, progress=note
+    )
     result = replay(policy, market, args.start, args.end, args.fold)
     warnings = [*result.market.description["warnings"], *result.warnings]
     figures = {"format": FORMAT, "symbol": market.symbol, "simulated": market.simulated, "warnings": warnings}

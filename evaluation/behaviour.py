@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from data.times import HOUR_NS, parse_bar_ns
 from envs.ledger import MICRO
-from envs.rules import Window
+from envs.rules import Rules, Window
 from evaluation.statement import Integers, Statement
 from evaluation.statistics import Figures
 from evaluation.wording import dollars
@@ -14,6 +15,9 @@ from evaluation.wording import dollars
 ONE_SIDED_SHARE = 0.95  # of the bars in the market
 LEAST_EXPOSURE = 0.1  # a few short trades on one side are no bet on the drift
 CHURN_BARS = 100  # churning is more than one trade in this many, at a cost above the gross result
+MOST_COST_SHARE = 0.1  # of a bar's typical move, for a round trip
+LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
+RIVALS = {"ridge": "A ridge regression on the same features", "noise_area": "The noise-area rule"}
 
 
 def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] = ()) -> Iterator[str]:
@@ -62,6 +66,43 @@ def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] =
             f"{scale}; its trades last {length:,.1f} bars, over which the typical move is "
             f"{dollars(reach)}. Try a larger env.decision_bars or a longer --bar."
         )
+
+
+def rivals_ahead(agent: Figures, baselines: dict[str, Figures]) -> Iterator[str]:
+    for name, title in RIVALS.items():
+        if rival := baselines.get(name):
+            ahead = [
+                text
+                for figure, text in (
+                    (
+                        "net_pnl_usd",
+                        f"{dollars(rival['net_pnl_usd'])} against {dollars(agent['net_pnl_usd'])}",
+                    ),
+                    ("sharpe", f"a Sharpe ratio of {rival['sharpe']:.2f} against {agent['sharpe']:.2f}"),
+                )
+                if rival[figure] > agent[figure]
+            ]
+            if ahead:
+                yield f"{title} beat the agent: {', and '.join(ahead)}."
+
+
+def cost_warning(rules: Rules, window: Window) -> str | None:
+    """If costs take too much of a bar's move. A move grows with the root of the bar's length."""
+    rows, bar_ns = slice(*window), rules.market.bar_ns
+    cost, move = 2 * np.median(rules.order_cost[rows]) / MICRO, np.median(rules.typical_move[rows]) / MICRO
+    enough_ns = bar_ns * (cost / move / MOST_COST_SHARE) ** 2
+    if bar_ns >= HOUR_NS or enough_ns <= bar_ns * rules.settings.decision_bars:
+        return None
+    longer = next(
+        (bar for bar in LONGER_BARS if parse_bar_ns(bar) >= enough_ns and parse_bar_ns(bar) % bar_ns == 0),
+        "1d",
+    )
+    share = cost / move * math.sqrt(bar_ns / parse_bar_ns(longer))
+    return (
+        f"A round trip costs {dollars(cost)}, {cost / move:.0%} of a bar's typical move of {dollars(move)}, "
+        f"so only a slow or a loud edge can pay. With --bar {longer} it would be about {share:.0%}, and the "
+        "run quicker."
+    )
 
 
 def _one_side(position: Integers) -> str:

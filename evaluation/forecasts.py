@@ -9,10 +9,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from algos.forecast.network import SUPPORT_EDGE, ForecastNetwork
+from algos.forecast.outcomes import outcomes_of, units
 from algos.network import KINDS, QNetwork
 from algos.policy import Policy
 from envs import ledger
 from envs.ledger import MICRO, Account
+from envs.rules import Window
 from evaluation.result import Result
 from evaluation.statement import Integers, Statement
 
@@ -23,7 +26,10 @@ Floats = NDArray[np.float64]
 
 
 class Returns(NamedTuple):
-    """Of the action chosen at each sampled decision: the discounted sum of the rewards that follow."""
+    """Of the action chosen at each sampled decision: the discounted sum of the rewards that follow.
+
+    For the forecast learner it is the next move instead.
+    """
 
     expected: Floats  # [decisions]
     realised: Floats  # [decisions]
@@ -39,20 +45,31 @@ def sampled(rows: Integers) -> Integers:
 
 def q_values(result: Result, rows: Integers) -> Floats:  # [rows, actions]
     """Behind the orders for the rising `rows`. For PPO they are the actor's scores, which have no unit."""
-    parts = [
-        policy.scorer()(seen[None])[0]
-        * (policy.weights["reward_unit_usd"][0] if predicts_returns(policy) else 1)
-        for policy, seen in _by_window(result, rows)
-    ]
-    return torch.cat(parts).double().numpy()
+    scores = torch.cat(
+        [policy.scorer()(seen[None])[0] * _unit_usd(policy) for policy, seen in _by_window(result, rows)]
+    )
+    is_forecast = result.policy.info.kind == ForecastNetwork.kind
+    return scores.double().numpy() * (_volatility_usd(result, rows)[:, None] if is_forecast else 1)
+
+
+def _unit_usd(policy: Policy) -> torch.Tensor | float:
+    return policy.weights["reward_unit_usd"][0] if issubclass(KINDS[policy.info.kind], QNetwork) else 1.0
+
+
+def _volatility_usd(result: Result, rows: Integers) -> Floats:
+    """The forecast learner's unit, for the largest position."""
+    rules = result.statement.rules
+    return units(rules)[rows + result.statement.window.start - 1] * (rules.terms.max_position / MICRO)
 
 
 def predicts_returns(policy: Policy) -> bool:
-    return issubclass(KINDS[policy.info.kind], QNetwork)
+    return issubclass(KINDS[policy.info.kind], QNetwork | ForecastNetwork)
 
 
 def returns(result: Result) -> Returns | None:
     """None for a policy that predicts no distribution, or a result too short to see a return through."""
+    if result.policy.info.kind == ForecastNetwork.kind:
+        return _next_moves(result)
     statement, gamma = result.statement, result.policy.info.settings.learner.gamma
     rows, realised = statement.rules.decisions(statement.window), realised_returns(statement, gamma)
     horizon = math.ceil(math.log(0.01) / math.log(gamma)) if gamma else 0
@@ -75,6 +92,33 @@ def returns(result: Result) -> Returns | None:
     happened = np.histogram(realised[known].clip(edges[0], edges[-1]), edges)[0]
     expected = q_values(result, rows[known]).max(1)
     return Returns(expected, realised[known], edges, predicted / len(known), happened / len(known))
+
+
+def _next_moves(result: Result) -> Returns | None:
+    """The forecast learner's C51 is of the largest long position's profit until the next decision."""
+    rules, window = result.statement.rules, result.statement.window
+    outcomes = outcomes_of(rules)
+    bars = sampled(outcomes.known_in(rules, Window(window.start - 1, window.end)))
+    if not len(bars):
+        return None
+    rows, noise = bars + 1 - window.start, torch.from_numpy(outcomes.noise[bars])
+    forecasts, masses, done = [], [], 0
+    for policy, seen in _by_window(result, rows):
+        network, seen = cast(ForecastNetwork, policy.network()), seen.expand(len(policy.members), -1, -1)
+        forecast = network.forecast(seen, network.state(seen))
+        masses.append(
+            network.logits(forecast, noise[done : (done := done + seen.shape[1])]).softmax(-1).mean(0)
+        )
+        forecasts.append(forecast.mean(0))
+    unit = _volatility_usd(result, rows)
+    realised, deviation = outcomes.move[bars] * unit, outcomes.noise[bars] * unit
+    edges = np.linspace(-1, 1, BINS + 1) * SUPPORT_EDGE * float(np.median(deviation))
+    support, mass = network.support.numpy(), torch.cat(masses).numpy()
+    predicted = np.mean(
+        [_spread(size * support, each, edges) for size, each in zip(deviation, mass, strict=True)], 0
+    )
+    happened = np.histogram(realised.clip(edges[0], edges[-1]), edges)[0] / len(bars)
+    return Returns(torch.cat(forecasts).numpy() * unit, realised, edges, predicted, happened)
 
 
 def realised_returns(statement: Statement, gamma: float) -> Floats:  # [decisions]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import ArrayLike
 
 from algos.policy import Policy
 from data.market import Market
@@ -14,6 +15,7 @@ from envs.hours import Hours, holding_hours
 from envs.rules import Rules, Window
 from evaluation.account import trade
 from evaluation.result import Result, Span, overlaps
+from evaluation.skill import reasons_to_stay_out
 from evaluation.trades import write_tables
 from ops.errors import RunError
 from ops.files import check_format, write_atomically
@@ -23,12 +25,24 @@ FORMAT = 2
 POSITIONS = "positions.bin"  # safetensors, under a name that is not taken for a policy's
 
 
-def judge_holdout(
-    folder: RunFolder, market: Market, policy: Policy, windows: Sequence[Window]
-) -> dict[str, Any]:
-    """summary.json's `holdout`. `policy` has a fold for each window, trained and chosen on bars before it."""
+def trade_holdout(
+    market: Market, policy: Policy, windows: Sequence[Window], validation_usd: ArrayLike | None
+) -> tuple[Result, str | None]:
+    """`policy` has a fold for each window, trained on bars before it.
+
+    With the search's daily `validation_usd`, the stay-out rule holds. The text is its reason, if it has one,
+    for the time after the holdout.
+    """
     result = Result.of(market, policy, windows)
-    holdout = dict(result.summary)
+    if validation_usd is None:
+        return result, None
+    *reasons, afterwards = reasons_to_stay_out(validation_usd, result.statement, windows)
+    return Result.of(market, policy.staying_out(reasons), windows) if any(reasons) else result, afterwards
+
+
+def judge_holdout(folder: RunFolder, result: Result) -> dict[str, Any]:
+    """summary.json's `holdout`."""
+    market, policy, windows, holdout = result.market, result.policy, result.windows, dict(result.summary)
     if holdout["verdict"] is None:
         raise RunError(f"The holdout cannot be judged. {holdout['reason']}")
     if policy.members.seeds > 1:
@@ -59,6 +73,9 @@ def read_holdout(folder: RunFolder, market: Market) -> Result:
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise RunError(f"{path} is missing or damaged ({error}). Copy the run's whole folder.") from error
     policy = Policy.load(path.with_name(f"{folder.read_plan()['settings']['train.algo']}_best.safetensors"))
+    policy = policy.staying_out(
+        [each.get("stays_out") for each in folder.read_summary()["holdout"]["windows"]]
+    )
     windows = tuple(Window(*each) for each in stored["windows"].tolist())
     whole = Window(windows[0].start, windows[-1].end)
     settings, hours = policy.info.settings.env, None
@@ -89,6 +106,6 @@ def _spans_used(run: RunFolder, market: Market) -> list[Span]:
     if (plan["symbol"], plan["simulated"]) != (market.symbol, market.simulated):
         return []
     spans = [fold["validation"] for fold in plan["folds"]] if any(t.best for t in run.trials()) else []
-    if plan["holdout"] and (record := run.holdout()) and record.best:
+    if plan["holdout"] and (record := run.holdout()) and record.epoch:
         spans.append((plan["holdout"]["start"], plan["holdout"]["end"]))
     return spans

@@ -1,5 +1,6 @@
 """A saved policy that takes bars as they close, and says what position it wants. It places no orders."""
 
+import warnings
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,6 +18,9 @@ from data.book.summary import SUMMARY
 from data.build import build_market, with_features
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES, LOOKBACK
+from data.features.sessions import sessions_needed
+from data.features.sets import ADDED_BOUNDS
+from data.features.stream import FeatureStream
 from data.market import Market
 from data.own_features import load_features
 from data.readers.symbols import parse_symbol
@@ -39,10 +43,15 @@ class LivePolicy:
 
     def __init__(self, path: Path | str, symbol: str, bar: str, features: Sequence[Path | str] = ()) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
-        self._info, self._score, self._calendar = policy.info, policy.scorer(), policy.calendar
+        self._policy, self._info, self._score, self._calendar = (
+            policy,
+            policy.info,
+            policy.scorer(),
+            policy.calendar,
+        )
         self._own = load_features([Path(file).expanduser() for file in features])
         self._require_product(symbol)
-        known = {*FEATURE_NAMES, *BOOK_BOUNDS, *(feature.name for feature in self._own)}
+        known = {*FEATURE_NAMES, *ADDED_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self._own)}
         if missing := [name for name in self._info.feature_names if name not in known]:
             raise RunError(
                 f"The policy reads the features {', '.join(missing)}, which bars alone do not give. Pass "
@@ -53,6 +62,12 @@ class LivePolicy:
         self._terms = terms_for(self._info.contract, self._info.settings.env)
         self._history_bars = history_bars(self._info.bar_ns)
         self._rows: deque[Row] = deque(maxlen=LOOKBACK)
+        reads_sessions = not ADDED_BOUNDS.keys().isdisjoint(self._info.feature_names)
+        self._stream = (
+            FeatureStream(self._info.bar_ns, self._info.contract.tick_size, self._calendar)
+            if reads_sessions
+            else None
+        )
         self._contract = ""
         self._account, self._wanted, self._bars_traded = self._terms.new_account(), 0, -1
 
@@ -65,7 +80,8 @@ class LivePolicy:
     def warm_up(self, bars: Iterable[Sequence[Any]]) -> None:
         """Earlier bars, oldest first, each as `on_bar`'s arguments.
 
-        The features read the last 1,441 bars, and the book of the last 60. Older ones may leave it out.
+        The first set of features reads the last 1,441 bars, and the second up to 252 sessions. The book is
+        read for the last 60 bars, and older ones may leave it out.
         """
         if self._bars_traded >= 0:
             raise RunError("The policy is already trading. Call warm_up before the first on_bar.")
@@ -102,6 +118,8 @@ class LivePolicy:
             rules = Rules(market, env, holding_hours(market.time_ns, market.bar_ns, self._calendar, env))
             if self._bars_traded >= 0:
                 self._account = ledger.advance(self._account, self._wanted, rules.bar(-1), terms)[0]
+            else:
+                self._warn_before_trading()
             self._bars_traded += 1
             decides = self._bars_traded % terms.step_bars == 0 if terms.counts_bars else rules.decides[-1]
             self._wanted = self._decide(rules) if decides else self._account.position
@@ -110,7 +128,19 @@ class LivePolicy:
 
     def _decide(self, rules: Rules) -> int:
         action = int(self._score(torch.from_numpy(rules.observe(-1, self._account)[None, None])).argmax())
-        return ledger.wanted_position(action, self._account.position, self._terms)
+        wanted = ledger.wanted_position(action, self._account.position, self._terms)
+        return 0 if self._info.folds[0].stays_out else wanted
+
+    def _warn_before_trading(self) -> None:
+        if reason := self._info.folds[0].stays_out:
+            warnings.warn(f"This policy stays out of the market: {reason}.", stacklevel=3)
+        needed = max(map(sessions_needed, self._info.feature_names))
+        if self._stream and self._stream.finished_sessions + 1 < needed:
+            warnings.warn(
+                f"The policy's features look back up to {needed} sessions, and it has seen fewer. Give "
+                "warm_up that many, or it may trade otherwise than a backtest of a longer file.",
+                stacklevel=3,
+            )
 
     def _read(self, bar: Sequence[Any]) -> tuple[Row, str]:
         time_ns, bar_ns = parse_time_ns(str(bar[0])), self._info.bar_ns
@@ -149,6 +179,8 @@ class LivePolicy:
 
     def _remember(self, row: Row, contract: str) -> None:
         self._rows.append(row)
+        if self._stream:
+            self._stream.add(row)
         self._contract = contract
 
     def _require_product(self, symbol: str) -> None:
@@ -157,6 +189,7 @@ class LivePolicy:
             raise RunError(f"The policy's contract is {root}, not {symbol}. Train a policy on this contract.")
 
     def _market(self, rows: Sequence[Row]) -> Market:
+        """Only its last row has the right features."""
         columns, book = np.hsplit(np.array(rows, np.int64), [len(BAR_COLUMNS)])
         series: dict[str, Any] = dict(zip(BAR_COLUMNS, columns.T.copy(), strict=True))
         contract, calendar = self._info.contract, self._calendar
@@ -166,7 +199,8 @@ class LivePolicy:
         if self._book is not None:
             market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
         own = {feature.name: feature(bars) for feature in self._own}
-        return with_features(market, own, {feature.name: feature.bound for feature in self._own})
+        market = with_features(market, own, {feature.name: feature.bound for feature in self._own})
+        return self._policy.reading(market, self._stream.latest(bars, rows[-1]) if self._stream else None)
 
     def _bar_after(self, time_ns: int, next_time: Time | None) -> ledger.Bar:
         """What the clock allows during the next bar."""

@@ -21,11 +21,13 @@ Time = str | date  # ISO 8601, or a date, datetime or Timestamp; UTC unless it s
 def replay(
     policy: Policy, market: Market, start: Time | None = None, end: Time | None = None, fold: int = -1
 ) -> Result:
-    """One account over the bars that open in [start, end), with the policy's own costs, limits and calendar.
+    """One account over the bars that open in [start, end), with the policy's features, costs and calendar.
 
     A trial's checkpoint has a network for each fold, and `fold` counts them from 0.
     """
-    policy.check(market)
+    if market.calendar.origin != "flag" and market.calendar != policy.calendar:
+        market = with_calendar(market, policy.calendar)  # as the live policy does
+    market = policy.reading(market)
     folds = len(policy.info.folds)
     if not -folds <= fold < folds:
         raise RunError(f"There is no fold {fold}: this policy's folds are 0 to {folds - 1}.")
@@ -42,8 +44,6 @@ def replay(
             f"No bars to trade from {start or 'the start'} to {end or 'the end'}. After the warm-up the data "
             f"runs from {iso(market.time_ns[earliest])} to {iso(market.time_ns[-1])}: choose dates inside."
         )
-    if market.calendar.origin != "flag" and market.calendar != policy.calendar:
-        market = with_calendar(market, policy.calendar)  # as the live policy does
     result = Result.of(
         replace(market, contract=policy.info.contract), policy.fold(fold), [Window(first, last)]
     )

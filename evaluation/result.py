@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from algos.policy import Policy, span
+from data.features.sessions import sessions_needed
 from data.market import Market
-from data.times import iso
+from data.times import iso, parse_time_ns
 from envs.rules import Rules, Window
 from evaluation import statistics
 from evaluation.account import trade_policy
-from evaluation.baselines import baselines
-from evaluation.behaviour import diagnose
+from evaluation.baselines import baselines, best_possible
+from evaluation.behaviour import diagnose, rivals_ahead
+from evaluation.skill import stay_out_notices
 from evaluation.statement import Statement
 from evaluation.trades import equity_table, fill_table, trade_table
 from evaluation.verdict import judge
@@ -74,6 +77,12 @@ class Result:
                 f"These bars come before the policy's training, which starts at {trained_from}. It has "
                 "learned from their future, and the search that chose its settings may have used them."
             ]
+        needed = max(map(sessions_needed, self.policy.info.feature_names))
+        if (seen := len(np.unique(self.market.session[: self.windows[0].start]))) < needed:
+            return [
+                f"The policy's features look back up to {needed} sessions, and the first order has {seen} "
+                "before it. Until they are filled it may trade otherwise than on a longer file."
+            ]
         return []
 
     def __repr__(self) -> str:
@@ -86,7 +95,25 @@ class Result:
 
     @cached_property
     def baselines(self) -> dict[str, Statement]:
-        return baselines(self.statement)
+        spans = (map(parse_time_ns, fold.train) for fold in self.policy.info.folds)
+        ends = (np.searchsorted(self.market.time_ns, list(span)).tolist() for span in spans)
+        trained = [
+            Window(start, min(end, window.start))
+            for (start, end), window in zip(ends, self.windows, strict=True)
+        ]
+        return baselines(self.statement, trained, self.windows)
+
+    @cached_property
+    def best_possible(self) -> Statement | None:
+        return best_possible(self.statement)
+
+    @cached_property
+    def without_staying_out(self) -> Statement:
+        if not any(fold.stays_out for fold in self.policy.info.folds):
+            return self.statement
+        return trade_policy(
+            self.statement.rules, self.policy.staying_out([None] * len(self.windows)), self.windows
+        )
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -94,7 +121,14 @@ class Result:
         statement, market = self.statement, self.market
         start, end = span(market, statement.window)
         overall = statistics.figures(statement)
-        notices = list(diagnose(statement, overall, self.windows))
+        free, compared = (
+            self.without_staying_out,
+            {name: statistics.figures(each) for name, each in self.baselines.items()},
+        )
+        notices = stay_out_notices(self.policy, free, self.windows)
+        if statement.position.any() or not free.position.any():
+            notices += diagnose(statement, overall, self.windows)
+        notices += rivals_ahead(overall, compared)
         breach = iso(statement.time_ns[statement.breached][0]) if statement.breached.any() else None
         if breach:
             notices.append(f"The account fell below the margin at {breach}, and traded on.")
@@ -106,7 +140,9 @@ class Result:
             **overall,
             **statistics.intervals(statement),
             "first_margin_breach": breach,
-            "baselines": {name: statistics.figures(each) for name, each in self.baselines.items()},
+            "baselines": compared,
+            "without_staying_out": None if free is statement else statistics.figures(free),
+            "best_possible": self.best_possible and statistics.figures(self.best_possible),
             "without_best_days": statistics.without_best_days(statement),
             "cost_sensitivity": statistics.cost_sensitivity(statement),
             "windows": [

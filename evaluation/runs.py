@@ -17,6 +17,8 @@ from data.market import Market
 from data.sessions import with_calendar
 from data.source import Source
 from data.times import session_clock
+from envs.rules import observed
+from envs.settings import EnvSettings
 from evaluation.holdout import read_holdout
 from evaluation.replay import Time, replay
 from evaluation.result import Result
@@ -65,11 +67,11 @@ class Run:
                 "This is not the run's data: its content or the data flags differ. The run read "
                 f"{', '.join(self.plan['source']['paths']) or 'the demo market'}. Name a copy of that."
             )
-        return as_planned(market, self.plan)
+        return observed(as_planned(market, self.plan), env_settings(self.plan["settings"]))
 
     @property
     def trials(self) -> pd.DataFrame:
-        """Best first, with the searched settings. A score is the best epoch's, so it is optimistic."""
+        """Best first, with the searched settings. The best of several scores is optimistic."""
         searched = dict.fromkeys(name for trial in self.records for name in trial.params)
         rows = [
             (
@@ -122,6 +124,11 @@ def as_planned(market: Market, plan: dict[str, Any]) -> Market:
         return replace(market, session=session_clock(market.time_ns)[0], sessions_a_year=252)
     calendar = Calendar(**plan["calendar"])
     return market if calendar == market.calendar else with_calendar(market, calendar)
+
+
+def env_settings(settings: dict[str, Any]) -> EnvSettings:
+    """Out of a run's settings by dotted name."""
+    return EnvSettings(**{name[4:]: value for name, value in settings.items() if name.startswith("env.")})
 
 
 def find_runs(folder: Path | str) -> list[Run]:

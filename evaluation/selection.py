@@ -19,7 +19,7 @@ LEAST_TRIALS = 4  # for a word on which settings mattered
 
 
 def search_statistics(trials: Sequence[TrialRecord], sessions_a_year: float) -> dict[str, Any] | None:
-    """From each trial's validation days at its best epoch. Every trial counts as a try, however it ended."""
+    """From each trial's validation days at the epoch kept. Every trial counts as a try, however it ended."""
     scored = [(trial, np.concatenate(trial.best["session_profit_usd"])) for trial in trials if trial.best]
     candidates = [daily for trial, daily in scored if trial.status != "failed"]
     if not candidates:
@@ -77,6 +77,12 @@ def probabilistic_sharpe(ratio: float, hurdle: float, periods: int, skew: float,
     """
     variance = max(1 - skew * ratio + (kurtosis - 1) * ratio**2 / 4, 1e-12)
     return float(special.ndtr((ratio - hurdle) * math.sqrt((periods - 1) / variance)))
+
+
+def difference_error(first: NDArray, second: NDArray, sessions_a_year: float) -> float:
+    """The standard error of the difference between two Sharpe ratios on the same sessions."""
+    one, other = (daily / (daily.std() or 1) for daily in (first, second))
+    return float((one - other).std() * math.sqrt(sessions_a_year / len(one)))
 
 
 def expected_maximum(tries: int) -> float:

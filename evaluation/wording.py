@@ -23,6 +23,11 @@ def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
         f"largest drawdown {dollars(result['max_drawdown_usd'])}",
         f"Baselines: {'; '.join(baselines)}",
     ]
+    if best := result.get("best_possible"):
+        lines.append(
+            f"Best possible, knowing the planted edge: net {dollars(best['net_pnl_usd'])}, "
+            f"Sharpe {best['sharpe']:.2f}"
+        )
     if seeds := result.get("seeds"):
         profits, sharpes = ([seed[name] for seed in seeds] for name in ("net_pnl_usd", "sharpe"))
         lines.append(

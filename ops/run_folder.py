@@ -12,7 +12,7 @@ from ops.files import read_json, write_json
 from ops.heartbeat import Heartbeat
 from ops.trial_record import TrialRecord
 
-PLAN_FORMAT, SUMMARY_FORMAT = 2, 1
+PLAN_FORMAT, SUMMARY_FORMAT = 3, 1
 HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
@@ -53,6 +53,11 @@ class RunFolder:
         plan = read_json(self.plan_file, PLAN_FORMAT)
         if plan["format"] == 1:
             plan |= {"calendar": None, "settings": plan.get("settings", {}) | {"env.decision_clock": "count"}}
+        if plan["format"] < 3:
+            plan["settings"] = plan.get("settings", {}) | {
+                "learner.kind": "classic",
+                "holdout.stay_out": False,
+            }
         return plan
 
     def write_plan(self, plan: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from algos.cpu.jit import kernel
 from algos.job import Job
-from algos.network import QNetwork
+from algos.network import Network
 from algos.optimizer import BETA_1, BETA_2, EPSILON, Optimizer
 
 LEAST_MOMENT = np.float32(1e-30)  # a dead unit's would decay into subnormal numbers, which are slow
@@ -28,7 +28,7 @@ class Flat(NamedTuple):
 
 
 class CompiledOptimizer(Optimizer):
-    def __init__(self, network: QNetwork, target: QNetwork, job: Job) -> None:
+    def __init__(self, network: Network, target: Network, job: Job) -> None:
         super().__init__(network, target, job)
         self.flat = Flat(
             *map(_join, (self._online, self._target, self.gradients, self._means, self._squares))

@@ -25,7 +25,7 @@ from algos.validation import session_edges
 from data.errors import DataError
 from data.market import Market
 from envs.rules import Rules, Window
-from envs.settings import EnvSettings
+from envs.settings import FEATURE_SETTINGS, EnvSettings
 from envs.single import rules_from
 from envs.tensors import TensorRules
 
@@ -111,8 +111,11 @@ class FuturesDQNConfig(AlgorithmConfig):
             data = config.env_config.get("data")
             options = config.env_config | {"data": ray.get(data) if isinstance(data, ray.ObjectRef) else data}
             options.pop("reward_unit_usd", None)
-            rules = rules_from(**options)
-            job = Job(AgentSettings(), (held_back(rules),))
+            tables = config.settings.get("env", {})
+            rules = rules_from(**options | {key: tables[key] for key in FEATURE_SETTINGS if key in tables})
+            asks_forecast = config.settings.get("learner", {}).get("kind") == "forecast"
+            defaults: Any = {"learner": {"kind": "forecast"}} if asks_forecast else {}
+            job = Job(AgentSettings(**defaults), (held_back(rules),))
             start_embedded_ray()
             config.market_ref = ray.put(rules.market)
             if isinstance(data, Market):

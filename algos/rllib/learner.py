@@ -10,6 +10,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
 from algos.gradients import Gradients, Losses
+from algos.learners import learner_of
 from algos.replay_buffer import Transitions
 from algos.rllib.shards import move_rollout, shard_of
 from algos.trainer import Trainer
@@ -22,9 +23,9 @@ class C51Learner(TorchLearner):
         self.shard, job = self._learner_index, shard_of(self.config.job, self.config.num_learners)
         tensors = self.config.tensors(job)
         stock = self.config.learner_class.compute_loss_for_module is C51Learner.compute_loss_for_module
-        gradients: Any = Gradients if stock else partial(LearnerGradients, self)
+        own = type("OwnGradients", (LearnerGradients, learner_of(job).gradients), {})
         network = self.module[module_id].network.to(tensors.device)
-        self.trainer = Trainer(network, tensors, job, self.shard, gradients)
+        self.trainer = Trainer(network, tensors, job, self.shard, None if stock else partial(own, self))
 
     def update(self, *, training_data: Any, epochs_done: int, **kwargs: Any) -> dict[str, Any]:
         """`training_data.batch` is a `Rollout`. The stock update's per-step checks would read the device."""
@@ -61,11 +62,12 @@ class LearnerGradients(Gradients):
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
         losses = super().losses(batch, weight, warming_up)
         forward, stock = losses.forward, losses.figures["loss"]
+        seen = self.tensors.observation_at(batch.bar, batch.account)
         loss = self.learner.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID,
             config=self.learner.config,
             batch={
-                Columns.OBS: self.tensors.observation_at(batch.bar, batch.account),
+                Columns.OBS: seen,
                 Columns.NEXT_OBS: self.tensors.observation_at(batch.next_bar, batch.next_account),
                 Columns.ACTIONS: batch.action,
                 Columns.REWARDS: batch.reward,
@@ -74,7 +76,7 @@ class LearnerGradients(Gradients):
             },
             fwd_out={
                 "loss": stock,
-                "q_values": self.network.q_values(forward.logits),
+                "q_values": self.network(seen),
                 "logits": forward.logits,
                 Columns.EMBEDDINGS: forward.embedding,
             },

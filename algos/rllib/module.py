@@ -6,7 +6,7 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from algos.network import empty_network, new_network
+from algos.learners import learner_of
 from algos.rllib.markets import market_rules
 
 
@@ -19,7 +19,8 @@ class C51Module(TorchRLModule):
     def setup(self) -> None:
         job = self.model_config["job"]
         rules = market_rules(self.model_config["market_ref"], job.settings.env)
-        self.network = (empty_network if self.inference_only else new_network)(rules, job)
+        learner = learner_of(job)
+        self.network = (learner.empty_network if self.inference_only else learner.new_network)(rules, job)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Copies: RLlib's own arrays would change as training goes on."""

@@ -1,4 +1,4 @@
-"""The 42 market features. docs/features.md defines each one.
+"""The first set of 42 features, and the second set's finer horizons. docs/features.md defines each one.
 
 Prices enter as differences over trailing volatility, so zero and negative prices work and a roll's gap
 is no return. Windows are finite and summed in integers, and the rest is correctly rounded arithmetic:
@@ -41,10 +41,12 @@ BOUNDS = {
 }
 FEATURE_NAMES = tuple(BOUNDS)
 FEATURE_BOUNDS = tuple(BOUNDS.values())
+FINER_BARS = (5, 10, 40, 80, 240, 480)
+FINER_BOUNDS = {f"trend.stretch_{bars}": DEVIATIONS for bars in FINER_BARS}
 
 # Prices are counted in sixteenths of a tick, since adjusted prices lie between ticks. With these caps
 # the largest sum, a day of volume times distance, stays under 2**63.
-_STEPS_A_TICK = 16
+STEPS_A_TICK = 16
 _MAX_STEPS = 2**22
 _MAX_VOLUME = 2**32
 _MAX_WEIGHT = 2**20
@@ -70,7 +72,7 @@ def compute_features(bars: Bars) -> tuple[Floats, Floats]:
             row = block[FEATURE_NAMES.index(name), : end - start]
             np.clip(column[history:], -BOUNDS[name], BOUNDS[name], out=row)
         features[start:end] = block[:, : end - start].T
-        volatility[start:end] = window.volatility[history:] * (bars.tick_size / _STEPS_A_TICK)
+        volatility[start:end] = window.volatility[history:] * (bars.tick_size / STEPS_A_TICK)
     return features, volatility
 
 
@@ -85,6 +87,16 @@ def warmup_bars(bars: Bars) -> int:
     return min(max(RETURN_BARS) if bars.bar_ns < HOUR_NS else VOLATILITY_BARS, len(bars) // 4)
 
 
+def finer_columns(bars: Bars) -> Columns:
+    window = _Window(bars)
+    return ((name, window.stretch(length)) for name, length in zip(FINER_BOUNDS, FINER_BARS, strict=True))
+
+
+def in_steps(distance: Integers, bars: Bars) -> Integers:
+    steps = distance * (STEPS_A_TICK / (bars.tick_size * PRICE_SCALE))
+    return np.rint(steps.clip(-_MAX_STEPS, _MAX_STEPS)).astype(np.int64)
+
+
 def _floats(values: NDArray[np.integer]) -> Floats:
     return values.astype(np.float32)
 
@@ -96,7 +108,7 @@ def _share(part: Integers, whole: Integers) -> Floats:
     return share
 
 
-def _contrast(first: Floats, second: Floats) -> Floats:
+def contrast(first: NDArray, second: NDArray) -> NDArray:
     """Compares two sizes on a scale from -1 to 1, as a logarithm of their ratio would without bounds."""
     return (first - second) / np.maximum(first + second, 1e-9)
 
@@ -106,10 +118,10 @@ class _Window:
 
     def __init__(self, bars: Bars) -> None:
         self.bars = bars
-        self.move = self._steps(bars.moves())
+        self.move = in_steps(bars.moves(), bars)
         self.close = np.cumsum(self.move)
-        self.high = self.close + self._steps(bars.high - bars.close)
-        self.low = self.close - self._steps(bars.close - bars.low)
+        self.high = self.close + in_steps(bars.high - bars.close, bars)
+        self.low = self.close - in_steps(bars.close - bars.low, bars)
         self.volume = np.clip(bars.volume, 0, _MAX_VOLUME)
         self.seen = np.arange(1, len(bars) + 1)
         self.total_close = np.cumsum(self.close)
@@ -126,9 +138,8 @@ class _Window:
         for bars in VIEW_BARS:
             yield from self._view(bars)
 
-    def _steps(self, distance: Integers) -> Integers:
-        steps = distance * (_STEPS_A_TICK / (self.bars.tick_size * PRICE_SCALE))
-        return np.rint(steps.clip(-_MAX_STEPS, _MAX_STEPS)).astype(np.int64)
+    def stretch(self, bars: int) -> Floats:
+        return self._deviations(self._above_mean(bars), bars / 3)
 
     def _mean(self, total: Integers, bars: int) -> Floats:
         mean = _floats(change(total, bars))
@@ -137,7 +148,7 @@ class _Window:
         return mean
 
     def _typical_move(self, bars: int) -> Floats:
-        return np.maximum(np.sqrt(self._mean(self.total_square, bars)), _STEPS_A_TICK / 2)
+        return np.maximum(np.sqrt(self._mean(self.total_square, bars)), STEPS_A_TICK / 2)
 
     def _deviations(self, distance: NDArray[np.int64] | Floats, variance: float) -> Floats:
         """`distance` over its deviation in a random walk, given its variance at a volatility of one."""
@@ -165,7 +176,7 @@ class _Window:
         follow_through = np.cumsum(self.move * lagged(self.move, 1))
         yield "autocorrelation_120", _share(change(follow_through, 120), change(self.total_square, 121))
         for bars in (20, 120):
-            yield f"stretch_{bars}", self._deviations(self._above_mean(bars), bars / 3)
+            yield f"stretch_{bars}", self.stretch(bars)
             high, low = extreme(np.maximum, self.high, bars), extreme(np.minimum, self.low, bars)
             yield f"channel_{bars}", self._position(high, low)
 
@@ -174,15 +185,15 @@ class _Window:
         yield "range_1", self._deviations(span, 4)
         yield "range_14", self._deviations(self._mean(np.cumsum(span), 14), 4)
         yield "close_in_bar", self._position(self.high, self.low)
-        ten_ticks = np.full_like(self.volatility, 10 * _STEPS_A_TICK)
-        yield "volatility_ticks", _contrast(self.volatility, ten_ticks)
-        yield "volatility_15", _contrast(self._typical_move(15), self.volatility)
-        yield "volatility_day", _contrast(self.volatility, self._typical_move(DAY_BARS))
+        ten_ticks = np.full_like(self.volatility, 10 * STEPS_A_TICK)
+        yield "volatility_ticks", contrast(self.volatility, ten_ticks)
+        yield "volatility_15", contrast(self._typical_move(15), self.volatility)
+        yield "volatility_day", contrast(self.volatility, self._typical_move(DAY_BARS))
 
     def _volume(self) -> Columns:
         total = np.cumsum(self.volume)
-        yield "volume_1", _contrast(_floats(self.volume), self._mean(total, 60))
-        yield "volume_15", _contrast(self._mean(total, 15), self._mean(total, DAY_BARS))
+        yield "volume_1", contrast(_floats(self.volume), self._mean(total, 60))
+        yield "volume_15", contrast(self._mean(total, 15), self._mean(total, DAY_BARS))
         signed = np.cumsum(np.sign(self.move) * self.volume)
         yield "signed_volume_20", _share(change(signed, 20), change(total, 20))
 

@@ -36,9 +36,12 @@ _PRICES = ("open", "high", "low", "close")
 
 
 def write_dbn(simulation: Simulation, path: Path) -> None:
+    write_bars(simulated_bars(simulation), path, SESSION_MINUTES)
+
+
+def write_bars(bars: Bars, path: Path, session_bars: int, first_contract: int = 0) -> None:
     """Writes ohlcv-1m as Databento would for ES.FUT: two contracts and their spread around each roll."""
-    bars = simulated_bars(simulation)
-    contract = np.cumsum(bars.rolled, dtype=np.int64)
+    contract = first_contract + np.cumsum(bars.rolled, dtype=np.int64)
     front = _blank("ohlcv-1m", len(bars))
     front["instrument_id"], front["ts_event"], front["volume"] = (
         _FIRST_OUTRIGHT_ID + contract,
@@ -50,18 +53,20 @@ def write_dbn(simulation: Simulation, path: Path) -> None:
 
     parts = [front]
     for roll in np.flatnonzero(bars.rolled).tolist():
-        before = front[max(roll - 3 * SESSION_MINUTES, 0) : roll]
-        after = front[roll : roll + 2 * SESSION_MINUTES]
+        before = front[max(roll - 3 * session_bars, 0) : roll]
+        after = front[roll : roll + 2 * session_bars]
         coming, going, spread = _neighbour(before, +1), _neighbour(after, -1), before[::5].copy()
         # The new contract leads for one session, which makes it the front month from the next.
-        coming["volume"][-SESSION_MINUTES:] = 2 * before["volume"][-SESSION_MINUTES:]
+        coming["volume"][-session_bars:] = 2 * before["volume"][-session_bars:]
         spread["instrument_id"] += _FIRST_SPREAD_ID - _FIRST_OUTRIGHT_ID
         for name in _PRICES:
             spread[name] = CONTRACT_GAP_TICKS * TICK
         parts += [coming, going, spread]
     records = np.concatenate(parts)
     records = records[np.argsort(records["ts_event"], kind="stable")]
-    _write(path, "ohlcv-1m", int(contract[-1]) + 1, bars.time_ns[[0, -1]].tolist(), [records])
+    _write(
+        path, "ohlcv-1m", range(first_contract, contract[-1] + 1), bars.time_ns[[0, -1]].tolist(), [records]
+    )
 
 
 def write_book(simulation: Simulation, folder: Path, updates: int = 20) -> list[Path]:
@@ -81,7 +86,7 @@ def write_book(simulation: Simulation, folder: Path, updates: int = 20) -> list[
         rows = (slice(first, min(first + step, end)) for first in range(start, end, step))
         chunks = (_book(bars[each], contract[each], updates, random) for each in rows)
         paths.append(folder / f"simulated-{iso(bars.time_ns[start])[:10].replace('-', '')}.mbp-10.dbn.zst")
-        _write(paths[-1], "mbp-10", int(contract[-1]) + 1, bars.time_ns[[start, end - 1]].tolist(), chunks)
+        _write(paths[-1], "mbp-10", range(contract[-1] + 1), bars.time_ns[[start, end - 1]].tolist(), chunks)
     return paths
 
 
@@ -134,11 +139,11 @@ def _blank(schema: str, count: int) -> Records:
 
 
 def _write(
-    path: Path, schema: str, contracts: int, span_ns: Sequence[int], chunks: Iterable[Records]
+    path: Path, schema: str, contracts: range, span_ns: Sequence[int], chunks: Iterable[Records]
 ) -> None:
     first, last = (date(1970, 1, 1) + timedelta(days=time_ns // DAY_NS) for time_ns in span_ns)
     ids: dict[str, list[int]] = {}  # names come round again after ten years
-    for number in range(contracts):
+    for number in contracts:
         ids.setdefault(contract_name(number), []).append(_FIRST_OUTRIGHT_ID + number)
         ids.setdefault(f"{contract_name(number)}-{contract_name(number + 1)}", []).append(
             _FIRST_SPREAD_ID + number

@@ -12,7 +12,7 @@ between contracts. Highs, lows and volumes say nothing of the future.
 import math
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ CONTRACT_GAP_TICKS = 200  # each contract trades this far above the one before
 
 _FEEDBACK = {"trend": 0.6, "reversion": -0.9, "none": 0.0}
 _FIRST_PRICE_TICKS = 40_000
-_FIRST_EXPIRY = np.datetime64("2024-03")
+FIRST_EXPIRY = np.datetime64("2024-03")
 
 
 @dataclass(frozen=True)
@@ -105,11 +105,18 @@ def simulated_bars(simulation: Simulation) -> Bars:
 
 def _calendar(sessions: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each bar's time and the number of its contract. Every weekday is a session."""
-    expiry_months = _FIRST_EXPIRY + 3 * np.arange(sessions // 60 + 2)
-    third_fridays = np.busday_offset(expiry_months, 2, roll="forward", weekmask="Fri")
-    roll_days = third_fridays - 3
-    days = np.busday_offset(roll_days[0], np.arange(sessions) - min(max(sessions // 2, 2), 30))
-    midnight_ns = days.astype(np.int64) * DAY_NS
-    open_ns = midnight_ns - session_shift_ns(midnight_ns)
-    time_ns = (open_ns[:, None] + MINUTE_NS * np.arange(SESSION_MINUTES)).ravel()
-    return time_ns, np.repeat(np.searchsorted(roll_days, days, side="right"), SESSION_MINUTES)
+    rolls = roll_days(np.arange(sessions // 60 + 2))
+    days = np.busday_offset(rolls[0], np.arange(sessions) - min(max(sessions // 2, 2), 30))
+    time_ns = weekday_times(days[0], sessions, np.arange(SESSION_MINUTES))
+    return time_ns, np.repeat(np.searchsorted(rolls, days, side="right"), SESSION_MINUTES)
+
+
+def roll_days(contracts: NDArray[np.int64]) -> NDArray[np.datetime64]:
+    """The first day after each one's lead: the Tuesday before its third Friday."""
+    return np.busday_offset(FIRST_EXPIRY + 3 * contracts, 2, roll="forward", weekmask="Fri") - 3
+
+
+def weekday_times(first_day: Any, sessions: int, minutes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """These minutes from 17:00 in Chicago, in the session of every weekday."""
+    midnight_ns = np.busday_offset(first_day, np.arange(sessions)).astype(np.int64) * DAY_NS
+    return ((midnight_ns - session_shift_ns(midnight_ns))[:, None] + MINUTE_NS * minutes).ravel()

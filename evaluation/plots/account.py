@@ -13,14 +13,17 @@ from evaluation.wording import dollars
 
 MARKED_TRADES = 60  # of the best, and as many of the worst
 BASELINE_COLOURS = {"flat": GREY, "buy_and_hold": INK, "random": ORANGE, "momentum": GREEN, "reversion": PINK}
+RIVAL_COLOURS = {"ridge": RED, "noise_area": ORANGE, "best_possible": BLUE}
 
 
 def equity(result: Result) -> go.Figure:
     """Profit after costs, against the baselines. Dotted lines part the holdout's windows."""
     figure, time_ns = frame(380), result.statement.time_ns
-    for name, baseline in result.baselines.items():
-        profit = np.cumsum(baseline.profit) / MICRO
-        figure.add_trace(line(time_ns, profit, name.replace("_", " "), BASELINE_COLOURS[name], width=1))
+    for name, baseline in (result.baselines | {"best_possible": result.best_possible}).items():
+        if baseline is not None:
+            profit, colour = np.cumsum(baseline.profit) / MICRO, (BASELINE_COLOURS | RIVAL_COLOURS)[name]
+            style = {"width": 1.6, "dash": "dot"} if name in RIVAL_COLOURS else {"width": 1}
+            figure.add_trace(line(time_ns, profit, name.replace("_", " "), colour, **style))
     figure.add_trace(line(time_ns, np.cumsum(result.statement.profit) / MICRO, "agent", BLUE, width=2.6))
     figure.update_traces(legendrank=0, selector={"name": "agent"})
     for start in times(result.market.time_ns[[window.start for window in result.windows[1:]]]):

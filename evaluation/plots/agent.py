@@ -61,7 +61,7 @@ def actions(result: Result) -> go.Figure:
 
 
 def return_distribution(result: Result) -> go.Figure | None:
-    """The discounted return that C51 predicted for the chosen action, against the one that followed."""
+    """What C51 predicted against what followed: the next move, or the classic learner's return."""
     returns = forecasts.returns(result)
     if returns is None:
         return None
@@ -82,7 +82,10 @@ def return_distribution(result: Result) -> go.Figure | None:
     figure.add_scatter(
         x=expected, y=realised, name="tenths of the decisions", mode="markers", marker=mark, row=1, col=2
     )
-    figure.update_xaxes(title="Discounted return", col=1, **DOLLARS)
+    is_classic = result.policy.info.settings.learner.kind == "classic"
+    figure.update_xaxes(
+        title="Discounted return" if is_classic else "Move until the next decision", col=1, **DOLLARS
+    )
     figure.update_yaxes(title="Share of decisions", tickformat=".0%", col=1)
     figure.update_xaxes(title="Mean predicted", col=2, **DOLLARS)
     return figure.update_yaxes(title="Mean that happened", col=2, **DOLLARS)

@@ -18,7 +18,11 @@ def time_line(run: Run) -> go.Figure:
     """The bars that each fold, and each window of the holdout, was trained, chosen and tested on."""
     lanes = {f"fold {number}": fold for number, fold in enumerate(run.plan["folds"], 1)}
     if holdout := run.summary.get("holdout"):
-        lanes |= {f"holdout {number}": window for number, window in enumerate(holdout["windows"], 1)}
+        for number, window in enumerate(holdout["windows"], 1):
+            chosen_on_it = window["validation"][0] >= window["train"][1]
+            lanes[f"holdout {number}"] = (
+                window if chosen_on_it else {part: window[part] for part in ("train", "test")}
+            )
     elif holdout := run.plan["holdout"]:
         lanes["holdout, not judged"] = {"test": (holdout["start"], holdout["end"])}
     if refit := run.summary.get("refit"):
@@ -54,7 +58,7 @@ def learning(run: Run) -> go.Figure:
 
 
 def validation_equity(run: Run) -> go.Figure:
-    """Each trial's profit over the folds' validation sessions, at its best epoch."""
+    """Each trial's profit over the folds' validation sessions, at the epoch that it kept."""
     figure = frame(300)
     for trial in _scored(run)[-MOST_TRIALS:]:
         assert trial.best

@@ -10,9 +10,8 @@ from plotly.offline import get_plotlyjs
 from data.market import Market
 from envs.ledger import MICRO
 from envs.rules import fee_for, terms_for
-from envs.settings import EnvSettings
 from evaluation import plots
-from evaluation.runs import Run
+from evaluation.runs import Run, env_settings
 from evaluation.selection import influence, search_statistics
 from evaluation.wording import dollars, p_value
 from ops.run_folder import RunFolder
@@ -92,8 +91,7 @@ def _setting(value: Any) -> str:
 
 def assumptions(market: Market, settings: dict[str, Any]) -> Iterator[str]:
     """What the simulation assumed, in this run's own numbers. `settings` are by dotted name."""
-    env = EnvSettings(**{name[4:]: value for name, value in settings.items() if name.startswith("env.")})
-    contract = market.contract
+    env, contract = env_settings(settings), market.contract
     slippage = {
         "fixed": "",
         "spread": ", or half the book's spread if that is more",

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,10 @@ from tune_configs.settings.schema import FoldSettings, HoldoutSettings
 
 LEAST_TRAIN_SESSIONS = 5
 LEAST_VALIDATION_SESSIONS = 2  # a Sharpe ratio needs two days
+USUAL_SHARE = 0.2
+LEAST_WINDOWS = 3
+MANY_YEARS = 5
+TELLING_YEARS = 2.7  # in which a Sharpe ratio of 1 passes the profit test: its t-value is 1.645
 EPOCH = date(1970, 1, 1)
 
 
@@ -23,7 +28,7 @@ class Split:
     folds: tuple[Fold, ...]
     holdout_folds: tuple[Fold, ...]  # each lies wholly before its window
     holdout_windows: tuple[Window, ...]
-    refit_fold: Fold  # trained through the last bar, so its validation lies inside and means nothing
+    refit_fold: Fold  # trained through the last bar
 
     @property
     def holdout(self) -> Window:
@@ -35,14 +40,27 @@ class Split:
         ]
 
 
-def split(market: Market, folds: FoldSettings, holdout: HoldoutSettings) -> Split:
+class _Holdout(NamedTuple):
+    share: float
+    windows: int
+    start: date | None
+
+
+def split(market: Market, folds: FoldSettings, asked: HoldoutSettings, keep: str = "last") -> Split:
+    """To `keep` the best epoch, a holdout window needs a validation before it, and trains on fewer bars."""
     starts = np.flatnonzero(np.diff(market.session, prepend=market.session[0] - 1))
     edges = [*starts[starts >= market.warmup_bars].tolist(), len(market)]  # of the usable sessions
     sessions = len(edges) - 1
+    share = asked.share or default_share(sessions / market.sessions_a_year)
+    holdout = _Holdout(share, asked.windows or LEAST_WINDOWS, asked.start)
     if holdout.start is None:
         searched = sessions - _holdout_sessions(sessions, holdout)
     else:
         searched = int(np.searchsorted(market.session[edges[:-1]], (holdout.start - EPOCH).days))
+    if asked.windows is None:
+        holdout = holdout._replace(
+            windows=max(LEAST_WINDOWS, round((sessions - searched) / market.sessions_a_year))
+        )
     needed = _needed_sessions(folds)
     if searched < needed or sessions - searched < holdout.windows:
         raise _too_little(market, folds, holdout, sessions, searched, warmup=len(starts) - sessions)
@@ -57,17 +75,27 @@ def split(market: Market, folds: FoldSettings, holdout: HoldoutSettings) -> Spli
         train_start = (train_end if folds.mode == "rolling" else available) - train
         return Fold(Window(edges[train_start], edges[train_end]), Window(edges[end - validation], edges[end]))
 
-    last = fold_ending(sessions)
+    def trained_up_to(end: int) -> Fold:
+        """Its validation lies inside the training, and means nothing."""
+        start = fold_ending(end).train.start
+        if keep == "last" and folds.mode == "rolling":
+            start = edges[end - train]
+        return Fold(Window(start, edges[end]), Window(edges[end - 1], edges[end]))
+
     cuts = [searched + (sessions - searched) * part // holdout.windows for part in range(holdout.windows + 1)]
     return Split(
         folds=tuple(fold_ending(first_end + index * validation) for index in range(folds.count)),
-        holdout_folds=tuple(map(fold_ending, cuts[:-1])),
+        holdout_folds=tuple(map(trained_up_to if keep == "last" else fold_ending, cuts[:-1])),
         holdout_windows=tuple(Window(edges[start], edges[end]) for start, end in pairwise(cuts)),
-        refit_fold=Fold(Window(last.train.start, len(market)), Window(edges[-2], len(market))),
+        refit_fold=trained_up_to(sessions),
     )
 
 
-def _holdout_sessions(sessions: int, holdout: HoldoutSettings) -> int:
+def default_share(years: float) -> float:
+    return max(USUAL_SHARE, TELLING_YEARS / years) if years >= MANY_YEARS else USUAL_SHARE
+
+
+def _holdout_sessions(sessions: int, holdout: _Holdout) -> int:
     return max(holdout.windows, round(sessions * holdout.share))
 
 
@@ -85,7 +113,7 @@ def _validation_sessions(searched: int, folds: FoldSettings) -> int:
 
 
 def _too_little(
-    market: Market, folds: FoldSettings, holdout: HoldoutSettings, sessions: int, searched: int, warmup: int
+    market: Market, folds: FoldSettings, holdout: _Holdout, sessions: int, searched: int, warmup: int
 ) -> RunError:
     needed = _needed_sessions(folds)
     if holdout.start is not None:

@@ -15,7 +15,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import fitted
 from tune_configs.run.pipeline import Pipeline
-from tune_configs.run.plan import introduce, plan_of, require_same_data
+from tune_configs.run.plan import introduce, plan_of, prepared, require_same_data
 from tune_configs.run.request import Request
 from tune_configs.run.summary import show
 from tune_configs.run.supervisor import Supervisor
@@ -62,7 +62,8 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
         market = as_planned(market, plan)
         settings = changed(settings, {"learner.batch_size": plan["batch_size"]})
 
-    windows = split(market, settings.folds, settings.holdout)
+    windows = split(market, settings.folds, settings.holdout, settings.train.keep)
+    market = prepared(market, settings, windows)
     machines = find_machines(settings, request.address)
     settings = fitted(settings, windows, market, machines)
     with folder.claimed():

@@ -17,9 +17,10 @@ from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import Split
 from tune_configs.run.jobs import batch_that_fits, job_for
+from tune_configs.run.ranking import Ranking
 from tune_configs.run.request import Request
 from tune_configs.run.summary import summarise
-from tune_configs.run.winner import drop_weights, hand_over, outclassed, winner
+from tune_configs.run.winner import drop_weights, hand_over
 from tune_configs.search.health_check import HealthCheck
 from tune_configs.search.messages import TrialSpec
 from tune_configs.search.proposals import propose
@@ -54,6 +55,7 @@ class Pipeline:
         self.records = {record.id: record for record in self.folder.records()}
         self.timing = Timing(machines.concurrent_trials)
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
+        self.ranking = Ranking(settings, market.sessions_a_year)
         self.without_weights: set[str] = set()
         for record in self.records.values():  # its cause may be mended, but a chosen winner stays chosen
             if record.status == "failed" and not (is_candidate(record.id) and self._winner_is_chosen()):
@@ -90,7 +92,7 @@ class Pipeline:
             RoomWatch(self.machines.bundle, self.machines.processes, self.stop),
         ]
         run_trials(self._specs(), self.machines, callbacks, self.stop, self._asha())
-        for trial in outclassed(self._trials(), self.settings.search.keep_weights):
+        for trial in self.ranking.outclassed(self._trials(), self.settings.search.keep_weights):
             drop_weights(trial)
         if self.stop.at_once or (self.stop.reason and not self._all_trained()):
             return {}
@@ -126,12 +128,13 @@ class Pipeline:
         """The winner's trainings follow in the same stream, so that they too find an actor ready."""
         yield from self._search_specs()
         yield from _until_ended(self._trials())
-        if best := winner(self._trials()):
+        if best := self.ranking.winner(self._trials()):
             for name in self.after_search:
                 record = self.records.get(name) or self._new_record(name, best.params)
                 if not record.ended:
                     self.terminal.say(f"Training trial {best.id}'s settings for the {name}.")
-                    yield from self._spec(record, best.best_epoch if name == REFIT else None)
+                    stops_early = name == REFIT and self.settings.train.keep == "best"
+                    yield from self._spec(record, best.best_epoch if stops_early else None)
                     yield from _until_ended([record])
 
     def _search_specs(self) -> Iterator[TrialSpec | None]:
@@ -143,7 +146,7 @@ class Pipeline:
                 yield from _until_ended(trials)
                 if _hopeless(trials):
                     return
-            for trial in outclassed(trials, self.settings.search.keep_weights):
+            for trial in self.ranking.outclassed(trials, self.settings.search.keep_weights):
                 if trial.id not in self.without_weights:
                     drop_weights(trial)
                     self.without_weights.add(trial.id)

@@ -1,14 +1,15 @@
 """What a run sets out to do: said before it trains, and kept in run.json for a resume to agree with."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from algos.policy import span
 from algos.validation import session_edges
 from data.market import Market
 from data.times import iso
-from envs.rules import Window
+from envs.rules import Rules, Window, observed
+from evaluation.behaviour import cost_warning
 from evaluation.verdict import outlook
 from ops.errors import RunError
 from tune_configs.cluster.machines import Machines
@@ -18,6 +19,16 @@ from tune_configs.run.request import Request
 from tune_configs.settings.schema import RunSettings
 
 DATA_FACTS = ("symbol", "bars", "first_bar", "last_bar")
+
+
+def prepared(market: Market, settings: RunSettings, windows: Split) -> Market:
+    """With the run's features, and a warning if its bars are too short for its costs."""
+    market, searched = observed(market, settings.env), Window(market.warmup_bars, windows.holdout.start)
+    if market.description.get("demo") or not (warning := cost_warning(Rules(market, settings.env), searched)):
+        return market
+    return replace(
+        market, description=market.description | {"warnings": [*market.description["warnings"], warning]}
+    )
 
 
 def plan_of(request: Request, market: Market, settings: RunSettings, windows: Split) -> dict[str, Any]:
@@ -72,6 +83,8 @@ def introduce(
     )
     for warning in about["warnings"]:
         terminal.say(f"warning: {warning}")
+    if request.remark:
+        terminal.say(request.remark)
     for number, (train, validation) in enumerate(windows.folds, 1):
         terminal.say(f"Fold {number}: train {_dates(market, train)}, validate {_dates(market, validation)}")
     sessions = len(session_edges(market, windows.holdout)) - 1

@@ -21,12 +21,12 @@ from ops.run_folder import RunFolder
 from ops.text import note
 from tune_configs.settings import overrides
 from tune_configs.settings.dotted import SPACE, build, flatten
+from tune_configs.settings.learner_choice import KIND, new_run_defaults
 from tune_configs.settings.schema import RunSettings
 
 # They do not change what an epoch learns.
 FREE_ON_RESUME = ("resources.", "health.", "cost.", "monitor.", "train.checkpoint_minutes")
 POD_AT_END = "cost.pod_at_end"  # never inherited: a resume may be on another pod
-CLOCK = "env.decision_clock"  # always inherited: a run of format 1 had it at `count` without being told
 _SOURCE = TypeAdapter(Source)
 
 
@@ -41,6 +41,7 @@ class Request:
     refits: bool
     plan: dict[str, Any] | None  # the run.json being resumed
     mirror: Mirror | None = None  # for --out s3://, when `folder` is its working copy
+    remark: str | None = None  # on the choice of learner
 
     @property
     def resume_command(self) -> str:
@@ -85,12 +86,18 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     elif plan["command"] != command:
         raise RunError(f"{folder.path} was started by tune_configs.{plan['command']}. Resume it with that.")
 
-    settings, source, address = _settings(command, args, plan), source_from(args), _address(args.address)
+    (settings, remark), source, address = (
+        _settings(command, args, plan),
+        source_from(args),
+        _address(args.address),
+    )
     if args.refit and (args.no_holdout or (plan and plan["holdout"] is None)):
         raise RunError("--refit trains on the holdout's bars, which --no-holdout leaves unseen. Choose one.")
     if plan is None:
+        if not source.paths and settings.learner.kind == "forecast":  # the others need the loud market
+            source = replace(source, demo=True)
         return Request(
-            command, settings, source, folder, address, not args.no_holdout, args.refit, None, mirror
+            command, settings, source, folder, address, not args.no_holdout, args.refit, None, mirror, remark
         )
 
     _require_same(flatten(build(plan["settings"])), flatten(settings))
@@ -100,6 +107,8 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     if replace(source, cache_dir=Path()) == Source(cache_dir=Path()):  # no data flags: the run's own
         stored = _SOURCE.validate_python(plan["source"])
         source = replace(stored, cache_dir=args.cache_dir or stored.cache_dir)
+    elif not source.paths and plan["source"].get("demo"):
+        source = replace(source, demo=True)
     return Request(
         command, settings, source, folder, address, judges_holdout, args.refit or plan["refit"], plan, mirror
     )
@@ -128,9 +137,10 @@ def _address(given: str | None) -> str | None:
     return given.strip()
 
 
-def _settings(command: str, args: argparse.Namespace, plan: dict[str, Any] | None) -> RunSettings:
-    base = plan["settings"] if plan and not args.profile else overrides.from_profile(args.profile or "smoke")
-    base = base | {POD_AT_END: "keep"} | ({CLOCK: plan["settings"][CLOCK]} if plan else {})
+def _settings(
+    command: str, args: argparse.Namespace, plan: dict[str, Any] | None
+) -> tuple[RunSettings, str | None]:
+    """And what is to be said of the choice of learner."""
     file = overrides.from_file(args.config) if args.config else {}
     named = {
         "search.trials": args.trials,
@@ -141,8 +151,12 @@ def _settings(command: str, args: argparse.Namespace, plan: dict[str, Any] | Non
     flags = overrides.from_flags(args.set) | {
         name: value for name, value in named.items() if value is not None
     }
+    base, remark = (plan["settings"], None) if plan else new_run_defaults(file | flags)
+    if plan is None or args.profile:
+        base = base | overrides.from_profile(args.profile or "smoke", base[KIND])
+    base = base | {POD_AT_END: "keep"}
     if command == "hyperopt":
-        return overrides.combine(base, file, flags)
+        return overrides.combine(base, file, flags), remark
 
     fixed = {"search.trials": 1} | ({"folds.count": 1} if command == "train" else {})
     for name, value in fixed.items():
@@ -151,12 +165,12 @@ def _settings(command: str, args: argparse.Namespace, plan: dict[str, Any] | Non
             raise RunError(
                 f"tune_configs.{command} always has {name} = 1. For more, use tune_configs.{other}."
             )
-    if command == "train" and (plan is None or args.profile):
-        base = base | {"holdout.windows": 1}
+    if command == "train" and plan is None:
+        base = base | {"holdout.windows": 1, "holdout.share": 0.2}
     base, file, flags = (
         {k: v for k, v in each.items() if not k.startswith(SPACE)} for each in (base, file, flags)
     )
-    return overrides.combine(base, file, flags | fixed)
+    return overrides.combine(base, file, flags | fixed), remark
 
 
 def _require_same(stored: dict[str, Any], given: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from ops.run_folder import RunFolder
 from ops.text import spending
 from tune_configs.console.terminal import Terminal, describe
 from tune_configs.run.folds import Split
-from tune_configs.run.winner import winner
+from tune_configs.run.ranking import Ranking
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.schema import RunSettings
 
@@ -19,8 +19,8 @@ TABLE_ROWS = 10
 
 def summarise(folder: RunFolder, market: Market, settings: RunSettings, split: Split) -> dict[str, Any]:
     """All but how the run ended and the holdout's result."""
-    trials = folder.trials()
-    best = winner(trials)
+    trials, ranking = folder.trials(), Ranking(settings, market.sessions_a_year)
+    best = ranking.winner(trials)
     chosen = changed(settings, best.params) if best else settings
     trained = [record.throughput for record in folder.records()]
     counts = ("updates", "samples", "env_steps", "train_seconds")
@@ -42,7 +42,8 @@ def summarise(folder: RunFolder, market: Market, settings: RunSettings, split: S
             for trial in trials
         ],
         "best_trial": best and best.id,
-        "beats_staying_out": bool(best and (best.score or 0) > 0),
+        "choice": ranking.explanation(trials),
+        "beats_staying_out": any((trial.score or 0) > 0 for trial in ranking(trials)),
         "search": search_statistics(trials, market.sessions_a_year),
         "throughput": {
             **{name: sum(each.get(name, 0) for each in trained) for name in counts},
@@ -65,10 +66,12 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
         for trial in trials[:TABLE_ROWS]
     ]
     terminal.say()
-    terminal.table([("trial", "score", "best epoch", "status", "settings"), *rows])
+    terminal.table([("trial", "score", "epoch kept", "status", "settings"), *rows])
     if len(trials) > TABLE_ROWS:
         terminal.say(f"and {len(trials) - TABLE_ROWS} more in summary.json")
-    terminal.say("Score: daily Sharpe after costs on validation, at the best epoch, so it is optimistic.")
+    terminal.say("Score: daily Sharpe after costs on validation. The best of several is optimistic.")
+    if summary.get("choice"):
+        terminal.say(summary["choice"])
     if summary["search"] and len(trials) > 1:
         terminal.say(search_line(summary["search"]))
     if summary["best_trial"] is not None and not summary["beats_staying_out"]:
@@ -80,6 +83,8 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
         terminal.say("No verdict: the holdout was left unseen. Run again without --no-holdout to get one.")
     if refit := summary["refit"]:
         terminal.say(f"Refit through the last bar, UNTESTED: {folder.path / refit['policy']}")
+        if refit.get("stays_out"):
+            terminal.say(f"It stays out of the market: {refit['stays_out']}.")
     if summary["simulated"]:
         terminal.say("This market is SIMULATED. Pass --data to learn about a real one.")
     if alarms := Counter(alarm["rule"] for alarm in summary["alarms"]):

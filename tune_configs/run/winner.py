@@ -1,36 +1,26 @@
 """What the search's winner leaves: best.toml, a policy, the holdout's verdict, and a refit if asked."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from algos.policy import Policy
 from data.market import Market
-from evaluation.holdout import judge_holdout
+from evaluation.holdout import judge_holdout, trade_holdout
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import write_atomically
 from ops.run_folder import HOLDOUT, POLICY, REFIT, REFIT_POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tune_configs.run.folds import Split
+from tune_configs.run.ranking import Ranking, validation_usd
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.overrides import as_toml
 from tune_configs.settings.schema import RunSettings
 
 
-def ranked(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """Those that can win, best validation score first; the earlier trial on a tie."""
-    scored = [trial for trial in trials if trial.score is not None and trial.status != "failed"]
-    return sorted(scored, key=lambda trial: -(trial.score or 0.0))
-
-
-def winner(trials: Sequence[TrialRecord]) -> TrialRecord | None:
-    return next(iter(ranked(trials)), None)
-
-
 def hand_over(folder: RunFolder, market: Market, settings: RunSettings, split: Split) -> dict[str, Any]:
     """Once all training has ended. Returns the summary's `policy`, `holdout` and `refit`."""
     trials, records = folder.trials(), {record.id: record for record in folder.records()}
-    best = winner(trials)
+    best = Ranking(settings, market.sessions_a_year).winner(trials)
     if best is None:
         raise RunError(
             f"No trial gave a result. Trial {trials[0].id} {trials[0].status}: {trials[0].stop_reason}"
@@ -43,12 +33,15 @@ def hand_over(folder: RunFolder, market: Market, settings: RunSettings, split: S
     # One window's divergence ends the training of all, so later bars would have shaped an earlier policy.
     _require_trained(source, source is best or source.status == "complete")
     policy = Policy.load(source.folder / f"{chosen.train.algo}_best.safetensors")
-    policy.fold(-1).save(folder.policy_file)
+    if HOLDOUT not in records:
+        policy.fold(-1).save(folder.policy_file)
+        return results
+    evidence = validation_usd(best) if settings.holdout.stay_out else None
+    result, stays_out = trade_holdout(market, policy, split.holdout_windows, evidence)
+    result.policy.fold(-1).save(folder.policy_file)
     if refit := records.get(REFIT):
-        results[REFIT] = _keep_refit(folder, refit, chosen.train.algo)
-    if HOLDOUT in records:
-        results[HOLDOUT] = judge_holdout(folder, market, policy, split.holdout_windows)
-    return results
+        results[REFIT] = _keep_refit(folder, refit, chosen.train.algo, stays_out)
+    return results | {HOLDOUT: judge_holdout(folder, result)}
 
 
 def _require_trained(record: TrialRecord, usable: bool) -> None:
@@ -56,18 +49,19 @@ def _require_trained(record: TrialRecord, usable: bool) -> None:
         raise RunError(f"The winner could not be trained for the {record.id}: {record.stop_reason}")
 
 
-def _keep_refit(folder: RunFolder, record: TrialRecord, algo: str) -> dict[str, Any]:
+def _keep_refit(folder: RunFolder, record: TrialRecord, algo: str, stays_out: str | None) -> dict[str, Any]:
     _require_trained(record, record.epoch > 0)
     (record.folder / f"{algo}_best.safetensors").unlink(missing_ok=True)  # chosen on its own training bars
     policy = Policy.load(record.folder / f"{algo}_final_epoch{record.epoch}.safetensors")
-    policy.save(folder.path / REFIT_POLICY)
+    policy.staying_out([stays_out]).save(folder.path / REFIT_POLICY)
     train = policy.info.folds[0].train
-    return {"policy": REFIT_POLICY, "label": "untested", "train": train, "epoch": record.epoch}
-
-
-def outclassed(trials: Sequence[TrialRecord], keep: int) -> list[TrialRecord]:
-    """Those that have ended behind `keep` others that have too, and so can never win."""
-    return ranked([trial for trial in trials if trial.ended])[keep:]
+    return {
+        "policy": REFIT_POLICY,
+        "label": "untested",
+        "train": train,
+        "epoch": record.epoch,
+        "stays_out": stays_out,
+    }
 
 
 def drop_weights(trial: TrialRecord) -> None:

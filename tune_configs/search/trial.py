@@ -17,7 +17,6 @@ from algos.trainer import DivergedError
 from data.errors import DataError
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
-from ops.run_folder import REFIT
 from tune_configs.cluster.file_sync import FileChanges, FileTracker
 from tune_configs.search.messages import Report, TrialSpec
 
@@ -112,7 +111,8 @@ class Trial(tune.Trainable):
         report = {name: result[name] for name in REPORTED if name in result}
         report["seconds"]["epoch"] = time.perf_counter() - started
         report["seconds"]["train"] = self.algorithm.train_seconds - trained_before
-        if self.spec.id == REFIT:  # it was validated on its own training bars, which would only flatter it
+        train, validation = self.spec.job.folds[0]
+        if validation.start < train.end:  # it was validated on its own training bars, which would flatter it
             kept = {tag: value for tag, value in report["scalars"].items() if not tag.startswith(VALIDATED)}
             report |= {"scalars": kept, "best": None}
         return report

@@ -8,20 +8,24 @@ from typing import Any
 
 import tomli_w
 
+from algos.settings import ONLY_READ_BY
 from ops.errors import RunError
 from tune_configs.settings.dotted import FIELDS, SPACE, build, require_known
+from tune_configs.settings.learner_choice import FIRST_RELEASE, asking_for_classic
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import check_space, read_dimension
 
-FORMAT = 1  # a settings file may say `format = 1`
+FORMAT = 2  # a settings file may say which it has
 MAX_FILE_BYTES = 1_000_000
 NOT_OF_A_TRIAL = {"search", "resources", "health", "cost", "monitor"}
 Values = dict[str, Any]  # by dotted name
 
 
-def from_profile(name: str) -> Values:
-    text = (files("tune_configs") / "profiles" / f"{name}.toml").read_text()
-    return _values(tomllib.loads(text), f"the {name} profile")
+def from_profile(name: str, learner: str = "forecast") -> Values:
+    """A profile has tables for both learners, and under each one's name those for it alone."""
+    table = tomllib.loads((files("tune_configs") / "profiles" / f"{name}.toml").read_text())
+    own = {kind: table.pop(kind) for kind in ONLY_READ_BY}.get(learner, {})
+    return _values(table, f"the {name} profile") | _values(own, f"the {name} profile")
 
 
 def from_file(path: Path) -> Values:
@@ -35,11 +39,12 @@ def from_file(path: Path) -> Values:
         raise RunError(f"{path} is not UTF-8 text. Save it as UTF-8, which TOML requires.") from None
     except tomllib.TOMLDecodeError as error:
         raise RunError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    if (found := table.pop("format", FORMAT)) != FORMAT:
+    if (found := table.pop("format", FORMAT)) not in (1, FORMAT):
         raise RunError(f"{path} has format {found}, and this frontmonth reads format {FORMAT}. Upgrade it.")
     if not table:
         raise RunError(f"{path} holds no settings. Add some, or leave out --config.")
-    return _values(table, str(path))
+    values = _values(table, str(path))
+    return FIRST_RELEASE | values if found == 1 and asking_for_classic(values) else values
 
 
 def from_flags(assignments: Sequence[str]) -> Values:
@@ -73,6 +78,9 @@ def combine(base: Values, file: Values, flags: Values) -> RunSettings:
 def as_toml(settings: RunSettings, whole_run: bool = False) -> str:
     """A file for --config. Unless it is for the `whole_run`, it holds one trial's settings fixed."""
     table = settings.model_dump(mode="json", exclude_none=True, exclude=None if whole_run else NOT_OF_A_TRIAL)
+    for kind in ONLY_READ_BY.keys() - {settings.learner.kind}:
+        for section, key in (name.split(".") for name in ONLY_READ_BY[kind]):
+            del table[section][key]
     return tomli_w.dumps({"format": FORMAT} | table)
 
 

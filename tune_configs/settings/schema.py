@@ -24,12 +24,14 @@ class FoldSettings(Section):
 
 
 class HoldoutSettings(Section):
-    share: float = Field(0.2, gt=0, lt=1)
-    """The share of the sessions, at the end, that the search never sees."""
+    share: float | None = Field(None, gt=0, lt=1)
+    """Of the sessions, at the end, that the search never sees. Unset: 0.2, or 2.7 years of five or more."""
     start: date | None = None
     """The holdout's first trade date, in place of `share`. A session opens the evening before its date."""
-    windows: int = Field(3, ge=1, le=100)
-    """The winner is trained afresh for each of this many parts of the holdout."""
+    windows: int | None = Field(None, ge=1, le=100)
+    """The winner is trained afresh for each of this many parts. Unset: one a year, and 3 at least."""
+    stay_out: bool = True
+    """Stay out of a window unless all that was traded out of sample before it shows skill."""
     seeds: int = Field(1, ge=1, le=64)
     """The winner is trained from at least this many seeds, and the holdout judges their ensemble."""
 

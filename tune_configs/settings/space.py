@@ -16,6 +16,8 @@ UNSEARCHABLE = {
     **dict.fromkeys(("margin", "initial_cash", "tick", "point_value", "multiplier"), _TERM),
     **dict.fromkeys(("symbol", "contract"), _TERM),
     **dict.fromkeys(("folds", "holdout", "start", "end", "date"), _DATES),
+    **dict.fromkeys(("feature_", "drop_features"), "decides the features, which all trials share"),
+    **dict.fromkeys(("keep", "learner.kind"), "decides how the whole run is set up: compare two runs"),
     "algo": "names a baseline to compare with, in a run of its own",
     "seed": "is luck, not a setting: the best seed says nothing about the next one",
     **dict.fromkeys(
@@ -27,7 +29,7 @@ UNSEARCHABLE = {
 
 def read_dimension(name: str, value: Any, origin: str) -> Range | Choices:
     for word, reason in UNSEARCHABLE.items():
-        if any(part.startswith(word) for part in name.split(".")):
+        if any(part.startswith(word) for part in (name, *name.split("."))):
             raise RunError(f"{name} (in {origin}) cannot be searched. It {reason}. Take it out of the space.")
     require_known(name, f"the search space of {origin}")
     if isinstance(value, list):

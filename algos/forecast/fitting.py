@@ -1,0 +1,96 @@
+"""A new forecast network: each member's screen, histogram and prices come from its training window alone."""
+
+import math
+
+import numpy as np
+import torch
+
+from algos.forecast.network import LEAST_COST, SUPPORT_EDGE, ForecastNetwork
+from algos.forecast.outcomes import decisions_a_year, outcomes_of, units
+from algos.forecast.screen import TERMS_A_SIGNAL, Sample, screen
+from algos.job import Job
+from algos.losses import two_hot
+from algos.network import seed_weights, set_scaling
+from data.times import MINUTE_NS
+from envs.rules import Rules, Window
+
+CLOCK = ("session_sin", "session_cos")
+FIRST_KEEPING = -2.0  # a position starts out as a burden, so that none is held without a reason
+LEAST_DECISIONS = 20
+
+
+def empty_forecast_network(rules: Rules, job: Job) -> ForecastNetwork:
+    settings, names = job.settings, rules.market.feature_names
+    observed = (*names, *settings.env.account_features)
+    account = [len(names) + settings.env.account_features.index(name) for name in ("position", "cost")]
+    return ForecastNetwork(
+        len(job.members),
+        observation=len(observed),
+        features=len(names),
+        columns=account + [names.index(name) for name in CLOCK if {*CLOCK} <= {*names}],
+        hidden=settings.network.hidden,
+        actions=settings.env.num_actions,
+        max_position=settings.env.max_position,
+        signals=settings.learner.signals,
+        atoms=settings.network.atoms,
+        gamma=settings.learner.gamma,
+        bar_minutes=rules.market.bar_ns // MINUTE_NS,
+        decision_bars=settings.env.decision_bars,
+    )
+
+
+@torch.no_grad()
+def new_forecast_network(rules: Rules, job: Job) -> ForecastNetwork:
+    network = empty_forecast_network(rules, job)
+    set_scaling(network, rules, job)
+    seed_weights(network, job)
+    network.keeping.bias.fill_(FIRST_KEEPING)
+    for index, fold in enumerate(job.folds):
+        _fit(network, job.members.rows(fold=index), rules, fold.train, job)
+    return network
+
+
+def _fit(network: ForecastNetwork, members: list[int], rules: Rules, window: Window, job: Job) -> None:
+    learner, outcomes = job.settings.learner, outcomes_of(rules)
+    rows, a_year = outcomes.known_in(rules, window), decisions_a_year(rules, window)
+    noise = torch.from_numpy(outcomes.noise[rows])
+    surprise = (torch.from_numpy(outcomes.move[rows]) / noise).clamp(-SUPPORT_EDGE, SUPPORT_EDGE)
+    # Mirrored, so that a drift too must be learned, and pass the screen.
+    counts = (
+        torch.stack([two_hot(part, network.support).sum(0) for part in surprise.split(8192)]).sum(0) + 0.01
+    )
+    histogram = (counts + counts.flip(0)) / (2 * counts.sum())
+    network.log_histogram[members] = histogram.log()
+    network.risk[members] = risk = learner.risk_price / math.sqrt(a_year)
+    cost = float((rules.order_cost / units(rules))[slice(*window)].mean())
+    network.typical[members] = torch.tensor([1.0, max(cost, LEAST_COST)])
+    if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
+        return
+
+    features, spread = rules.market.features, (histogram @ network.support**2).sqrt()
+    slots = [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, 64)]
+    slot, order = torch.cat(slots).sort(stable=True)
+    raw = np.zeros((len(rows), 1 + network.features), np.float32)
+    for part, out in zip(np.array_split(rows[order.numpy()], 64), np.array_split(raw, 64), strict=True):
+        out[:, 1:] = features[part]
+    mean, deviation = (each[members[0], 0] for each in network.input_scaling())
+    years = window.bars / rules.settings.decision_bars / a_year
+    sample = Sample(
+        torch.from_numpy(raw), mean, deviation, slot, noise[order] * spread, surprise[order] / spread, years
+    )
+    signals, linear_prior = screen(sample, learner.signals, learner.doubt)
+
+    network.linear_prior[members] = linear_prior
+    terms = network.signals * TERMS_A_SIGNAL
+    for index, signal in enumerate(signals):
+        place = index * TERMS_A_SIGNAL + torch.arange(len(signal.terms.first))
+        for member in members:
+            network.factors[member, 0, place] = signal.terms.first
+            network.factors[member, 0, terms + place] = signal.terms.second
+            network.shapes[member, signal.terms.shape, place] = 1
+            network.hours[member][:, place] = signal.terms.weight
+            network.evidence[member, index] = torch.tensor([signal.chance, signal.t_value])
+    strength = sum(signal.chance * signal.t_value**2 for signal in signals) / len(rows)
+    network.typical[members, 0, 0] = math.sqrt(
+        strength + linear_prior**2 * network.features + risk**2 + 1e-12
+    )

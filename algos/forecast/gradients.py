@@ -1,0 +1,108 @@
+"""The forecast learner's loss: C51 on the next move, and a Bellman target for every position at once."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from algos.forecast.network import GAIN, SUPPORT_EDGE, ForecastNetwork, State, View
+from algos.forecast.outcomes import outcomes_of
+from algos.gradients import Forward, Gradients, Losses
+from algos.job import Job
+from algos.losses import kl_divergence, two_hot
+from algos.replay_buffer import Transitions
+from envs.tensors import TensorRules, rows
+
+CONTINUATION_BATCH = 512  # of a batch; its targets have no noise, so more would add nothing
+_CHUNK = 4096
+
+
+class ForecastGradients(Gradients):
+    """Of a transition it reads the bar alone: the action taken there changes nothing that is learned."""
+
+    network: ForecastNetwork  # type: ignore[assignment]
+    target: ForecastNetwork  # type: ignore[assignment]
+
+    def __init__(
+        self, network: ForecastNetwork, target: ForecastNetwork, tensors: TensorRules, job: Job
+    ) -> None:
+        super().__init__(network, target, tensors, job)
+        self.figures = (*self.figures, "loss_continuation", "loss_prior")
+        outcomes, device = outcomes_of(tensors.rules), tensors.device
+        self._following = torch.from_numpy(outcomes.following).to(device)
+        columns = (
+            (outcomes.move / outcomes.noise).clip(-SUPPORT_EDGE, SUPPORT_EDGE),
+            outcomes.noise,
+            outcomes.holds,
+            outcomes.carries,
+        )
+        self._outcomes = torch.stack([torch.from_numpy(each).float() for each in columns], 1).to(device)
+        self._states = _states(network, tensors, max(window.end for window in job.member_windows))
+        self._first_state = self._states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
+        windows, step = job.member_windows, job.settings.env.decision_bars
+        self._last_bar = torch.tensor([[window.end - 1] for window in windows], device=device)
+        self._decisions = torch.tensor([window.bars / step for window in windows], device=device)
+
+    def network_replaced(self) -> None:
+        self._states.copy_(_states(self.network, self.tensors, self._states.shape[1]))
+
+    def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
+        network, following = self.network, self._following.take(batch.bar)
+        surprise, noise, holds, carries = rows(self._outcomes, batch.bar).unbind(-1)
+        # The prior is weighed against the mean of the samples, so their weights must have a mean of 1.
+        weight = weight / weight.mean(1, keepdim=True) * holds * (following < self._last_bar)
+        few = slice(None), slice(CONTINUATION_BATCH)
+        with torch.no_grad():
+            ahead = self.target.view(*self._at(self.target, following[few].minimum(self._last_bar)))
+            keeping = carries[few][..., None] * (1 + continuation(self.target, ahead)) / 2
+
+        forecast, state = self._at(network, batch.bar)
+        loss, divergence, logits = self.move_loss(forecast, noise, surprise)
+        view = network.view(forecast[few], State(*(each[few] for each in state)))
+        misses = binary_cross_entropy_with_logits(view.keeping, keeping, reduction="none")
+        squares = network.signal_weight.square().sum((1, 2)) + network.linear_weight.square().sum((1, 2))
+        figures = {
+            "loss_c51": (weight * loss).mean(1),
+            "loss_continuation": (weight[few] * (misses * (network.positions != 0)).mean(-1)).mean(1),
+            "loss_prior": GAIN**2 * squares / 2 / self._decisions,
+        }
+        figures["loss"] = torch.stack(list(figures.values())).sum(0)
+        figures["loss_mse"] = (weight * (surprise - forecast.detach() / noise).square()).mean(1)
+        figures["edge_mass"] = (weight * (surprise.abs() == SUPPORT_EDGE)).mean(1)
+        figures = dict.fromkeys(self.figures, torch.zeros_like(squares)) | figures
+        return Losses(figures, divergence.detach(), Forward(batch, weight, view.embedding, logits))
+
+    def move_loss(self, forecast: Tensor, noise: Tensor, surprise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each sample's loss and priority, and its logits."""
+        logits = self.network.logits(forecast, noise)
+        divergence = kl_divergence(two_hot(surprise, self.network.support), logits.log_softmax(-1))
+        return divergence, divergence, logits
+
+    def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State]:
+        table = rows(self._states.flatten(0, 1), bar + self._first_state)
+        state = State(table[..., 2:], table[..., 0].long(), table[..., 1])
+        return network.forecast(rows(self.tensors.features, bar), state), state
+
+
+@torch.no_grad()
+def _states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
+    """[members, bars, 2 + signals]. No weight has a say in them, so they are worked out once."""
+    parts = []
+    for bar in torch.arange(bars, device=tensors.device).split(_CHUNK):
+        seen = tensors.observe(tensors.new_state(bar, bar)).expand(len(network.mean), -1, -1)
+        signals, slot, cost = network.state(seen)
+        parts.append(torch.cat((slot[..., None], cost[..., None], signals), -1))
+    return torch.cat(parts, 1)
+
+
+def continuation(network: ForecastNetwork, view: View) -> Tensor:  # [members, batch, positions]
+    """What arriving with each position is worth beside arriving flat, over the cost of trading it."""
+    worth, cost, positions = network.worth(view), view.cost[..., None], network.positions
+    if network.takes_orders:
+        padded = torch.nn.functional.pad(worth, (1, 1), value=-torch.inf)
+        value = worth.maximum(padded[..., 2:].maximum(padded[..., :-2]) - cost / network.max_position)
+    else:  # the best position below each one, and the best above
+        slope = cost * positions
+        above = (worth - slope).flip(-1).cummax(-1).values.flip(-1) + slope
+        value = above.maximum((worth + slope).cummax(-1).values - slope)
+    gain = value - value[..., network.max_position, None]
+    return (gain / (cost * positions.abs().clamp(min=1 / network.max_position))).clamp(-1, 1)

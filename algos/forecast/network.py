@@ -1,0 +1,184 @@
+"""The forecast learner's Q-network. Only a forecast and a continuation are learned; the rest is known.
+
+With `a` as a share of the largest position, and all in units of recent volatility:
+
+    G(s, a)       = a * forecast(s) - risk * a**2 + gamma * cost * |a| * continuation(s, a)
+    Q(s, held, a) = G(s, a) - cost * |a - held|
+
+So staying out is worth exactly 0. The continuation lies within ±1: a position that is already held can
+save the cost of entering it at the next decision, or cost that of leaving it, and no more.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from algos.forecast.screen import INPUT_EDGE, SHAPES, SLOTS, TERMS_A_SIGNAL, shaped, standardised
+from algos.network import Layer, Network
+from data.times import SESSION_MINUTES
+from envs.tensors import rows
+
+SUPPORT_EDGE = 4.0  # deviations; a larger move counts as this
+GAIN = 20.0  # Adam moves every weight at one rate, and a forecast's have this much further to go
+LEAST_COST = 1e-6
+STATE_INPUTS = 3  # that the trunk reads beside the signals
+
+
+class State(NamedTuple):
+    """What no weight has a say in. Each is [members, batch, ...]."""
+
+    signals: Tensor  # [..., signals]
+    slot: Tensor  # the half hour of the next bar's open
+    cost: Tensor  # of trading the largest position once
+
+
+class View(NamedTuple):
+    """What the network makes of a state. Each is [members, batch, ...]."""
+
+    forecast: Tensor
+    cost: Tensor
+    embedding: Tensor
+    keeping: Tensor  # [..., positions] the logit of (1 + continuation) / 2
+
+
+class ForecastNetwork(Network, kind="forecast"):
+    """`columns` are those of the position and the cost, then of the clock's sine and cosine, if any."""
+
+    factors: Tensor  # [members, 1, 2 * terms] each term's first input, then each one's second
+    shapes: Tensor  # [members, SHAPES, terms] 1 at each term's shape
+    hours: Tensor  # [members, SLOTS, terms] each term's weight
+    evidence: Tensor  # [members, signals, 2] the screen's chance and t-value
+    linear_prior: Tensor  # [members, 1, 1]
+    typical: Tensor  # [members, 1, 2] the size of a forecast and of a cost
+    risk: Tensor  # [members, 1, 1]
+    log_histogram: Tensor  # [members, 1, atoms] of the moves over their deviations
+
+    def __init__(
+        self,
+        members: int,
+        *,
+        observation: int,
+        features: int,
+        columns: Sequence[int],
+        hidden: Sequence[int],
+        actions: int,
+        max_position: int,
+        signals: int,
+        atoms: int,
+        gamma: float,
+        bar_minutes: int,
+        decision_bars: int,
+    ) -> None:
+        shape = {
+            name: value for name, value in locals().items() if name not in ("self", "members", "__class__")
+        }
+        super().__init__(members, observation, hidden, actions, trunk_inputs=signals + STATE_INPUTS)
+        self.shape = shape | {"hidden": list(hidden), "columns": list(columns)}
+        self.features, self.signals, self.gamma, self.max_position = features, signals, gamma, max_position
+        self.takes_orders = actions < 2 * max_position + 1
+        terms, inputs = signals * TERMS_A_SIGNAL, 1 + features
+        self.signal_weight = nn.Parameter(torch.zeros(members, 1, signals))
+        self.linear_weight = nn.Parameter(torch.zeros(members, inputs, 1))
+        self.clock_bias = nn.Parameter(torch.zeros(members, SLOTS, hidden[0]))
+        self.keeping = Layer(members, hidden[-1], 2 * max_position + 1)
+        for name, size in {
+            "shapes": (SHAPES, terms),
+            "hours": (SLOTS, terms),
+            "evidence": (signals, 2),
+            "linear_prior": (1, 1),
+            "typical": (1, 2),
+            "risk": (1, 1),
+            "log_histogram": (1, atoms),
+        }.items():
+            self.register_buffer(name, torch.zeros(members, *size))
+        self.register_buffer("factors", torch.zeros(members, 1, 2 * terms, dtype=torch.int64))
+        self.of_signal: Tensor  # [terms, signals]
+        self.register_buffer("of_signal", torch.eye(signals).repeat_interleave(TERMS_A_SIGNAL, 0), False)
+        self.support: Tensor  # [atoms]
+        self.positions: Tensor  # [positions] as shares of the largest
+        self.register_buffer("support", torch.linspace(-SUPPORT_EDGE, SUPPORT_EDGE, atoms), persistent=False)
+        self.register_buffer("positions", torch.arange(-max_position, max_position + 1) / max_position, False)
+
+    def forward(self, observation: Tensor) -> Tensor:
+        state, held = self.state(observation), observation[..., self.shape["columns"][0], None]
+        view = self.view(self.forecast(observation, state), state)
+        q_values = self.worth(view) - view.cost[..., None] * (self.positions - held).abs()
+        if self.takes_orders:
+            index = ((held + 1) * self.max_position).round().long() + torch.arange(-1, 2, device=held.device)
+            return q_values.gather(-1, index.clamp(0, 2 * self.max_position))
+        return q_values
+
+    def state(self, observation: Tensor) -> State:
+        share, slot = observation[..., self.shape["columns"][1]], self.slot(observation)
+        cost = share / (1 - share).clamp(min=LEAST_COST) / self.shape["decision_bars"] ** 0.5
+        return State(self._signals(observation, slot), slot, cost.clamp(min=LEAST_COST))
+
+    def forecast(self, observation: Tensor, state: State) -> Tensor:  # [members, batch]
+        """The signals, and a linear path over every feature. Of `observation` it needs the features alone."""
+        mean, deviation = self.input_scaling()
+        slopes = self.linear_weight * self.linear_prior / deviation.mT
+        linear = torch.baddbmm(-(mean @ slopes), observation[..., : self.features], slopes[:, 1:])
+        return GAIN * linear.baddbmm(state.signals, self.signal_weight.mT)[..., 0]
+
+    def view(self, forecast: Tensor, state: State) -> View:
+        """The trunk sees the forecast, but cannot move it: its targets have no noise, and would drown it."""
+        (size, usual_cost), cost = self.typical.unbind(-1), state.cost
+        sizes = torch.stack((forecast / size, 4 * forecast / cost, (cost / usual_cost).log()), -1)
+        signals = state.signals * (GAIN * self.signal_weight / size[..., None])
+        seen = torch.cat((sizes, signals), -1).detach().clamp(-INPUT_EDGE, INPUT_EDGE)
+        embedding = (self.trunk[0](seen) + _of_slot(self.clock_bias, state.slot)).relu_()
+        for layer in self.trunk[1:]:
+            embedding = layer(embedding).relu_()
+        return View(forecast, cost, embedding, self.keeping(embedding))
+
+    def worth(self, view: View) -> Tensor:  # [members, batch, positions] G
+        ahead = (self.gamma * view.cost)[..., None] * self.positions.abs() * (view.keeping / 2).tanh()
+        return view.forecast[..., None] * self.positions - self.risk * self.positions**2 + ahead
+
+    def logits(self, forecast: Tensor, noise: Tensor) -> Tensor:  # [members, batch, atoms]
+        """C51 on the move over its deviation `noise`: the histogram, tilted so that its mean is the forecast.
+
+        A free logit for each atom would spend the few bits that there are on the shape.
+        """
+        variance = self.log_histogram.exp() @ self.support**2
+        return self.log_histogram + (forecast / noise / variance)[..., None] * self.support
+
+    def input_scaling(self) -> tuple[Tensor, Tensor]:  # [members, 1, inputs]
+        """The inputs are a constant, which is 0 standardised to 1, and then the features."""
+        mean, deviation = self.mean[..., : self.features], self.deviation[..., : self.features]
+        return nn.functional.pad(mean, (1, 0), value=-1.0), nn.functional.pad(deviation, (1, 0), value=1.0)
+
+    def slot(self, observation: Tensor) -> Tensor:  # [members, batch]
+        if len(self.shape["columns"]) == 2:
+            return torch.zeros_like(observation[..., 0], dtype=torch.int64)
+        sine, cosine = (observation[..., column].contiguous() for column in self.shape["columns"][2:])
+        minute = (torch.atan2(sine, cosine) * (SESSION_MINUTES / 2 / math.pi)).round().long()
+        return (minute + self.shape["bar_minutes"]) % SESSION_MINUTES // 30
+
+    def _signals(self, observation: Tensor, slot: Tensor) -> Tensor:
+        """Products with tables of 0 and 1 pick and sum the terms, several times as fast as indexing."""
+        inputs = torch.arange(1, 1 + self.features, device=slot.device)[:, None]
+        factors = self.factors.unflatten(-1, (2, -1)).movedim(-2, 0)  # [2, members, 1, terms]
+        raw = [observation[..., : self.features] @ (inputs == each).to(observation.dtype) for each in factors]
+        mean, deviation = self.input_scaling()
+        first, second = (
+            standardised(values, mean.gather(-1, each), deviation.gather(-1, each))
+            for values, each in zip(raw, factors, strict=True)
+        )
+        plain, sign, tail = shaped(first, raw[0])
+        is_plain, is_sign, is_tail = self.shapes[:, :, None].unbind(1)
+        value = (plain * is_plain).addcmul_(sign, is_sign).addcmul_(tail, is_tail).mul_(second)
+        return value.mul_(_of_slot(self.hours, slot)) @ self.of_signal
+
+
+def _of_slot(table: Tensor, slot: Tensor) -> Tensor:
+    """[members, SLOTS, width] and [members, batch] -> [members, batch, width].
+
+    On a GPU it is a product, since the gradient of an index is summed there in no fixed order.
+    """
+    if table.is_cpu:
+        return rows(table.flatten(0, 1), slot + SLOTS * torch.arange(len(table))[:, None])
+    return (slot[..., None] == torch.arange(SLOTS, device=slot.device)).to(table.dtype) @ table

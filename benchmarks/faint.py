@@ -1,0 +1,199 @@
+"""The share of the best Sharpe ratio that a run finds of a faint edge. docs/agent.md has the method."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from algos.job import Job
+from algos.loop import Loop
+from algos.memory_plan import fit_to_device, this_device
+from algos.policy import Policy
+from benchmarks.faint_markets import CONTRACT, EDGES, FaintMarket
+from benchmarks.faint_rivals import PARTS, lightgbm
+from benchmarks.figures import markdown
+from data.bars import PRICE_SCALE
+from data.commands import run
+from data.load import load_market
+from data.rolling import Integers
+from data.source import Source
+from envs.rules import Rules, observed
+from envs.vector import place
+from evaluation.holdout import trade_holdout
+from evaluation.rivals import ridge
+from evaluation.verdict import judge
+from ops.errors import RunError
+from ops.run_folder import HOLDOUT, RunFolder
+from tune_configs.command import parser_for
+from tune_configs.run.folds import split
+from tune_configs.run.jobs import job_for
+from tune_configs.run.request import read_request
+
+
+class Traded(NamedTuple):
+    position: Integers  # on the holdout
+    verdict: str | None = None
+    shut_out: bool = False
+    size: int = 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faint", description=__doc__)
+    add = parser.add_argument
+    add("--edges", nargs="+", choices=EDGES, default=EDGES, help="(default: all)")
+    add("--sharpe", type=float, default=3.0, help="of the best policy (default: 3)")
+    add("--seeds", nargs="+", type=int, default=range(5), metavar="N", help="(default: 0 to 4)")
+    add("--data", nargs="+", type=Path, metavar="PATH", help="NQ, to be mirrored (default: simulated noise)")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the runs")
+    add("--rivals", action="store_true", help="also ridge and LightGBM")
+    add("--parts", nargs="*", choices=PARTS, help="leave out each of these in turn (with none named: all)")
+    add("--command", choices=("train", "hyperopt"), help="run it, with Ray (default: train's steps, without)")
+    args = parser.parse_args()
+    if args.rivals and not find_spec("lightgbm"):
+        parser.error("LightGBM is not installed. Run `make peers`.")
+    if not 0.5 <= args.sharpe <= 10 or min(args.seeds) < 0:
+        parser.error("--sharpe is from 0.5 to 10, and a seed is 0 or more")
+    torch.set_num_threads(1)
+    real = load_market(Source(args.data, "NQ", bar="5m")).bars if args.data else None
+    found = defaultdict(list)
+    for name in args.edges:
+        for seed in args.seeds:
+            task, started = FaintMarket.of(name, args.sharpe, seed, real), time.perf_counter()
+            for learner, traded in _learners(task, seed, args):
+                figures = _figures(task, traded) | {"seconds": time.perf_counter() - started}
+                print(name, seed, learner, _row([figures]), file=sys.stderr, flush=True)
+                found[name, learner].append(figures)
+                started = time.perf_counter()
+    headings = (
+        "Edge",
+        "Learner",
+        "Share",
+        "Worst",
+        "$ a session",
+        "In the market",
+        "Edge",
+        "Shut out",
+        "Seconds",
+    )
+    print(markdown(headings, [(*names, *_row(runs)) for names, runs in found.items()]))
+
+
+def _learners(task: FaintMarket, seed: int, args: argparse.Namespace) -> Iterator[tuple[str, Traded]]:
+    flags = [
+        "--profile=local",
+        f"--seed={seed}",
+        "--set=holdout.share=0.2",
+        *(f"--set={each}" for each in args.set),
+    ]
+    if args.parts is not None:
+        for name in args.parts or PARTS:
+            part, alone = PARTS[name], ("holdout.stay_out=false", "holdout.seeds=1")
+            with part.patched() if part.patched else nullcontext():
+                traded = trained(task, [*flags, *(f"--set={each}" for each in (*alone, *part.settings))])
+            yield name, traded
+        return
+    ours = _commanded(task, args.command, flags) if args.command else trained(task, flags)
+    yield "ours", ours
+    if args.rivals:
+        settings = _settings(flags)
+        rules = Rules(observed(task.market, settings.env), settings.env)
+        windows = split(rules.market, settings.folds, settings.holdout.model_copy(update={"windows": 1}))
+        train = windows.holdout_folds[0].train
+        side = ridge(rules, [train], [windows.holdout])
+        assert side is not None
+        yield "ridge", Traded(side)
+        yield "LightGBM", Traded(lightgbm(rules, train, windows.holdout))
+
+
+def trained(task: FaintMarket, flags: Sequence[str]) -> Traded:
+    """What `tune_configs.train` does with these flags, in one process."""
+    settings = _settings(flags)
+    market = observed(task.market, settings.env)
+    tensors = place(Rules(market, settings.env))
+    windows = split(market, settings.folds, settings.holdout, settings.train.keep)
+
+    def loop_of(job: Job) -> Loop:
+        loop = Loop(tensors, fit_to_device(job, market, this_device(use_gpu=False)))
+        for _ in range(settings.train.epochs):
+            loop.epoch()
+        return loop
+
+    evidence = None
+    if settings.holdout.stay_out:
+        evidence = np.concatenate(loop_of(job_for("000", settings, windows)).validate().session_profit_usd)
+    loop = loop_of(job_for(HOLDOUT, settings, windows))
+    policy = Policy.of(loop.network, market, loop.job, settings.train.epochs)
+    result = trade_holdout(market, policy, windows.holdout_windows, evidence)[0]
+    shut_out = any(fold.stays_out for fold in result.policy.info.folds)
+    return Traded(
+        result.statement.position, judge(result.statement).verdict, shut_out, settings.env.max_position
+    )
+
+
+def _commanded(task: FaintMarket, command: str, flags: Sequence[str]) -> Traded:
+    with tempfile.TemporaryDirectory() as scratch:
+        bars, file, folder = task.bars, Path(scratch, "NQ.csv"), RunFolder(Path(scratch, "run"))
+        prices = {name: getattr(bars, name) / PRICE_SCALE for name in ("open", "high", "low", "close")}
+        times = pd.to_datetime(bars.time_ns, utc=True)
+        pd.DataFrame({"time": times, **prices, "volume": bars.volume}).to_csv(file, index=False)
+        places = f"--data={file}", "--symbol=NQ", f"--cache-dir={scratch}/cache", f"--out={folder.path}"
+        line = [
+            sys.executable,
+            "-m",
+            f"tune_configs.{command}",
+            *flags,
+            f"--set=env.fee_usd={CONTRACT.fee_usd}",
+        ]
+        if subprocess.run([*line, *places], stdout=sys.stderr, check=False).returncode:
+            raise RunError(f"tune_configs.{command} failed. Its own message is above.")
+        holdout, position = (
+            folder.read_summary()["holdout"],
+            pd.read_csv(folder.path / "equity.csv")["position"],
+        )
+    shut_out = any(window["stays_out"] for window in holdout["windows"])
+    return Traded(position.to_numpy(), holdout["verdict"], shut_out, max(1, position.abs().max()))
+
+
+def _settings(flags: Sequence[str]) -> Any:
+    return read_request("train", parser_for("train", None).parse_args(flags)).settings
+
+
+def _figures(task: FaintMarket, traded: Traded) -> dict[str, Any]:
+    return {
+        "share": task.share(traded.position, traded.size) if task.edge.strength else None,
+        "usd": task.score(traded.position, traded.size)[1],
+        "in_market": np.mean(traded.position != 0),
+        **traded._asdict(),
+    }
+
+
+def _row(runs: Sequence[dict[str, Any]]) -> list[str]:
+    """Medians, and counts of the runs. With no edge there is no share, and the worst is in dollars."""
+    each = {name: [run[name] for run in runs] for name in runs[0]}
+    shares = ["", f"${min(each['usd']):,.0f}"]
+    if None not in each["share"]:
+        shares = [f"{median(each['share']):.0%}", f"{min(each['share']):.0%}"]
+    counts = [f"{count} of {len(runs)}" for count in (each["verdict"].count("edge"), sum(each["shut_out"]))]
+    figures = f"{median(each['usd']):,.0f}", f"{median(each['in_market']):.0%}"
+    return [
+        *shares,
+        *figures,
+        *(counts if each["verdict"][0] else ("", "")),
+        f"{median(each['seconds']):.0f}",
+    ]
+
+
+if __name__ == "__main__":
+    run(main, RunError)

@@ -1,0 +1,78 @@
+"""What the forecast learner is measured against on faint edges: LightGBM, and itself without each part."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import numpy as np
+from torch import Tensor
+
+from algos.forecast.gradients import ForecastGradients
+from algos.forecast.outcomes import outcomes_of
+from data.rolling import Integers
+from envs.rules import Rules, Window
+from evaluation.rivals import FITTED_SHARE, banded, best_band
+
+TREES = {
+    "num_leaves": 4,
+    "learning_rate": 0.05,
+    "min_data_in_leaf": 2000,
+    "feature_fraction": 0.5,
+    "max_bin": 63,
+}
+
+
+def lightgbm(rules: Rules, train: Window, window: Window) -> Integers:
+    """On the agent's features and the time of day. The end of `train` chooses the trees and the band."""
+    import lightgbm
+
+    market, outcomes = rules.market, outcomes_of(rules)
+    inputs, rows = np.column_stack((market.features, market.session_minute)), outcomes.known_in(rules, train)
+    early, late = np.split(rows, [int(FITTED_SHARE * len(rows))])
+    fitted, held_back, whole = (
+        lightgbm.Dataset(inputs[part], outcomes.move[part].clip(-4, 4)) for part in (early, late, rows)
+    )
+    options = TREES | {"num_threads": 1, "verbosity": -1}
+    stop = lightgbm.early_stopping(40, verbose=False)
+    model = lightgbm.train(options, fitted, 400, valid_sets=[held_back], callbacks=[stop])
+    choosing = Window(late[0] + 1, train.end)
+    band = best_band(
+        rules, choosing, np.asarray(model.predict(inputs[choosing.start - 1 : choosing.end - 1]))
+    )
+    model = lightgbm.train(options, whole, model.best_iteration)
+    return banded(np.asarray(model.predict(inputs[window.start - 1 : window.end - 1])), *band[1:])
+
+
+class Part(NamedTuple):
+    """How a part is left out."""
+
+    settings: tuple[str, ...] = ()
+    patched: Callable[[], AbstractContextManager[Any]] | None = None
+
+
+def _squared_error(
+    self: ForecastGradients, forecast: Tensor, noise: Tensor, surprise: Tensor
+) -> tuple[Tensor, ...]:
+    """A normal distribution's log-likelihood, with C51's own priorities."""
+    _, divergence, logits = _C51(self, forecast.detach(), noise, surprise)
+    variance = self.network.log_histogram.exp() @ self.network.support**2
+    return (surprise - forecast / noise).square() / (2 * variance), divergence, logits
+
+
+_C51 = ForecastGradients.move_loss
+PARTS = {
+    "nothing": Part(),
+    "c51": Part(patched=partial(patch.object, ForecastGradients, "move_loss", _squared_error)),
+    "priorities": Part(("learner.priority_alpha=0",)),
+    "screen": Part(("learner.signals=0",)),
+    "linear": Part(patched=partial(patch, "algos.forecast.screen._linear_prior", return_value=0.0)),
+    "rhythm": Part(
+        patched=partial(patch, "algos.forecast.outcomes._expected_size", lambda _, move: 1 + 0 * move)
+    ),
+    "risk": Part(("learner.risk_price=0",)),
+    "continuation": Part(("learner.gamma=0",)),
+    "second_set": Part(("env.feature_set=1",)),
+    "all": Part(("learner.kind=classic", "train.epochs=8")),
+}

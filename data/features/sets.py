@@ -1,0 +1,118 @@
+"""Which features a market shows: a set, some groups of it, and any dropped by name."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data.bars import Bars
+from data.calendars import Calendar
+from data.errors import DataError
+from data.features import built_in, sessions
+from data.market import Market
+from data.report import counted, listed
+from data.rolling import starts_of_runs
+from data.times import DAY_NS, bar_name
+
+ADDED_BOUNDS = built_in.FINER_BOUNDS | sessions.BOUNDS  # what the second set adds to the first
+FILLED_SHARE = 0.25  # of a file's sessions may pass before a feature is filled
+_FIRST_SET_GROUPS = {
+    "returns": ("return_",),
+    "trend": ("trend_", "efficiency_", "autocorrelation_", "stretch_", "rsi_", "channel_"),
+    "volatility": ("range_", "close_in_bar", "volatility_"),
+    "volume": ("volume_", "signed_volume_"),
+    "clock": ("session_sin", "session_cos"),
+    "session": ("session_",),
+    "views": ("view_",),
+}
+GROUPS = (*_FIRST_SET_GROUPS, "cash", "usual", "weekday", "days", "book", "own")
+
+
+def group_of(name: str) -> str:
+    if name in built_in.BOUNDS:
+        return next(group for group, starts in _FIRST_SET_GROUPS.items() if name.startswith(starts))
+    if name in ADDED_BOUNDS:
+        return name.partition(".")[0]
+    return "book" if name.startswith("book_") else "own"
+
+
+def is_chosen(name: str, groups: Sequence[str] | None, drop: Sequence[str]) -> bool:
+    """Those that came with --book and --features stay unless they are dropped."""
+    group = group_of(name)
+    return (groups is None or group in (*groups, "book", "own")) and not {name, group} & {*drop}
+
+
+def with_feature_set(
+    market: Market, feature_set: int, groups: Sequence[str] | None = None, drop: Sequence[str] = ()
+) -> Market:
+    """Of the second set, what the bars cannot fill is left out, with a warning."""
+    if feature_set not in (1, 2):
+        raise DataError(f"The feature set is 1 or 2, not {feature_set!r}.")
+    offered = dict.fromkeys((*market.feature_names, *(ADDED_BOUNDS if feature_set == 2 else ())))
+    _require_known(groups or (), GROUPS, "group of features")
+    _require_known(drop, (*offered, *GROUPS, *ADDED_BOUNDS), "feature or group")
+    names = [name for name in offered if is_chosen(name, groups, drop)]
+    warnings = list(market.description["warnings"])
+    for reason, unfilled in _unfilled(market, [name for name in names if name not in market.feature_names]):
+        if unfilled := [name for name in unfilled if name in names]:
+            warnings.append(f"{reason}, so these features are left out: {listed(unfilled, 8)}.")
+            names = [name for name in names if name not in unfilled]
+    if not names:
+        raise DataError(
+            "No feature is left. Choose more in env.feature_groups, or fewer in env.drop_features."
+        )
+    return with_named_features(
+        replace(market, description=market.description | {"warnings": warnings}), names
+    )
+
+
+def with_named_features(
+    market: Market, names: Sequence[str], added: Mapping[str, NDArray] | None = None
+) -> Market:
+    """Just these, each the market's own or of the second set. `added` has the latter, if they are known."""
+    if tuple(names) == market.feature_names:
+        return market
+    bounds = ADDED_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
+    features = np.empty((len(market), len(names)), np.float32)
+    kept = [name for name in names if name in market.feature_names]
+    missing = [name for name in names if name not in kept]
+    block = np.empty((len(missing), len(market)), np.float32)  # a column is far quicker to write as a row
+    if missing:
+        for name, column in added.items() if added else added_columns(market.bars, market.calendar):
+            if name in missing:
+                block[missing.index(name)] = np.clip(column, -bounds[name], bounds[name])
+    order = [(*market.feature_names, *missing).index(name) for name in names]
+    for start in range(0, len(market), 4096):
+        rows = slice(start, start + 4096)
+        features[rows] = np.hstack((market.features[rows], block[:, rows].T))[:, order]
+    return replace(
+        market,
+        features=features,
+        feature_names=tuple(names),
+        feature_bounds=tuple(bounds[name] for name in names),
+        description=market.description | {"features": list(names)},
+    )
+
+
+def added_columns(bars: Bars, calendar: Calendar) -> sessions.Columns:
+    return chain(built_in.finer_columns(bars), sessions.Sessions(bars, bars.moves(), calendar).columns())
+
+
+def _unfilled(market: Market, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    if market.bar_ns >= DAY_NS:
+        within_a_day = [name for name in names if group_of(name) in ("cash", "usual", "clock")]
+        yield f"Bars of {bar_name(market.bar_ns)} have no time of day", within_a_day
+    count = int(starts_of_runs(market.session).sum())
+    too_long = [name for name in names if sessions.sessions_needed(name) > FILLED_SHARE * count]
+    yield f"The data has only {counted(count, 'session')}", too_long
+
+
+def _require_known(names: Sequence[str], known: Sequence[str], kind: str) -> None:
+    for name in names:
+        if name not in known:
+            near = get_close_matches(name, known, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"The groups are {', '.join(GROUPS)}."
+            raise DataError(f"{name!r} is no {kind}. {hint} docs/features.md lists them all.")

@@ -1,0 +1,55 @@
+"""The stay-out rule: a window is traded only if all that was traded out of sample before it shows skill."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from algos.policy import Policy
+from algos.validation import session_edges, sharpe
+from envs.ledger import MICRO
+from envs.rules import Window
+from evaluation.statement import Statement
+from evaluation.wording import dollars
+
+LEAST_T = 0.5  # of the mean daily profit. docs/verdict.md says how often it shuts out a real edge
+
+
+def lack_of_skill(daily_usd: ArrayLike) -> str | None:
+    """Why these sessions' profits show no skill, if they do not."""
+    daily = np.asarray(daily_usd, np.float64)
+    if (t_value := sharpe(daily, len(daily))) >= LEAST_T:
+        return None
+    sessions = f"in the {len(daily):,} earlier sessions out of sample, the same recipe"
+    if not daily.any():
+        return f"{sessions} found nothing worth a trade"
+    made = f"{'made' if daily.sum() > 0 else 'lost'} {dollars(abs(daily.sum()))}"
+    return f"{sessions} {made} (t = {t_value:.1f}, and skill needs {LEAST_T:g})"
+
+
+def reasons_to_stay_out(
+    validation_usd: ArrayLike, free: Statement, windows: Sequence[Window]
+) -> list[str | None]:
+    """For each window, then for the time after the last. `free` traded them all, whatever the evidence."""
+    market, daily = free.rules.market, free.session_profit_usd()
+    ends = np.cumsum([0, *(len(session_edges(market, window)) - 1 for window in windows)])
+    return [lack_of_skill(np.append(validation_usd, daily[:end])) for end in ends]
+
+
+def stay_out_notices(policy: Policy, free: Statement, windows: Sequence[Window]) -> list[str]:
+    edges = [window.start - free.window.start for window in windows] + [free.window.bars]
+    return [
+        f"The agent stayed out{f' of window {number}' * (len(windows) > 1)}: {fold.stays_out}. "
+        + (
+            f"It would have made {dollars(made_usd(free, slice(*rows)))}."
+            if free.position[slice(*rows)].any()
+            else "It would not have traded there either."
+        )
+        for number, (fold, rows) in enumerate(zip(policy.info.folds, pairwise(edges), strict=True), 1)
+        if fold.stays_out
+    ]
+
+
+def made_usd(statement: Statement, rows: slice) -> float:
+    return int(statement.profit[rows].sum()) / MICRO
