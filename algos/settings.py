@@ -13,7 +13,7 @@ FORECAST_DEFAULTS: dict[str, dict[str, Any]] = {
     "env": {"account_inputs": ("position", "cost"), "num_envs": 2048},
     "network": {"hidden": (32,), "atoms": 21},
     "learner": {"lr": 3e-3, "lr_final_share": 0.05, "gamma": 0.995, "target_tau": 0.2},
-    "train": {"epochs": 6, "keep": "last"},
+    "train": {"epochs": 4, "keep": "last"},
 }
 # The settings that just one learner reads, each with the values, if any, that ask nothing of it.
 ONLY_READ_BY: dict[str, dict[str, tuple[Any, ...]]] = {
@@ -57,7 +57,7 @@ class LearnerSettings(Section):
     """The Sharpe ratio, before costs, that a position must promise for the time that it is held."""
     signals: int = Field(4, ge=0, le=32)
     """Most signals that the screen may hand to the network. With 0 there is only the linear path."""
-    doubt: float = Field(1.0, ge=1e-6, le=1e6)
+    doubt: float = Field(0.3, ge=1e-6, le=1e6)
     """The odds against one more signal, before the bars are seen. Lower finds fainter edges, and noise."""
     batch_size: int | None = Field(None, ge=1, le=1_048_576)
     """Transitions in one update of one member. Unset: chosen from the device and the data, 8192 at most."""

@@ -1,11 +1,12 @@
 """What the agent is compared with, through its own ledger, costs and limits."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from data.load import DEMO
-from data.market import PRICE_SCALE
+from data.market import PRICE_SCALE, Market
 from data.rolling import change, starts_of_runs
 from data.simulated.faint import drift_of
 from data.times import DAY_NS, MINUTE_NS
@@ -46,12 +47,17 @@ def best_possible(agent: Statement) -> Statement | None:
     rules, market = agent.rules, agent.rules.market
     if not market.description.get("demo") or market.bar_ns != MINUTE_NS:
         return None
-    ticks, relative = (each[1:] for each in drift_of(market.bars, DEMO.edge))
+    ticks, relative = (each[1:] for each in _demo_drift(market))
     drift = ticks * (market.contract.tick_size * market.contract.point_value_usd * MICRO)
     side = banded(relative, *best_band(rules, Window(1, len(market)), relative, drift)[1:])
     return trade(
         rules, agent.window, rules.terms.max_position * side[agent.window.start - 1 : agent.window.end - 1]
     )
+
+
+@lru_cache(maxsize=1)
+def _demo_drift(market: Market) -> tuple[np.ndarray, np.ndarray]:
+    return drift_of(market.bars, DEMO.edge)
 
 
 def _median_random(agent: Statement) -> Statement:

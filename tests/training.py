@@ -36,6 +36,12 @@ def small_job(folds=ONE_FOLD, seed=0, **sections):
     return Job(AgentSettings(seed=seed, **merged), folds)
 
 
+def forecast_job(folds=ONE_FOLD, seed=0, **sections):
+    return small_job(
+        folds, seed, **sections | {"learner": {"kind": "forecast"} | sections.get("learner", {})}
+    )
+
+
 def loop_for(job, on=None, device="cpu"):
     return Loop(place(Rules(on or market(), job.settings.env), device, job.settings.train.fast), job)
 

@@ -1,22 +1,29 @@
 """A new forecast network: each member's screen, histogram and prices come from its training window alone."""
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from algos.forecast.network import LEAST_COST, SUPPORT_EDGE, ForecastNetwork
 from algos.forecast.outcomes import decisions_a_year, outcomes_of, units
-from algos.forecast.screen import TERMS_A_SIGNAL, Sample, screen
+from algos.forecast.screen import TERMS_A_SIGNAL, Sample, Signal, screen
 from algos.job import Job
 from algos.losses import two_hot
 from algos.network import seed_weights, set_scaling
+from data.rolling import Integers
 from data.times import MINUTE_NS
 from envs.rules import Rules, Window
 
 CLOCK = ("session_sin", "session_cos")
 FIRST_KEEPING = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
+_PIECES = 64  # in which the features are copied, so that there is never a second whole copy
+_SCREENED: WeakKeyDictionary[Rules, dict[tuple, tuple[list[Signal], float]]] = (
+    WeakKeyDictionary()
+)  # for later trials
 
 
 def empty_forecast_network(rules: Rules, job: Job) -> ForecastNetwork:
@@ -67,18 +74,15 @@ def _fit(network: ForecastNetwork, members: list[int], rules: Rules, window: Win
     if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
         return
 
-    features, spread = rules.market.features, (histogram @ network.support**2).sqrt()
-    slots = [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, 64)]
-    slot, order = torch.cat(slots).sort(stable=True)
-    raw = np.zeros((len(rows), 1 + network.features), np.float32)
-    for part, out in zip(np.array_split(rows[order.numpy()], 64), np.array_split(raw, 64), strict=True):
-        out[:, 1:] = features[part]
-    mean, deviation = (each[members[0], 0] for each in network.input_scaling())
-    years = window.bars / rules.settings.decision_bars / a_year
-    sample = Sample(
-        torch.from_numpy(raw), mean, deviation, slot, noise[order] * spread, surprise[order] / spread, years
-    )
-    signals, linear_prior = screen(sample, learner.signals, learner.doubt)
+    known, asked = _SCREENED.setdefault(rules, {}), (window, learner.signals, learner.doubt, len(histogram))
+    if asked not in known:
+        spread, years = (
+            (histogram @ network.support**2).sqrt(),
+            window.bars / rules.settings.decision_bars / a_year,
+        )
+        sample = _sample(network, members[0], rules, rows, noise * spread, surprise / spread, years)
+        known[asked] = screen(sample, learner.signals, learner.doubt)
+    signals, linear_prior = known[asked]
 
     network.linear_prior[members] = linear_prior
     terms = network.signals * TERMS_A_SIGNAL
@@ -94,3 +98,24 @@ def _fit(network: ForecastNetwork, members: list[int], rules: Rules, window: Win
     network.typical[members, 0, 0] = math.sqrt(
         strength + linear_prior**2 * network.features + risk**2 + 1e-12
     )
+
+
+def _sample(
+    network: ForecastNetwork,
+    member: int,
+    rules: Rules,
+    rows: Integers,
+    noise: Tensor,
+    surprise: Tensor,
+    years: float,
+) -> Sample:
+    features = rules.market.features
+    slots = [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
+    slot, order = torch.cat(slots).sort(stable=True)
+    raw = np.zeros((len(rows), 1 + network.features), np.float32)
+    for part, out in zip(
+        np.array_split(rows[order.numpy()], _PIECES), np.array_split(raw, _PIECES), strict=True
+    ):
+        out[:, 1:] = features[part]
+    mean, deviation = (each[member, 0] for each in network.input_scaling())
+    return Sample(torch.from_numpy(raw), mean, deviation, slot, noise[order], surprise[order], years)

@@ -49,7 +49,8 @@ class ForecastGradients(Gradients):
         network, following = self.network, self._following.take(batch.bar)
         surprise, noise, holds, carries = rows(self._outcomes, batch.bar).unbind(-1)
         # The prior is weighed against the mean of the samples, so their weights must have a mean of 1.
-        weight = weight / weight.mean(1, keepdim=True) * holds * (following < self._last_bar)
+        known = holds * (following < self._last_bar)  # the window's last outcomes lie beyond it
+        weight = weight / weight.mean(1, keepdim=True) * known
         few = slice(None), slice(CONTINUATION_BATCH)
         with torch.no_grad():
             ahead = self.target.view(*self._at(self.target, following[few].minimum(self._last_bar)))
@@ -69,7 +70,8 @@ class ForecastGradients(Gradients):
         figures["loss_mse"] = (weight * (surprise - forecast.detach() / noise).square()).mean(1)
         figures["edge_mass"] = (weight * (surprise.abs() == SUPPORT_EDGE)).mean(1)
         figures = dict.fromkeys(self.figures, torch.zeros_like(squares)) | figures
-        return Losses(figures, divergence.detach(), Forward(batch, weight, view.embedding, logits))
+        priority = torch.where(known > 0, divergence.detach(), 1)
+        return Losses(figures, priority, Forward(batch, weight, view.embedding, logits))
 
     def move_loss(self, forecast: Tensor, noise: Tensor, surprise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss and priority, and its logits."""

@@ -17,11 +17,12 @@ def test_without_costs_the_best_policy_follows_the_signals_sign_and_earns_its_me
 
 
 @pytest.mark.parametrize("edge", ["trend", "reversion"])
-def test_the_smoke_profile_earns_nine_tenths_of_the_best_possible_profit(edge):
+@pytest.mark.parametrize("kind", ["classic", "forecast"])
+def test_the_smoke_profile_earns_nine_tenths_of_the_best_possible_profit(edge, kind):
     task = PlantedEdge(edge, sessions=SESSIONS)
     ticks = best_actions(task.simulation.feedback, cost_ticks=1 + 2.15 / 12.5)[2]
     assert task.best_profit_usd == pytest.approx(ticks * 12.5 * 1380, rel=0.1)
-    assert 0.9 < task.train(profile_settings("smoke"))[0] / task.best_profit_usd < 1.05
+    assert 0.9 < task.train(profile_settings("smoke", kind=kind))[0] / task.best_profit_usd < 1.05
 
 
 def test_on_noise_it_trades_little_and_loses_little():

@@ -139,6 +139,6 @@ def test_the_command_checks_ones_own_features(own, cache_dir):
         ]
         return python("-m", "data.lookahead", *flags, "--cuts", 5)
 
-    assert "No look-ahead found in 43 bar features" in check("bars.volume").stdout
+    assert "No look-ahead found in 83 bar features" in check("bars.volume").stdout
     leaky = check("np.roll(bars.volume, -1) / 7")
     assert (leaky.returncode, "error: Look-ahead in mine" in leaky.stderr) == (1, True)

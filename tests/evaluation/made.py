@@ -22,6 +22,7 @@ from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.account import trade
 from evaluation.holdout import judge_holdout
+from evaluation.result import Result
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
@@ -98,7 +99,7 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
         last = train(HOLDOUT, best.params["learner.lr"], holdout_folds)
     policy = Policy.load(last.folder / "dqn_best.safetensors")
     policy.fold(-1).save(folder.policy_file)
-    holdout = judge_holdout(folder, market, policy, windows) if windows else None
+    holdout = judge_holdout(folder, Result.of(market, policy, windows)) if windows else None
     ending = {"status": "complete", "stop_reason": None, "best_trial": best.id, "policy": POLICY}
     folder.write_summary(ending | {"holdout": holdout})
     return folder

@@ -199,4 +199,5 @@ def test_momentum_follows_a_steady_rise_and_reversion_fights_it():
         "random": 0,
         "momentum": 80 * 50 - 30,  # from its second decision, 20 bars in
         "reversion": -80 * 50 - 30,
+        "noise_area": 0,  # its band needs an earlier session
     }

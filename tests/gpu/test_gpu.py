@@ -10,7 +10,7 @@ from algos.validation import validate
 from benchmarks.planted import PlantedEdge, profile_settings
 from envs.rules import Rules
 from envs.tensors import TensorRules
-from tests.training import TWO_FOLDS, loop_for, market, small_job, trained
+from tests.training import TWO_FOLDS, forecast_job, loop_for, market, small_job, trained
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -97,9 +97,16 @@ def test_memory_stays_flat():
     assert torch.cuda.memory_allocated() <= before
 
 
-def test_it_learns_the_planted_edge(device="cuda"):
+def test_the_forecast_learners_steps_are_one_graph_each(device="cuda"):
+    loop = trained(forecast_job(TWO_FOLDS), device=device)
+    assert [step.fallback for step in graphed_steps(loop)] == [None] * 3
+    assert min(map(sum, loop.validate().session_profit_usd)) > 0
+
+
+@pytest.mark.parametrize("kind", ["classic", "forecast"])
+def test_it_learns_the_planted_edge(kind, device="cuda"):
     task = PlantedEdge("trend", device=device)
-    assert task.train(profile_settings("smoke"))[0] > 0.8 * task.best_profit_usd
+    assert task.train(profile_settings("smoke", kind=kind))[0] > 0.8 * task.best_profit_usd
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly():

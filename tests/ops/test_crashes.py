@@ -8,11 +8,12 @@ from ops.checkpoints import Checkpoints
 from tests.ops.runs import add_trial, start_run
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
-from tune_configs.run.winner import winner
+from tune_configs.run.ranking import Ranking
 from tune_configs.search.health_check import HealthCheck
 from tune_configs.search.recorder import Recorder, Timing
 from tune_configs.search.tuner import RESTARTS
 from tune_configs.settings.dotted import build
+from tune_configs.settings.schema import RunSettings
 
 
 def test_a_trial_that_crashes_again_and_again_fails_with_an_alarm_and_keeps_its_checkpoint(tmp_path, capsys):
@@ -34,6 +35,10 @@ def test_a_trial_that_crashes_again_and_again_fails_with_an_alarm_and_keeps_its_
     assert said.count("warning: trial 000: Its process died") == 1
     assert "ALARM: trial 000: Its process died again and again" in said
     assert "The actor died unexpectedly." in said
-    assert (record.status, winner([record]), stop.reason) == ("failed", None, None)
+    assert (record.status, Ranking(RunSettings(), 252).winner([record]), stop.reason) == (
+        "failed",
+        None,
+        None,
+    )
     assert Checkpoints(record.folder).latest_epoch() == 2
     assert monitor.heartbeat.share_done == 0.5

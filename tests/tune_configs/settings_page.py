@@ -7,6 +7,7 @@ from typing import Literal, get_args, get_origin
 
 from tune_configs.command import PROFILES
 from tune_configs.settings.dotted import FIELDS, SPACE, build, flatten
+from tune_configs.settings.learner_choice import KIND, new_run_defaults
 from tune_configs.settings.overrides import from_profile
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
@@ -36,13 +37,17 @@ def table(*rows):
 
 def tables():
     defaults = flatten(build({}))
-    profiles = [flatten(build(from_profile(name))) for name in PROFILES]
-    cells = {
-        name: [shown(profile.get(f"{SPACE}.{name}", profile[name])) for profile in profiles]
-        for name in defaults
-    }
-    differing = ((f"`{name}`", *row) for name, row in cells.items() if set(row) != {shown(defaults[name])})
-    text = f"{HEADING}\n{table(('Setting', *PROFILES), *differing)}"
+    text = HEADING
+    for kind in ("forecast", "classic"):
+        chosen = new_run_defaults({KIND: kind})[0]
+        profiles = [flatten(build(chosen | from_profile(name, kind))) for name in PROFILES]
+        cells = {
+            name: [shown(each.get(f"{SPACE}.{name}", each[name])) for each in profiles] for name in defaults
+        }
+        differing = (
+            (f"`{name}`", *row) for name, row in cells.items() if set(row) != {shown(defaults[name])}
+        )
+        text += f"\n{table((f'With the {kind} learner', *PROFILES), *differing)}"
     for section, names in groupby(FIELDS, lambda name: name.rpartition(".")[0]):
         rows = (
             (

@@ -1,6 +1,7 @@
 """`make run`, watched from outside while it goes."""
 
 import ipaddress
+import json
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import psutil
 import pytest
 
 from algos.policy import Policy
+from tests.evaluation.made import command
 from tests.tune_configs.runs import Driver, all_end, command_line
 
 
@@ -44,8 +46,20 @@ def demo(tmp_path_factory, has_own_network):
 def test_the_demo_finds_its_planted_edge(demo):
     holdout = demo.summary["holdout"]
     assert (demo.summary["status"], holdout["verdict"]) == ("complete", "edge")
-    assert holdout["net_pnl_usd"] > max(each["net_pnl_usd"] for each in holdout["baselines"].values())
+    assert 3 < holdout["sharpe"] < holdout["best_possible"]["sharpe"] < 6
+    assert {"ridge", "noise_area"} < holdout["baselines"].keys()
+    assert "Best possible, knowing the planted edge" in demo.output
     assert f"Verdict: edge. {holdout['reason']}" in demo.output
+
+
+def test_a_backtest_without_data_repeats_the_last_window_on_the_demos_market(demo, capsys):
+    holdout = demo.summary["holdout"]
+    command(
+        "evaluation.backtest", demo.folder.policy_file, "--start", holdout["windows"][-1]["test"][0], "--json"
+    )
+    found, last = json.loads(capsys.readouterr().out), list(holdout["by_window"].values())[-1]
+    assert (found["end"], found["warnings"]) == (holdout["end"], [])
+    assert found["net_pnl_usd"] == pytest.approx(last["net_pnl_usd"], rel=0.05)  # it starts flat
 
 
 def test_a_healthy_run_raises_no_alarm(demo):
@@ -60,8 +74,8 @@ def test_it_says_everywhere_that_the_market_is_simulated(demo):
 
 
 def test_the_detectable_sharpe_is_told_before_training(demo):
-    # Student's t at 5% with 21 degrees of freedom is 1.721, and 1.721 * sqrt(260.9 / 22) = 5.9.
-    assert "22 sessions can show an edge at a Sharpe of 5.9" in demo.output.partition("trial 000")[0]
+    # Student's t at 5% with 155 degrees of freedom is 1.655, and 1.655 * sqrt(260.9 / 156) = 2.1.
+    assert "156 sessions can show an edge at a Sharpe of 2.1" in demo.output.partition("trial 000")[0]
 
 
 def test_piped_output_is_plain_unbuffered_and_all_our_own(demo):

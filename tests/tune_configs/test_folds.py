@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ops.errors import RunError
+from tests.markets import days, market_at
 from tests.training import SESSION, market
 from tune_configs.run.folds import split
 from tune_configs.settings.schema import FoldSettings, HoldoutSettings
@@ -49,6 +50,7 @@ def test_whatever_is_trained_or_chosen_lies_before_what_it_is_judged_on(count, m
         MARKET,
         FoldSettings(count=count, mode=mode, gap_sessions=gap),
         HoldoutSettings(windows=windows, share=share),
+        keep="best",
     )
     judged_on = [made.holdout] * count + list(made.holdout_windows)
     for (train, validation), test in zip((*made.folds, *made.holdout_folds), judged_on, strict=True):
@@ -66,3 +68,24 @@ def test_too_little_data_says_exactly_how_much_is_needed(count):
     assert len(split(market(needed), *asked).folds) == count
     with pytest.raises(RunError, match=f"at least {needed} are needed"):
         split(market(needed - 1), *asked)
+
+
+@pytest.mark.parametrize(("mode", "starts"), [("expanding", [FIRST] * 3), ("rolling", [24, 28, 32])])
+def test_each_window_and_the_refit_train_up_to_their_start_by_one_recipe(mode, starts):
+    folds = FoldSettings(
+        count=2, validation_sessions=5, mode=mode, train_sessions=10 if mode == "rolling" else None
+    )
+    made = split(MARKET, folds, HoldoutSettings(windows=2))
+    trained = [fold.train for fold in (*made.holdout_folds, made.refit_fold)]
+    assert in_sessions(*trained) == list(zip(starts, (34, 38, 42), strict=True))
+    assert all(fold.validation.end == fold.train.end for fold in made.holdout_folds)
+
+
+@pytest.mark.parametrize(("years", "held_out", "windows"), [(2, 0.4, 3), (6, 2.7, 3), (21, 4.2, 4)])
+def test_with_many_years_the_holdout_can_show_a_sharpe_ratio_of_one_and_is_retrained_yearly(
+    years, held_out, windows
+):
+    bars = market_at(days("2000-01-03", f"{1999 + years}-12-31", "09:00", "11:00", bar="1h"), bar="1h")
+    made = split(bars, FoldSettings(), HoldoutSettings())
+    assert made.holdout.bars / len(bars) * years == pytest.approx(held_out, rel=0.15)
+    assert len(made.holdout_windows) == windows

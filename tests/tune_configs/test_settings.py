@@ -28,7 +28,7 @@ def read(tmp_path):
 
 
 def test_the_profiles_have_their_promised_sizes(read):
-    smoke, _, production = (read(f"--profile={name}") for name in PROFILES)
+    smoke, _, production = (read(f"--profile={name}", "--set=learner.kind=classic") for name in PROFILES)
     assert smoke.network.hidden == (64, 64)
     assert 32 <= smoke.env.num_envs <= 256
     assert (production.network.hidden, production.env.num_envs) == ((256, 256), 4096)
@@ -94,7 +94,7 @@ def test_a_bad_flag_is_refused_by_name(read, flag, message):
         ("[train\nepochs = 3", "line 1"),
         ("[train]\nepochs = 3".encode("utf-16"), "Save it as UTF-8"),
         ("# nothing", "holds no settings"),
-        ("format = 2\nseed = 1", "has format 2"),
+        ("format = 3\nseed = 1", "has format 3"),
         ("Seed = 1\nseed = 2", "seed is set twice"),
         ("#" * 1_000_001, "over 1 MB"),
         ("search.space.learner.lr = {low = 0.1, high = 0.01}", "low must be under high"),

@@ -28,9 +28,8 @@ def new_run_defaults(given: dict[str, Any]) -> tuple[dict[str, Any], str | None]
     defaults = NEW_RUN | {KIND: kind}
     if kind != "classic":
         return defaults, None
-    # The drawdown grows with the account's age, and a training episode is young. Only its reward needs it.
-    if given.get("env.reward") != "drawdown" and f"{SPACE}.env.reward" not in given:
-        defaults["env.account_inputs"] = [name for name in FIRST_ACCOUNT_INPUTS if name != "drawdown"]
+    # The drawdown grows with the account's age, and a training episode is young. Its reward does without it.
+    defaults["env.account_inputs"] = [name for name in FIRST_ACCOUNT_INPUTS if name != "drawdown"]
     if given.get("train.algo") == "ppo":
         return defaults, None
     if given.get("env.feature_set") == 1 and asking:

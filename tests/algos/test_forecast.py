@@ -1,0 +1,194 @@
+"""The forecast learner: its outcomes, its Q-values, and what it shares with the classic one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.testing import assert_close
+
+from algos.forecast.gradients import continuation
+from algos.forecast.network import View
+from algos.forecast.outcomes import outcomes_of, units
+from algos.job import Fold
+from algos.losses import two_hot
+from algos.policy import Policy
+from data.build import build_market, market_from_bars
+from data.features.causality import altered_after
+from envs.ledger import MICRO
+from envs.rules import Rules, Window, observed
+from envs.settings import EnvSettings
+from evaluation.account import trade_policy
+from tests.markets import days, market_at
+from tests.training import SESSION, TWO_FOLDS, forecast_job, loop_for, market, sessions, trained
+
+QUICK = {"batch_size": 32}
+
+
+def moves_usd(rules):
+    return (outcomes_of(rules).move * units(rules) / MICRO).round().tolist()
+
+
+def test_an_outcome_runs_from_open_to_open_and_leaves_out_a_rolls_gap():
+    bars = market_from_bars(
+        [100, 103, 104, 201, 205, 205], open=[100, 101, 105, 200, 203, 205], rolled=np.arange(6) == 3
+    )
+    # ES pays $50 a point: 101 to 105; 105 to the old contract's last close; 200 to 203; 203 to 205.
+    assert moves_usd(Rules(bars, EnvSettings()))[:4] == [200, -50, 150, 100]
+    two = Rules(bars, EnvSettings(decision_bars=2, decision_clock="count"))
+    assert moves_usd(two)[:3] == [150, 100, 250]
+    assert outcomes_of(two).carries[:3].all()
+
+
+def test_an_outcome_ends_where_the_traders_hours_do():
+    bars = market_at(days("2025-03-03", "2025-03-04", "08:00", "10:00"), noise=3)
+    rules = Rules(
+        bars, EnvSettings(trading_hours=("08:30", "09:30"), decision_bars=3, decision_clock="count")
+    )
+    outcomes = outcomes_of(rules)
+    assert outcomes.holds[:7].tolist() == [0, 1, 1, 1, 1, 0, 0]  # the closes of 08:15 to 09:00's bars
+    assert outcomes.carries[:7].tolist() == [0, 1, 0, 0, 0, 0, 0]
+    assert moves_usd(rules)[4] == 50 * (bars.open[6] - bars.open[5]) / 1e9
+
+
+def test_a_sure_value_is_shared_between_its_two_atoms():
+    found = two_hot(torch.tensor([0.25, -1.0, 7.0]), torch.tensor([-1.0, 0, 1]))
+    assert found.tolist() == [[0, 0.75, 0.25], [1, 0, 0], [0, 0, 1]]
+
+
+@pytest.fixture(scope="module")
+def loop():
+    return trained(forecast_job(learner=QUICK))
+
+
+def test_the_tilted_histogram_has_the_forecast_as_its_mean(loop):
+    forecast, noise = torch.tensor([[-0.05, 0.0, 0.02]]), torch.tensor([[0.5, 1.0, 2.0]])
+    mean = loop.network.logits(forecast, noise).softmax(-1) @ loop.network.support
+    assert_close(mean * noise, forecast, rtol=0.01, atol=1e-6)
+
+
+def test_staying_out_is_worth_nothing_and_leaving_costs_what_it_costs(loop):
+    rules, bars = loop.tensors.rules, torch.arange(3000, 3050)
+    state = loop.tensors.new_state(bars, bars)
+    assert (loop.network(loop.tensors.observe(state)[None])[..., 1] == 0).all()
+    state[2] = 1
+    q_usd = (
+        loop.network(loop.tensors.observe(state)[None])[0, :, 1].detach()
+        * torch.from_numpy(units(rules))[bars]
+        / MICRO
+    )
+    assert q_usd.tolist() == pytest.approx([-12.5 - 2.15] * 50, rel=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["position", "order"])
+def test_the_continuation_equals_a_search_over_every_next_position(mode):
+    network = loop_for(forecast_job(env={"max_position": 3, "action_mode": mode})).network
+    random = torch.Generator().manual_seed(0)
+    forecast, cost = (
+        torch.randn(1, 200, generator=random) / 10,
+        torch.rand(1, 200, generator=random) / 5 + 0.01,
+    )
+    view = View(forecast, cost, None, torch.randn(1, 200, 7, generator=random))
+    contracts = torch.arange(-3, 4)
+    traded = (contracts - contracts[:, None]).abs()
+    q_values = network.worth(view)[..., None, :] - cost[..., None, None] * traded / 3
+    value = q_values.masked_fill((traded > 1) & (mode == "order"), -torch.inf).amax(-1)
+    expected = (value - value[..., 3:4]) / (cost[..., None] * contracts.abs().clamp(min=1) / 3)
+    assert_close(continuation(network, view), expected.clamp(-1, 1), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {"max_position": 3},
+        {"max_position": 2, "action_mode": "order"},
+        {"decision_bars": 3},
+        {"trading_hours": ("08:30", "15:00"), "daily_loss_limit_usd": 3000},
+        {"fee_usd": 0, "slippage_ticks": 0, "flat_at_session_end": True},
+        {"feature_groups": ["trend"]},
+    ],
+)
+def test_it_earns_a_loud_edge_within_the_traders_limits(env):
+    job = forecast_job([Fold(sessions(1, 5), sessions(5, 6))], env=env, train={"epochs": 2})
+    bars = observed(market(), job.settings.env)
+    loop = trained(job, bars)
+    statement = trade_policy(loop.tensors.rules, Policy.of(loop.network, bars, job, 1), [sessions(5, 8)])
+    assert np.abs(statement.position).max() == env.get("max_position", 1)
+    # The best policy makes about $22 for each bar that it may trade.
+    assert statement.net_pnl_usd > 8 * statement.bars.may_hold.sum() * env.get("max_position", 1)
+
+
+def test_on_noise_it_stays_out():
+    noise = market(edge="none")
+    loop = trained(forecast_job([Fold(sessions(1, 5), sessions(5, 8))], train={"epochs": 2}), noise)
+    assert loop.validate().session_profit_usd == [[0, 0, 0]]
+
+
+def test_a_backtest_equals_the_ledger_stepped_with_the_networks_own_choices(loop):
+    window, tensors = Window(2 * SESSION, 2 * SESSION + 300), loop.tensors
+    state, held = tensors.new_state(torch.tensor([window.start - 1]), torch.tensor([window.end])), []
+    for _ in range(window.bars):
+        state = tensors.step(state, loop.network(tensors.observe(state)[None])[0].argmax(-1))[0]
+        held.append(state[2].item())
+    policy = Policy.of(loop.network, market(), loop.job, 1)
+    assert trade_policy(tensors.rules, policy, [window]).position.tolist() == held
+    assert len(set(held)) > 1
+
+
+@pytest.mark.parametrize("env", [{}, {"decision_bars": 4}])
+def test_no_bar_after_the_training_window_changes_a_weight(env):
+    job = forecast_job([Fold(Window(SESSION, SESSION + 300), sessions(2, 3))], env=env | {"feature_set": 2})
+    bars = altered_after(market().bars, SESSION + 300, np.random.default_rng(0))
+    bars = replace(bars, time_ns=market().time_ns)
+    other = build_market(bars, market().contract, contracts=["ES"] * (1 + bars.rolled.sum()), simulated=True)
+    first, second = (trained(job, observed(each, job.settings.env)).network for each in (market(), other))
+    assert first.signal_weight.any()
+    assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+
+
+def test_a_resumed_trainer_ends_bit_for_bit_like_an_unbroken_one():
+    job = forecast_job(TWO_FOLDS, network={"ensemble": 2}, learner={"replay_capacity": 500})
+    unbroken, resumed = loop_for(job), loop_for(job)
+    unbroken.epoch()
+    resumed.network.hours.zero_()  # as if another machine's rounding had screened otherwise
+    resumed.trainer.autograd.network_replaced()
+    for part in ("trainer", "actor"):
+        state = {name: tensor.contiguous() for name, tensor in getattr(unbroken, part).state().items()}
+        getattr(resumed, part).load_state(safetensors.torch.load(safetensors.torch.save(state)))
+    resumed.epochs_done = 1
+    assert resumed.epoch() == unbroken.epoch()
+    assert_close(resumed.trainer.state(), unbroken.trainer.state(), rtol=0, atol=0)
+
+
+def test_acting_and_the_update_read_nothing_back_from_the_device():
+    loop = trained(forecast_job(TWO_FOLDS, train={"fast": False, "epochs": 1}))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        loop.actor.step()
+        loop.trainer.update(False)
+        with pytest.raises(RuntimeError):
+            loop.trainer.totals.sum().item()
+
+
+def test_an_epoch_runs_wholly_on_another_device(monkeypatch):
+    """Torch refuses to mix the meta device's tensors with the CPU's, as it does a GPU's."""
+    generator = torch.Generator
+    torch.ones(1, device="meta") + 1  # imports modules that need the real class
+    monkeypatch.setattr(torch, "Generator", lambda device=None: generator())
+    job = forecast_job(
+        TWO_FOLDS, env={"action_mode": "order", "max_position": 2}, learner={"batch_size": 1024}
+    )
+    loop = loop_for(job, device="meta")
+    monkeypatch.setattr(torch, "_fused_adamw_", lambda *args, **kwargs: None)  # it has no meta kernel
+    monkeypatch.setattr(loop.trainer, "_read_figures", lambda epoch: {})
+    loop.epoch()
+    assert loop.trainer.buffer.added == 2 * 32
+
+
+def test_the_tables_that_a_gpu_multiplies_by_give_the_rows_that_a_cpu_picks(loop, monkeypatch):
+    bars = torch.arange(1000, 3000, 7)
+    seen = loop.tensors.observe(loop.tensors.new_state(bars, bars))[None]
+    expected = loop.network(seen)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    assert_close(loop.network(seen), expected)

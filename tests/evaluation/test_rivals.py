@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+from data.build import build_market, market_from_bars
+from data.features.causality import altered_after
+from data.times import MINUTE_NS
+from envs.rules import Rules, Window
+from envs.settings import EnvSettings
+from evaluation.account import trade
+from evaluation.baselines import baselines
+from evaluation.behaviour import cost_warning, rivals_ahead
+from evaluation.rivals import banded, noise_area, ridge
+from tests.markets import days, local, market_at
+from tests.training import SESSION, market, sessions
+
+
+def test_a_band_holds_a_side_from_its_entry_to_its_exit():
+    forecast = np.array([0, 3, 1, -0.5, -1, 1, -3, 0, 3, -3])
+    assert banded(forecast, 2, -1).tolist() == [0, 1, 1, 1, 0, 0, -1, -1, 1, -1]
+
+
+def test_ridge_earns_a_loud_edge_from_earlier_bars_alone():
+    rules, asked = Rules(market(), EnvSettings()), ([sessions(1, 5)], [sessions(5, 8)])
+    side = ridge(rules, *asked)
+    assert trade(rules, sessions(5, 8), side).net_pnl_usd > 3 * 20_000  # the best makes $30,000 a session
+    bars = altered_after(market().bars, 6 * SESSION, np.random.default_rng(0))
+    other = build_market(bars, market().contract, contracts=["ES"] * (1 + bars.rolled.sum()), simulated=True)
+    assert (ridge(Rules(other, EnvSettings()), *asked)[: SESSION + 1] == side[: SESSION + 1]).all()
+    assert ridge(rules, [Window(0, 50)], [sessions(5, 8)]) is None
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_noise_area_rule_follows_a_breakout_from_half_hour_to_half_hour(side):
+    """On earlier days the price lay 2 points from the open at every half hour."""
+    time_ns = days("2025-03-03", "2025-03-06", "08:30", "15:15")
+    close = np.tile([*[2] * 25, 2, 0], 4).astype(float)
+    #                      08:30   09:00   09:30   10:00   10:30   11:00
+    close[-27:] = [*[9, 1], *[1, 5], *[0, 6], *[30, 2.5], *[3, 12], *[12] * 17]
+    bars = market_from_bars(
+        5000 + side * close,
+        open=5000 + side * np.append(0, close[:-1]),
+        time_ns=time_ns,
+        bar_ns=15 * MINUTE_NS,
+    )
+    held = noise_area(Rules(bars, EnvSettings()), Window(81, 108))
+    changes = np.flatnonzero(np.diff(held, prepend=0))
+    # In at 5; out at 2.5, which is over the band but under the VWAP; in at 12; out at the cash close.
+    assert local(time_ns[81 + changes]) == ["03-06 09:30", "03-06 10:30", "03-06 11:00", "03-06 15:00"]
+    assert set(held) == {0, side}
+
+
+def test_a_rival_that_beat_the_agent_is_named():
+    agent = {"net_pnl_usd": 100, "sharpe": 1.0}
+    others = {"ridge": {"net_pnl_usd": 90, "sharpe": 0.9}, "noise_area": {"net_pnl_usd": 250, "sharpe": 0.5}}
+    assert list(rivals_ahead(agent, others)) == [
+        "The noise-area rule beat the agent: $250.00 against $100.00."
+    ]
+
+
+@pytest.mark.parametrize(
+    ("points", "env", "advice"),
+    [(2, {}, "--bar 15m"), (4, {}, "--bar 5m"), (8, {}, None), (4, {"decision_bars": 5}, None)],
+)
+def test_costs_that_take_over_a_tenth_of_a_bars_move_name_the_bar_that_would_do(points, env, advice):
+    # A round trip costs $30. That is a tenth of 6 points: nine bars of 2 points, or 2.25 bars of 4.
+    bars = market_from_bars(5000 + points * (np.arange(400) % 2))
+    warning = cost_warning(Rules(bars, EnvSettings(fee_usd=2.5, **env)), Window(0, 400))
+    assert advice in warning if advice else warning is None
+
+
+def test_daily_bars_have_no_noise_area():
+    bars = market_at(
+        days("2025-01-06", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC"), bar="24h", noise=5
+    )
+    assert "noise_area" not in baselines(trade(Rules(bars, EnvSettings()), Window(1, len(bars)), 1))

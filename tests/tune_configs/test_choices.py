@@ -1,0 +1,138 @@
+"""Which learner a run gets, and which trial wins it."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from algos.policy import Policy
+from algos.validation import sharpe
+from evaluation.runs import Run
+from ops.errors import RunError
+from ops.trial_record import TrialRecord
+from tests.tune_configs.runs import ROOT, run_here, sets
+from tune_configs.command import parser_for
+from tune_configs.run.ranking import Ranking
+from tune_configs.run.request import read_request
+from tune_configs.settings.dotted import build
+from tune_configs.settings.overrides import as_toml
+
+RELEASED_BEST = next((ROOT / "tests" / "released" / "0.1.0").rglob("best.toml"))
+
+
+def request(*flags, command="hyperopt"):
+    return read_request(command, parser_for(command, None).parse_args(list(map(str, flags))))
+
+
+def test_a_new_run_has_the_forecast_learner_the_second_set_and_the_demo():
+    asked = request()
+    env = asked.settings.env
+    assert (asked.settings.learner.kind, env.feature_set, env.account_inputs) == (
+        "forecast",
+        2,
+        ("position", "cost"),
+    )
+    assert (asked.source.demo, asked.remark, asked.settings.holdout.share) == (True, None, None)
+    holdout = request(command="train").settings.holdout
+    assert (holdout.share, holdout.windows) == (0.2, 1)
+
+
+@pytest.mark.parametrize(
+    "setting", ["env.reward=drawdown", "learner.n_step=3", "search.space.learner.cql_alpha=[0, 1]"]
+)
+def test_a_setting_that_only_the_classic_learner_reads_selects_it_and_the_run_says_so(setting):
+    asked = request("--set", setting)
+    assert (asked.settings.learner.kind, asked.settings.env.feature_set) == ("classic", 2)
+    assert f"only it reads {setting.partition('=')[0].removeprefix('search.space.')}" in asked.remark
+    assert "drawdown" not in asked.settings.env.account_inputs
+    assert asked.settings.learner.gamma == 0.9
+
+
+def test_a_value_that_asks_nothing_of_it_does_not():
+    assert (
+        request(*sets(env__reward="profit", learner__hindsight="off"), "--algo=dqn").settings.learner.kind
+        == "forecast"
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"learner__kind": "forecast", "learner__n_step": 2}, '"classic" reads learner.n_step'),
+        ({"learner__risk_price": 3, "learner__n_step": 2}, '"forecast" reads learner.risk_price'),
+        ({"env__account_inputs": ["position"]}, 'needs "position" and "cost"'),
+        ({"search__space__env__feature_set": [1, 2]}, "cannot be searched"),
+    ],
+)
+def test_settings_that_no_learner_can_honour_together_are_refused(values, cause):
+    with pytest.raises(RunError, match=cause):
+        request(*sets(**values))
+
+
+def test_a_best_toml_of_the_first_release_selects_its_learner_features_and_inputs():
+    asked = request("--config", RELEASED_BEST, command="train")
+    env = asked.settings.env
+    assert (asked.settings.learner.kind, env.feature_set, len(env.account_inputs)) == ("classic", 1, 4)
+    assert "first set of features" in asked.remark
+
+
+@pytest.mark.parametrize("flags", [[], sets(learner__n_step=2)])
+def test_a_new_best_toml_gives_its_settings_back(flags, tmp_path):
+    settings = request(*flags, command="train").settings
+    (tmp_path / "best.toml").write_text(as_toml(settings))
+    assert request("--config", tmp_path / "best.toml", command="train").settings.model_dump(
+        exclude="search"
+    ) == settings.model_dump(exclude="search")
+
+
+def trials(*gains, first_lr=1e-3):
+    """A year each, much alike. A gain is added to the Sharpe ratio."""
+    random = np.random.default_rng(0)
+    market, own = random.standard_normal(252), 0.5 * random.standard_normal((len(gains), 252))
+    daily = market + own - own.mean(1, keepdims=True) + np.array(gains)[:, None] * 1.12 / 252**0.5
+    return [
+        TrialRecord(
+            Path(),
+            f"{n:03}",
+            {"learner.lr": first_lr + n * 1e-4},
+            "complete",
+            best={"score": sharpe(days, 252), "session_profit_usd": [days.tolist()]},
+        )
+        for n, days in enumerate(daily)
+    ]
+
+
+def test_the_defaults_win_unless_another_trial_leads_by_more_than_luck():
+    # Two trials differ by a standard error of sqrt(2 * 0.25 / 1.25) = 0.63, and four give a margin of 1.85.
+    ranking = Ranking(build({"train.keep": "last", "search.trials": 4}), 252)
+    assert ranking.winner(trials(0, 0.8, -1, 0.5)).id == "000"
+    assert "Trial 000 wins though 001 scored higher" in ranking.explanation(trials(0, 0.8, -1, 0.5))
+    assert ranking.winner(trials(0, 0.8, -1, 1.6)).id == "003"
+    assert ranking.explanation(trials(0, 0.8, -1, 1.6)) is None
+    assert ranking.winner(trials(0, 0.8, -1, 0.5, first_lr=2e-3)).id == "001"
+    assert Ranking(build({"search.trials": 4}), 252).winner(trials(0, 0.8, -1, 0.5)).id == "001"
+
+
+@pytest.mark.ray
+def test_without_skill_a_run_stays_out_and_so_does_what_it_hands_over(bars, tmp_path):
+    small = sets(
+        env__fee_usd=500,
+        env__num_envs=64,
+        train__epochs=1,
+        env__drop_features=["views"],
+        resources__device="cpu",
+    )
+    run = run_here(
+        "train", ["--data", str(bars), "--out", str(tmp_path / "run"), "--refit", *small]
+    ).succeeded()
+    [window] = run.summary["holdout"]["windows"]
+    assert window["train"][1] <= window["test"][0] < run.summary["refit"]["train"][1]
+    assert "nothing worth a trade" in window["stays_out"]
+    for text in (run.output, run.folder.report_file.read_text()):
+        assert "The agent stayed out" in text
+        assert "With --bar" in text
+    for file in (run.summary["policy"], run.summary["refit"]["policy"]):
+        info = Policy.load(run.folder.path / file).info
+        assert info.folds[0].stays_out
+        assert not any(name.startswith("view_") for name in info.feature_names)
+    assert Run(run.folder.path).holdout.summary["notices"] == run.summary["holdout"]["notices"]
