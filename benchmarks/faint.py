@@ -158,10 +158,8 @@ def _commanded(task: FaintMarket, command: str, flags: Sequence[str]) -> Traded:
         ]
         if subprocess.run([*line, *places], stdout=sys.stderr, check=False).returncode:
             raise RunError(f"tune_configs.{command} failed. Its own message is above.")
-        holdout, position = (
-            folder.read_summary()["holdout"],
-            pd.read_csv(folder.path / "equity.csv")["position"],
-        )
+        holdout = folder.read_summary()["holdout"]
+        position = pd.read_csv(folder.path / "equity.csv")["position"]
     shut_out = any(window["stays_out"] for window in holdout["windows"])
     return Traded(position.to_numpy(), holdout["verdict"], shut_out, max(1, position.abs().max()))
 

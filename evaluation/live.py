@@ -43,12 +43,8 @@ class LivePolicy:
 
     def __init__(self, path: Path | str, symbol: str, bar: str, features: Sequence[Path | str] = ()) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
-        self._policy, self._info, self._score, self._calendar = (
-            policy,
-            policy.info,
-            policy.scorer(),
-            policy.calendar,
-        )
+        self._policy, self._score = policy, policy.scorer()
+        self._info, self._calendar = policy.info, policy.calendar
         self._own = load_features([Path(file).expanduser() for file in features])
         self._require_product(symbol)
         known = {*FEATURE_NAMES, *ADDED_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self._own)}

@@ -121,10 +121,8 @@ class Result:
         statement, market = self.statement, self.market
         start, end = span(market, statement.window)
         overall = statistics.figures(statement)
-        free, compared = (
-            self.without_staying_out,
-            {name: statistics.figures(each) for name, each in self.baselines.items()},
-        )
+        free = self.without_staying_out
+        compared = {name: statistics.figures(each) for name, each in self.baselines.items()}
         notices = stay_out_notices(self.policy, free, self.windows)
         if statement.position.any() or not free.position.any():
             notices += diagnose(statement, overall, self.windows)

@@ -21,9 +21,8 @@ CLOCK = ("session_sin", "session_cos")
 FIRST_KEEPING = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
 _PIECES = 64  # in which the features are copied, so that there is never a second whole copy
-_SCREENED: WeakKeyDictionary[Rules, dict[tuple, tuple[list[Signal], float]]] = (
-    WeakKeyDictionary()
-)  # for later trials
+# Kept for later trials, which have the same windows.
+_SCREENED: WeakKeyDictionary[Rules, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
 
 
 def empty_forecast_network(rules: Rules, job: Job) -> ForecastNetwork:
@@ -76,10 +75,8 @@ def _fit(network: ForecastNetwork, members: list[int], rules: Rules, window: Win
 
     known, asked = _SCREENED.setdefault(rules, {}), (window, learner.signals, learner.doubt, len(histogram))
     if asked not in known:
-        spread, years = (
-            (histogram @ network.support**2).sqrt(),
-            window.bars / rules.settings.decision_bars / a_year,
-        )
+        spread = (histogram @ network.support**2).sqrt()
+        years = window.bars / rules.settings.decision_bars / a_year
         sample = _sample(network, members[0], rules, rows, noise * spread, surprise / spread, years)
         known[asked] = screen(sample, learner.signals, learner.doubt)
     signals, linear_prior = known[asked]

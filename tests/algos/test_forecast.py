@@ -164,6 +164,7 @@ def test_a_resumed_trainer_ends_bit_for_bit_like_an_unbroken_one():
 
 def test_acting_and_the_update_read_nothing_back_from_the_device():
     loop = trained(forecast_job(TWO_FOLDS, train={"fast": False, "epochs": 1}))
+    loop.actor.env.may_read = False
     with FakeTensorMode(allow_non_fake_inputs=True):
         loop.actor.step()
         loop.trainer.update(False)

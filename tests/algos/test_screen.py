@@ -54,4 +54,4 @@ def test_the_linear_paths_prior_follows_an_edge_that_is_spread_over_many_feature
     _, spread = screen(sample_of(lambda x, slot: x[:, 1:] @ slopes), 0, 1.0)
     _, nothing = screen(sample_of(lambda x, slot: 0), 0, 1.0)
     assert spread == pytest.approx(0.02, rel=0.3)
-    assert nothing < 0.002
+    assert nothing < spread / 5

@@ -104,7 +104,7 @@ def test_a_short_file_leaves_out_what_it_cannot_fill_and_says_so():
 
 
 def test_daily_bars_have_no_time_of_day():
-    time_ns = times(("2020-01-06", "2025-01-01"), bar="B", zone="UTC")
+    time_ns = times(("2020-01-06", "2024-11-28"), bar="B", zone="UTC")  # no holiday in the last 60
     market = with_feature_set(
         market_from_bars(5000 + np.arange(len(time_ns)), time_ns=time_ns, bar_ns=DAY_NS), 2
     )

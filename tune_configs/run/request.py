@@ -86,11 +86,8 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     elif plan["command"] != command:
         raise RunError(f"{folder.path} was started by tune_configs.{plan['command']}. Resume it with that.")
 
-    (settings, remark), source, address = (
-        _settings(command, args, plan),
-        source_from(args),
-        _address(args.address),
-    )
+    settings, remark = _settings(command, args, plan)
+    source, address = source_from(args), _address(args.address)
     if args.refit and (args.no_holdout or (plan and plan["holdout"] is None)):
         raise RunError("--refit trains on the holdout's bars, which --no-holdout leaves unseen. Choose one.")
     if plan is None:
