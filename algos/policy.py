@@ -147,11 +147,9 @@ class Policy:
     def reading(self, market: Market, added: Mapping[str, NDArray] | None = None) -> Market:
         """`market` with the built-in features that this was trained on. Refuses one that it cannot read."""
         ours, dropped = self.info.feature_names, self.info.settings.env.drop_features
-        names = [
-            name
-            for name in dict.fromkeys((*market.feature_names, *ADDED_BOUNDS))
-            if name in ours or is_chosen(name, (), dropped)
-        ]
+        given = (name for name in market.feature_names if name not in ADDED_BOUNDS)
+        names = [name for name in given if name in ours or is_chosen(name, (), dropped)]
+        names += [name for name in ours if name in ADDED_BOUNDS]
         self.check(replace(market, feature_names=tuple(names)))
         return with_named_features(market, names, added)
 

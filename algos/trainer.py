@@ -111,7 +111,9 @@ class Trainer:
 
     def _read_figures(self, epoch: int) -> dict[str, float]:
         """The epoch's one read from the device. It comes before any saving, and stops what is not finite."""
-        largest_weight = torch.stack([parameter.detach().abs().max() for parameter in self.parameters]).max()
+        largest_weight = (
+            torch.cat([parameter.detach().flatten() for parameter in self.parameters]).abs().max()
+        )
         totals = self.totals.mean(1) / self.job.updates_per_epoch
         *means, largest = torch.cat((totals, largest_weight[None])).tolist()
         figures = dict(zip(self.figures, means, strict=True))

@@ -1,7 +1,11 @@
-"""Greedy validation: every session of every fold as a parallel episode that starts flat and pays to close."""
+"""Greedy validation: every session of every fold as a parallel episode.
+
+The forecast learner's sessions join up into one account for each fold. The classic learner reads more of its
+account than the position, so each of its sessions starts flat and pays to close.
+"""
 
 import math
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,14 +58,18 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     bounds = torch.from_numpy(padded).to(tensors.device)
     state = tensors.new_state(bounds[:, :-1], bounds[:, 1:])  # [fields, folds, sessions]
     steps = max(len(tensors.rules.steps(Window(*ends))) for fold in edges for ends in pairwise(fold + 1))
+    joins = job.settings.learner.kind == "forecast"
+    if joins:
+        Episodes.of(state).account.position.copy_(_carried_in(network, tensors, state, steps, job))
     start = state.clone()
-    bar, action, reward, q_values = _run(network, tensors, state, steps, job)
+    bar, action, reward, q_values = _run(network, tensors, state, steps, job, joins, recorded=steps)
 
     _, last_bar, account = Episodes.of(state)
     running = bar < last_bar
     if tensors.terms.goal:  # it pays once, though the session goes on
         reward = reward * ((reward > 0).cumsum(0) == 1)
-    closing_cost = account.position.abs() * tensors.order_cost[last_bar]
+    closes = (last_bar == bounds[:, -1:]) | (not joins)
+    closing_cost = closes * account.position.abs() * tensors.order_cost[last_bar]
     net_worth = account.net_worth - closing_cost
     profit_usd = (net_worth - tensors.terms.initial_cash).double() / MICRO
     unit = job.members.fold_means(network.reward_unit_usd)[:, None].double() * MICRO
@@ -78,21 +86,38 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     return Validation(unpadded(profit_usd), unpadded(session_reward), activity, played)
 
 
-def _run(network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job) -> list[Tensor]:
-    """Steps `state` in place. Returns each step's bar, action, reward and Q-values."""
-    fast = job.settings.train.fast
+def _carried_in(network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job) -> Tensor:
+    """The position that each session inherits. Every one is first run from every position."""
+    most, sessions = tensors.terms.max_position, state.shape[-1]
+    tried = state.repeat(1, 1, 2 * most + 1)
+    position = Episodes.of(tried).account.position
+    position.copy_(torch.arange(-most, most + 1, device=tensors.device).repeat_interleave(sessions))
+    _run(network, tensors, tried, steps, job, joins=True, recorded=1)
+    ends = position.unflatten(1, (-1, sessions)).mT.tolist()  # [folds][sessions][positions]
+    held = [list(accumulate(fold[:-1], lambda held, end: end[held + most], initial=0)) for fold in ends]
+    return torch.tensor(held)
+
+
+def _run(
+    network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job, joins: bool, recorded: int
+) -> list[Tensor]:
+    """Steps `state` in place. Returns the bar, action, reward and Q-values of that many `recorded` steps."""
+    fast, terms = job.settings.train.fast, tensors.terms
     score, row = scorer(network, job.members, fast), state.new_zeros(1)
-    bar = state.new_zeros(steps, *state.shape[1:])
+    bar = state.new_zeros(recorded, *state.shape[1:])
     taken = [bar, bar.clone(), bar.double(), network.mean.new_zeros(*bar.shape, network.actions)]
 
     def step() -> None:
         q_values = score(tensors.observe(state))
         action = q_values.argmax(-1)
+        if joins:  # a session may begin between two decisions
+            keep = 1 if terms.orders else Episodes.of(state).account.position + terms.max_position
+            action = action.where(tensors.decides.take(state[0]), keep)
         after, reward, _ = tensors.step(state, action)
         for field, value in zip(taken, (state[0], action, reward, q_values), strict=True):
             field.index_copy_(0, row, value[None])
         state.copy_(after)
-        row.add_(1).remainder_(steps)
+        row.add_(1).remainder_(recorded)
 
     graphed = graphs.Graphed(step, [state, row, *taken], [], graphs.capture_for(tensors.device, fast))
     for _ in range(steps):

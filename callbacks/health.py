@@ -51,6 +51,8 @@ class Health:
         shares = _by_side(scalars, "evaluation/action_share")
         losing = scalars["evaluation/net_pnl_usd"] <= 0
         yield Reading("one_sided", self._one_sided(shares))
+        if self._agent.learner.kind == "forecast":  # it is meant to be out most of the time, at a Q of 0
+            return
         yield Reading(
             "action_share", self._action_share(shares) if losing else None, limits.action_stop_epoch
         )

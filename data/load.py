@@ -15,7 +15,7 @@ from data.features.sets import with_feature_set
 from data.market import Market
 from data.readers.files import DataFile, MapFiles, find_files, find_sidecars
 from data.readers.symbols import parse_symbol, symbol_in_name
-from data.simulated.demo import MINUTES, Demo
+from data.simulated.demo import CASH_SESSION, MINUTES, Demo
 from data.simulated.market import Simulation
 from data.source import Source
 from data.times import parse_bar_ns
@@ -37,6 +37,8 @@ def load_market(
     function that can be pickled, for the book files that have no stored result yet. `progress` receives a
     line now and then while something is being built.
     """
+    if source.demo:
+        source = replace(source, cash_session=source.cash_session or CASH_SESSION)
     try:
         market = _load(source, map_files, progress or (lambda line: None))
     except OSError as error:

@@ -18,7 +18,7 @@ from data.book.summary import SUMMARY
 from data.build import build_market, with_features
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES, LOOKBACK
-from data.features.sessions import sessions_needed
+from data.features.sessions import sessions_read
 from data.features.sets import ADDED_BOUNDS
 from data.features.stream import FeatureStream
 from data.market import Market
@@ -130,7 +130,7 @@ class LivePolicy:
     def _warn_before_trading(self) -> None:
         if reason := self._info.folds[0].stays_out:
             warnings.warn(f"This policy stays out of the market: {reason}.", stacklevel=3)
-        needed = max(map(sessions_needed, self._info.feature_names))
+        needed = max(map(sessions_read, self._info.feature_names))
         if self._stream and self._stream.finished_sessions + 1 < needed:
             warnings.warn(
                 f"The policy's features look back up to {needed} sessions, and it has seen fewer. Give "

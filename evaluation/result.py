@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from algos.policy import Policy, span
-from data.features.sessions import sessions_needed
+from data.features.sessions import sessions_read
 from data.market import Market
 from data.times import iso, parse_time_ns
 from envs.rules import Rules, Window
@@ -77,7 +77,7 @@ class Result:
                 f"These bars come before the policy's training, which starts at {trained_from}. It has "
                 "learned from their future, and the search that chose its settings may have used them."
             ]
-        needed = max(map(sessions_needed, self.policy.info.feature_names))
+        needed = max(map(sessions_read, self.policy.info.feature_names))
         if (seen := len(np.unique(self.market.session[: self.windows[0].start]))) < needed:
             return [
                 f"The policy's features look back up to {needed} sessions, and the first order has {seen} "

@@ -49,6 +49,8 @@ class Run:
             self.folder.read_summary() if self.folder.summary_file.exists() else dict(UNFINISHED)
         )
         self.source = source or TypeAdapter(Source).validate_python(self.plan["source"])
+        if self.plan["source"].get("demo") and not self.source.paths:
+            self.source = replace(self.source, demo=True)
         self.records = self.folder.trials()
 
     def __repr__(self) -> str:

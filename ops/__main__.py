@@ -57,7 +57,7 @@ def _checkpoints(args: argparse.Namespace) -> int:
             listed = {"format": fetching.FORMAT, "checkpoints": [each._asdict() for each in found]}
             print(json.dumps(listed) if args.json else plain(fetching.as_table(found)))
         else:
-            chosen = args.choose(found)
+            chosen = args.choose(run, found)
             path = fetching.fetch(run, chosen, args.to.expanduser())
             note(f"Fetched and verified: {chosen.path} (epoch {chosen.epoch}).")
             fetched = {"format": fetching.FORMAT, **chosen._asdict(), "copy": str(path)}
@@ -87,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
         commands, "checkpoints", _checkpoints, "list a run's checkpoints, or fetch one, verified"
     )
     add = saved.add_mutually_exclusive_group().add_argument
-    add("--best", dest="choose", action="store_const", const=fetching.best, help="fetch the best score's")
+    add("--best", dest="choose", action="store_const", const=fetching.best, help="fetch the winner's")
     add("--latest", dest="choose", action="store_const", const=fetching.latest, help="fetch the newest")
     add = saved.add_argument
     add("--trial", metavar="ID", help="only this trial's: a number, holdout or refit")

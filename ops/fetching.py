@@ -44,15 +44,17 @@ def as_table(found: list[Saved]) -> str:
     return "\n".join(table([("trial", "kind", "epoch", "validation", "MB", "path"), *rows]))
 
 
-def best(found: list[Saved]) -> Saved:
-    """The search's best. The holdout's is scored on other bars, so it counts only when it is alone."""
-    scored = [each for each in found if each.score is not None]
-    if not scored:
+def best(run: Location, found: list[Saved]) -> Saved:
+    """The winner's, or the highest score until there is one. The holdout's counts only when it is alone."""
+    kept = [each for each in found if each.kind == "best"]
+    kept = [each for each in kept if each.score is not None or not is_candidate(each.trial)]
+    if not kept:
         raise RunError("There is no best checkpoint yet: one is saved at a trial's first validation.")
-    return max(scored, key=lambda each: (is_candidate(each.trial), each.score))
+    winner = run.folder.read_summary().get("best_trial") if run.folder.summary_file.exists() else None
+    return max(kept, key=lambda each: (each.trial == winner, is_candidate(each.trial), each.score or 0))
 
 
-def latest(found: list[Saved]) -> Saved:
+def latest(run: Location, found: list[Saved]) -> Saved:
     """The highest epoch of the training that began last."""
     if not found:
         raise RunError("There is no checkpoint yet. `python -m ops watch` shows how far the run is.")
@@ -85,7 +87,7 @@ def _of_trial(record: TrialRecord, root: Path, files: dict[str, int]) -> list[Sa
         if policy := POLICY.fullmatch(name):
             kind = policy[1]
             score = record.score if kind == "best" and record.status != "failed" else None
-            epoch = int(policy[2] or record.best_epoch or 0)
+            epoch = int(policy[2] or record.best_epoch or record.epoch)
             found.append(Saved(record.id, kind, epoch, score, files[folder + name], folder + name))
         elif state := RESUMABLE.fullmatch(name):
             size = files.get(f"{folder}{state[1]}/{TENSORS}", 0)

@@ -12,7 +12,6 @@ from algos.losses import kl_divergence, two_hot
 from algos.replay_buffer import Transitions
 from envs.tensors import TensorRules, rows
 
-CONTINUATION_BATCH = 512  # of a batch; its targets have no noise, so more would add nothing
 _CHUNK = 4096
 
 
@@ -21,6 +20,7 @@ class ForecastGradients(Gradients):
 
     network: ForecastNetwork  # type: ignore[assignment]
     target: ForecastNetwork  # type: ignore[assignment]
+    continued: int | None = 512  # of a batch; the continuation's targets have no noise, so more add nothing
 
     def __init__(
         self, network: ForecastNetwork, target: ForecastNetwork, tensors: TensorRules, job: Job
@@ -51,7 +51,7 @@ class ForecastGradients(Gradients):
         # The prior is weighed against the mean of the samples, so their weights must have a mean of 1.
         known = holds * (following < self._last_bar)  # the window's last outcomes lie beyond it
         weight = weight / weight.mean(1, keepdim=True) * known
-        few = slice(None), slice(CONTINUATION_BATCH)
+        few = slice(None), slice(self.continued)
         with torch.no_grad():
             ahead = self.target.view(*self._at(self.target, following[few].minimum(self._last_bar)))
             keeping = carries[few][..., None] * (1 + continuation(self.target, ahead)) / 2

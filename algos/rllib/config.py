@@ -24,7 +24,7 @@ from algos.settings import AgentSettings
 from algos.validation import session_edges
 from data.errors import DataError
 from data.market import Market
-from envs.rules import Rules, Window
+from envs.rules import Rules, Window, observed
 from envs.settings import FEATURE_SETTINGS, EnvSettings
 from envs.single import rules_from
 from envs.tensors import TensorRules
@@ -67,7 +67,8 @@ class FuturesDQNConfig(AlgorithmConfig):
     ) -> Self:
         """Weights are saved in `folder`, if any. CUDA is used when present, unless `use_gpu` says."""
         start_embedded_ray()
-        self.given, self.folder = (ray.put(market) if isinstance(market, Market) else market, job), folder
+        market_ref = ray.put(observed(market, job.settings.env)) if isinstance(market, Market) else market
+        self.given, self.folder = (market_ref, job), folder
         if use_gpu is None:
             use_gpu = bool(self.num_gpus_per_learner) or torch.cuda.is_available()
         return self.learners(num_gpus_per_learner=(self.num_gpus_per_learner or 1) if use_gpu else 0)
@@ -107,6 +108,8 @@ class FuturesDQNConfig(AlgorithmConfig):
         chosen, config = self._checked(), self.copy(copy_frozen=False)
         if config.given:
             config.market_ref, job = config.given
+            for key in config.settings.get("env", {}).keys() & FEATURE_SETTINGS:
+                raise ValueError(f"With .futures(), env.{key} comes from the job. Set it there.")
         else:
             data = config.env_config.get("data")
             options = config.env_config | {"data": ray.get(data) if isinstance(data, ray.ObjectRef) else data}

@@ -201,7 +201,8 @@ def _with(settings: AgentSettings, field: str, tables: dict[str, Any]) -> AgentS
         return AgentSettings(**values)
     except ValidationError as error:
         first = error.errors()[0]
-        setting = ".".join(map(str, first["loc"]))
+        if not (setting := ".".join(map(str, first["loc"]))):
+            raise ValueError(f"{field} cannot be used: {first['ctx']['error']}.") from None
         raise ValueError(f"{field} cannot set {setting} to {first['input']!r}: {first['msg']}.") from None
 
 

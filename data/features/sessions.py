@@ -60,6 +60,12 @@ def sessions_needed(name: str) -> int:
     return {"cash": 5, "usual": 5, "days": 5}.get(name.partition(".")[0], 0)
 
 
+def sessions_read(name: str) -> int:
+    """How many earlier sessions have a say in it."""
+    least = {"cash": USUAL_SESSIONS + 1, "usual": USUAL_SESSIONS, "days": VOLATILITY_SESSIONS}
+    return max(sessions_needed(name), least.get(name.partition(".")[0], 0))
+
+
 class Days(NamedTuple):
     """A row for each session. Prices are in steps, counted from the close before the session."""
 

@@ -53,7 +53,7 @@ def with_feature_set(
         raise DataError(f"The feature set is 1 or 2, not {feature_set!r}.")
     offered = dict.fromkeys((*market.feature_names, *(ADDED_BOUNDS if feature_set == 2 else ())))
     _require_known(groups or (), GROUPS, "group of features")
-    _require_known(drop, (*offered, *GROUPS, *ADDED_BOUNDS), "feature or group")
+    _require_known(drop, (*offered, *GROUPS, *built_in.BOUNDS, *ADDED_BOUNDS), "feature or group")
     names = [name for name in offered if is_chosen(name, groups, drop)]
     warnings = list(market.description["warnings"])
     for reason, unfilled in _unfilled(market, [name for name in names if name not in market.feature_names]):

@@ -9,6 +9,7 @@ from data.simulated import faint
 from data.simulated.market import CONTRACT, CONTRACT_GAP_TICKS, FIRST_EXPIRY, TICK, roll_days, weekday_times
 from data.times import MINUTE_NS
 
+CASH_SESSION = "08:30-15:00 America/Chicago"
 MINUTES = np.arange(faint.CASH_OPEN, faint.CASH_CLOSE)
 
 

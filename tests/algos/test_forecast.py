@@ -25,6 +25,7 @@ from tests.markets import days, market_at
 from tests.training import SESSION, TWO_FOLDS, forecast_job, loop_for, market, sessions, trained
 
 QUICK = {"batch_size": 32}
+SPLITS = (70, 20), (90, 15)  # sessions before a validation, and in it
 
 
 def moves_usd(rules):
@@ -118,6 +119,32 @@ def test_it_earns_a_loud_edge_within_the_traders_limits(env):
     assert np.abs(statement.position).max() == env.get("max_position", 1)
     # The best policy makes about $22 for each bar that it may trade.
     assert statement.net_pnl_usd > 8 * statement.bars.may_hold.sum() * env.get("max_position", 1)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"decision_bars": 39},  # decisions three sessions apart
+        {"max_position": 2, "action_mode": "order", "daily_loss_limit_usd": 400},
+    ],
+)
+def test_validation_is_one_account_and_so_earns_an_edge_that_lies_in_the_nights(env):
+    bars = market_at(days("2024-01-02", "2024-06-28", "08:30", "15:00", bar="30min"), bar="30min", noise=3)
+    first = np.flatnonzero(np.diff(bars.session)) + 1
+    folds = [Fold(Window(first[5], first[n]), Window(first[n], first[n + more])) for n, more in SPLITS]
+    job = forecast_job(folds, env=env, learner=QUICK, train={"epochs": 2})
+    loop = trained(job, bars)
+    policy = Policy.of(loop.network, bars, job, 1)
+    for index, daily in enumerate(loop.validate().session_profit_usd):
+        statement = trade_policy(loop.tensors.rules, policy.fold(index), [folds[index].validation])
+        assert daily == pytest.approx(statement.session_profit_usd())
+        assert sum(daily) > 0
+
+
+def test_with_no_signals_the_linear_path_learns_alone():
+    job = forecast_job([Fold(sessions(1, 5), sessions(5, 6))], learner={"signals": 0}, train={"epochs": 2})
+    assert trained(job).validate().session_profit_usd[0][0] > 10_000
 
 
 def test_on_noise_it_stays_out():

@@ -19,7 +19,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
 from data.market import PRICE_SCALE
-from tests.training import SESSION, TWO_FOLDS, market, small_job
+from tests.training import SESSION, TWO_FOLDS, forecast_job, market, small_job
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE, OWN_LOSS = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "rllib.md").read_text(), re.S)
@@ -222,3 +222,22 @@ def test_the_logged_loss_is_the_overridden_one():
     algorithm = config().learners(learner_class=Doubled, learner_config_dict={"times": 2}).build_algo()
     figures = algorithm.train()["learners"]["default_policy"]
     assert figures["loss"] == pytest.approx(2 * figures["loss_c51"], rel=1e-5)
+
+
+def test_the_forecast_learner_takes_its_jobs_features_and_gives_a_loss_every_sample():
+    shapes = {}
+
+    class Looking(C51Learner):
+        def compute_loss_for_module(self, *, batch, fwd_out, **kwargs):
+            shapes.update({name: tensor.shape for name, tensor in (batch | fwd_out).items()})
+            return fwd_out.pop("loss").sum()
+
+    job = forecast_job(env={"feature_groups": ["returns"]}, learner={"batch_size": 600})
+    given = FuturesDQNConfig().futures(market(), job, use_gpu=False)
+    given.learners(learner_class=Looking).build_algo().train()
+    assert {shape[:2] for name, shape in shapes.items() if name != "loss"} == {(1, 600)}
+    assert shapes["obs"][-1] == 9 + 2
+    with pytest.raises(ValueError, match=r"env\.feature_set comes from the job"):
+        given.copy().training(settings={"env": {"feature_set": 2}}).build_algo()
+    with pytest.raises(ValueError, match=r'^n_step cannot be used: only learner\.kind = "classic"'):
+        given.training(n_step=3).build_algo()

@@ -83,3 +83,8 @@ def test_the_holdout_a_last_epoch_and_a_user_who_says_so_are_only_warned(options
 )
 def test_mass_on_the_edges_is_no_fault_where_it_belongs_there(agent):
     assert first_alarms([scalars(edge=1.0)] * 60, **agent) == {}
+
+
+def test_the_forecast_learner_may_stay_out_without_an_alarm():
+    flat = scalars(shares=(0, 1, 0), q=(-2, 0, -2), pnl=0.0)
+    assert first_alarms([flat] * 60, learner={"kind": "forecast"}) == {}

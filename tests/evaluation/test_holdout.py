@@ -8,6 +8,7 @@ import pytest
 from algos.policy import Policy
 from data.source import Source
 from evaluation.holdout import POSITIONS, judge_holdout, read_holdout, runs_that_used
+from evaluation.result import Result
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tests.evaluation.conftest import FOLDS, HOLDOUT_FOLDS, WINDOWS
@@ -22,7 +23,7 @@ def holdout_policy(folder):
 def test_an_agent_that_learned_the_planted_trend_gets_edge(finished_run):
     holdout = finished_run.read_summary()["holdout"]
     assert (holdout["verdict"], holdout["sessions"], holdout["used_by"]) == ("edge", 20, [])
-    assert list(holdout["baselines"]) == ["flat", "buy_and_hold", "random", "momentum", "reversion"]
+    assert " ".join(holdout["baselines"]) == "flat buy_and_hold random momentum reversion ridge noise_area"
     assert len({holdout["net_pnl_usd"], *(seed["net_pnl_usd"] for seed in holdout["seeds"])}) == 3
 
 
@@ -49,7 +50,7 @@ def test_the_summary_the_csv_files_and_the_stored_positions_agree(finished_run, 
 def test_a_holdout_that_overlaps_its_own_training_is_refused(run_copy, run_market):
     early = (WINDOWS[0]._replace(start=WINDOWS[0].start - 1), WINDOWS[1])
     with pytest.raises(RunError, match="cannot be judged"):
-        judge_holdout(run_copy, run_market, holdout_policy(run_copy), early)
+        judge_holdout(run_copy, Result.of(run_market, holdout_policy(run_copy), early))
 
 
 def test_damaged_positions_are_refused_by_name(run_copy, run_market):
@@ -60,7 +61,7 @@ def test_damaged_positions_are_refused_by_name(run_copy, run_market):
 
 def test_the_verdict_says_when_a_run_beside_it_has_used_its_dates(run_copy, run_market):
     second = RunFolder(run_copy.path.with_name("second"))
-    holdout = judge_holdout(second, run_market, holdout_policy(run_copy), WINDOWS)
+    holdout = judge_holdout(second, Result.of(run_market, holdout_policy(run_copy), WINDOWS))
     assert holdout["used_by"] == ["copy"]
     assert "these dates of ES were already used by 1 other run (copy)" in holdout["reason"]
 

@@ -14,6 +14,7 @@ from evaluation import plots
 from evaluation.holdout import judge_holdout
 from evaluation.plots.style import MOST_POINTS, thinned
 from evaluation.report import write_report
+from evaluation.result import Result
 from evaluation.wording import dollars
 from ops.run_folder import RunFolder
 from tests.evaluation.conftest import WINDOWS
@@ -116,7 +117,7 @@ def test_an_actor_that_never_trades_is_explained(run_copy, run_market):
         snapshot(actor), policy.info.model_copy(update={"kind": actor.kind, "network": actor.shape})
     )
     policy.save(path)
-    change_summary(run_copy, holdout=judge_holdout(run_copy, run_market, policy, WINDOWS))
+    change_summary(run_copy, holdout=judge_holdout(run_copy, Result.of(run_market, policy, WINDOWS)))
     text = visible(write_report(run_copy, run_market).read_text())
     assert "Verdict: no edge The agent never traded" in text
     assert "and a round trip costs $29.30" in text

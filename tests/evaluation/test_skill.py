@@ -5,6 +5,7 @@ import pytest
 
 from algos.job import Fold
 from algos.policy import Policy
+from data.features.sets import with_feature_set
 from envs.rules import Window, observed
 from evaluation import forecasts
 from evaluation.holdout import trade_holdout
@@ -85,11 +86,17 @@ def test_the_live_policy_builds_the_features_and_repeats_the_backtest_across_a_s
     )
 
 
+def test_a_replay_builds_what_a_market_of_the_second_set_left_out(policy):
+    fewer = with_feature_set(market(24), 2, drop=["cash"])
+    results = (replay(policy, bars, "2024-03-26").statement.position for bars in (fewer, market(24)))
+    assert np.array_equal(*results)
+
+
 def test_a_history_too_short_for_the_features_is_named(policy, tmp_path):
     policy.save(path := tmp_path / "policy.safetensors")
     live, bars = LivePolicy(path, "ES", "1m"), feed(market(24))
     live.warm_up(bars[:300])
-    with pytest.warns(UserWarning, match="look back up to 5 sessions"):
+    with pytest.warns(UserWarning, match="look back up to 60 sessions"):
         live.on_bar(*bars[300])
 
 

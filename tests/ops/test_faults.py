@@ -73,7 +73,7 @@ def assert_stopped_with_its_best(outcome, rule):
     scores = [
         each["evaluation/score"] for each in outcome.folder.trials()[0].history() if "best/score" in each
     ]
-    assert trial["score"] == max(scores)
+    assert trial["score"] == scores[-1]
     assert Policy.load(outcome.folder.policy_file).info.folds[0].epoch == trial["best_epoch"]
     return trial
 

@@ -53,6 +53,12 @@ def test_the_best_is_the_searchs_and_the_latest_is_the_last_trainings(run, ops, 
     assert read_checkpoint(fetched("--latest")) == {"epoch": 3}
 
 
+def test_once_there_is_a_winner_it_is_the_best_whatever_its_score(run, ops, tmp_path):
+    run[0].write_summary({"status": "complete", "best_trial": "001"})
+    fetched = ops("checkpoints", run[1](), "--to", tmp_path / "here", "--best").out.strip()
+    assert Path(fetched).read_bytes() == policy_bytes(-1.0)
+
+
 @pytest.mark.parametrize(
     ("flag", "file"),
     [

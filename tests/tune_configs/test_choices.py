@@ -109,7 +109,7 @@ def test_the_defaults_win_unless_another_trial_leads_by_more_than_luck():
     assert "Trial 000 wins though 001 scored higher" in ranking.explanation(trials(0, 0.8, -1, 0.5))
     assert ranking.winner(trials(0, 0.8, -1, 1.6)).id == "003"
     assert ranking.explanation(trials(0, 0.8, -1, 1.6)) is None
-    assert ranking.winner(trials(0, 0.8, -1, 0.5, first_lr=2e-3)).id == "001"
+    assert ranking.winner(trials(0, 0.8, -1, 0.5, first_lr=2e-3)).id == "000"
     assert Ranking(build({"search.trials": 4}), 252).winner(trials(0, 0.8, -1, 0.5)).id == "001"
 
 

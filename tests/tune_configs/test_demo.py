@@ -10,6 +10,8 @@ import psutil
 import pytest
 
 from algos.policy import Policy
+from data.source import Source
+from evaluation.runs import Run
 from tests.evaluation.made import command
 from tests.tune_configs.runs import Driver, all_end, command_line
 
@@ -60,6 +62,10 @@ def test_a_backtest_without_data_repeats_the_last_window_on_the_demos_market(dem
     found, last = json.loads(capsys.readouterr().out), list(holdout["by_window"].values())[-1]
     assert (found["end"], found["warnings"]) == (holdout["end"], [])
     assert found["net_pnl_usd"] == pytest.approx(last["net_pnl_usd"], rel=0.05)  # it starts flat
+
+
+def test_the_run_finds_its_market_again_and_every_feature_says_something(demo):
+    assert Run(demo.folder.path, Source()).market.features.std(0).all()
 
 
 def test_a_healthy_run_raises_no_alarm(demo):

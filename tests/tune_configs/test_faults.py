@@ -262,7 +262,7 @@ def test_a_hundred_trials_keep_memory_flat_and_only_the_best_weights(bars, tmp_p
             return result
 
     monkeypatch.setattr("tune_configs.search.tuner.Trial", Measured)
-    small = sets(train__epochs=1, search__keep_weights=5, network__hidden=[128, 128])
+    small = sets(train__epochs=1, train__keep="best", search__keep_weights=5, network__hidden=[128, 128])
     flags = tiny(bars, tmp_path / "run", "--trials=100", "--folds=1", "--bar=5m", "--no-holdout", *small)
     trials = run_here("hyperopt", flags).succeeded().folder.trials()
     measured = [trial.history()[0] for trial in trials]

@@ -12,10 +12,10 @@ from algos.policy import Policy
 from data.simulated.files import write_book, write_dbn
 from data.simulated.market import Simulation
 from tests.board import hparams_rows, scalars, tensorboard
-from tests.tune_configs.runs import TINY, learning, run_here, sets, tiny, write_bars
+from tests.tune_configs.runs import learning, run_here, sets, tiny, write_bars
 from tests.waiting import eventually
 from tune_configs.cluster import machines
-from tune_configs.settings.dotted import changed
+from tune_configs.settings.dotted import build, changed
 from tune_configs.settings.overrides import as_toml, combine, from_file, from_profile
 
 pytestmark = pytest.mark.usefixtures("embedded_ray")
@@ -57,7 +57,10 @@ def test_throughput_counts_every_member_of_every_training(search):
     throughput = search.summary["throughput"]
     assert throughput["updates"] == pytest.approx(sum(map(updates, search.folder.records())), rel=0.1)
     assert throughput["env_steps"] == 32 * throughput["updates"]
-    assert (throughput["batch_size"], throughput["observation_size"]) == (256, 46)
+    assert (throughput["batch_size"], throughput["observation_size"]) == (
+        256,
+        len(search.summary["data"]["features"]) + 3,
+    )
 
 
 def test_a_trial_leaves_its_weights_and_no_checkpoint(search):
@@ -77,7 +80,7 @@ def test_training_has_every_figure_in_every_epoch_and_evaluation_in_its_own(sear
     assert all(math.isfinite(value) for series in found.values() for _, value in series)
 
 
-def test_hparams_has_a_row_for_each_trial_with_its_best_checkpoint(search):
+def test_hparams_has_a_row_for_each_trial_with_the_checkpoint_kept(search):
     with tensorboard(search.folder.path) as address:
         assert eventually(lambda: sum("best/score" in row for row in hparams_rows(address).values()) == 4)
         rows = hparams_rows(address)
@@ -85,7 +88,7 @@ def test_hparams_has_a_row_for_each_trial_with_its_best_checkpoint(search):
     for trial in search.folder.trials():
         row = rows[trial.id]
         scores = dict(scalars(trial.folder)["evaluation/score"])
-        assert (row["best/score"], row["best/epoch"]) == (max(scores.values()), max(scores, key=scores.get))
+        assert (row["best/score"], row["best/epoch"]) == (scores[max(scores)], max(scores))
         assert row["best/reward"] == pytest.approx(trial.best["reward"])
         assert row["learner.lr"] == trial.params["learner.lr"]
         assert (row["network.hidden"], row["learner.batch_size"]) == (
@@ -98,7 +101,7 @@ def test_hparams_has_a_row_for_each_trial_with_its_best_checkpoint(search):
 
 def test_best_toml_holds_the_winners_settings_fixed(search):
     best = next(trial for trial in search.folder.trials() if trial.id == search.summary["best_trial"])
-    settings = combine(from_profile("production"), from_file(search.folder.best_settings_file), {})
+    settings = combine(from_profile("production", "classic"), from_file(search.folder.best_settings_file), {})
     assert settings.learner.lr == best.params["learner.lr"]
     assert list(settings.network.hidden) == best.params["network.hidden"]
     assert (settings.learner.batch_size, settings.search.space) == (256, {})
@@ -108,7 +111,7 @@ def test_a_trial_on_a_reused_actor_learns_exactly_what_it_learns_alone(search, b
     """Alone, it also has one remote EnvRunner and one remote Learner, which must change nothing."""
     remote = sets(remote__env_runners=1, remote__learners=1, resources__cpus_per_trial=0.3)
     last = search.folder.trials()[-1]
-    settings = changed(combine(from_profile("smoke"), from_file(TINY), {}), last.params)
+    settings = changed(build(search.folder.read_plan()["settings"]), last.params)
     (tmp_path / "last.toml").write_text(as_toml(settings))
     flags = tiny(
         bars, tmp_path / "run", "--no-holdout", "--set=resources.device=cpu", config=tmp_path / "last.toml"
@@ -190,4 +193,4 @@ def test_many_book_files_are_read_by_ray_tasks_and_train_with_their_features(tmp
     ).succeeded()
     names = Policy.load(run.folder.policy_file).info.feature_names
     assert len(names) >= 42 + 8
-    assert run.summary["throughput"]["observation_size"] == len(names) + 4
+    assert run.summary["throughput"]["observation_size"] == len(names) + 3

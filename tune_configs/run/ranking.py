@@ -7,30 +7,27 @@ from numpy.typing import NDArray
 
 from evaluation.selection import difference_error, expected_maximum
 from ops.trial_record import TrialRecord
-from tune_configs.settings.dotted import flatten
 from tune_configs.settings.schema import RunSettings
 
 
 class Ranking:
     """Of the trials that can win, best first; the earlier trial on a tie.
 
-    At a real edge's size, most of a difference between two scores is luck. So where the first trial has the
-    settings' own values, another must beat it by a margin of standard errors that grows with the tries.
+    At a real edge's size, most of a difference between two scores is luck. The first trial has the settings'
+    own values, and no score chose it. Another must beat it by standard errors that grow with the tries.
     """
 
     def __init__(self, settings: RunSettings, sessions_a_year: float) -> None:
-        self._own, self._sessions_a_year = flatten(settings), sessions_a_year
-        tries = max(settings.search.trials - 1, 1)
+        self._sessions_a_year, tries = sessions_a_year, max(settings.search.trials - 1, 1)
         self.margin = 1 + expected_maximum(tries) if settings.train.keep == "last" else 0.0
 
     def __call__(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
         scored = [trial for trial in trials if trial.score is not None and trial.status != "failed"]
-        first = next((trial for trial in scored if self._has_own_values(trial)), None)
 
         def merit(trial: TrialRecord) -> float:
-            if first is None or not self.margin:
+            if not self.margin:
                 return trial.score or 0.0
-            error = difference_error(validation_usd(trial), validation_usd(first), self._sessions_a_year)
+            error = difference_error(validation_usd(trial), validation_usd(scored[0]), self._sessions_a_year)
             return (trial.score or 0.0) - self.margin * error
 
         return sorted(scored, key=lambda trial: -merit(trial))
@@ -44,18 +41,16 @@ class Ranking:
         if not ranked or (top := max(ranked, key=lambda trial: trial.score or 0.0)) is ranked[0]:
             return None
         return (
-            f"Trial {ranked[0].id} wins though {top.id} scored higher: a lead over the default settings "
+            f"Trial {ranked[0].id} wins though {top.id} scored higher: a lead over the first trial "
             f"counts only beyond {self.margin:.1f} standard errors, which luck could give."
         )
 
     def outclassed(self, trials: Sequence[TrialRecord], keep: int) -> list[TrialRecord]:
         """Those that have ended behind `keep` others that have too, and so can never win."""
-        if self.margin and trials and not trials[0].ended:  # the order is not known yet
+        first = next((trial for trial in trials if not trial.ended or self([trial])), None)
+        if self.margin and first and not first.ended:  # the order is not known yet
             return []
         return self([trial for trial in trials if trial.ended])[keep:]
-
-    def _has_own_values(self, trial: TrialRecord) -> bool:
-        return int(trial.id) == 0 and all(self._own[name] == value for name, value in trial.params.items())
 
 
 def validation_usd(trial: TrialRecord) -> NDArray[np.float64]:

@@ -43,7 +43,7 @@ def summarise(folder: RunFolder, market: Market, settings: RunSettings, split: S
         ],
         "best_trial": best and best.id,
         "choice": ranking.explanation(trials),
-        "beats_staying_out": any((trial.score or 0) > 0 for trial in ranking(trials)),
+        "beats_staying_out": bool(best and (best.score or 0) > 0),
         "search": search_statistics(trials, market.sessions_a_year),
         "throughput": {
             **{name: sum(each.get(name, 0) for each in trained) for name in counts},
@@ -74,7 +74,7 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
         terminal.say(summary["choice"])
     if summary["search"] and len(trials) > 1:
         terminal.say(search_line(summary["search"]))
-    if summary["best_trial"] is not None and not summary["beats_staying_out"]:
+    if summary["best_trial"] is not None and not any((trial["score"] or 0) > 0 for trial in trials):
         terminal.say("No trial beat staying out of the market on validation.")
     terminal.say()
     if holdout := summary["holdout"]:

@@ -15,7 +15,7 @@ from tune_configs.settings.learner_choice import FIRST_RELEASE, asking_for_class
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import check_space, read_dimension
 
-FORMAT = 2  # a settings file may say which it has
+FORMAT = 2  # a settings file that does not say has 1
 MAX_FILE_BYTES = 1_000_000
 NOT_OF_A_TRIAL = {"search", "resources", "health", "cost", "monitor"}
 Values = dict[str, Any]  # by dotted name
@@ -39,7 +39,7 @@ def from_file(path: Path) -> Values:
         raise RunError(f"{path} is not UTF-8 text. Save it as UTF-8, which TOML requires.") from None
     except tomllib.TOMLDecodeError as error:
         raise RunError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    if (found := table.pop("format", FORMAT)) not in (1, FORMAT):
+    if (found := table.pop("format", 1)) not in (1, FORMAT):
         raise RunError(f"{path} has format {found}, and this frontmonth reads format {FORMAT}. Upgrade it.")
     if not table:
         raise RunError(f"{path} holds no settings. Add some, or leave out --config.")
