@@ -1,4 +1,4 @@
-"""The share of the best Sharpe ratio that a run finds of a faint edge. docs/agent.md has the method."""
+"""The share of the best Sharpe ratio that a run finds of a faint edge. docs/edges.md has the method."""
 
 import argparse
 import subprocess

@@ -55,11 +55,12 @@ class FaintMarket:
     def of(cls, name: str, sharpe: float, seed: int, real: Bars | None = None) -> "FaintMarket":
         """With the strength at which the best policy has this Sharpe ratio over all bars, to within 2%."""
         noise, edge = noise_for(seed, real), edge_for(name, seed)
-        for _ in range(20):
+        for attempt in range(40):
             task = cls(faint.planted(noise, edge, seed), edge)
             if name == "none" or abs((found := task.score(task.best)[0]) / sharpe - 1) < 0.02:
                 return task
-            edge = replace(edge, strength=edge.strength * ((sharpe + 0.8) / (found + 0.8)) ** 0.9)
+            power = 0.9 / (1 + attempt // 10)  # a strong trend feeds itself, and a full step overshoots
+            edge = replace(edge, strength=edge.strength * ((sharpe + 0.8) / (found + 0.8)) ** power)
         raise ArithmeticError(f"No strength gives {name} a Sharpe ratio of {sharpe}.")
 
     @cached_property

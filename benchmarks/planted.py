@@ -42,13 +42,9 @@ def profile_settings(
 ) -> AgentSettings:
     """A profile's fixed settings for one learner, with `changes` to its sections."""
     tables = tomllib.loads((PROFILES / f"{profile}.toml").read_text())
-    layers = (
-        tables,
-        tables[kind],
-        {"learner": {"kind": kind}, "env": {"feature_set": 1 + (kind == "forecast")}},
-        changes,
-    )
-    sections = {name: dict(ChainMap(*(layer.get(name, {}) for layer in layers[::-1]))) for name in SECTIONS}
+    chosen = {"learner": {"kind": kind}, "env": {"feature_set": 2 if kind == "forecast" else 1}}
+    layers: list[dict[str, Any]] = [changes, chosen, tables[kind], tables]
+    sections = {name: dict(ChainMap(*(layer.get(name, {}) for layer in layers))) for name in SECTIONS}
     return AgentSettings(seed=seed, **sections)
 
 

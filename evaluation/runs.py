@@ -73,7 +73,7 @@ class Run:
 
     @property
     def trials(self) -> pd.DataFrame:
-        """Best first, with the searched settings. The best of several scores is optimistic."""
+        """The winner, then the others by score, with the searched settings."""
         searched = dict.fromkeys(name for trial in self.records for name in trial.params)
         rows = [
             (
@@ -89,7 +89,8 @@ class Run:
         ]
         table = pd.DataFrame(rows, columns=["trial", *TRIAL_COLUMNS, *searched]).set_index("trial")
         table = table.astype({"validation_sharpe": float, "best_epoch": "Int64"})
-        return table.sort_values("validation_sharpe", ascending=False, kind="stable")
+        table = table.sort_values("validation_sharpe", ascending=False, kind="stable")
+        return table.sort_index(key=lambda ids: ids != self.summary.get("best_trial"), kind="stable")
 
     @property
     def history(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The screen: which few of some 100,000 terms have evidence enough in a training window to be learned from.
+"""The screen: which few of some 190,000 terms have evidence enough in a training window to be learned from.
 
 A term is a feature in one of three shapes during some half hours of the day, or a product of two features.
 A signal is the posterior mean over the terms, given that just one of them is real (the single effect of

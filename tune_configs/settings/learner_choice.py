@@ -36,4 +36,4 @@ def new_run_defaults(given: dict[str, Any]) -> tuple[dict[str, Any], str | None]
         cause = "with the first set of features, as in release 0.1.0"
     else:
         cause = "as asked" if KIND in given else f"since only it reads {', '.join(asking)}"
-    return defaults, f"Learner: classic, {cause}. It finds only loud edges; docs/agent.md compares the two."
+    return defaults, f"Learner: classic, {cause}. It finds only loud edges; docs/edges.md compares the two."
