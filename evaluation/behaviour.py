@@ -14,6 +14,7 @@ from evaluation.wording import dollars
 
 ONE_SIDED_SHARE = 0.95  # of the bars in the market
 LEAST_EXPOSURE = 0.1  # a few short trades on one side are no bet on the drift
+DRIFT_EXPOSURE = 0.25  # under this, one side is more likely a bet on some hours
 CHURN_BARS = 100  # churning is more than one trade in this many, at a cost above the gross result
 MOST_COST_SHARE = 0.1  # of a bar's typical move, for a round trip
 LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
@@ -51,10 +52,15 @@ def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] =
         }
     for where, rows in parts.items():
         if side := _one_side(position[rows]):
+            exposure = np.mean(position[rows] != 0)
+            cause = (
+                f"{scale}; it likely learned its training window's drift, which costs nothing to hold"
+                if exposure > DRIFT_EXPOSURE
+                else f"Those are {exposure:.0%} of all bars, so it may have learned a time of day"
+            )
             yield (
-                f"The agent stuck to one side{where}: {side} of its bars in the market. {scale}; it likely "
-                "learned its training window's drift, which costs nothing to hold. Over these bars one long "
-                f"contract moved {dollars(moves[rows].sum())}."
+                f"The agent stuck to one side{where}: {side} of its bars in the market. {cause}. Over these "
+                f"bars one long contract moved {dollars(moves[rows].sum())}."
             )
     held = position[position != 0]
     length, costs = len(held) / figures["trades"], figures["fees_usd"] + figures["slippage_usd"]

@@ -112,7 +112,9 @@ def _next_moves(result: Result) -> Returns | None:
         forecasts.append(forecast.mean(0))
     unit = _volatility_usd(result, rows)
     realised, deviation = outcomes.move[bars] * unit, outcomes.noise[bars] * unit
-    edges = np.linspace(-1, 1, BINS + 1) * SUPPORT_EDGE * float(np.median(deviation))
+    contract, width = rules.market.contract, 2 * SUPPORT_EDGE * float(np.median(deviation)) / BINS
+    tick = contract.tick_size * contract.point_value_usd * rules.terms.max_position
+    edges = (np.arange(BINS + 1) - BINS / 2) * tick * np.ceil(width / tick)  # or bins would differ in ticks
     support, mass = network.support.numpy(), torch.cat(masses).numpy()
     predicted = np.mean(
         [_spread(size * support, each, edges) for size, each in zip(deviation, mass, strict=True)], 0

@@ -62,6 +62,12 @@ def test_a_window_whose_network_holds_one_side_is_named():
     assert notice.endswith("one long contract moved $12.50.")
 
 
+def test_one_side_for_a_part_of_the_time_is_not_blamed_on_the_drift():
+    statement = statement_of(ZIGZAG, [1] * 30 + [0] * 170, fee_usd=0, slippage_ticks=0)
+    (notice,) = diagnose(statement, statistics.figures(statement))
+    assert "Those are 15% of all bars, so it may have learned a time of day." in notice
+
+
 def test_a_few_bars_on_one_side_are_not_called_stuck():
     statement = statement_of(ZIGZAG, [1] * 5 + [0] * 195, fee_usd=0, slippage_ticks=0)
     assert list(diagnose(statement, statistics.figures(statement))) == []
