@@ -67,3 +67,9 @@ def test_asha_rebuilt_from_the_records_remembers_its_rungs(tmp_path):
     asha.recall(record, settings)
     assert stopped_at(asha, settings, "1", score=1) == 2
     assert stopped_at(*asha_for(), "1", score=1) is None
+
+
+def test_asha_spares_the_first_trial_which_the_others_are_measured_against():
+    asha, settings = asha_for(**{"train.keep": "last"})
+    scores = {"001": 2, "000": 1, "002": 0}
+    assert [stopped_at(asha, settings, *each) for each in scores.items()] == [None, None, 2]

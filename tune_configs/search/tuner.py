@@ -60,7 +60,9 @@ class Asha:
         trial = SimpleNamespace(trial_id=trial_id)
         self.scheduler.on_trial_add(None, trial)
         result = {"epoch": epoch, "score": scalars["best/score"]}
-        return self.scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP
+        behind = self.scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP
+        is_yardstick = int(trial_id) == 0 and settings.train.keep == "last"  # see `Ranking`
+        return behind and not is_yardstick
 
     def recall(self, record: TrialRecord, settings: AgentSettings) -> None:
         for epoch, scalars in enumerate(record.history(), 1):
