@@ -8,6 +8,7 @@ import pytest
 from data.book.features import BOOK_BOUNDS
 from data.commands import add_data_flags
 from data.features.built_in import BOUNDS
+from data.features.sets import ADDED_BOUNDS
 from data.features.targets import TARGET_BOUND, TARGET_NAMES
 from tests.data.samples import ROOT, python
 
@@ -18,7 +19,10 @@ def page(name):
 
 @pytest.mark.parametrize(
     ("name", "bounds"),
-    [("features.md", BOUNDS | dict.fromkeys(TARGET_NAMES, TARGET_BOUND)), ("order-book.md", BOOK_BOUNDS)],
+    [
+        ("features.md", BOUNDS | ADDED_BOUNDS | dict.fromkeys(TARGET_NAMES, TARGET_BOUND)),
+        ("order-book.md", BOOK_BOUNDS),
+    ],
 )
 def test_every_feature_is_documented_with_its_bound(name, bounds):
     rows = re.findall(r"^\| (`.*?) \| (\d+) \|", page(name), re.MULTILINE)

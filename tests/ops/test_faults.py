@@ -87,7 +87,7 @@ def test_a_constant_reward_stops_the_trial_at_epoch_20(bars, tmp_path):
 
 def test_a_policy_that_collapses_is_stopped_at_epoch_30(bars, tmp_path):
     flat = with_prices(bars, tmp_path / "flat.csv", 0)
-    outcome = train(flat, tmp_path / "run", train__epochs=40, learner__lr=0.02)
+    outcome = train(flat, tmp_path / "run", train__epochs=40, learner__lr=0.02, learner__kind="classic")
     trial = assert_stopped_with_its_best(outcome, "action_share")
     assert trial["epochs"] == 30
     assert trial["stop_reason"].startswith("the actions have collapsed")
