@@ -108,8 +108,8 @@ class FuturesDQNConfig(AlgorithmConfig):
         chosen, config = self._checked(), self.copy(copy_frozen=False)
         if config.given:
             config.market_ref, job = config.given
-            for key in config.settings.get("env", {}).keys() & FEATURE_SETTINGS:
-                raise ValueError(f"With .futures(), env.{key} comes from the job. Set it there.")
+            if asked := config.settings.get("env", {}).keys() & FEATURE_SETTINGS:
+                raise ValueError(f"With .futures(), env.{min(asked)} comes from the job. Set it there.")
         else:
             data = config.env_config.get("data")
             options = config.env_config | {"data": ray.get(data) if isinstance(data, ray.ObjectRef) else data}

@@ -10,6 +10,7 @@ from ray import cloudpickle
 
 from algos.job import Fold, Job
 from algos.rllib import fields
+from algos.rllib.embedded_ray import start_embedded_ray
 from algos.settings import AgentSettings
 from data import cache
 from envs.rules import Window
@@ -46,6 +47,8 @@ def read_recipe(folder: Path, recipe: bytes) -> Any:
     folds = tuple(Fold(*(Window(*window) for window in fold)) for fold in described["folds"])
     job = Job(AgentSettings(**described["settings"]), folds, described["best_epoch_per_fold"])
     config_class, chosen = cloudpickle.loads(recipe)
-    config = config_class().futures(cache.fetch(folder / MARKET), job, use_gpu=False)
+    start_embedded_ray()
+    # As a reference, which is taken as it is: the job's features were chosen before it was stored.
+    config = config_class().futures(ray.put(cache.fetch(folder / MARKET)), job, use_gpu=False)
     vars(config).update(chosen)
     return config

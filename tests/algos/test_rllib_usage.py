@@ -18,6 +18,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
+from data.build import with_features
 from data.market import PRICE_SCALE
 from tests.training import SESSION, TWO_FOLDS, forecast_job, market, small_job
 
@@ -241,3 +242,12 @@ def test_the_forecast_learner_takes_its_jobs_features_and_gives_a_loss_every_sam
         given.copy().training(settings={"env": {"feature_set": 2}}).build_algo()
     with pytest.raises(ValueError, match=r'^n_step cannot be used: only learner\.kind = "classic"'):
         given.training(n_step=3).build_algo()
+
+
+def test_a_checkpoint_whose_job_dropped_a_feature_of_ones_own_is_rebuilt(tmp_path):
+    bars = with_features(market(), {"mine": np.ones(len(market()))}, {"mine": 1.0})
+    job = small_job(env={"drop_features": ["mine"]})
+    algorithm = FuturesDQNConfig().futures(bars, job, use_gpu=False).build_algo()
+    algorithm.train()
+    again = Algorithm.from_checkpoint(algorithm.save_to_path(tmp_path / "checkpoint"))
+    np.testing.assert_equal(again.get_weights(), algorithm.get_weights())
