@@ -1,0 +1,1 @@
+"""Bars as they close, for paper trading: from standard input, or from Databento's live gateway."""
