@@ -10,7 +10,7 @@ from algos.job import Job
 from algos.network import Network
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
-from envs.tensors import STATE_FIELDS, TensorRules
+from envs.tensors import TensorRules, state_fields
 from envs.vector import FuturesVectorEnv
 
 
@@ -26,7 +26,7 @@ class Activity(NamedTuple):
 class Played(NamedTuple):
     """Whole episodes, from which every state can be worked out again. Steps past an end mean nothing."""
 
-    start: Tensor  # [STATE_FIELDS, episodes]
+    start: Tensor  # [state fields, episodes]
     action: Tensor  # [steps, episodes]
     reward: Tensor  # [steps, episodes]
     steps: Tensor  # [episodes]
@@ -35,7 +35,7 @@ class Played(NamedTuple):
 class Rollout(NamedTuple):
     """`envs` counts the episodes of all members, member by member."""
 
-    state: Tensor  # [steps, STATE_FIELDS, envs] the env's state before the step
+    state: Tensor  # [steps, state fields, envs] the env's state before the step
     action: Tensor  # [steps, envs]
     q_values: Tensor  # [steps, envs, actions]
     reward: Tensor
@@ -66,7 +66,7 @@ class Actor:
         self.observation, _ = self.env.reset(seed=job.seed("episodes", stream))
         self.generator = torch.Generator(device).manual_seed(job.seed("exploration", stream))
         self.epsilon = torch.zeros((), device=device)
-        self._rollout = _empty_rollout(job, device)
+        self._rollout = _empty_rollout(job, state_fields(tensors.terms), device)
         self._row = torch.zeros(1, dtype=torch.int64, device=device)  # of the rollout, for the next step
         self._q_values: Scorer
         self.graphed_step = graphs.Graphed(
@@ -125,7 +125,7 @@ class Actor:
         self.observation.copy_(self.tensors.observe(self.env.state))
 
 
-def _empty_rollout(job: Job, device: torch.device) -> Rollout:
+def _empty_rollout(job: Job, fields: int, device: torch.device) -> Rollout:
     env = job.settings.env
     envs = len(job.members) * env.num_envs
 
@@ -133,7 +133,7 @@ def _empty_rollout(job: Job, device: torch.device) -> Rollout:
         return torch.zeros(job.steps_per_epoch, *shape, dtype=dtype, device=device)
 
     return Rollout(
-        state=zeros(torch.int64, STATE_FIELDS, envs),
+        state=zeros(torch.int64, fields, envs),
         action=zeros(torch.int64, envs),
         q_values=zeros(torch.float32, envs, env.num_actions),
         reward=zeros(torch.float32, envs),

@@ -14,7 +14,7 @@ from algos.replay_buffer import row_columns
 from algos.settings import MAX_BATCH_SIZE
 from data.features.targets import TARGET_NAMES
 from data.universe import Markets
-from envs.ledger import Account, Bar
+from envs.ledger import Account, Bar, kept_fields
 from ops.errors import RunError
 from ops.machine import memory_limit_bytes
 
@@ -67,7 +67,9 @@ def plan(job: Job, market: Markets) -> Plan:
     weights = sum((inputs + 1) * width for inputs, width in pairwise(widths))
     activations = 4 * sum(widths)  # bytes for one sample going forwards
     row = 4 * (1 if learner_of(job).gradients.reads_bars_alone else row_columns(account))
-    record = 8 * (len(Account._fields) + 5) + 4 * (env.num_actions + account + 1) + 2  # one step of a rollout
+    record = (
+        8 * (kept_fields(Account, env.exits_inside_bars) + 5) + 4 * (env.num_actions + account + 1) + 2
+    )  # one step of a rollout
     validated = sum(fold.validation.bars for fold in job.folds) / env.decision_bars
     capacity = job.replay_capacity
     graphs = 2 if job.settings.learner.c51_warmup_epochs else 1  # each holds a batch's memory
@@ -80,7 +82,7 @@ def plan(job: Job, market: Markets) -> Plan:
     return Plan(
         data=forecast * (job.settings.learner.kind == "forecast")
         + 4 * (len(market.feature_names) + len(TARGET_NAMES)) * len(market)
-        + (8 * (len(Bar._fields) + 3) + 1) * len(market),
+        + (8 * (kept_fields(Bar, env.exits_inside_bars) + 3) + 1) * len(market),
         replay=len(job.members) * (row * capacity + 4 * sum(level_sizes(capacity))),
         rollouts=len(job.members) * (rollout + 4 * row * job.transitions_per_epoch),
         network=len(job.members)

@@ -23,7 +23,8 @@ from data.rolling import Integers
 from data.times import DAY_NS
 from data.universe import Markets
 from envs import portfolio
-from envs.ledger import MICRO, asked_for, wanted_position
+from envs.ledger import MICRO, asked_for, standing_order, wanted_position
+from envs.record import Orders, followed
 from envs.rules import Tables, Window
 from envs.tensors import Episodes, TensorRules
 
@@ -66,7 +67,9 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     padded = np.stack([np.pad(each, ((0, 0), (0, max(counts) - each.shape[1]))) for each in episodes], 1)
     first_bar, last_bar, is_last = torch.from_numpy(padded).to(tensors.device)
     state, steps = tensors.new_state(first_bar, last_bar), _most_steps(rules, *padded[:2])
-    if joins:
+    if joins and tensors.terms.exits:
+        _carry_trades_in(network, tensors, state, job)
+    elif joins:
         carried = _carried_in(network, tensors, state, is_last.tolist(), steps, job).to(tensors.device)
         Episodes.of(state).account.position.copy_(tensors.in_contracts(carried, first_bar))
     start = state.clone()
@@ -122,7 +125,7 @@ def _as_one_account(rules: Tables, window: Window, closes: Integers, wanted: Int
     at_close[closes], decided[closes] = wanted, rules.decides[closes]
     own = zip(rules.starts, rules.own_rows(window), strict=True)
     rows = (slice(first + start - 1, first + end - 1) for first, (start, end) in own)
-    orders = [portfolio.Orders(at_close[each], decided[each]) for each in rows]
+    orders = [Orders(at_close[each], decided[each]) for each in rows]
     return portfolio.session_profit_usd(rules, window, orders).tolist()
 
 
@@ -144,6 +147,47 @@ def _carried_in(
     return torch.tensor([list(accumulate(fold, inherited, initial=0))[:-1] for fold in folds])
 
 
+def _carry_trades_in(network: Network, tensors: TensorRules, state: Tensor, job: Job) -> None:
+    """Likewise with stops, where a session inherits a whole trade. Every decision is scored from every
+    position, and one account goes through those answers."""
+    rules, terms, score = tensors.rules, tensors.terms, scorer(network, job.members, job.settings.train.fast)
+    pieces = [
+        [
+            (each, first, rows)
+            for each, first, rows in zip(rules.each, rules.starts, own, strict=True)
+            if rows.bars
+        ]
+        for own in (rules.own_rows(fold.validation) for fold in job.folds)
+    ]
+    closes = [
+        np.concatenate([first + rows.start - 1 + each.decisions(rows) for each, first, rows in fold])
+        for fold in pieces
+    ]
+    padded = np.stack([np.resize(each, max(map(len, closes))) for each in closes])
+
+    def wanted_from(held: int, bar: Tensor) -> Tensor:
+        Episodes.of(tried := tensors.new_state(bar, bar)).account.position.fill_(held)
+        return wanted_position(score(tensors.observe(tried)).argmax(-1), held, terms).cpu()
+
+    parts = torch.from_numpy(padded).to(tensors.device).split(_CHUNK, -1)
+    positions = range(-terms.max_position, terms.max_position + 1)
+    answers = torch.stack([torch.cat([wanted_from(held, bar) for bar in parts], 1) for held in positions], -1)
+    for index, fold in enumerate(pieces):
+        starts, left = state[0, index].cpu().numpy(), answers[index].numpy()
+        for each, first, rows in fold:
+            orders = Orders(np.zeros((rows.bars, len(positions)), np.int64), np.zeros(rows.bars, np.bool_))
+            at = each.decisions(rows)
+            orders.wanted[at], orders.decided[at], left = left[: len(at)], True, left[len(at) :]
+            before, row = (
+                followed(each.table[slice(*rows)], terms, orders).before,
+                starts + 1 - first - rows.start,
+            )
+            own = np.flatnonzero((row >= 0) & (row < rows.bars))
+            for name in ("position", "to_stop", "to_target", "stopped"):
+                field = getattr(Episodes.of(state).account, name)
+                field[index, own] = torch.from_numpy(getattr(before, name)[row[own]]).to(field.device)
+
+
 def _run(
     network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job, joins: bool, recorded: int
 ) -> list[Tensor]:
@@ -156,9 +200,14 @@ def _run(
 
     def step() -> None:
         q_values = torch.cat([score(tensors.observe(part)) for part in state.split(at_once, -1)], 1)
-        action, held = q_values.argmax(-1), Episodes.of(state).account.position
+        action, account = q_values.argmax(-1), Episodes.of(state).account
+        held = account.position
         if joins:  # a session may begin between two decisions
-            keep = 1 if terms.orders else asked_for(held, terms) + terms.max_position
+            keep = (
+                1 + account.stopped
+                if terms.orders
+                else asked_for(standing_order(account, terms), terms) + terms.max_position
+            )
             action = action.where(tensors.decides.take(state[0]), keep)
         after, reward, _ = tensors.step(state, action)
         values = state[0], action, wanted_position(action, held, terms), reward, q_values

@@ -13,7 +13,7 @@ from data.jit import cached_jit
 from envs import ledger
 from envs.ledger import Account, Bar, Terms
 from envs.rules import Tables
-from envs.tensors import STATE_FIELDS, TensorRules
+from envs.tensors import TensorRules
 
 for _, _function in inspect.getmembers(ledger, inspect.isfunction):
     if _function.__module__ == ledger.__name__:
@@ -30,7 +30,7 @@ class CompiledRules(TensorRules):
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         after = state.numpy().copy()
         reward, terminated = np.empty(action.shape), np.empty(action.shape, np.bool_)
-        columns = after.reshape(STATE_FIELDS, -1)
+        columns = after.reshape(len(state), -1)
         tables = self._table.numpy(), self.next_decision.numpy()
         _step(columns, action.numpy().ravel(), *tables, self.terms, reward.ravel(), terminated.ravel())
         weighted = self.weighted(torch.from_numpy(reward), state[0])
@@ -44,7 +44,7 @@ class CompiledRules(TensorRules):
 
     def _observe(self, state: Tensor, market_size: int) -> Tensor:
         out = np.empty((*state.shape[1:], market_size + len(self._account_columns)), np.float32)
-        columns = np.ascontiguousarray(state.numpy()).reshape(STATE_FIELDS, -1)
+        columns = np.ascontiguousarray(state.numpy()).reshape(len(state), -1)
         _observe(columns, *self._arrays, self._account_columns, self.terms, out.reshape(-1, out.shape[-1]))
         return torch.from_numpy(out)
 
@@ -52,12 +52,15 @@ class CompiledRules(TensorRules):
 @register_jitable
 def _read_bar(table: NDArray, i: int) -> Bar:
     t = table
-    return Bar(t[i, 0], t[i, 1], t[i, 2], t[i, 3], t[i, 4], t[i, 5], t[i, 6], t[i, 7], t[i, 8])
+    more = (t[i, 9], t[i, 10], t[i, 11], t[i, 12]) if t.shape[1] > 9 else (0, 0, 0, 0)
+    return Bar(t[i, 0], t[i, 1], t[i, 2], t[i, 3], t[i, 4], t[i, 5], t[i, 6], t[i, 7], t[i, 8], *more)
 
 
 @register_jitable
-def _account(state: NDArray, i: int) -> Account:
-    return Account(state[0, i], state[1, i], state[2, i], state[3, i], state[4, i], state[5, i], state[6, i])
+def _account(state: NDArray, i: int, terms: Terms) -> Account:
+    s = state
+    more = (s[7, i], s[8, i], s[9, i]) if terms.exits else (0, 0, 0)
+    return Account(s[0, i], s[1, i], s[2, i], s[3, i], s[4, i], s[5, i], s[6, i], *more)
 
 
 @cached_jit(error_model="numpy")
@@ -72,10 +75,12 @@ def _step(
 ) -> None:
     for i in range(len(action)):
         until = min(state[1, i], next_decision[state[0, i]]) if terms.step_bars > 1 else state[1, i]
-        result = ledger.step(state[0, i], until, _account(state[2:], i), action[i], _read_bar, table, terms)
+        account = _account(state[2:], i, terms)
+        result = ledger.step(state[0, i], until, account, action[i], _read_bar, table, terms)
         state[0, i], reward[i], terminated[i] = result.bar, result.reward, result.terminated
         for field, value in enumerate(result.account):
-            state[2 + field, i] = value
+            if 2 + field < len(state):
+                state[2 + field, i] = value
 
 
 @cached_jit(error_model="numpy")
@@ -93,8 +98,8 @@ def _observe(
         for column in range(market_size):
             out[i, column] = features[numba.uint64(state[0, i]), column]
     for i in range(len(out)):
-        bar = state[0, i]
-        figures = ledger.account_figures(_account(state[2:], i), typical_move[bar], order_cost[bar], terms)
+        bar, account = state[0, i], _account(state[2:], i, terms)
+        figures = ledger.account_figures(account, typical_move[bar], order_cost[bar], terms)
         for column in range(len(account_columns)):
             out[i, market_size + column] = figures[account_columns[column]]
 
@@ -103,13 +108,18 @@ def _observe(
 def follow(table: NDArray, terms: Terms, orders: NDArray, decided: NDArray, record: NDArray) -> None:
     """One account through `table`, which keeps its position on the bars that are not `decided`.
 
-    It starts from the first row of `record`. Each later row gets a bar's account, fills and margin breach.
+    `orders` is [bars, 1], or has a column for each position that may be held, from the most short. It starts
+    from the first row of `record`, and fills in the others as `envs.record` reads them.
     """
-    account = _account(record.T, 0)
+    account, most = _account(record.T, 0, terms), orders.shape[1] // 2
+    fields, fills_kept = (10, 5) if terms.exits else (7, 2)
     for i in range(len(table)):
-        bar, held = _read_bar(table, i), account.position
-        order = ledger.in_contracts(orders[i], held, bar.size, terms) if decided[i] else held
+        bar, order = _read_bar(table, i), ledger.standing_order(account, terms)
+        if decided[i]:
+            wanted = orders[i, most + ledger.asked_for(account.position, terms) if most else 0]
+            order = ledger.in_contracts(wanted, account.position, bar.size, terms)
         account, fills, record[i + 1, -1] = ledger.advance(account, order, bar, terms)
-        record[i + 1, -3], record[i + 1, -2] = fills
-        for field, value in enumerate(account):
-            record[i + 1, field] = value
+        for field in range(fields):
+            record[i + 1, field] = account[field]
+        for field in range(fills_kept):
+            record[i + 1, fields + field] = fills[field]

@@ -17,11 +17,11 @@ from data.rolling import Integers, starts_of_runs
 from data.times import bar_name
 from data.universe import Markets, with_warnings
 from envs.hours import Hours, decision_closes, holding_hours, hours_ns
-from envs.ledger import ACCOUNT_FIGURES, MICRO, SIZE_STEPS, Account, Bar, Terms, Whole, account_figures
+from envs.ledger import ACCOUNT_FIGURES, FAR, MICRO, SIZE_STEPS, Account, Bar, Terms, Whole, account_figures
 from envs.settings import EnvSettings
 from envs.sizing import Floats, session_deviation, session_squares, size_for, target_usd
 
-IDLE_BAR = Bar(gap=0, body=0, low=0, high=0, cost=0, reopens=0, may_hold=1, same_session=1)
+IDLE_BAR = Bar(gap=0, body=0, low=0, high=0, cost=0, reopens=0, may_hold=1, same_session=1, limit=FAR)
 
 
 class Window(NamedTuple):
@@ -42,7 +42,7 @@ class Tables(ABC):
     settings: EnvSettings
     terms: Terms
     starts: Sequence[int] = (0,)  # each market's first row
-    table: Integers  # [bars, len(Bar._fields)]
+    table: Integers  # [bars, terms.kept(Bar)]
     typical_move: Integers  # of one contract
     order_cost: Integers  # for one contract ordered at each close, from what is known by then
     seen: tuple[Integers, Integers]  # those two as the account's figures take them
@@ -193,9 +193,25 @@ class Rules(Tables):
             same_session=same_session,
             size=np.zeros(len(market), np.int64),
         )
-        table = np.stack(columns, axis=1, dtype=np.int64)
-        table[0] = IDLE_BAR  # no order can fill on the first bar
+        if self.terms.exits:
+            env = self.settings
+            columns = columns._replace(
+                fee=np.full(len(market), self.fee),
+                stop=self._distance(env.stop_loss_ticks, env.stop_loss_volatility),
+                target=self._distance(env.take_profit_ticks, env.take_profit_volatility),
+                limit=np.full(len(market), FAR),
+            )
+        table = np.stack(columns[: self.terms.kept(Bar)], axis=1, dtype=np.int64)
+        table[0] = IDLE_BAR[: table.shape[1]]  # no order can fill on the first bar
         return table
+
+    def _distance(self, ticks: int | None, moves: float | None) -> Integers:
+        """For a trade that is entered at each open. It is a whole number of ticks, and one at least."""
+        contract, volatility = self.market.contract, np.roll(self.market.volatility, 1).astype(np.float64)
+        if not (ticks or moves):
+            return np.full(len(volatility), FAR)
+        count = np.rint(volatility * (moves or 0) / contract.tick_size + (ticks or 0)).clip(min=1)
+        return _whole((count * (contract.tick_size * contract.point_value_usd * MICRO)).clip(max=FAR))
 
 
 def observed(market: Markets, settings: EnvSettings) -> Any:
@@ -208,7 +224,7 @@ def observed(market: Markets, settings: EnvSettings) -> Any:
 
 
 def read_bar(table: NDArray[np.int64], index: int) -> Bar:
-    return Bar._make(table[index].tolist())
+    return Bar(*table[index].tolist())
 
 
 def fee_for(contract: Contract, settings: EnvSettings) -> int:
@@ -217,6 +233,10 @@ def fee_for(contract: Contract, settings: EnvSettings) -> int:
 
 def margin_for(contract: Contract, settings: EnvSettings) -> int:
     return round((contract.margin_usd if settings.margin_usd is None else settings.margin_usd) * MICRO)
+
+
+def tick_value(contract: Contract) -> int:
+    return max(round(contract.tick_size * contract.point_value_usd * MICRO), 1)
 
 
 def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
@@ -239,6 +259,8 @@ def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
         drawdown_penalty=float(settings.drawdown_penalty) if settings.reward == "drawdown" else 0.0,
         sized=settings.target_volatility is not None,
         only={"both": 0, "long": 1, "short": -1}[settings.sides],
+        exits=settings.exits_inside_bars,
+        limit_tick=tick_value(contract) * (settings.daily_loss_check == "intrabar"),
     )
 
 

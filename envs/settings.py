@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-AccountInput = Literal["position", "open_profit", "time_in_trade", "drawdown", "cost"]
+AccountInput = Literal["position", "open_profit", "time_in_trade", "drawdown", "cost", "stopped"]
 FIRST_ACCOUNT_INPUTS: tuple[AccountInput, ...] = ("position", "open_profit", "time_in_trade", "drawdown")
 MOST_CONTRACTS, MOST_STEPS = 1_000_000, 100
 DAILY_EPISODE_BARS = 63
@@ -59,7 +59,23 @@ class EnvSettings(Section):
     flat_at_session_end: bool = False
     """Carry no position from one session to the next."""
     daily_loss_limit_usd: float | None = Field(None, gt=0, le=1e11)
-    """After a close with this loss on the session, stay out until the next session. Unset: no limit."""
+    """At this loss on the session, get out and stay out until the next session. Unset: no limit."""
+    daily_loss_check: Literal["close", "intrabar"] = "close"
+    """That limit is checked at each close, or acts inside the bar as a stop does."""
+    trailing_drawdown_usd: float | None = Field(None, gt=0, le=1e11)
+    """A funded account ends when it falls this far below its peak. It is reported, and stops no trade."""
+    trailing_drawdown_peak: Literal["end_of_day", "intrabar"] = "end_of_day"
+    """That peak is the highest net worth at a session's end, or at any moment, open profit included."""
+    trailing_drawdown_locks: bool = True
+    """Its floor stops rising once it has reached the first cash."""
+    stop_loss_ticks: int | None = Field(None, ge=0, le=10_000_000)
+    """A stop, this many ticks from the open at which the trade was entered. Unset or 0: none."""
+    stop_loss_volatility: float | None = Field(None, ge=0, le=1000)
+    """Or this many typical moves of a bar, as known at the entry."""
+    take_profit_ticks: int | None = Field(None, ge=0, le=10_000_000)
+    """A target, this many ticks from that open. Unset or 0: none."""
+    take_profit_volatility: float | None = Field(None, ge=0, le=1000)
+    """Or this many typical moves of a bar."""
     feature_set: Literal[1, 2] = 1
     """The 42 features of the first set, or those and the second's. New runs have 2."""
     feature_groups: tuple[str, ...] | None = None
@@ -115,10 +131,27 @@ class EnvSettings(Section):
             raise ValueError(f"max_position is from 1 to {MOST_STEPS}, unless target_volatility is set")
         return self
 
+    @model_validator(mode="after")
+    def _a_stop_has_one_unit(self) -> Self:
+        for name in ("stop_loss", "take_profit"):
+            if getattr(self, f"{name}_ticks") and getattr(self, f"{name}_volatility"):
+                raise ValueError(f"{name}_ticks and {name}_volatility are both set, so make one of them 0")
+        return self
+
     def for_one_of_many(self) -> Self:
         """Without what belongs to a portfolio's whole account."""
         alone = dict.fromkeys(("target_volatility", "daily_loss_limit_usd"))
         return self.model_copy(update=alone | {"max_position": self.position_steps, "margin_usd": 0})
+
+    @property
+    def has_stops(self) -> bool:
+        """Or targets."""
+        stop = self.stop_loss_ticks or self.stop_loss_volatility
+        return bool(stop or self.take_profit_ticks or self.take_profit_volatility)
+
+    @property
+    def exits_inside_bars(self) -> bool:
+        return self.has_stops or self.daily_loss_check == "intrabar" or "stopped" in self.account_inputs
 
     @property
     def position_steps(self) -> int:

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from envs import ledger
-from envs.ledger import Account, Bar
+from envs.ledger import Account, Bar, Terms
 from envs.rules import Tables, Window
 
-STATE_FIELDS = 2 + len(Account._fields)
+
+def state_fields(terms: Terms) -> int:
+    return 2 + terms.kept(Account)
 
 
 class Episodes(NamedTuple):
-    """A view of a `state`: an int64 tensor [STATE_FIELDS, ...] with a column for each episode."""
+    """A view of a `state`: an int64 tensor [state fields, ...] with a column for each episode."""
 
     bar: Tensor  # the bar that has just closed
     last_bar: Tensor
@@ -42,7 +44,7 @@ class TensorRules:
         self._weight = None if rules.reward_weight is None else self._place(rules.reward_weight)
         self._starts = torch.tensor(rules.starts, device=self.device)
         self._table = self._place(rules.table)
-        self._new_account = torch.tensor(self.terms.new_account(), device=self.device)
+        self._new_account = torch.tensor(self.terms.new_account()[: self.terms.kept(Account)]).to(self.device)
 
     def new_state(self, bar: Tensor, last_bar: Tensor) -> Tensor:
         account = self._new_account.view(-1, *[1] * bar.dim()).expand(-1, *bar.shape)
@@ -54,7 +56,7 @@ class TensorRules:
         until = last_bar.minimum(self.next_decision.take(bar)) if self.terms.step_bars > 1 else last_bar
         step = ledger.step(bar, until, account, action, _read_bar, self._table, self.terms)
         reward = self.weighted(step.reward.double(), bar)
-        return torch.stack((step.bar, last_bar, *step.account)), reward, step.terminated
+        return torch.stack((step.bar, last_bar, *step.account)[: len(state)]), reward, step.terminated
 
     def weighted(self, reward: Tensor, bar: Tensor) -> Tensor:
         """In a universe, a dollar of reward is one typical move of the market at `bar`."""
@@ -98,4 +100,4 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
 
 
 def _read_bar(table: Tensor, bar: Tensor) -> Bar:
-    return Bar._make(rows(table, bar).unbind(-1))
+    return Bar(*rows(table, bar).unbind(-1))

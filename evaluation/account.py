@@ -13,9 +13,10 @@ from algos.forecast.network import ForecastNetwork
 from algos.policy import Policy
 from algos.scoring import Scorer
 from envs.compiled import follow
-from envs.ledger import Account, Fills, Terms, asked_for, wanted_position
+from envs.ledger import Account, Terms, asked_for, wanted_position
 from envs.pool import Pool
-from envs.portfolio import FIELDS, Orders, followed, new_record, records
+from envs.portfolio import records
+from envs.record import Orders, accounts_in, followed, new_record
 from envs.rules import Rules, Tables, Window
 from evaluation.portfolio import Portfolio, Record
 from evaluation.statement import Integers, Statement
@@ -34,26 +35,38 @@ def trade(rules: Rules, window: Window, wanted: ArrayLike, every_bar: bool = Fal
     return trade_all(rules, window, [wanted], every_bar).statements[0]
 
 
-def trade_all(rules: Tables, window: Window, wanted: Sequence[ArrayLike], every_bar: bool = False) -> Record:
-    """Likewise with what is `wanted` in each market."""
+def trade_all(
+    rules: Tables, window: Window, wanted: Sequence[ArrayLike], every_bar: bool = False, **options: bool
+) -> Record:
+    """Likewise with what is `wanted` in each market. `options` are those of `records`."""
     own = list(zip(rules.each, rules.own_rows(window), strict=True))
     orders = [_orders(*market, each, every_bar) for market, each in zip(own, wanted, strict=True)]
-    found = zip(own, records(rules, window, orders), strict=True)
-    return _joined(rules, window, [_statement(*market, record) for market, record in found])
+    found = zip(own, records(rules, window, orders, **options), strict=True)
+    statements = [Statement(*market, *each) for market, each in found]
+    if isinstance(rules, Pool):
+        return Portfolio(rules, window, tuple(each for each in statements if each.window.bars))
+    return statements[0]
 
 
 def hold(rules: Tables, window: Window, contracts: Sequence[ArrayLike]) -> Record:
     """The account that had these contracts of each market on each bar."""
-    own = zip(rules.each, rules.own_rows(window), contracts, strict=True)
-    return _joined(rules, window, [_holding(each, each.terms, rows, held) for each, rows, held in own])
+    return trade_all(rules, window, contracts, every_bar=True, sized=False)
 
 
-def retrade(record: Record, change: Callable[[Statement], ArrayLike]) -> Record:
+def retrade(record: Record, change: Callable[[Statement], ArrayLike], stops: bool = True) -> Record:
     """The same bars and costs with other contracts, which no loss limit or decision interval holds back."""
-    changed = tuple(
-        _holding(each.rules, each.rules.terms._replace(loss_limit=0, goal=0), each.window, change(each))
-        for each in record.statements
-    )
+
+    def changed(statement: Statement) -> Statement:
+        rules, window = statement.rules, statement.window
+        terms = rules.terms._replace(loss_limit=0, goal=0, sized=False, exits=rules.terms.exits and stops)
+        orders = _orders(rules, window, change(statement), every_bar=True)
+        return Statement(rules, window, *followed(rules.table[slice(*window)], terms, orders))
+
+    return each_changed(record, changed)
+
+
+def each_changed(record: Record, change: Callable[[Statement], Statement]) -> Record:
+    changed = tuple(map(change, record.statements))
     return replace(record, statements=changed) if isinstance(record, Portfolio) else changed[0]
 
 
@@ -90,8 +103,8 @@ def _wanted(
         ]
         while len(rows := waiting[: min(max(2 * kept, LEAST_AHEAD), MOST_AHEAD)]):
             wanted[last : rows[-1]] = wanted[last]
-            follow(table[last : rows[-1]], terms, wanted[last:], decided[last:], record[last:])
-            accounts = Account(*record[rows, :FIELDS].T)
+            follow(table[last : rows[-1]], terms, wanted[last:, None], decided[last:], record[last:])
+            accounts = accounts_in(record[rows], terms)
             orders = choose(whole.start + rows - 1, accounts)
             kept = int(np.append(orders[:-1] != wanted[last], True).argmax())
             last, waiting = rows[kept], waiting[kept + 1 :]
@@ -129,22 +142,3 @@ def _orders(rules: Rules, window: Window, wanted: ArrayLike, every_bar: bool) ->
     decided = np.full(window.bars, every_bar)
     decided[rules.decisions(window)] = True
     return Orders(np.broadcast_to(wanted, window.bars).astype(np.int64), decided)
-
-
-def _holding(rules: Rules, terms: Terms, window: Window, contracts: ArrayLike) -> Statement:
-    orders = _orders(rules, window, contracts, every_bar=True)
-    return _statement(
-        rules, window, followed(rules.table[slice(*window)], terms._replace(sized=False), orders)
-    )
-
-
-def _statement(rules: Rules, window: Window, record: Integers) -> Statement:
-    before, after = record[:-1].T, record[1:].T
-    accounts = Account(*before[:FIELDS]), Account(*after[:FIELDS])
-    return Statement(rules, window, *accounts, Fills(*after[FIELDS:-1]), after[-1] > 0)
-
-
-def _joined(rules: Tables, window: Window, statements: Sequence[Statement]) -> Record:
-    if isinstance(rules, Pool):
-        return Portfolio(rules, window, tuple(each for each in statements if each.window.bars))
-    return statements[0]

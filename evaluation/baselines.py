@@ -1,4 +1,7 @@
-"""What the agent is compared with, through its own ledger, costs and limits."""
+"""What the agent is compared with, through its own ledger, costs and limits.
+
+Buy and hold has no stops or targets, and the random one has the holding times that those left.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -42,7 +45,7 @@ def baselines(
     }
     return {
         "flat": trade_all(rules, window, [0] * len(trend)),
-        "buy_and_hold": trade_all(rules, window, [size] * len(trend)),
+        "buy_and_hold": trade_all(rules, window, [size] * len(trend), stops=False),
         "random": _median_random(agent),
         "momentum": traded(sides_by(_momentum)),
         "reversion": traded(sides_by(partial(_momentum, least_deviations=1, side=-1))),
@@ -87,9 +90,11 @@ def _random(agent: Record, seed: int) -> Record:
     """Under sizing it has the agent's sides, and the sizes of the times to which they have moved."""
     generator, rules = np.random.default_rng(seed), agent.rules
     if not rules.settings.target_volatility:
-        return retrade(agent, lambda each: _shuffled(each, each.position, generator))
+        return retrade(agent, lambda each: _shuffled(each, each.position, generator), stops=False)
     sides = {each.rules: _shuffled(each, np.sign(each.position), generator) for each in agent.statements}
-    return trade_all(rules, agent.window, [sides.get(each, 0) for each in rules.each], every_bar=True)
+    return trade_all(
+        rules, agent.window, [sides.get(each, 0) for each in rules.each], every_bar=True, stops=False
+    )
 
 
 def _shuffled(statement: Statement, position: Integers, generator: np.random.Generator) -> Integers:

@@ -82,13 +82,11 @@ class Portfolio:
     @cached_property
     def breached(self) -> NDArray[np.bool_]:
         """Under the margin, with every market at its bar's worst price at once."""
+        return self.rules.terms.initial_cash + np.cumsum(self.profit) + self.extremes()[0] < self.margin
 
-        def below_close(each: Statement) -> Integers:
-            bars = each.bars
-            return each.position * (np.where(each.position > 0, bars.low, bars.high) - bars.body)
-
-        net_worth = self.rules.terms.initial_cash + np.cumsum(self.profit)
-        return net_worth + self._summed(below_close) < self.margin
+    def extremes(self) -> tuple[Integers, Integers]:
+        lowest, highest = zip(*(each.extremes() for each in self.statements), strict=True)
+        return self.timeline.summed(lowest), self.timeline.summed(highest)
 
     @property
     def net_pnl_usd(self) -> float:
@@ -110,11 +108,13 @@ class Portfolio:
 
     def positions(self) -> list[Integers]:
         """Of each market at every step. It is flat before its first bar and after its last."""
-        steps = np.arange(len(self.date))
-        return [
-            np.append(0, each.position)[np.searchsorted(own, steps, "right")] * (steps <= own[-1])
-            for each, own in zip(self.statements, self.steps, strict=True)
-        ]
+        steps, found = np.arange(len(self.date)), []
+        for each, own in zip(self.statements, self.steps, strict=True):
+            found.append(
+                np.append(0, each.account.position)[own.searchsorted(steps, "right")] * (steps <= own[-1])
+            )
+            found[-1][own] = each.position
+        return found
 
     def without(self, statement: Statement) -> "Portfolio":
         """The other markets keep their sizes."""

@@ -7,7 +7,8 @@ import numpy as np
 from data.report import listed
 from envs.ledger import SIZE_STEPS, Bar
 from envs.pool import Pool
-from envs.portfolio import Orders, sizes
+from envs.record import Orders
+from envs.risk import sizes
 from envs.rules import Tables, Window
 
 

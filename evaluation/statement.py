@@ -1,26 +1,29 @@
 """What happened to one account. The fills are the record: trades, equity and every figure come from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data.bars import PRICE_SCALE
 from data.rolling import Integers, starts_of_runs
-from envs.ledger import MICRO, Account, Bar, Fills
+from envs.ledger import MICRO, TARGET, Account, Bar, Fills, Whole, excursions
 from envs.rules import Rules, Window
 
 
 class Blotter(NamedTuple):
     """A row for each fill, oldest first. A reversal is two, so that each belongs to one trade."""
 
-    bar: Integers  # that follows it, counted from the window's start
-    time_ns: Integers
+    bar: Integers  # that follows it or that it lies in, counted from the window's start
+    time_ns: Integers  # inside a bar, the bar's open
     trade: Integers  # counted from 0
     contracts: Integers  # negative is sold
     price: Integers  # before slippage, times PRICE_SCALE
+    value: Integers  # of one contract at that price
     cost: Integers  # fee and slippage of one contract
+    exit: Integers  # as in `Fills`, for one inside a bar
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,28 @@ class Statement:
     def rows(self) -> slice:
         return slice(*self.window)
 
-    @property
+    @cached_property
     def position(self) -> Integers:
         """Held from each bar's open."""
-        return self.account.position
+        return self.before.position + self.filled.at_last_close + self.filled.at_open
+
+    def on_side(self, side: int) -> "Statement":
+        """Its long trades alone, or its short ones."""
+        was, now = side * self.before.position > 0, side * self.position > 0
+        before = self.before._replace(position=self.before.position * was)
+        at_last_close = self.filled.at_last_close * was
+        at_open = self.position * now - before.position - at_last_close
+        filled = Fills(at_last_close, at_open, *(each * now for each in self.filled[2:]))
+        return replace(
+            self,
+            before=before,
+            account=self.account._replace(position=self.account.position * now),
+            filled=filled,
+        )
+
+    def extremes(self) -> tuple[Integers, Integers]:
+        """The lowest and the highest net worth in each bar, each less that at its close."""
+        return extremes(self.position, self.filled, self.bars)
 
     @property
     def bars(self) -> Bar:
@@ -91,22 +112,30 @@ class Statement:
     @cached_property
     def fills(self) -> Blotter:
         """The last one ends the account, at the last close. A trade lasts through a roll."""
-        market, (at_last_close, at_open) = self.rules.market, self.filled
+        market, rules, (at_last_close, at_open, exit, exit_move, _) = (
+            self.rules.market,
+            self.rules,
+            self.filled,
+        )
         goes_on = self.position * self.before.position > 0
         opened = np.where(goes_on, at_open, self.position)
-        legs = np.vstack(
-            (np.column_stack((at_last_close, at_open - opened, opened)), [-self.position[-1], 0, 0])
-        )
+        left = self.account.position
+        legs = np.column_stack((at_last_close, at_open - opened, opened, left - self.position))
+        legs = np.vstack((legs, [-left[-1], 0, 0, 0]))
         bar, leg = np.nonzero(legs)
         closed = self.window.start + bar - 1
         row, at_close = closed + (leg > 0), leg == 0
+        kind, move = (each.take(bar, mode="clip") * (leg == 3) for each in (exit, exit_move))
+        price = np.where(at_close, market.close[row], market.open[row])
         return Blotter(
             bar,
             market.time_ns[row] + at_close * market.bar_ns,
             np.cumsum((leg == 2) & ~np.append(goes_on, True)[bar]) - 1,
             legs[bar, leg],
-            np.where(at_close, market.close[row], market.open[row]),
-            self.rules.order_cost[closed],
+            price + np.rint(move * (PRICE_SCALE / MICRO / market.contract.point_value_usd)).astype(np.int64),
+            rules.value(price) + move,
+            np.where(kind == TARGET, rules.fee, rules.order_cost[closed]),
+            kind,
         )
 
     @cached_property
@@ -126,9 +155,7 @@ class Statement:
         """Of each bar, after costs: the cash of its fills, and the change in what the position is worth."""
         rules, fills = self.rules, self.fills
         worth = np.cumsum(self._by_bar(fills.contracts)) * rules.value(rules.market.close[self.rows])
-        return (
-            np.diff(worth, prepend=0) - self._by_bar(fills.contracts * rules.value(fills.price)) - self.costs
-        )
+        return np.diff(worth, prepend=0) - self._by_bar(fills.contracts * fills.value) - self.costs
 
     @property
     def net_pnl_usd(self) -> float:
@@ -144,6 +171,15 @@ class Statement:
         sums = np.zeros(self.window.bars, np.int64)
         np.add.at(sums, self.fills.bar.clip(max=self.window.bars - 1), of_fills)
         return sums
+
+
+def extremes(position: Whole, filled: Fills, bar: Bar) -> tuple[Whole, Whole]:
+    """As `Statement.extremes`. A position that was closed inside a bar may have seen the other end first."""
+    (against, in_favour), side, exit = excursions(position, bar), np.sign(position), filled.exit
+    cost = np.where(exit == TARGET, bar.fee, bar.cost)
+    ended = np.where(exit, side * filled.exit_move - cost, side * bar.body)
+    lowest = np.where((exit == 0) | (exit == TARGET), np.minimum(-against - ended, 0), 0)
+    return abs(position) * lowest, abs(position) * np.where(exit == TARGET, 0, in_favour - ended)
 
 
 def drawdown(profit: NDArray) -> NDArray:

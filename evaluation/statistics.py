@@ -10,10 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from algos.validation import sharpe
+from data.rolling import lagged
 from data.times import session_clock
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.account import retrade
+from evaluation.account import each_changed, retrade
 from evaluation.portfolio import Record
 from evaluation.statement import Integers, drawdown
 from evaluation.trades import trade_table
@@ -54,8 +55,8 @@ def breakdowns(record: Record, windows: Sequence[Window]) -> dict[str, dict[str,
     return {
         "by_window": {str(key): part for key, part in by(window).items()},
         "by_side": {
-            "long": figures(retrade(record, lambda each: each.position.clip(min=0))),
-            "short": figures(retrade(record, lambda each: each.position.clip(max=0))),
+            "long": figures(each_changed(record, lambda each: each.on_side(1))),
+            "short": figures(each_changed(record, lambda each: each.on_side(-1))),
         },
         "by_hour": {f"{key:02}:00": part for key, part in by(hour).items()},  # in Chicago
         "by_month": {str(key): part for key, part in by(month).items()},
@@ -85,7 +86,7 @@ def cost_sensitivity(record: Record) -> Figures:
         ],
         "break_even_multiple": gross / costs if gross > 0 and costs else None,
         "break_even_cost_usd": gross / int(record.contracts.sum()) if gross > 0 else None,
-        "one_bar_later": figures(retrade(record, lambda each: each.before.position)),
+        "one_bar_later": figures(retrade(record, lambda each: lagged(each.position, 1))),
     }
 
 

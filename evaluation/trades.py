@@ -14,6 +14,7 @@ from evaluation.statement import Integers, Statement, drawdown
 from ops.files import write_atomically
 
 Columns = dict[str, np.ndarray]
+REASONS = np.array(["order", "stop", "target", "loss limit"])  # by `Fills.exit`
 
 
 def fill_table(record: Record) -> pd.DataFrame:
@@ -56,7 +57,7 @@ def _fills(statement: Statement) -> Columns:
         "price": (fills.price / PRICE_SCALE + np.sign(fills.contracts) * points).round(9),
         "fees_usd": size * rules.fee / MICRO,
         "slippage_usd": size * slippage / MICRO,
-    }
+    } | ({"reason": REASONS[fills.exit]} if rules.terms.exits else {})
 
 
 def _trades(statement: Statement) -> Columns:
@@ -65,7 +66,7 @@ def _trades(statement: Statement) -> Columns:
     last, size = np.searchsorted(fills.trade, fills.trade[first], "right") - 1, np.abs(fills.contracts)
     gross, costs, fees = (
         np.add.reduceat(each, first)
-        for each in (-fills.contracts * rules.value(fills.price), size * fills.cost, size * rules.fee)
+        for each in (-fills.contracts * fills.value, size * fills.cost, size * rules.fee)
     )
     return {
         "entry_bar": fills.bar[first],
@@ -73,14 +74,14 @@ def _trades(statement: Statement) -> Columns:
         "exit_time": fills.time_ns[last],
         "side": np.where(fills.contracts[first] > 0, "long", "short"),
         "contracts": np.maximum.reduceat(np.abs(np.cumsum(fills.contracts)), first),
-        "bars": fills.bar[last] - fills.bar[first],
+        "bars": fills.bar[last] - fills.bar[first] + (fills.exit[last] > 0),
         "entry_price": price[first],
         "exit_price": price[last],
         "gross_pnl_usd": gross / MICRO,
         "fees_usd": fees / MICRO,
         "slippage_usd": (costs - fees) / MICRO,
         "net_pnl_usd": (gross - costs) / MICRO,
-    }
+    } | ({"exit_reason": REASONS[fills.exit[last]]} if rules.terms.exits else {})
 
 
 def equity_table(record: Record) -> pd.DataFrame:

@@ -96,7 +96,7 @@ class TrainingRunner(BatchedRunner):
         self.shard = max(0, (self.worker_index or 0) - 1)  # remote runners count from 1
         self.actor = Actor(self.tensors, self.job, self.shard)
         self.env = self.actor.env
-        self.tally = Tally(self.env.num_envs, self._shows_episodes)
+        self.tally = Tally(self.env.num_envs, len(self.env.state), self._shows_episodes)
         self.ended: Totals  # in the last sample
         units = np.repeat(self.actor.reward_units_usd, self.job.settings.env.num_envs)
         self._reward_scale = units / self._reward_unit_usd

@@ -14,7 +14,7 @@ from torch import Tensor
 from algos.acting import Played, Rollout
 from data.times import iso
 from envs.ledger import MICRO
-from envs.tensors import STATE_FIELDS, Episodes, TensorRules
+from envs.tensors import Episodes, TensorRules
 
 Totals = NDArray[np.float64]  # [episodes, 2] the return and the steps of each
 
@@ -25,8 +25,8 @@ class Tally:
     running: Totals  # so far, of each env's episode
     steps: Tensor  # [steps, a state and the action and the reward's bits, envs]
 
-    def __init__(self, envs: int, keeps_steps: bool) -> None:
-        self.keeps_steps = keeps_steps
+    def __init__(self, envs: int, state_fields: int, keeps_steps: bool) -> None:
+        self.state_fields, self.keeps_steps = state_fields, keeps_steps
         self.load_state({}, envs)
 
     def add(self, rollout: Rollout) -> tuple[NDArray[np.int64], NDArray[np.int64], Totals]:
@@ -62,7 +62,7 @@ class Tally:
     def load_state(self, state: dict[str, Tensor], envs: int) -> None:
         """Without a tally in `state`, the running episodes count from here."""
         self.running = state.get("tally", torch.zeros(envs, 2)).double().numpy().copy()
-        none = torch.zeros(0, STATE_FIELDS + 2, envs, dtype=torch.int64)
+        none = torch.zeros(0, self.state_fields + 2, envs, dtype=torch.int64)
         self.steps = state.get("tally_steps", none) if self.keeps_steps else none
 
 

@@ -25,11 +25,13 @@ def new_run_defaults(given: dict[str, Any]) -> tuple[dict[str, Any], str | None]
     """They lie under the profile and the `given` settings. The text tells of an unusual choice."""
     asking = asking_for_classic(given)
     kind = given.get(KIND, "classic" if asking else "forecast")
-    defaults = NEW_RUN | {KIND: kind}
+    defaults: dict[str, Any] = NEW_RUN | {KIND: kind}
     if kind != "classic":
         return defaults, None
     # The drawdown grows with the account's age, and a training episode is young. Its reward does without it.
     defaults["env.account_inputs"] = [name for name in FIRST_ACCOUNT_INPUTS if name != "drawdown"]
+    if any(value and ("stop_loss" in name or "take_profit" in name) for name, value in given.items()):
+        defaults["env.account_inputs"] += ["stopped"]
     if given.get("train.algo") == "ppo":
         return defaults, None
     if given.get("env.feature_set") == 1 and asking:
