@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from algos.forecast.network import ForecastNetwork
+from algos.inputs import Inputs
 from algos.job import Job
 from algos.members import Members
 from algos.network import KINDS, ActorNetwork, Network, QNetwork
@@ -30,7 +31,7 @@ from ops.errors import RunError
 from ops.files import check_format, write_atomically
 from ops.policy_file import METADATA_KEY, read_policy_info, weights_hash
 
-FORMAT = 4
+FORMAT = 5
 
 
 class FoldInfo(BaseModel, frozen=True):
@@ -44,6 +45,17 @@ class MarketInfo(BaseModel, frozen=True):
     symbol: str  # of the bars; the contract may be another size
     contract: Contract
     calendar: Calendar
+
+
+class Expected(BaseModel, frozen=True):
+    """What the run's holdout was like, had the agent never stayed out. Paper trading is held against it."""
+
+    span: tuple[str, str]
+    daily_pnl_usd: tuple[float, ...]
+    daily_trades: tuple[int, ...]
+    feature_low: tuple[float, ...]  # for each feature
+    feature_high: tuple[float, ...]
+    feature_step: tuple[float, ...]  # its mean change from bar to bar
 
 
 class PolicyInfo(BaseModel, frozen=True):
@@ -61,6 +73,8 @@ class PolicyInfo(BaseModel, frozen=True):
     kind: str  # of the network
     network: dict[str, Any]  # its shape
     folds: tuple[FoldInfo, ...]
+    inputs: Inputs = Inputs()
+    expected: Expected | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,7 @@ class Policy:
             kind=network.kind,
             network=network.shape,
             folds=tuple(folds),
+            inputs=Inputs.of(market),
         )
         return cls(snapshot(network), info)
 
@@ -152,6 +167,9 @@ class Policy:
         marked = tuple(fold.model_copy(update={"stays_out": reason}) for fold, reason in folds)
         return type(self)(self.weights, self.info.model_copy(update={"folds": marked}))
 
+    def expecting(self, expected: Expected | None) -> Self:
+        return type(self)(self.weights, self.info.model_copy(update={"expected": expected}))
+
     def network(self) -> Network:
         network = KINDS[self.info.kind](len(self.members), **self.info.network)
         network.load_state_dict(self.weights)
@@ -195,6 +213,7 @@ class Policy:
             else:
                 cause = f"has the features {', '.join(moved)} in another order"
             raise RunError(f"The data {cause}. Load it with the data flags that the policy was trained with.")
+        self.info.inputs.require_same(Inputs.of(market), ours)
         if market.bar_ns != self.info.bar_ns:
             raise RunError(
                 f"The policy reads bars of {self.info.bar_ns / 1e9:g} s and the data has bars of "

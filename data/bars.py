@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 PRICE_SCALE = 1_000_000_000  # prices are integers in billionths of a point, as in DBN
 BAR_COLUMNS = ("time_ns", "open", "high", "low", "close", "volume", "rolled")
@@ -54,3 +54,14 @@ class Bars:
         for name in BAR_COLUMNS:
             digest.update(np.ascontiguousarray(getattr(self, name)).data)
         return digest.hexdigest()[:32]
+
+
+def as_rows(given: ArrayLike) -> NDArray[np.int64]:
+    """[bars, BAR_COLUMNS] out of one row or several that start with those."""
+    rows = np.atleast_2d(np.asarray(given, np.int64))[:, : len(BAR_COLUMNS)]
+    return rows.reshape(-1, len(BAR_COLUMNS))
+
+
+def bars_of(rows: NDArray[np.int64], bar_ns: int, tick_size: float) -> Bars:
+    time_ns, open_, high, low, close, volume, rolled = as_rows(rows).T.copy()
+    return Bars(bar_ns, tick_size, time_ns, open_, high, low, close, volume, rolled > 0)

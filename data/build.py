@@ -40,6 +40,7 @@ def build_market(
         "first_close": int(bars.close[0]) / PRICE_SCALE,
         "last_close": int(bars.close[-1]) / PRICE_SCALE,
         "contract": asdict(contract),
+        "first_contract": contracts[0],
         "rolls": [
             {"time": iso(time_ns), "from": old, "to": new}
             for time_ns, old, new in zip(

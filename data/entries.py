@@ -141,6 +141,7 @@ class Entries:
             "trade_as": products[1:],
             "delivery": DELIVERIES.get(root),
             "adjusted": source.adjusted,
+            "describes_inputs": bool(source.features or source.book),
             "product": is_venue_contract(symbol) and root,
         }
         return {name: fact for name, fact in facts.items() if fact}

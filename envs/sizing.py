@@ -1,12 +1,12 @@
 """How many contracts make a given risk, from the volatility of earlier sessions alone."""
 
 import math
-from collections import deque
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from data.bars import Bars
+from data.bars import Bars, as_rows, bars_of
 from data.calendars import Calendar
 from data.contracts import Contract
 from data.features.built_in import STEPS_A_TICK, in_steps
@@ -57,26 +57,30 @@ class SizeStream:
 
     def __init__(self, bar_ns: int, contract: Contract, calendar: Calendar, settings: EnvSettings) -> None:
         self._bar_ns, self._contract, self._calendar, self._settings = bar_ns, contract, calendar, settings
-        self._finished: deque[int] = deque(maxlen=LONG_SESSIONS)
-        self._rows: list[tuple[int, ...]] = []  # since then, after the last bar of those
+        self._finished: list[int] = []
+        self._rows = as_rows([])  # since then, after the last bar of those
 
     @property
     def finished_sessions(self) -> int:
         return len(self._finished)
 
-    def add(self, row: tuple[int, ...]) -> None:
-        """It starts with data.bars.BAR_COLUMNS."""
-        self._rows.append(row[:7])
+    def add(self, rows: ArrayLike) -> None:
+        self._rows = np.vstack((self._rows, as_rows(rows)))
 
-    def size(self) -> int:
-        columns, skipped = np.array(self._rows, np.int64).T, int(bool(self._finished))
-        bars = Bars(self._bar_ns, self._contract.tick_size, *columns[:6], columns[6] > 0)  # type: ignore[call-arg]
+    def state(self) -> dict[str, Any]:
+        return {"rows": self._rows, "finished": self._finished}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._rows, self._finished = state["rows"], state["finished"]
+
+    def deviation_usd(self) -> float:
+        """Of one contract's profit over a session."""
+        bars, skipped = bars_of(self._rows, self._bar_ns, self._contract.tick_size), int(bool(self._finished))
         session = self._calendar.clock(bars.time_ns, self._bar_ns).session
         hours = holding_hours(bars.time_ns, self._bar_ns, self._calendar, self._settings)
         *finished, current = session_squares(bars, session, hours)[skipped:].tolist()
         if finished:
-            self._finished.extend(finished)
-            self._rows = self._rows[np.flatnonzero(starts_of_runs(session))[-1] - 1 :]
-        ticks = session_deviation(np.array([*self._finished, current]), self._bar_ns)[-1:]
-        usd = ticks * (self._contract.tick_size * self._contract.point_value_usd)
-        return size_for(target_usd(self._settings), usd, self._settings).item()
+            self._finished = [*self._finished, *finished][-LONG_SESSIONS:]
+            self._rows = self._rows[np.flatnonzero(starts_of_runs(session))[-1] - 1 :].copy()
+        ticks = session_deviation(np.array([*self._finished, current]), self._bar_ns).item(-1)
+        return ticks * (self._contract.tick_size * self._contract.point_value_usd)

@@ -42,7 +42,7 @@ def trade_all(
     own = list(zip(rules.each, rules.own_rows(window), strict=True))
     orders = [_orders(*market, each, every_bar) for market, each in zip(own, wanted, strict=True)]
     found = zip(own, records(rules, window, orders, **options), strict=True)
-    statements = [Statement(*market, *each) for market, each in found]
+    statements = [Statement(one, rows, *each) for (one, rows), each in found]
     if isinstance(rules, Pool):
         return Portfolio(rules, window, tuple(each for each in statements if each.window.bars))
     return statements[0]

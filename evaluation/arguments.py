@@ -11,3 +11,8 @@ def with_path_after_symbols(parser: argparse.ArgumentParser, name: str) -> argpa
             parser.error(f"the following arguments are required: {name.upper()}")
         setattr(args, name, args.symbol.pop())
     return args
+
+
+def add_set_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "another cost, stop or limit than the policy's, such as env.fee_usd=1.5; repeatable"
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=meaning)

@@ -1,4 +1,4 @@
-"""Runs a saved policy on any data, as one account with the costs and limits that it was trained with."""
+"""Runs a saved policy on any data, as one account. Its costs and limits hold, unless --set changes them."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from data.commands import add_data_flags, note, run, source_from
-from evaluation.arguments import with_path_after_symbols
+from evaluation.arguments import add_set_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.files import write_json
 
@@ -21,6 +21,7 @@ def main() -> None:
     add("--start", metavar="TIME", help="the first bar to trade, in UTC (default: after the warm-up)")
     add("--end", metavar="TIME", help="stop before this bar, in UTC (default: trade through the last)")
     add("--fold", type=int, default=-1, metavar="N", help="of a trial's checkpoint, from 0 (default: last)")
+    add_set_flag(parser)
     add("--out", type=Path, metavar="DIR", help=f"write {', '.join(FILES)} there")
     add("--json", action="store_true", help="print only the figures, as JSON")
     add_data_flags(parser)
@@ -30,24 +31,24 @@ def main() -> None:
         _require_free(out)
 
     from algos.policy import Policy
-    from data.load import load_markets
     from data.universe import markets_of
-    from evaluation.replay import replay, traded_contract
+    from evaluation.changes import read_changes, with_changes
+    from evaluation.replay import load_for, replay
     from evaluation.trades import write_tables
 
-    policy = Policy.load(Path(args.policy).expanduser())
+    changes = read_changes(args.set)
+    policy = with_changes(Policy.load(Path(args.policy).expanduser()), changes)
     source = replace(source, demo=True) if policy.info.demo and not source.paths else source
-    market = load_markets(source, progress=note)
-    traded = [(traded_contract(policy, each), each.contract) for each in markets_of(market)]
-    if others := [
-        ours.root for ours, given in traded if ours.root != given.root and ours.tick_size != given.tick_size
-    ]:
-        # The features count in ticks of the contract that is traded.
-        market = load_markets(replace(source, trade_as=(*source.trade_as, *others)), progress=note)
+    market = load_for(policy, source, note)
     result = replay(policy, market, args.start, args.end, args.fold)
     warnings = [*result.market.description["warnings"], *result.warnings]
     figures = {"format": FORMAT, "symbol": market.symbol, "simulated": market.simulated, "warnings": warnings}
     figures["traded"] = [each.contract.root for each in markets_of(result.market)]
+    figures["set"] = {
+        f"env.{name}": value
+        for name, value in policy.info.settings.env.model_dump(mode="json").items()
+        if name in changes
+    }
     figures |= {"unseen_markets": result.unseen_markets} | result.summary
     if out:
         write_tables(result.statement, out)

@@ -6,10 +6,12 @@ from datetime import date
 from algos.policy import Policy, span
 from data.contracts import Contract
 from data.features.built_in import history_bars
+from data.load import Progress, load_markets
 from data.market import Market
 from data.sessions import with_calendar
+from data.source import Source
 from data.times import parse_time_ns
-from data.universe import Markets, Universe, row_after, row_at
+from data.universe import Markets, Universe, markets_of, row_after, row_at
 from envs.rules import Window
 from evaluation.result import Result
 from ops.errors import RunError
@@ -26,9 +28,9 @@ def replay(
     `fold` counts them from 0.
     """
     if isinstance(market, Universe):
-        market = market.with_features(lambda each: policy.reading(_as_traded(policy, each)))
+        market = market.with_features(lambda each: policy.reading(as_traded(policy, each)))
     else:
-        market = policy.reading(_as_traded(policy, market))
+        market = policy.reading(as_traded(policy, market))
     folds = len(policy.info.folds)
     if not -folds <= fold < folds:
         raise RunError(f"There is no fold {fold}: this policy's folds are 0 to {folds - 1}.")
@@ -53,6 +55,20 @@ def replay(
     return replace(result, chosen_on=tuple(each.validation for each in policy.info.folds))
 
 
+def load_for(policy: Policy, source: Source, progress: Progress) -> Markets:
+    """The features count in ticks of the contract that is traded, so that may take a second load."""
+    markets = load_markets(source, progress=progress)
+    traded = [(traded_contract(policy, each), each.contract) for each in markets_of(markets)]
+    others = [
+        ours.root for ours, given in traded if ours.root != given.root and ours.tick_size != given.tick_size
+    ]
+    return (
+        load_markets(replace(source, trade_as=(*source.trade_as, *others)), progress=progress)
+        if others
+        else markets
+    )
+
+
 def traded_contract(policy: Policy, market: Market) -> Contract:
     """The policy's own, unless the bars are of a market or a size that it did not trade or learn from."""
     known, given = policy.learned_on(market.symbol), market.contract
@@ -63,7 +79,7 @@ def traded_contract(policy: Policy, market: Market) -> Contract:
     return trained if same_size or trained.root != known.symbol else given
 
 
-def _as_traded(policy: Policy, market: Market) -> Market:
+def as_traded(policy: Policy, market: Market) -> Market:
     contract, given = traded_contract(policy, market), market.contract
     for term in ("tick_size", "point_value_usd")[: 2 if contract.root == given.root else 1]:
         if getattr(contract, term) != getattr(given, term):

@@ -21,6 +21,7 @@ from evaluation import statistics
 from evaluation.account import trade_policy
 from evaluation.baselines import baselines, best_possible
 from evaluation.behaviour import diagnose, diagnose_portfolio, rivals_ahead
+from evaluation.limits import account_rules, exit_figures
 from evaluation.markets import market_figures
 from evaluation.portfolio import Portfolio, Record
 from evaluation.sizes import size_notices
@@ -28,7 +29,7 @@ from evaluation.skill import stay_out_notices
 from evaluation.statement import Statement
 from evaluation.trades import equity_table, fill_table, trade_table
 from evaluation.verdict import judge
-from evaluation.wording import result_lines
+from evaluation.wording import result_lines, rule_notices
 from ops.errors import RunError
 
 Span = Sequence[str]  # [start, end) in ISO 8601 and UTC, which sorts as text
@@ -91,7 +92,7 @@ class Result:
             and len(info.markets) > 1
         ):
             found.append(f"{self.market.symbol} gets all of the account's risk, which {info.symbol} shared.")
-        return [*found, *self._doubts_about_bars()]
+        return [*found, *self._doubts_about_bars(), *info.inputs.doubts(info.feature_names)]
 
     def of_market(self, symbol: str | None = None, alone: bool = False) -> "Result":
         """One market's part of a portfolio; by default that with the most trades.
@@ -202,6 +203,8 @@ class Result:
         breach = iso(statement.time_ns[statement.breached][0]) if statement.breached.any() else None
         if breach:
             notices.append(f"The account fell below the margin at {breach}, and traded on.")
+        limits = account_rules(statement) | {"exits": exit_figures(statement)}
+        notices[:0] = rule_notices(overall | limits, statement.rules.settings.daily_loss_check == "close")
         return {
             "start": start,
             "end": end,
@@ -210,6 +213,7 @@ class Result:
             **overall,
             **statistics.intervals(statement),
             "first_margin_breach": breach,
+            **limits,
             "target_volatility": statement.rules.settings.target_volatility,
             "peak_margin_usd": int(statement.margin.max()) / MICRO,
             "baselines": compared,

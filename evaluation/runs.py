@@ -155,6 +155,7 @@ def compare_runs(runs: Iterable[Run]) -> pd.DataFrame:
             "trials": len(run.records),
             "validation_sharpe": run.trials["validation_sharpe"].max(),
             **{name: (run.summary.get("holdout") or {}).get(name) for name in HOLDOUT_COLUMNS},
+            "account_ended": ((run.summary.get("holdout") or {}).get("account_ended") or {}).get("date"),
         }
         for run in runs
     ]

@@ -10,9 +10,10 @@ from scipy import fft, special
 
 from algos.validation import sharpe
 from data.features.built_in import LOOKBACK
+from evaluation.limits import account_rules, gain_over_closes
 from evaluation.portfolio import Record
 from evaluation.statement import Statement
-from evaluation.wording import dollars, p_value
+from evaluation.wording import dollars, ending, p_value
 
 LEVEL = 0.05
 LEAST_SESSIONS = 20
@@ -28,9 +29,18 @@ class Verdict(NamedTuple):
 
 
 def judge(record: Record) -> Verdict:
+    """If the account would have ended, the reason begins with that."""
+    ended = ending(account_rules(record))
+    verdict = _tested(record, "Traded on regardless, the result would be" if ended else "The agent made")
+    return verdict._replace(reason=f"{ended} {verdict.reason}") if ended else verdict
+
+
+def _tested(record: Record, gained: str) -> Verdict:
     daily = record.session_profit_usd()
     profit_p = profit_p_value(daily)
-    gross = int(record.profit.sum() + record.costs.sum())
+    # A fill inside a bar assumes a path that the bar does not show, so it earns the timing nothing.
+    assumed = max(sum(map(gain_over_closes, record.statements)), 0)
+    gross = int(record.profit.sum() + record.costs.sum()) - assumed
     sized = record.rules.settings.target_volatility is not None
     markets = (
         (rows, *_timed(each, sized)) for each, rows in zip(record.statements, record.steps, strict=True)
@@ -42,7 +52,7 @@ def judge(record: Record) -> Verdict:
         reason = f"A verdict needs {LEAST_SESSIONS} sessions, and this result covers {sessions}."
         return Verdict("too little data", reason, *tests)
 
-    made = f"The agent made {dollars(record.net_pnl_usd)} after costs"
+    made = f"{gained} {dollars(record.net_pnl_usd)} after costs"
     if not record.held.any():
         finding = "The agent never traded"
     elif record.net_pnl_usd <= 0:

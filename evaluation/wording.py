@@ -1,6 +1,11 @@
 """Figures as people read them, the same in the terminal and the report."""
 
+from collections.abc import Iterator
 from typing import Any
+
+from data.report import counted
+
+RULES = {"daily_loss_limit": "daily loss limit", "trailing_drawdown": "trailing drawdown", "margin": "margin"}
 
 
 def dollars(amount: float) -> str:
@@ -20,6 +25,46 @@ def baseline_title(name: str | int, is_portfolio: bool) -> str:
     return "always long" if is_portfolio and name == "buy_and_hold" else str(name).replace("_", " ")
 
 
+def ending(result: dict[str, Any]) -> str:
+    """Empty unless the account of this `holdout` would have ended."""
+    if not (breach := result.get("account_ended")):
+        return ""
+    floor = "the margin" if breach["rule"] == "margin" else "the trailing drawdown's floor"
+    return (
+        f"The account would have ended on {breach['date']}: its net worth fell to "
+        f"{dollars(breach['net_worth_usd'])}, against {floor} of {dollars(breach['floor_usd'])}."
+    ) + f" It went on to {dollars(lowest := result['lowest_net_worth_usd'])}." * (
+        lowest < breach["net_worth_usd"]
+    )
+
+
+def rule_notices(result: dict[str, Any], checks_at_close: bool) -> Iterator[str]:
+    """Of the limits that were reached, and of what the bars cannot tell about stops."""
+    by_rule = {rule: [each for each in result["breaches"] if each["rule"] == rule] for rule in RULES}
+    if days := by_rule["daily_loss_limit"]:
+        worst = min(days, key=lambda each: each["day_pnl_usd"])
+        hint = ' The limit is checked at closes; env.daily_loss_check = "intrabar" makes it a stop.'
+        yield (
+            f"The daily loss limit was reached on {counted(len(days), 'day')}. The worst, {worst['date']}, "
+            f"ended at {dollars(worst['day_pnl_usd'])}.{hint * checks_at_close}"
+        )
+    if len(ends := by_rule["trailing_drawdown"]) > 1:
+        yield f"The trailing drawdown would have ended {len(ends):,} accounts, each begun after the last."
+    if (exits := result["exits"]) and 0 < result["net_pnl_usd"] < exits["gain_over_closes_usd"]:
+        yield (
+            "The profit rests on the prices of fills inside bars. At those bars' closes, they would leave "
+            f"{dollars(result['net_pnl_usd'] - exits['gain_over_closes_usd'])}. Check it on shorter bars."
+        )
+
+
+def exits_line(exits: dict[str, Any]) -> str:
+    kinds = (("stops", "stop"), ("targets", "target"), ("loss_limits", "exit"))
+    return (
+        f"Inside bars: {', '.join(counted(exits[key], noun) for key, noun in kinds)} at the loss limit. "
+        f"Ambiguous bars, which reached a stop and a target and count as stops: {exits['ambiguous_bars']:,}."
+    )
+
+
 def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
     """`result` is summary.json's `holdout`, or a backtest's equal of it."""
     is_portfolio, is_sized = "correlation" in result, bool(result.get("target_volatility"))
@@ -28,14 +73,21 @@ def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
         + f" (Sharpe {each['sharpe']:.2f})" * (is_sized and name != "flat")
         for name, each in result["baselines"].items()
     )
+    ended = result.get("account_ended")
     lines = [
-        f"{title}, {result['start'][:10]} to {result['end'][:10]}: net {dollars(result['net_pnl_usd'])} in "
+        f"{title}, {result['start'][:10]} to {result['end'][:10]}: "
+        + (f"THE ACCOUNT ENDED on {ended['date']}. Traded on regardless: " if ended else "")
+        + f"net {dollars(result['net_pnl_usd'])} in "
         f"{result['trades']:,} trades, Sharpe {result['sharpe']:.2f}, "
         f"largest drawdown {dollars(result['max_drawdown_usd'])}",
         f"Baselines: {'; '.join(baselines)}",
     ]
     if result.get("target_volatility") and result["volatility"]:
         lines[0] += f", yearly volatility {result['volatility']:.1%}"
+    if (worst := result.get("worst_day")) and result["trades"]:
+        lines[0] += f", worst day {dollars(worst['net_pnl_usd'])} ({worst['date']})"
+    if result.get("exits"):
+        lines.append(exits_line(result["exits"]))
     if rest := result.get("without_best_market"):
         gainers = sum(each["net_pnl_usd"] > 0 for each in result["by_market"].values())
         lines.append(

@@ -83,6 +83,7 @@ class Watch:
             "cost": beat.cost,
             "system": beat.system,
             "verdict": (summary.get("holdout") or {}).get("verdict"),
+            "account_ended": ((summary.get("holdout") or {}).get("account_ended") or {}).get("date"),
             "log": log.decode(errors="replace").splitlines()[::-1][: self.log_lines][::-1],
         }
 
@@ -112,10 +113,11 @@ class Watch:
 
 
 def _lines(view: dict[str, Any]) -> Iterator[str]:
+    ended = f", and the account ended on {view['account_ended']}" if view["account_ended"] else ""
     detail = {
         "running": f"{view['share_done']:.0%} done",
         "dead": f"last heard from {view['silent_seconds']:,.0f} s ago; --resume goes on with it",
-        "complete": view["verdict"] and f"verdict: {view['verdict']}",
+        "complete": view["verdict"] and f"verdict: {view['verdict']}{ended}",
     }.get(view["state"], view["stop_reason"])
     yield f"{view['run']}: {view['state'].upper()}" + (f" ({detail})" if detail else "")
     if view["cost"]:

@@ -12,6 +12,7 @@ COMMANDS = {
     "train": ("tune_configs.train", "train fixed settings on one split"),
     "report": ("evaluation.report", "rebuild a run's report"),
     "backtest": ("evaluation.backtest", "run a saved policy on any data"),
+    "paper": ("evaluation.paper", "run a saved policy on arriving bars, with a paper account"),
     "precompute": ("data.precompute", "build the cache, and describe the data"),
     "download": ("data.download", "fetch data from Databento"),
     "simulate": ("data.simulate", "write a simulated market"),

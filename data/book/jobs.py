@@ -40,12 +40,12 @@ def summaries_of(
     map_files: MapFiles,
     progress: Callable[[str], None],
     report: Report,
-) -> Iterator[tuple[Path, Records]]:
-    """Each book file's summaries of every outright contract of `root`, one file in memory at a time."""
+) -> tuple[str, Iterator[tuple[Path, Records]]]:
+    """The schema, and each file's summaries of every outright contract of `root`, one in memory at a time."""
     hashes = sidecars.manifest_hashes(list(digests), report)
     period_ns = math.gcd(bar_ns, MINUTE_NS)
-    jobs = []
-    for file, named in _book_files(list(digests), root, simulated, report).items():
+    jobs, (schema, files) = [], _book_files(list(digests), root, simulated, report)
+    for file, named in files.items():
         sha256 = hashes.get(file.path)
         key = cache.key_of(SUMMARY_VERSION, digests[file], root, period_ns, sha256, named)
         jobs.append(
@@ -70,7 +70,7 @@ def summaries_of(
                     left = (now - started) * (sizes[-1] - sizes[done]) / (sizes[done] - sizes[0])
                     line += f", about {left:,.0f} s to go"
                 progress(line)
-    return ((job.path, _fetch(job)) for job in jobs)
+    return schema, ((job.path, _fetch(job)) for job in jobs)
 
 
 def run_job(job: Job) -> Records | str:
@@ -131,8 +131,10 @@ def _outrights(file: DbnFile, root: str) -> list[Interval]:
     return [each for each in _intervals(file) if _is_outright(parse_symbol(each.symbol), root)]
 
 
-def _book_files(files: Sequence[DataFile], root: str, simulated: bool, report: Report) -> dict[DataFile, str]:
-    """The files that hold the product's book, each with a digest of what its ids mean."""
+def _book_files(
+    files: Sequence[DataFile], root: str, simulated: bool, report: Report
+) -> tuple[str, dict[DataFile, str]]:
+    """The schema, and the files that hold the product's book, each with a digest of what its ids mean."""
     by_schema: dict[str, dict[DataFile, str]] = {schema: {} for schema in BOOK_LEVELS}
     roots: set[str] = set()
     for file in files:
@@ -160,7 +162,7 @@ def _book_files(files: Sequence[DataFile], root: str, simulated: bool, report: R
     if not deep and not shallow:
         held = f"only {listed(sorted(roots - {''}))}" if roots - {""} else "or of any future"
         raise DataError(f"--book holds no mbp-10 or mbp-1 of {root}, {held}. Check the path and --symbol.")
-    return deep or shallow
+    return ("mbp-10", deep) if deep else ("mbp-1", shallow)
 
 
 def _keep(job: Job, summaries: Records) -> None:

@@ -46,6 +46,10 @@ class Scanner:
         self._book = np.zeros((len(instrument_ids), levels, 4), np.int64)  # bid, ask, bid size, ask size
         self._book_ns = np.zeros(len(instrument_ids), np.int64)  # 0 while there is no book to compare with
 
+    def arrays(self) -> dict[str, Integers]:
+        """All that changes."""
+        return {"open": self._open, "book": self._book, "book_ns": self._book_ns}
+
     def feed(self, records: Records, slot: Integers) -> Records:
         """The summaries that these records complete. `slot` indexes the ids, or is -1 to skip a record."""
         words = records.view(np.int64).reshape(len(records), -1)

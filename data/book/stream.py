@@ -21,8 +21,9 @@ _SCHEMAS = {int(dbn.RType.from_schema(dbn.Schema(schema)).value): schema for sch
 
 
 class BookStream:
-    def __init__(self, bar_ns: int) -> None:
-        self._bar_ns = bar_ns
+    def __init__(self, bar_ns: int, schema: str | None = None) -> None:
+        """If there is a `schema`, another is refused."""
+        self._bar_ns, self._schema = bar_ns, schema
         self._source = (0, 1)  # the instrument's id, and its levels
         self._scanner = self._new_scanner(*self._source)
         blank = record_type("mbp-1")
@@ -37,6 +38,10 @@ class BookStream:
         if not len(records):
             return np.zeros(1, SUMMARY)
         bar = f"The book of the bar of {iso(time_ns)}"
+        if self._schema and levels != BOOK_LEVELS[self._schema]:
+            raise DataError(
+                f"{bar} is not {self._schema}, which the policy was trained on. Give that schema."
+            )
         if np.ptp(records["instrument_id"]):
             raise DataError(f"{bar} holds several instruments. Give the records of the bar's own contract.")
         if records["ts_recv"].max() >= time_ns + self._bar_ns:
@@ -52,6 +57,15 @@ class BookStream:
         self._source, self._scanner = source, scanner
         inside = summaries[summaries["first_ns"] >= time_ns]
         return merged(inside, np.zeros(1, np.intp)) if inside["updates"].any() else np.zeros(1, SUMMARY)
+
+    def state(self) -> dict[str, Any]:
+        return {"source": self._source, **self._scanner.arrays()}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._source = tuple(state["source"])
+        self._scanner = self._new_scanner(*self._source)
+        for name, array in self._scanner.arrays().items():
+            array[:] = state[name]
 
     def _new_scanner(self, instrument_id: int, levels: int) -> Scanner:
         return Scanner(np.array([instrument_id]), levels, math.gcd(self._bar_ns, MINUTE_NS))

@@ -1,14 +1,14 @@
 """The second set's features for the newest bar, from the history that they need and no more."""
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
-from data.bars import Bars
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from data.bars import Bars, as_rows, bars_of
 from data.calendars import Calendar
 from data.features.built_in import finer_columns
 from data.features.sessions import Days, Sessions
-
-Row = tuple[int, ...]  # starts with data.bars.BAR_COLUMNS
 
 
 class FeatureStream:
@@ -17,25 +17,29 @@ class FeatureStream:
     def __init__(self, bar_ns: int, tick_size: float, calendar: Calendar) -> None:
         self._terms, self._calendar = (bar_ns, tick_size), calendar
         self._earlier: Days | None = None
-        self._rows: list[Row] = []  # since then
-        self._before: list[Row] = []  # the bar before those, which their first move starts from
+        self._rows = as_rows([])  # since then, after the last bar of those, which the next move starts from
 
     @property
     def finished_sessions(self) -> int:
         return 0 if self._earlier is None else len(self._earlier.close)
 
-    def add(self, row: Row) -> None:
-        self._rows.append(row[:7])
+    def add(self, rows: ArrayLike) -> None:
+        self._rows = np.vstack((self._rows, as_rows(rows)))
 
-    def latest(self, recent: Bars, row: Row) -> dict[str, NDArray]:
+    def state(self) -> dict[str, Any]:
+        return {"rows": self._rows, "earlier": self._earlier and self._earlier._asdict()}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._rows, self._earlier = state["rows"], state["earlier"] and Days(**state["earlier"])
+
+    def latest(self, recent: Bars, row: ArrayLike) -> dict[str, NDArray]:
         """For `row`, which ends `recent` and is not added yet."""
-        columns = np.array([*self._before, *self._rows, row[:7]], np.int64).T
-        bars, skipped = Bars(*self._terms, *columns[:6], columns[6] > 0), len(self._before)  # type: ignore[call-arg]
+        bars, skipped = bars_of(np.vstack((self._rows, as_rows(row))), *self._terms), int(bool(self._earlier))
         sessions = Sessions(bars[skipped:], bars.moves()[skipped:], self._calendar, self._earlier)
         values = {name: column[-1] for name, column in (*finer_columns(recent), *sessions.columns())}
         # The session of the last bar added stays open, since `row` may yet be refused.
-        if len(self._rows) and (finished := sessions.number[-2]):
+        if len(self._rows) > skipped and (finished := sessions.number[-2]):
             start = sessions.starts[finished]
             self._earlier = Days(*(each[: sessions.day[-2]] for each in sessions.days))
-            self._before, self._rows = [self._rows[start - 1]], self._rows[start:]
+            self._rows = self._rows[skipped + start - 1 :].copy()
         return values

@@ -83,7 +83,7 @@ class Assembler:
                 report.warn(doubt)
 
         if self._entries.book:
-            summaries = summaries_of(
+            schema, summaries = summaries_of(
                 self._entries.book,
                 series.choice.root,
                 bars.bar_ns,
@@ -95,6 +95,7 @@ class Assembler:
             )
             expiry = series.rows.contract * (series.choice.kind == "dated" and not series.goes_by_name)
             market = with_book(market, summaries, series.rows.instrument_id, expiry, report)
+            market.description["book_schema"] = schema
         market = self._inputs.added_to(market, report, progress)
         market.description.update(report.description())
         return market

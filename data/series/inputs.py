@@ -1,10 +1,12 @@
 """The features that a user adds to a market: those of --context, then those of --features."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data import cache
 from data.bars import Bars
 from data.build import with_features
 from data.context.doubts import apart, doubts
@@ -14,6 +16,7 @@ from data.errors import DataError
 from data.features.built_in import LOOKBACK
 from data.features.causality import check_no_lookahead
 from data.features.context import with_context_features
+from data.features.memory import bars_needed
 from data.market import Market
 from data.own_features import Feature, load_features
 from data.report import Report
@@ -25,6 +28,7 @@ class Inputs:
 
     def __init__(self, source: Source) -> None:
         self._own, self._context = load_features(source.features), read_context(source)
+        self._digests = [cache.file_digest(path) for path in source.features]
         self._several = source.is_universe
 
     def added_to(self, market: Market, report: Report, progress: Callable[[str], None]) -> Market:
@@ -41,6 +45,17 @@ class Inputs:
         progress("Checking your features for look-ahead")
         bars = with_context(market.bars, joined)
         columns = {each.name: _checked(each, bars, report) for each in self._own}
+        needs = {each.name: bars_needed(each, bars, columns[each.name]) for each in self._own}
+        for name, need in needs.items():
+            if need is None or need > LOOKBACK:
+                report.warn(
+                    f"The feature {name} depends on more than the last {LOOKBACK:,} bars, so live trading "
+                    "must be warmed up with "
+                    f"{f'{need:,}' if need else 'all of them, from the same first bar'}."
+                )
+        history = None if None in needs.values() else max(filter(None, needs.values()))
+        described = {"feature_files": self._digests, "own_history_bars": history}
+        market = replace(market, description=market.description | described)
         return with_features(market, columns, {each.name: each.bound for each in self._own})
 
 
@@ -50,10 +65,5 @@ def _checked(feature: Feature, bars: Bars, report: Report) -> NDArray[np.float32
     if len(bars) > 1 and values.min() == values.max():
         report.warn(
             f"The feature {feature.name} is {values[0]:g} on every bar. Check its formula and its bound."
-        )
-    if not np.isclose(feature(bars[-LOOKBACK:])[-1], values[-1], rtol=1e-5, atol=1e-6):
-        report.warn(
-            f"The feature {feature.name} depends on more than the last {LOOKBACK:,} bars, "
-            "so it cannot be recomputed from a window of that length."
         )
     return values

@@ -5,7 +5,9 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from data.market import PRICE_SCALE
+from data.times import parse_time_ns
 from envs.ledger import MICRO
+from evaluation.limits import account_rules
 from evaluation.plots.style import BLUE, DOLLARS, GREEN, GREY, INK, ORANGE, PINK, RED, frame, line, times
 from evaluation.portfolio import Portfolio
 from evaluation.result import Result
@@ -30,6 +32,12 @@ def equity(result: Result) -> go.Figure:
     figure.update_traces(legendrank=0, selector={"name": "agent"})
     for start in times(time_ns[[result.statement.rows_of(window).start for window in result.windows[1:]]]):
         figure.add_vline(start, line={"color": GREY, "dash": "dot", "width": 1})
+    if ended := account_rules(result.statement)["account_ended"]:
+        at = times(np.array([parse_time_ns(ended["time"])]))[0]
+        figure.add_vline(at, line={"color": RED, "width": 2})
+        figure.add_annotation(
+            x=at, y=1, yref="paper", text="account ended", showarrow=False, font_color=RED, bgcolor="white"
+        )
     return figure.update_yaxes(title="Net profit", **DOLLARS)
 
 

@@ -51,11 +51,29 @@ def assumptions(market: Markets, env: EnvSettings) -> Iterator[str]:
         yield "Positions are held only from {:%H:%M} to {:%H:%M} in Chicago.".format(*env.trading_hours)
     if env.flat_at_session_end:
         yield "No position is carried from one session to the next."
-    if env.daily_loss_limit_usd:
-        yield f"Trading stops for the session at a close with a loss of {dollars(env.daily_loss_limit_usd)}."
+    yield from _stops_and_limits(env)
     if env.reward == "goal":
         yield f"Trading stops for the session at a close with a profit of {dollars(env.goal_usd)}."
     yield f"Sharpe and Sortino ratios are of the sessions' profits, at {market.sessions_a_year:.0f} a year."
+
+
+def _stops_and_limits(env: EnvSettings) -> Iterator[str]:
+    def distance(ticks: int | None, moves: float | None) -> str:
+        return f"{ticks:,} ticks" if ticks else f"{moves:.3g} typical moves of a bar" if moves else ""
+
+    if stop := distance(env.stop_loss_ticks, env.stop_loss_volatility):
+        yield f"A stop lies {stop} from each entry. It fills at its price or a worse open, with slippage."
+    if target := distance(env.take_profit_ticks, env.take_profit_volatility):
+        yield f"A target lies {target} from each entry. It fills at its price, once that has been passed."
+    if limit := env.daily_loss_limit_usd:
+        where = "at a close with" if env.daily_loss_check == "close" else "inside the bar, as by a stop, at"
+        yield f"Trading stops for the session {where} a loss of {dollars(limit)}."
+    if allowed := env.trailing_drawdown_usd:
+        peak = "at a session's end" if env.trailing_drawdown_peak == "end_of_day" else "at any moment"
+        yield (
+            f"The account ends on falling {dollars(allowed)} below its highest net worth {peak}"
+            f"{', or to its first cash once that floor has risen so far' * env.trailing_drawdown_locks}."
+        )
 
 
 def _range(amounts: list[float]) -> str:

@@ -1,20 +1,21 @@
-"""What a run's folder holds, through the template. Jinja escapes every text that passes."""
+"""What a run's folder holds, through the template."""
 
 import json
 from collections.abc import Callable
 from typing import Any
 
-import jinja2
 from plotly.offline import get_plotlyjs
 
 from data.times import DAY_NS
 from data.universe import Markets, Universe
 from evaluation import plots
+from evaluation.limits import account_rules
 from evaluation.report.assumptions import assumptions
+from evaluation.report.templates import template
 from evaluation.result import Result
 from evaluation.runs import Run, env_settings
 from evaluation.selection import influence, search_statistics
-from evaluation.wording import baseline_title, dollars, p_value, table_dollars
+from evaluation.wording import RULES, ending
 from ops.run_folder import RunFolder
 
 MOST_ROWS = 200  # of trials, and of alarms
@@ -23,25 +24,6 @@ MOST_ROWS = 200  # of trials, and of alarms
 def render(folder: RunFolder, market: Markets) -> str:
     run = Run(folder.path)
     run.market = market
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("evaluation.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "dollars": _or_dash(dollars),
-        "table_dollars": table_dollars,
-        "baseline_title": baseline_title,
-        "ratio": _or_dash("{:,.2f}".format),
-        "sortino": lambda ratio: "no loss" if ratio is None else f"{ratio:,.2f}",
-        "count": _or_dash("{:,.0f}".format),
-        "share": _or_dash("{:.0%}".format),
-        "percent": _or_dash("{:.1%}".format),
-        "setting": _setting,
-        "p_value": p_value,
-    }
     scored = [trial for trial in run.records if trial.score is not None]
     searched = list(run.records[0].params) if run.records else []
     influences = {
@@ -49,11 +31,12 @@ def render(folder: RunFolder, market: Markets) -> str:
         for name in searched
     }
     winner = next((trial.params for trial in scored if trial.id == run.summary.get("best_trial")), {})
-    return environment.get_template("page.html.jinja").render(
+    return template("page.html.jinja").render(
         name=folder.path.name,
         plan=run.plan,
         summary=run.summary,
-        holdout=run.summary.get("holdout"),
+        holdout=_holdout(run),
+        rule_names=RULES,
         data=market.description,
         shown=isinstance(market, Universe) and run.holdout and run.holdout.of_market().market.symbol,
         trials=sorted(run.records, key=lambda trial: (trial.score is None, -(trial.score or 0))),
@@ -71,6 +54,15 @@ def render(folder: RunFolder, market: Markets) -> str:
     )
 
 
+def _holdout(run: Run) -> dict[str, Any] | None:
+    """A summary of an earlier release says nothing of the account's rules, so they are worked out here."""
+    holdout = run.summary.get("holdout")
+    if not holdout or "account_ended" in holdout or run.holdout is None:
+        return holdout
+    rules = account_rules(run.holdout.statement)
+    return holdout | rules | {"reason": f"{ending(rules)} {holdout['reason']}".strip()}
+
+
 def _figures(run: Run) -> dict[str, Any]:
     figures = {"time_line": plots.time_line(run)}
     if any(trial.best for trial in run.records):
@@ -84,13 +76,3 @@ def _figures(run: Run) -> dict[str, Any]:
         drawn += [plots.markets, plots.correlation] * isinstance(run.market, Universe)
         figures |= {plot.__name__: plot(result) for plot in drawn}
     return {name: json.loads(figure.to_json()) for name, figure in figures.items() if figure is not None}
-
-
-def _or_dash(show: Callable[[Any], str]) -> Callable[[Any], str]:
-    return lambda value: "-" if value is None else show(value)
-
-
-def _setting(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"
-    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -80,8 +80,8 @@ def test_sizes_bar_by_bar_equal_those_of_the_whole(on):
     for index, row in enumerate(rows[:-1].tolist()):
         stream.add(row)
         if index % 23 in (0, 1, 22):
-            assert stream.size() == rules.bar(index + 1).size
-    assert stream.size() > 0
+            assert stream.deviation_usd() == rules.deviation_usd[index]
+    assert stream.deviation_usd() > 0
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from data.times import DAY_NS, HOUR_NS
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.account import trade
+from evaluation.expectation import expectation
 from evaluation.holdout import judge_holdout
 from evaluation.result import Result
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
@@ -98,8 +99,9 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
     if windows:
         last = train(HOLDOUT, best.params["learner.lr"], holdout_folds)
     policy = Policy.load(last.folder / "dqn_best.safetensors")
-    policy.fold(-1).save(folder.policy_file)
-    holdout = judge_holdout(folder, Result.of(market, policy, windows)) if windows else None
+    result = Result.of(market, policy, windows) if windows else None
+    policy.fold(-1).expecting(result and expectation(result)).save(folder.policy_file)
+    holdout = result and judge_holdout(folder, result)
     ending = {"status": "complete", "stop_reason": None, "best_trial": best.id, "policy": POLICY}
     folder.write_summary(ending | {"holdout": holdout})
     return folder

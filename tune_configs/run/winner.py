@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from algos.policy import Policy
+from algos.policy import Expected, Policy
 from data.universe import Markets
+from evaluation.expectation import expectation
 from evaluation.holdout import judge_holdout, trade_holdout
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
@@ -38,9 +39,10 @@ def hand_over(folder: RunFolder, market: Markets, settings: RunSettings, split: 
         return results
     evidence = validation_usd(best) if settings.holdout.stay_out else None
     result, stays_out = trade_holdout(market, policy, split.holdout_windows, evidence)
-    result.policy.fold(-1).save(folder.policy_file)
+    expected = expectation(result)
+    result.policy.fold(-1).expecting(expected).save(folder.policy_file)
     if refit := records.get(REFIT):
-        results[REFIT] = _keep_refit(folder, refit, chosen.train.algo, stays_out)
+        results[REFIT] = _keep_refit(folder, refit, chosen.train.algo, stays_out, expected)
     return results | {HOLDOUT: judge_holdout(folder, result)}
 
 
@@ -49,11 +51,13 @@ def _require_trained(record: TrialRecord, usable: bool) -> None:
         raise RunError(f"The winner could not be trained for the {record.id}: {record.stop_reason}")
 
 
-def _keep_refit(folder: RunFolder, record: TrialRecord, algo: str, stays_out: str | None) -> dict[str, Any]:
+def _keep_refit(
+    folder: RunFolder, record: TrialRecord, algo: str, stays_out: str | None, expected: Expected
+) -> dict[str, Any]:
     _require_trained(record, record.epoch > 0)
     (record.folder / f"{algo}_best.safetensors").unlink(missing_ok=True)  # chosen on its own training bars
     policy = Policy.load(record.folder / f"{algo}_final_epoch{record.epoch}.safetensors")
-    policy.staying_out([stays_out]).save(folder.path / REFIT_POLICY)
+    policy.staying_out([stays_out]).expecting(expected).save(folder.path / REFIT_POLICY)
     train = policy.info.folds[0].train
     return {
         "policy": REFIT_POLICY,

@@ -1,0 +1,107 @@
+"""Bars as lines of JSON, from a pipe or a file."""
+
+import json
+import os
+import select
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from data.errors import DataError
+from data.feeds.feed import FedBar, Followed, shut_for_ns
+from data.feeds.spelling import contract_named
+from data.report import listed
+from data.times import SECOND_NS
+
+FIELDS = ("time", "open", "high", "low", "close", "volume")
+LONGEST_LINE = 2**16  # bytes
+_EXAMPLE = '{"time": "2025-03-12T14:30:00Z", "open": 1, "high": 2, "low": 1, "close": 2, "volume": 9}'
+
+
+class LineFeed:
+    """`symbols` gives the market of each root that a contract may have. Stale means silent, by this clock."""
+
+    def __init__(
+        self,
+        followed: Sequence[Followed],
+        symbols: Mapping[str, str],
+        bar_ns: int,
+        time_of: Callable[[Any], int],
+        stale_after_s: float,
+        descriptor: int = 0,
+    ) -> None:
+        self._calendars = {each.symbol: each.calendar for each in followed}
+        self._symbols, self._bar_ns, self._time_of = symbols, bar_ns, time_of
+        self._stale_after_s, self._descriptor = stale_after_s, descriptor
+        self._heard = {each.symbol: (each.last_ns, time.monotonic()) for each in followed}
+        self._lines: deque[bytes] = deque()
+        self._rest, self._number, self._has_ended, self._is_waiting = b"", 0, False, False
+
+    def poll(self, timeout_s: float) -> list[FedBar] | None:
+        """One bar at a time, so that those before a bad line are not lost with it."""
+        while not self._lines:
+            if self._has_ended:
+                return None
+            self._is_waiting = not select.select([self._descriptor], [], [], timeout_s)[0]
+            if self._is_waiting:
+                return []
+            chunk = os.read(self._descriptor, LONGEST_LINE)
+            *lines, self._rest = (self._rest + (chunk or b"\n")).split(b"\n")
+            self._lines.extend([*lines, *[self._rest] * (len(self._rest) > LONGEST_LINE)])
+            self._has_ended = not chunk
+        self._number += 1
+        if not (line := self._lines.popleft()).strip():
+            return []
+        try:
+            bar = self._bar(line)
+        except DataError as error:
+            raise DataError(f"Line {self._number:,} of the feed: {error}") from None
+        if bar.time_ns != self._heard[bar.symbol][0]:  # a feed that is stuck on one bar is as good as silent
+            self._heard[bar.symbol] = bar.time_ns, time.monotonic()
+        return [bar]
+
+    def stale(self) -> list[str]:
+        now = time.monotonic()
+        return [
+            symbol
+            for symbol, (time_ns, heard) in self._heard.items()
+            if self._is_waiting
+            and (overdue_s := now - heard - self._stale_after_s) > 0
+            and overdue_s * SECOND_NS > shut_for_ns(self._calendars[symbol], time_ns, self._bar_ns)
+        ]
+
+    def alarms(self) -> list[str]:
+        return []
+
+    def state(self) -> dict[str, Any]:
+        return {}
+
+    def close(self) -> None:
+        pass
+
+    def _bar(self, line: bytes) -> FedBar:
+        if len(line) > LONGEST_LINE:
+            raise DataError(f"it is over {LONGEST_LINE:,} bytes long. Give one bar a line.")
+        try:
+            given = {key.strip().lower(): value for key, value in json.loads(line).items()}
+        except (ValueError, AttributeError, RecursionError):
+            raise DataError(f"it is not a JSON object. Give one bar a line, like {_EXAMPLE}.") from None
+        if missing := [name for name in FIELDS if given.get(name) is None]:
+            raise DataError(f"it has no {listed(missing)}. Give each bar like {_EXAMPLE}.")
+        try:
+            open_, high, low, close, volume = (float(given[name]) for name in FIELDS[1:])
+        except (TypeError, ValueError, OverflowError):
+            raise DataError(f"its prices and volume must be numbers, as in {_EXAMPLE}.") from None
+        time_ns, names = self._time_of(given["time"]), [given.get("contract"), given.get("symbol")]
+        root = next(filter(None, (contract_named(name, time_ns).root for name in names)), "")
+        symbol = self._symbols.get(root) if root or len(self._heard) > 1 else next(iter(self._heard))
+        if symbol is None:
+            raise DataError(
+                f"it is a bar of {root or 'no named market'}, and this account trades "
+                f"{listed(self._heard, 20)}. Give each bar's `contract` or `symbol`, and feed only those "
+                "markets."
+            )
+        return FedBar(
+            symbol, time_ns, open_, high, low, close, volume, str(names[0] or names[1] or "").strip()
+        )

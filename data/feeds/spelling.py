@@ -1,0 +1,73 @@
+"""Times and contracts as feeds and brokers write them."""
+
+import re
+from datetime import UTC, datetime, time, tzinfo
+from functools import lru_cache
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data.errors import DataError
+from data.readers.symbols import MONTH_CODES, expiry_months, parse_symbol
+from data.times import DAY_NS, LATEST_NS, SECOND_NS, parse_time_ns
+
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+_VENUES = "X?CME|X?CBO?T|GLBX|GLOBEX|X?NYM|NYMEX|XCEC|CMX|COMEX|XEUR|EUREX|IFUS|IFEU|INDEX|COMDTY|CURNCY"
+_AROUND = re.compile(rf"^[A-Z_]+:|[.:_ -](FUT_)?({_VENUES})$")
+_CQG = re.compile(r"(?:CON\.)?F\.US\.(\w+?)\.?([A-Z]\d\d?)")
+_CQG_ROOTS = {"EP": "ES", "ENQ": "NQ", "CLE": "CL", "GCE": "GC"}
+_BY_WORD = re.compile(rf"(\w+?)[ -]*({'|'.join(_MONTHS)})[A-Z]*[ '-]*(?:20)?(\d\d)")
+_BY_NUMBER = re.compile(r"(\w*?[A-Z]\w?|)[ -]?20(\d\d)-?(0[1-9]|1[0-2])(?:[0-3]\d)?")
+
+
+class Named(NamedTuple):
+    root: str  # empty if the name has none
+    expiry: str  # as 2025-03, or an instrument's id as #123; empty if the name has neither
+
+    def is_roll_from(self, expiry: str) -> bool:
+        """An id and a month may well be of one contract."""
+        both = self.expiry, expiry
+        return all(both) and self.expiry != expiry and len({each[0] == "#" for each in both}) == 1
+
+
+def contract_named(given: Any, time_ns: int) -> Named:
+    """The bar's time decides which decade NQH5 means."""
+    is_empty = given is None or given != given  # NaN is an empty cell
+    return _named("" if is_empty else str(given).strip(), time_ns // DAY_NS)
+
+
+@lru_cache(1024)
+def _named(given: str, day: int) -> Named:
+    text = given.upper()
+    if match := re.fullmatch(r"(.*) #(\d+)|()(\d+)(?:\.0)?", text):
+        if not (match[4] and _BY_NUMBER.fullmatch(match[4])):
+            return Named(parse_symbol(match[1] or "").root, f"#{match[2] or match[4]}")
+        text = match[4]
+    text = _AROUND.sub("", text).lstrip("/@")
+    if match := _CQG.fullmatch(text):
+        text = _CQG_ROOTS.get(match[1], match[1]) + match[2]
+    elif match := _BY_WORD.fullmatch(text):
+        text = f"{match[1]}{MONTH_CODES[_MONTHS.index(match[2])]}{match[3]}"
+    elif match := _BY_NUMBER.fullmatch(text):
+        return Named(match[1], f"20{match[2]}-{match[3]}")
+    symbol = parse_symbol(text)
+    if symbol.kind == "dated":
+        month = expiry_months([symbol], np.zeros(1, np.int64), np.array([day * DAY_NS])).item()
+        return Named(symbol.root, str(np.datetime64(month, "M")))
+    if text and not symbol.root:
+        raise DataError(f"{given[:40]!r} is not a futures contract. Write it like NQH5, or leave it out.")
+    return Named(symbol.root, "")
+
+
+def time_given(given: Any, zone: tzinfo | None, bar_ns: int) -> tuple[int, bool]:
+    """And whether UTC was only assumed. A number counts from 1970, in seconds down to nanoseconds."""
+    if isinstance(given, Real) and 1e8 < float(given) < LATEST_NS:
+        time_ns = int(float(given)) if isinstance(given, float) else int(str(given))
+        while time_ns * 1000 < LATEST_NS:
+            time_ns *= 1000
+        return time_ns // SECOND_NS * SECOND_NS, False
+    time_ns, moment = parse_time_ns(str(given)), datetime.fromisoformat(str(given).strip().upper())
+    if moment.tzinfo or (bar_ns >= DAY_NS and moment.time() == time()):  # a trade date, in any zone
+        return time_ns, False
+    return parse_time_ns(moment.replace(tzinfo=zone or UTC).isoformat()), zone is None

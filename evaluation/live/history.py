@@ -1,0 +1,155 @@
+"""The bars that a policy's features read, and those features at the newest close."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from algos.inputs import Inputs
+from algos.policy import MarketInfo, Policy
+from data import cache
+from data.bars import BAR_COLUMNS, Bars, bars_of
+from data.book.features import BOOK_BOUNDS, with_bar_summaries
+from data.book.stream import BookRecords, BookStream
+from data.book.summary import SUMMARY
+from data.build import with_features
+from data.context.joining import with_context
+from data.context.stream import ContextStream
+from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, LOOKBACK, compute_features
+from data.features.context import context_bounds, with_context_features
+from data.features.sessions import sessions_read
+from data.features.sets import ADDED_BOUNDS
+from data.features.stream import FeatureStream
+from data.market import Market
+from data.own_features import load_features
+from data.rolling import Integers
+from data.source import Source
+from data.times import session_clock
+from evaluation.live.reading import Row
+from ops.errors import RunError
+
+RECENT_BARS = 64  # the book's features read 60, and the hours and the decision clock a few
+
+
+class OwnInputs:
+    """The user's features and context, which all the markets of a policy share."""
+
+    def __init__(self, policy: Policy, features: Sequence[Path | str], context: Source | None) -> None:
+        files, names = [Path(file).expanduser() for file in features], policy.info.feature_names
+        self.features, self.context = load_features(files), ContextStream(context or Source())
+        known = {*FEATURE_NAMES, *ADDED_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self.features)}
+        known |= {name for series in self.context.series() for name in context_bounds(series)}
+        if missing := [name for name in names if name not in known]:
+            raise RunError(
+                f"The policy reads the features {', '.join(missing)}, which bars alone do not give. Give it "
+                "the --features and --context of its run. From Python, pass --features as `features`, and "
+                "--context and --known-ahead as `context`."
+            )
+        policy.info.inputs.require_same(Inputs(feature_files=tuple(map(cache.file_digest, files))), names)
+
+
+class History:
+    def __init__(self, policy: Policy, traded: MarketInfo, own: OwnInputs) -> None:
+        info, tick_size = policy.info, traded.contract.tick_size
+        self._policy, self._traded, self._own = policy, traded, own
+        reads_book, reads_sessions = (
+            not each.keys().isdisjoint(info.feature_names) for each in (BOOK_BOUNDS, ADDED_BOUNDS)
+        )
+        self._book = BookStream(info.bar_ns, info.inputs.book_schema) if reads_book else None
+        self._stream = FeatureStream(info.bar_ns, tick_size, traded.calendar) if reads_sessions else None
+        self._rows = np.zeros((0, len(BAR_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def kept_bars(self) -> int:
+        """All there are, if the user's features read that many or nobody has measured them."""
+        return (self._policy.info.inputs.own_history_bars or 2**62) if self._own.features else LOOKBACK
+
+    @property
+    def last_close(self) -> int:
+        return self._rows.item(-1, BAR_COLUMNS.index("close"))
+
+    def summary(self, book: BookRecords | None, time_ns: int) -> Row:
+        """What a row has after its bar."""
+        if self._book is None:
+            return ()
+        if book is None:
+            raise RunError(
+                "The policy was trained with --book. Pass the bar's records as `book`, or [] if none."
+            )
+        return tuple(self._book.summary(book, time_ns).item())
+
+    def add(self, rows: ArrayLike) -> None:
+        rows = np.asarray(rows, np.int64).reshape(-1, self._rows.shape[1])
+        self._rows = np.vstack((self._rows[-self.kept_bars :], rows[-self.kept_bars :]))[-self.kept_bars :]
+        if self._stream:
+            self._stream.add(rows)
+
+    def market_with(self, row: Row) -> Market:
+        """The latest bars up to `row`, which is not added yet. Only that one has all its features right."""
+        rows = np.vstack((self._rows[1 - self.kept_bars :], row))
+        traded, bars, recent = self._traded, self._bars(rows[-LOOKBACK:]), self._bars(rows[-RECENT_BARS:])
+        features, volatility = (each[-RECENT_BARS:] for each in compute_features(bars))
+        market = Market(
+            symbol=traded.symbol,
+            contract=traded.contract,
+            simulated=False,
+            bar_ns=bars.bar_ns,
+            session=traded.calendar.clock(recent.time_ns, bars.bar_ns).session.astype(np.int32),
+            session_minute=session_clock(recent.time_ns)[1],
+            **{name: getattr(recent, name) for name in BAR_COLUMNS},
+            volatility=volatility,
+            spread=None,
+            features=features,
+            feature_names=FEATURE_NAMES,
+            feature_bounds=FEATURE_BOUNDS,
+            warmup_bars=0,
+            targets=features[:, :0],
+            target_bars=0,
+            calendar=traded.calendar,
+        )
+        if self._book is not None:
+            book = rows[-RECENT_BARS:, len(BAR_COLUMNS) :]
+            market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
+        market = with_context_features(market, self._own.context.joined(recent, traded.calendar))
+        if own := self._own.features:
+            whole = self._bars(rows)
+            whole = with_context(whole, self._own.context.joined(whole, traded.calendar))
+            columns = {feature.name: feature(whole)[-RECENT_BARS:] for feature in own}
+            market = with_features(market, columns, {feature.name: feature.bound for feature in own})
+        return self._policy.reading(market, self._stream.latest(bars, row) if self._stream else None)
+
+    def doubts(self) -> Iterator[str]:
+        """Why the features may differ from those of a backtest of a longer file."""
+        info = self._policy.info
+        yield from info.inputs.doubts(info.feature_names)
+        needed = max(map(sessions_read, info.feature_names))
+        if self._stream and self._stream.finished_sessions + 1 < needed:
+            yield (
+                f"The policy's features look back up to {needed} sessions, and it has seen fewer. Warm it up "
+                "with that many, or it may trade otherwise than a backtest of a longer file."
+            )
+        bars = info.inputs.own_history_bars
+        if self._own.features and bars and len(self) < bars > LOOKBACK:
+            yield (
+                f"Your features look back up to {bars:,} bars, and the policy has seen {len(self):,}. Warm "
+                "it up with that many, or it may trade otherwise than a backtest of a longer file."
+            )
+
+    def state(self) -> dict[str, Any]:
+        return {"rows": self._rows, **{name: each.state() for name, each in self._streams()}}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._rows = state["rows"]
+        for name, each in self._streams():
+            each.load_state(state[name])
+
+    def _streams(self) -> list[tuple[str, Any]]:
+        return [(name, each) for name, each in (("book", self._book), ("sessions", self._stream)) if each]
+
+    def _bars(self, rows: Integers) -> Bars:
+        return bars_of(rows, self._policy.info.bar_ns, self._traded.contract.tick_size)

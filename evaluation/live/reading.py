@@ -1,0 +1,121 @@
+"""A fed bar as a row of integers, or the reason why the policy cannot take it."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from algos.policy import MarketInfo, Policy
+from data.bars import PRICE_SCALE
+from data.contracts import CONTRACTS
+from data.errors import DataError
+from data.feeds.spelling import contract_named, time_given
+from data.report import listed
+from data.times import HOUR_NS, bar_name, find_zone, iso
+from ops.errors import RunError
+
+Row = tuple[int, ...]  # data.bars.BAR_COLUMNS, then the book's SUMMARY if the policy reads it
+
+REMEMBERED = 24  # times
+BY_CHANCE = 1e-7  # that a thin market's bars lie as evenly as longer ones would
+
+
+class BarReader:
+    """`times` and `expiry` are of the bars so far."""
+
+    def __init__(self, policy: Policy, traded: MarketInfo, timezone: str | None) -> None:
+        self._policy, self._traded, self._bar_ns = policy, traded, policy.info.bar_ns
+        self._zone, self._has_warned = find_zone(timezone) if timezone else None, False
+        if timezone and self._zone is None:
+            raise DataError(f"{timezone!r} is not a time zone. Give a name such as America/New_York, or UTC.")
+        self.times: list[int] = []
+        self.expiry = ""
+
+    def time_ns(self, given: Any) -> int:
+        time_ns, is_assumed = time_given(given, self._zone, self._bar_ns)
+        if is_assumed and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"THE TIME {given} HAS NO ZONE, and is taken as UTC. If it is a local time, the policy "
+                "trades on a wrong clock. Name its zone, such as America/New_York or UTC, with `timezone=` "
+                "or --timezone.",
+                stacklevel=4,
+            )
+        return time_ns
+
+    def read(self, bar: Sequence[Any]) -> tuple[Row, str]:
+        """And its contract's expiry. Nothing changes until they are remembered."""
+        time_ns = self.time_ns(bar[0])
+        self._require_in_step(time_ns)
+        try:
+            open_, high, low, close, volume = map(float, bar[1:6])
+        except (TypeError, ValueError):
+            open_ = high = low = close = volume = math.nan
+        if not (-1e9 < low <= open_ <= high < 1e9 and low <= close <= high and 0 <= volume < 1e18):
+            given = zip(("open", "high", "low", "close", "volume"), bar[1:6], strict=False)
+            shown = ", ".join(f"{name} {value}" for name, value in given)
+            raise DataError(
+                f"The bar of {iso(time_ns)} is impossible: {shown}. "
+                "Give numbers, in points and in that order."
+            )
+        named = contract_named(contract := bar[6] if len(bar) > 6 else None, time_ns)
+        if (
+            named.root not in ("", self._traded.symbol, self._traded.contract.root)
+            and traded_market(self._policy, str(contract)) != self._traded
+        ):
+            raise RunError(f"This trades {self._traded.symbol}, not {contract}. Make a LivePolicy for each.")
+        prices = (round(price * PRICE_SCALE) for price in (open_, high, low, close))
+        return (time_ns, *prices, round(volume), named.is_roll_from(self.expiry)), named.expiry or self.expiry
+
+    def remember(self, time_ns: int, expiry: str) -> None:
+        self.times, self.expiry = [*self.times[1 - REMEMBERED :], time_ns], expiry
+
+    def _require_in_step(self, time_ns: int) -> None:
+        if not self.times:
+            return
+        bar_ns, elapsed_ns = self._bar_ns, time_ns - self.times[-1]
+        if elapsed_ns <= 0:
+            raise DataError(
+                f"The bar of {iso(time_ns)} is not after the last one, {iso(self.times[-1])}. Give each bar "
+                "once, oldest first."
+            )
+        # A long bar may be cut short by a session's end or by summer time, but two in a row are not.
+        if elapsed_ns < bar_ns and (
+            bar_ns <= HOUR_NS or (len(self.times) > 1 and time_ns - self.times[-2] <= bar_ns)
+        ):
+            raise DataError(
+                f"The policy reads bars of {bar_ns / 1e9:g} s, and the bar of {iso(time_ns)} opens "
+                f"{elapsed_ns / 1e9:g} s after the last. Feed it bars of its own size."
+            )
+        if elapsed_ns >= 2 * bar_ns and (fed_ns := self._longer_bars()) and not elapsed_ns % fed_ns:
+            raise DataError(
+                f"The policy reads bars of {bar_name(bar_ns)}, and those up to {iso(time_ns)} come every "
+                f"{bar_name(fed_ns)}. Feed it bars of its own size."
+            )
+
+    def _longer_bars(self) -> int:
+        """Their length, if the latest times lie too evenly for a market that merely has quiet bars."""
+        times = np.array(self.times[::-1])
+        steps = times[:-1] - times[1:]
+        for step in np.unique(steps[:2][steps[:2] >= 2 * self._bar_ns]).tolist():
+            bars, run = step / self._bar_ns, np.logical_and.accumulate(steps % step == 0) & (steps == step)
+            chance = (1 - 1 / bars) ** (bars - 1) / bars  # of such a step, at the liquidity that makes most
+            if chance ** run.sum() < BY_CHANCE:
+                due_ns = self._traded.calendar.clock(times[1:][run], self._bar_ns).next_ns
+                return step * bool((due_ns < times[:-1][run]).any())
+        return 0
+
+
+def traded_market(policy: Policy, symbol: str) -> MarketInfo:
+    """Bars may be of the size that it learned from, or of one with the point value that it trades."""
+    for root in (symbol, contract_named(symbol, 0).root):
+        known = policy.learned_on(root)
+        if known and (
+            root in (known.symbol, known.contract.root)
+            or CONTRACTS[root].point_value_usd == known.contract.point_value_usd
+        ):
+            return known
+    traded = listed(each.contract.root for each in policy.info.markets) or policy.info.contract.root
+    raise RunError(f"The policy's contract is {traded}, not {symbol}. Train a policy on this contract.")

@@ -1,0 +1,1 @@
+"""`frontmonth paper`: a saved policy on arriving bars, with an account that outlives its process."""

@@ -1,0 +1,88 @@
+"""Runs a saved policy on arriving bars, keeps a paper account, and appends a signal for each bar to a file.
+
+It places no real orders. The same command again goes on from its folder.
+"""
+
+import argparse
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from data.commands import add_data_flags, run, source_from
+from evaluation.arguments import add_set_flag, with_path_after_symbols
+from ops.errors import RunError
+from ops.run_folder import POLICY
+from ops.text import note
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m evaluation.paper", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add(
+        "policy",
+        nargs="?",
+        type=Path,
+        metavar="POLICY",
+        help="a .safetensors file; a newer one is taken up between sessions",
+    )
+    add(
+        "--feed",
+        required=True,
+        type=str.lower,
+        choices=("-", "databento"),
+        help="- is a line of JSON for each bar, on standard input",
+    )
+    add("--out", required=True, metavar="DIR", help="the account's folder")
+    add(
+        "--stale-after",
+        type=float,
+        metavar="SECONDS",
+        help="of silence while the market is open, go flat (default: a bar and 300 s; for databento, 90)",
+    )
+    add("--dataset", default="GLBX.MDP3", help="Databento's (default: %(default)s)")
+    add("--gateway", metavar="HOST:PORT", help="in place of that dataset's own")
+    add_set_flag(parser)
+    add_data_flags(parser)
+    args = with_path_after_symbols(parser, "policy")
+    if not args.out.strip():
+        raise RunError("--out is empty. Name a folder.")
+    if args.stale_after is not None and not args.stale_after > 0:
+        raise RunError(f"--stale-after is {args.stale_after:g}. Give a number of seconds above 0.")
+    source, path = source_from(args), Path(args.policy).expanduser()
+    path = path / POLICY if path.is_dir() else path
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+
+    import torch
+
+    from algos.policy import Policy
+    from evaluation.changes import read_changes
+    from evaluation.paper import feeds
+    from evaluation.paper.folder import PaperFolder
+    from evaluation.paper.past import load_past
+    from evaluation.paper.policies import Policies
+    from evaluation.paper.trading import PaperTrading
+
+    torch.set_num_threads(1)  # one bar is too little to share out
+    folder, changes, policy = PaperFolder(Path(args.out)), read_changes(args.set), Policy.load(path)
+    source = replace(source, demo=True) if policy.info.demo and not source.paths else source
+    source, past = load_past(policy, source)
+    with folder.claimed():
+        trading = PaperTrading(
+            folder, Policies([path, folder.path / POLICY], folder.path, changes), past, source
+        )
+        if args.feed == "-":
+            trading.follow(partial(feeds.from_lines, stale_after_s=args.stale_after))
+        else:
+            trading.follow(
+                partial(
+                    feeds.from_databento,
+                    stale_after_s=args.stale_after,
+                    dataset=args.dataset,
+                    gateway=args.gateway,
+                )
+            )
+
+
+if __name__ == "__main__":
+    run(main, RunError)

@@ -1,0 +1,223 @@
+"""All that a paper account knows, and what each event does to it. It reads no clock and writes no file."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from algos.policy import MarketInfo, Policy
+from data.bars import BAR_COLUMNS
+from data.feeds.feed import FedBar
+from data.feeds.spelling import contract_named
+from data.market import Market
+from data.report import listed
+from data.rolling import starts_of_runs
+from data.source import Source
+from data.times import DAY_NS, HOUR_NS, iso
+from envs.ledger import MICRO
+from envs.sizing import LONG_SESSIONS
+from evaluation.expectation import InputTally
+from evaluation.live.history import OwnInputs
+from evaluation.live.reading import REMEMBERED, BarReader
+from evaluation.live.state import recipe
+from evaluation.live.trader import Trader
+from evaluation.paper.accounts import OneMarket, SeveralMarkets
+from evaluation.paper.policies import learned_until_ns
+from evaluation.paper.tally import Tally
+from evaluation.wording import RULES, dollars
+
+Line = dict[str, Any]
+
+
+class Ahead(NamedTuple):
+    """Of a market's next bar, by its calendar."""
+
+    time_ns: int
+    same_session: bool
+    wanted: int
+
+
+class Desk:
+    """`markets` have the terms and calendars that are traded."""
+
+    def __init__(self, policy: Policy, markets: Sequence[Market], source: Source) -> None:
+        self.policy, self.bar_ns, own = policy, policy.info.bar_ns, OwnInputs(policy, source.features, source)
+        traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in markets]
+        self.readers = {each.symbol: BarReader(policy, each, source.timezone) for each in traded}
+        self.traders = {each.symbol: Trader(policy, each, own, source.is_universe) for each in traded}
+        self.accounts = (SeveralMarkets if source.is_universe else OneMarket)(self.traders)
+        self.tally, self.inputs = (
+            Tally(policy.info.settings.env),
+            InputTally.of(len(policy.info.feature_names)),
+        )
+        self.ahead: dict[str, Ahead] = {}
+        self.stale: set[str] = set()
+        self.bars = self.date = 0
+        self._features: dict[str, np.ndarray] = {}  # of each market's last bar
+
+    def recipe(self, policy: Policy) -> dict[str, Any]:
+        traded = [[symbol, trader.traded.contract.root] for symbol, trader in self.traders.items()]
+        return recipe(policy) | {"the markets": traded}
+
+    def step_of(self, bar: FedBar) -> tuple[int, int]:
+        """Its session, and what it shares with the other bars of its step, as in a portfolio's `Timeline`."""
+        calendar = self.traders[bar.symbol].traded.calendar
+        return calendar.clock(np.array([bar.time_ns]), self.bar_ns).session.item(), bar.time_ns * (
+            self.bar_ns < DAY_NS
+        )
+
+    def warm_up(self, market: Market, first: FedBar) -> None:
+        """With the bars that come before the `first` that was fed, of whatever market."""
+        trader, reader = self.traders[market.symbol], self.readers[market.symbol]
+        end = int(market.time_ns.searchsorted(first.time_ns))
+        if self.bar_ns >= DAY_NS:
+            end = int(market.session.searchsorted(self.step_of(first)[0]))
+        sessions = np.flatnonzero(starts_of_runs(market.session[:end]))[-LONG_SESSIONS - 10 :]
+        start = max(min(sessions.min(initial=end), end - trader.history.kept_bars), 0)
+        trader.warm_up(np.column_stack([getattr(market, name)[start:end] for name in BAR_COLUMNS]))
+        self.accounts.warm_up(market, end)
+        if end:
+            reader.times = market.time_ns[:end][-REMEMBERED:].tolist()
+            reader.expiry = contract_named(contract_at(market, end - 1), reader.times[-1]).expiry
+            self._look_ahead(market.symbol)
+
+    def use(self, policy: Policy) -> None:
+        self.policy = policy
+        for trader in self.traders.values():
+            trader.use(policy)
+
+    def is_between_sessions(self, bars: Sequence[FedBar]) -> bool:
+        """Whether these bars begin a date, or leave no market inside a session."""
+        inside = {symbol: each.same_session for symbol, each in self.ahead.items()}
+        inside |= {bar.symbol: self.traders[bar.symbol].ahead(bar.time_ns)[0].same_session for bar in bars}
+        return self.step_of(bars[0])[0] > self.date or not any(inside.values())
+
+    def on_bars(
+        self, bars: Sequence[FedBar], decided: dict[str, int] | None = None
+    ) -> tuple[list[Line], list[Line]]:
+        """The signals and alarms of one step. An event that is gone through again keeps what it `decided`."""
+        read = {bar.symbol: self.readers[bar.symbol].read(bar[1:8]) for bar in bars}
+        date, time_ns = self.step_of(bars[0])[0], min(bar.time_ns for bar in bars)
+        alarms = [self.alarm(*each, time_ns) for each in self._doubts_about(bars)]
+        booked = self.accounts.step({symbol: row for symbol, (row, _) in read.items()}, date)
+        net_worth, self.date, self.bars = self.accounts.net_worth, max(date, self.date), self.bars + len(bars)
+        for breach in (
+            self.tally.add(booked, date, time_ns, net_worth, self.accounts.margin(booked)) if booked else ()
+        ):
+            reached = (
+                f"Net worth fell to {dollars(breach.net_worth_usd)}, against {dollars(breach.floor_usd)}"
+            )
+            ends = " A real account would have ended here." * (breach == self.tally.ended)
+            alarms.append(self.alarm(breach.rule, f"{reached} for the {RULES[breach.rule]}.{ends}", time_ns))
+        for bar in bars:
+            trader = self.traders[bar.symbol]
+            self.readers[bar.symbol].remember(bar.time_ns, read[bar.symbol][1])
+            if bar.late:
+                trader.order(0)
+            elif decided:
+                trader.decision = trader.decision._replace(wanted=decided[bar.symbol])
+            self.stale = self.stale | {bar.symbol} if bar.late else self.stale - {bar.symbol}
+            self._count_features(bar.symbol)
+        if self.bars == len(bars):
+            doubts = dict.fromkeys(doubt for bar in bars for doubt in self.traders[bar.symbol].doubts())
+            alarms += [self.alarm("start", doubt, time_ns) for doubt in doubts]
+        # The portfolio's loss limit also stops the markets that had no bar.
+        for symbol in (
+            self.ahead.keys() | read.keys() if self.accounts.settings.daily_loss_limit_usd else read
+        ):
+            self._look_ahead(symbol)
+        return [self._signal(bar, net_worth) for bar in bars], alarms
+
+    def on_stale(self, symbols: Sequence[str]) -> list[Line]:
+        """The paper account gets out at the next open that it sees."""
+        for symbol in symbols:
+            self.traders[symbol].order(0)
+            if symbol in self.ahead:
+                self._look_ahead(symbol)
+        self.stale |= {*symbols}
+        message = f"The feed of {listed(symbols)} is stale: nothing has come for too long. Go flat."
+        return [self.alarm("stale_feed", message) | {"symbols": list(symbols), "position": 0}]
+
+    def alarm(self, rule: str, message: str, time_ns: int | None = None) -> Line:
+        """Its time is that of a bar: by default, the latest."""
+        return {"time": iso(time_ns or self.latest_ns), "rule": rule, "message": message}
+
+    @property
+    def latest_ns(self) -> int:
+        return max((reader.times[-1] for reader in self.readers.values() if reader.times), default=0)
+
+    def holding(self, symbol: str) -> Line:
+        account = self.accounts.account(symbol)
+        stop, target = self.traders[symbol].bracket_prices(account)
+        wanted = self.ahead[symbol].wanted if symbol in self.ahead else 0
+        return {"position": wanted, "held": int(account.position), "stop_price": stop, "target_price": target}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "recipe": self.recipe(self.policy),
+            "accounts": self.accounts.state(),
+            "readers": {symbol: [each.times, each.expiry] for symbol, each in self.readers.items()},
+            "tally": self.tally.state(),
+            "inputs": self.inputs.sums,
+            "features": self._features,
+            "ahead": self.ahead,
+            "stale": sorted(self.stale),
+            "bars": self.bars,
+            "date": self.date,
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.accounts.load_state(state["accounts"])
+        for symbol, reader in self.readers.items():
+            reader.times, reader.expiry = state["readers"][symbol]
+        self.tally.load_state(state["tally"])
+        self.inputs, self._features = InputTally(state["inputs"].copy()), state["features"]
+        self.ahead = {symbol: Ahead(*each) for symbol, each in state["ahead"].items()}
+        self.stale, self.bars, self.date = {*state["stale"]}, state["bars"], state["date"]
+
+    def _look_ahead(self, symbol: str) -> None:
+        trader, time_ns = self.traders[symbol], self.readers[symbol].times[-1]
+        next_ns = trader.traded.calendar.clock(np.array([time_ns]), self.bar_ns).next_ns.item()
+        bar, date = trader.ahead(time_ns, next_ns)
+        self.ahead[symbol] = Ahead(
+            next_ns, bool(bar.same_session), self.accounts.wanted(symbol, bar, date, next_ns)
+        )
+
+    def _signal(self, bar: FedBar, net_worth: int) -> Line:
+        """A stop and a target are given while the trade that has them goes on."""
+        holding = self.holding(bar.symbol)
+        if holding["position"] * holding.pop("held") <= 0:
+            holding |= {"stop_price": None, "target_price": None}
+        named = {"time": iso(bar.time_ns), "symbol": bar.symbol, "contract": bar.contract}
+        return named | {"position": holding["position"], "net_worth_usd": net_worth / MICRO} | holding
+
+    def _count_features(self, symbol: str) -> None:
+        trader, expected = self.traders[symbol], self.policy.info.expected
+        if trader.bars_traded and expected:
+            features = trader.rules.market.features[-1]
+            self.inputs.add(features, self._features.get(symbol, features), expected)
+            self._features[symbol] = features
+
+    def _doubts_about(self, bars: Sequence[FedBar]) -> Iterator[tuple[str, str]]:
+        if not self.bars and bars[0].time_ns + self.bar_ns < (until_ns := learned_until_ns(self.policy)):
+            yield (
+                "start",
+                f"The policy has learned from bars up to {iso(until_ns)}, so results before then prove "
+                "nothing.",
+            )
+        for bar in bars:
+            due_ns = self.ahead[bar.symbol].time_ns if bar.symbol in self.ahead else bar.time_ns
+            is_hole = bar.time_ns - due_ns >= max(3 * HOUR_NS, 4 * self.bar_ns)
+            if is_hole and not self.traders[bar.symbol].traded.calendar.day_hours:
+                yield (
+                    "missing_bars",
+                    f"{bar.symbol} has no bars from {iso(due_ns)} to {iso(bar.time_ns)}, though its calendar "
+                    "has the market open. The features read that stretch as one move.",
+                )
+
+
+def contract_at(market: Market, row: int) -> str:
+    """Its name, as far as the files gave one."""
+    rolls, rolled = market.description["rolls"], int(market.rolled[: row + 1].sum())
+    first = rolls[0]["from"] if rolls else market.description.get("first_contract", "")
+    return rolls[rolled - 1]["to"] if rolled else first

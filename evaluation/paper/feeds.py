@@ -1,0 +1,67 @@
+"""The feed that `--feed` names, begun where the account stands."""
+
+from collections.abc import Iterator
+from heapq import merge
+
+from data.bars import PRICE_SCALE
+from data.feeds.feed import FedBar, Feed, Followed
+from data.feeds.lines import LineFeed
+from data.market import Market
+from data.readers.symbols import MONTH_CODES
+from data.times import SECOND_NS
+from evaluation.paper.desk import contract_at
+from evaluation.paper.trading import PaperTrading
+
+LINES_GRACE_S = 300  # beyond a bar's length
+
+
+def from_lines(trading: PaperTrading, stale_after_s: float | None) -> Feed:
+    desk = trading.desk
+    symbols = {market.contract.root: market.symbol for market in trading.past}
+    symbols |= {market.symbol: market.symbol for market in trading.past}
+    time_of, patience_s = next(iter(desk.readers.values())).time_ns, desk.bar_ns / SECOND_NS + LINES_GRACE_S
+    return LineFeed(_followed(trading), symbols, desk.bar_ns, time_of, stale_after_s or patience_s)
+
+
+def from_databento(
+    trading: PaperTrading, stale_after_s: float | None, dataset: str, gateway: str | None
+) -> Feed:
+    """The gateway replays a day at most, so an account that stood for longer first takes what --data has."""
+    from data.feeds.databento import DatabentoFeed
+
+    if trading.has_begun:
+        later = (_bars_after(*each) for each in zip(trading.past, _followed(trading), strict=True))
+        for bar in merge(*later, key=trading.desk.step_of):
+            trading.take(bar)
+        trading.end_step()
+    options = {"stale_after_s": stale_after_s} if stale_after_s else {}
+    return DatabentoFeed(
+        _followed(trading),
+        trading.desk.bar_ns,
+        trading.feed_state or None,
+        dataset=dataset,
+        gateway=gateway,
+        **options,
+    )
+
+
+def _followed(trading: PaperTrading) -> list[Followed]:
+    found = []
+    for market in trading.past:
+        reader = trading.desk.readers[market.symbol]
+        contract, last_ns = contract_at(market, len(market) - 1), market.time_ns.item(-1)
+        if reader.times:
+            year, _, month = reader.expiry.partition("-")
+            contract = f"{market.symbol}{MONTH_CODES[int(month) - 1]}{year[-1]}" if month else ""
+            last_ns = reader.times[-1]
+        found.append(Followed(market.symbol, market.calendar, contract, last_ns))
+    return found
+
+
+def _bars_after(market: Market, followed: Followed) -> Iterator[FedBar]:
+    for row in range(market.time_ns.searchsorted(followed.last_ns, "right"), len(market)):
+        open_, high, low, close = (
+            each.item(row) / PRICE_SCALE for each in (market.open, market.high, market.low, market.close)
+        )
+        volume, contract = market.volume.item(row), contract_at(market, row)
+        yield FedBar(market.symbol, market.time_ns.item(row), open_, high, low, close, volume, contract)

@@ -1,0 +1,126 @@
+"""A paper account's account.json, and its report: is all as the holdout led one to expect?"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from algos.policy import Expected
+from data.report import counted, listed
+from data.times import iso
+from envs.ledger import MICRO
+from evaluation.expectation import LEAST_SESSIONS, result_checks, sum_range
+from evaluation.paper.desk import Desk
+from evaluation.paper.folder import ACCOUNT, ALARMS, REPORT, SUMMARY
+from evaluation.report.templates import template
+from evaluation.wording import dollars, ending
+from ops.files import write_atomically, write_json
+
+FORMAT = 1
+MOST_ALARMS = 200
+TITLES = {"net_pnl_usd": "net profit", "max_drawdown_usd": "largest drawdown", "trades": "number of trades"}
+WIDTH, HEIGHT = 1000, 300  # of the chart
+
+
+def write_account(desk: Desk, folder: Path) -> None:
+    write_json(folder / ACCOUNT, _account(desk))
+
+
+def write(desk: Desk, folder: Path) -> dict[str, Any]:
+    figures, expected = _account(desk) | desk.tally.figures(), desk.policy.info.expected
+    net = (
+        f"{dollars(figures['net_pnl_usd'])} in {counted(figures['sessions'], 'session')} and "
+        f"{counted(figures['trades'], 'trade')}."
+    )
+    figures["result"] = (
+        f"{ended} Traded on regardless: net {net}" if (ended := ending(figures)) else f"Net {net}"
+    )
+    figures["expectation"] = _against_holdout(desk, figures, expected)
+    daily = list(figures["daily_pnl_usd"].values())
+    alarms = (
+        [*map(json.loads, (folder / ALARMS).read_text().splitlines())] if (folder / ALARMS).exists() else []
+    )
+    page = template("paper.html.jinja").render(
+        **figures,
+        name=folder.resolve().name,
+        info=desk.policy.info,
+        titles=TITLES,
+        alarms=alarms[-MOST_ALARMS:],
+        at_start=[each["message"] for each in alarms if each["rule"] == "start"],
+        chart=daily and _chart(daily, expected if figures["expectation"]["results"] else None),
+    )
+    write_json(folder / SUMMARY, figures)
+    write_atomically(folder / REPORT, page.encode())
+    return figures
+
+
+def _account(desk: Desk) -> dict[str, Any]:
+    floor, ended = desk.tally.floor, desk.tally.ended
+    return {
+        "format": FORMAT,
+        "time": iso(desk.latest_ns),
+        "bars": desk.bars,
+        "net_worth_usd": desk.accounts.net_worth / MICRO,
+        "trailing_floor_usd": None if floor is None else floor / MICRO,
+        "account_ended": ended and ended._asdict(),
+        "markets": {
+            symbol: desk.holding(symbol) | {"stale": symbol in desk.stale} for symbol in desk.traders
+        },
+    }
+
+
+def _against_holdout(desk: Desk, figures: dict[str, Any], expected: Expected | None) -> dict[str, Any]:
+    info, sessions = desk.policy.info, figures["sessions"]
+    untold = {"verdict": "not known", "results": [], "unusual_inputs": []}
+    if expected is None or len(expected.daily_pnl_usd) < LEAST_SESSIONS:
+        reason = "The policy carries no holdout to compare with. The policy.safetensors of a new run does."
+        return untold | {"reason": reason}
+    if sessions < LEAST_SESSIONS:
+        reason = f"A comparison with the holdout needs {LEAST_SESSIONS} sessions, and this has {sessions}."
+        return untold | {"reason": reason}
+
+    unusual = desk.inputs.unusual(info.feature_names, expected)
+    inputs = f"These inputs are unlike the holdout's: {listed(each['feature'] for each in unusual)}."
+    traded = {symbol: trader.traded.contract.root for symbol, trader in desk.traders.items()}
+    trained = {each.symbol: each.contract.root for each in info.markets} or {info.symbol: info.contract.root}
+    checks, outside = [], []
+    if info.folds[0].stays_out:
+        results = "The policy stays out of the market, so there is no result to compare."
+    elif traded != trained:
+        results = "The holdout traded other contracts, so its results are no guide."
+    else:
+        checks = result_checks(expected, list(figures["daily_pnl_usd"].values()), figures["trades"])
+        outside = [
+            f"the {TITLES[each['figure']]} is too {'low' if each['value'] < each['low'] else 'high'}"
+            for each in checks
+            if not each["within"]
+        ]
+        results = f"The results lie {'outside' if outside else 'within'} what the holdout led one to expect"
+        results += f": {', and '.join(outside)}." if outside else "."
+    return {
+        "verdict": "outside" if outside or unusual else "within" if checks else "not known",
+        "reason": f"{results} {inputs if unusual else 'The inputs are like those of the holdout.'}",
+        "results": checks,
+        "unusual_inputs": unusual,
+    }
+
+
+def _chart(daily: list[float], expected: Expected | None) -> dict[str, Any]:
+    """The points of the profit's line and of the band around what was expected, and the axis's marks."""
+    sessions, profit = np.arange(len(daily) + 1), np.cumsum([0, *daily])
+    low, high = sum_range(expected.daily_pnl_usd, sessions) if expected else (profit, profit)
+    bottom, top = min(low.min(), profit.min()), max(high.max(), profit.max(), 1)
+
+    def points(x: np.ndarray, usd: np.ndarray) -> str:
+        pairs = zip(WIDTH * x / len(daily), HEIGHT * (top - usd) / (top - bottom), strict=True)
+        return " ".join(f"{across:.1f},{down:.1f}" for across, down in pairs)
+
+    return {
+        "size": (WIDTH, HEIGHT),
+        "profit": points(sessions, profit),
+        "band": expected and points(np.r_[sessions, sessions[::-1]], np.r_[low, high[::-1]]),
+        "zero": points(sessions[[0, -1]], np.zeros(2)),
+        "top": top,
+        "bottom": bottom,
+    }

@@ -1,0 +1,160 @@
+"""From a feed to a paper account's folder, until the feed ends."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from data.feeds.feed import FedBar, Feed
+from data.market import Market
+from data.report import listed
+from data.source import Source
+from data.times import iso
+from evaluation.live.state import differences
+from evaluation.paper import report
+from evaluation.paper.desk import Desk, Line
+from evaluation.paper.folder import Event, PaperFolder
+from evaluation.paper.policies import Policies, learned_until_ns
+from evaluation.paper.screen import Screen
+from ops.errors import RunError
+
+WAIT_S = 1.0  # for the other markets' bars of a step
+EVENTS_A_SAVE = 100
+REPORT_EVERY_S = 60.0
+
+
+class PaperTrading:
+    """It goes on from whatever `folder` holds. `past` is --data, as it is traded."""
+
+    def __init__(
+        self, folder: PaperFolder, policies: Policies, past: Sequence[Market], source: Source
+    ) -> None:
+        self._folder, self._policies, self.past, self._screen = folder, policies, past, Screen()
+        state, events = folder.recover()
+        self._waiting = policies.newer()  # to be taken up between sessions
+        self._name = state["policy"] if state else self._waiting or ""
+        self.desk = Desk(policies.load(self._name), past, source)
+        self.has_begun, self.feed_state = bool(state), state and state["feed"]
+        self._step: list[FedBar] = []
+        self._reported = 0.0
+        if state:
+            ours = self.desk.recipe(policies.load(self._waiting or self._name))
+            if changed := differences(ours, state["desk"]["recipe"]):
+                raise RunError(
+                    f"The account in {folder.path} began with other values of {listed(changed)}. Give the "
+                    "same command as before, or start another account in another --out."
+                )
+            self.desk.load_state(state["desk"])
+            for event in events:
+                self._apply(event)
+
+    def follow(self, open_feed: Callable[["PaperTrading"], Feed]) -> None:
+        self._screen.begin(self.desk, self._folder.path, self.has_begun)
+        feed = open_feed(self)
+        try:
+            while (bars := self._polled(feed)) is not None:
+                for bar in bars:
+                    self.take(bar)
+                if not bars:
+                    self.end_step()
+                self._raise_alarms(feed)
+                if not self._step and self._folder.events - self._folder.saved_events >= EVENTS_A_SAVE:
+                    self._save(feed.state())
+        finally:
+            feed.close()
+            self._screen.clear()
+        self.end_step()
+        if self.has_begun:
+            self._save(feed.state())
+            self._screen.end(report.write(self.desk, self._folder.path), self._folder.path)
+        else:
+            self._screen.say("The feed ended before its first bar.")
+
+    def take(self, bar: FedBar) -> None:
+        """A bar that it has had is passed over."""
+        desk, reader = self.desk, self.desk.readers[bar.symbol]
+        if not self.has_begun:
+            for market in self.past:
+                desk.warm_up(market, bar)
+            reader.read(bar[1:8])
+            self._save(None)
+        if bar.time_ns <= max(
+            [0, *reader.times[-1:], *(each.time_ns for each in self._step if each.symbol == bar.symbol)]
+        ):
+            return
+        if self._step and (
+            desk.step_of(bar) != desk.step_of(self._step[0])
+            or bar.symbol in (each.symbol for each in self._step)
+        ):
+            self.end_step()
+        self._step.append(bar)
+        if len(self._step) == len(desk.traders):
+            self.end_step()
+
+    def end_step(self) -> None:
+        bars, self._step = self._step, []
+        if bars:
+            self._take_up_policy(bars)
+            self._happen({"bars": bars})
+
+    def _polled(self, feed: Feed) -> list[FedBar] | None:
+        try:
+            return feed.poll(WAIT_S)
+        except ValueError:  # the bars before a bad one still count
+            self.end_step()
+            raise
+
+    def _raise_alarms(self, feed: Feed) -> None:
+        for message in feed.alarms():
+            self._happen({"alarm": ["feed", message]})
+        if symbols := [symbol for symbol in feed.stale() if symbol not in self.desk.stale]:
+            self._happen({"stale": symbols})
+
+    def _take_up_policy(self, bars: Sequence[FedBar]) -> None:
+        """Never one that has learned from bars that are still to come."""
+        desk = self.desk
+        try:
+            self._waiting = self._policies.newer() or self._waiting
+            if self._waiting in (None, self._name) or not desk.is_between_sessions(bars):
+                return
+            policy = self._policies.load(self._waiting or "")
+            if changed := differences(desk.recipe(policy), desk.recipe(desk.policy)):
+                raise RunError(f"It differs in {listed(changed)}, so it needs an account of its own.")
+            desk.policy.info.inputs.require_same(policy.info.inputs, policy.info.feature_names)
+        except (RunError, OSError) as error:
+            self._waiting = None
+            self._happen({"alarm": ["policy", f"The new policy is not taken up. {error}"]})
+        else:
+            if learned_until_ns(policy) <= bars[0].time_ns + desk.bar_ns:
+                self._happen({"policy": self._waiting})
+
+    def _happen(self, event: Event) -> None:
+        signals, alarms = self._apply(event)
+        if self.has_begun:
+            decided = {each["symbol"]: self.desk.traders[each["symbol"]].decision.wanted for each in signals}
+            self._folder.record(event | {"decided": decided}, signals, alarms)
+            report.write_account(self.desk, self._folder.path)
+        self._screen.show(self.desk, signals, alarms)
+        if signals and time.monotonic() > self._reported + REPORT_EVERY_S:
+            self._reported = time.monotonic()
+            report.write(self.desk, self._folder.path)
+
+    def _apply(self, event: Event) -> tuple[list[Line], list[Line]]:
+        desk = self.desk
+        if "bars" in event:
+            return desk.on_bars([FedBar(*bar) for bar in event["bars"]], event.get("decided"))
+        if "stale" in event:
+            return [], desk.on_stale(event["stale"])
+        if "alarm" in event:
+            return [], [desk.alarm(*event["alarm"])]
+        self._name = event["policy"]
+        desk.use(policy := self._policies.load(self._name))
+        message = (
+            "A new policy trades from here, which has learned from bars up to "
+            f"{iso(learned_until_ns(policy))}."
+        )
+        stays_out = f" It stays out: {reason}." if (reason := policy.info.folds[0].stays_out) else ""
+        return [], [desk.alarm("policy", message + stays_out) | {"policy": f"policies/{self._name}"}]
+
+    def _save(self, feed_state: dict[str, Any] | None) -> None:
+        self._folder.save({"policy": self._name, "feed": feed_state, "desk": self.desk.state()})
+        self.has_begun = True

@@ -1,0 +1,45 @@
+"""The pages' templates, and how they show figures. Jinja escapes every text that passes."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from evaluation.wording import baseline_title, dollars, exits_line, p_value, table_dollars
+
+
+@cache
+def template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("evaluation.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "dollars": _or_dash(dollars),
+        "table_dollars": table_dollars,
+        "baseline_title": baseline_title,
+        "ratio": _or_dash("{:,.2f}".format),
+        "sortino": lambda ratio: "no loss" if ratio is None else f"{ratio:,.2f}",
+        "count": _or_dash("{:,.0f}".format),
+        "share": _or_dash("{:.0%}".format),
+        "percent": _or_dash("{:.1%}".format),
+        "setting": _setting,
+        "p_value": p_value,
+        "exits_line": exits_line,
+    }
+    return environment.get_template(name)
+
+
+def _or_dash(show: Callable[[Any], str]) -> Callable[[Any], str]:
+    return lambda value: "-" if value is None else show(value)
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}"
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
