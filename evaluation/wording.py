@@ -50,10 +50,11 @@ def rule_notices(result: dict[str, Any], checks_at_close: bool) -> Iterator[str]
         )
     if len(ends := by_rule["trailing_drawdown"]) > 1:
         yield f"The trailing drawdown would have ended {len(ends):,} accounts, each begun after the last."
-    if (exits := result["exits"]) and 0 < result["net_pnl_usd"] < exits["gain_over_closes_usd"]:
+    if (exits := result["exits"]) and 0 < result["net_pnl_usd"] < 2 * exits["gain_over_closes_usd"]:
         yield (
-            "The profit rests on the prices of fills inside bars. At those bars' closes, they would leave "
-            f"{dollars(result['net_pnl_usd'] - exits['gain_over_closes_usd'])}. Check it on shorter bars."
+            "Most of the profit rests on the prices of fills inside bars. At those bars' closes, they "
+            f"would leave {dollars(result['net_pnl_usd'] - exits['gain_over_closes_usd'])}. Check it on "
+            "shorter bars."
         )
 
 

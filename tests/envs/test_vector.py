@@ -32,6 +32,9 @@ any_settings = st.builds(
     trading_hours=st.sampled_from([None, ("20:00", "12:00")]),
     flat_at_session_end=st.booleans(),
     daily_loss_limit_usd=st.sampled_from([None, 400]),
+    daily_loss_check=st.sampled_from(["close", "intrabar"]),
+    stop_loss_ticks=st.sampled_from([None, 20]),
+    take_profit_volatility=st.sampled_from([None, 1.5]),
     reward=st.sampled_from(["profit", "drawdown", "goal"]),
 )
 

@@ -1,10 +1,12 @@
 import shutil
 
+import databento
+import numpy as np
 import pytest
 
 from algos.job import Fold
 from data.load import load_market
-from data.simulated.files import write_dbn
+from data.simulated.files import write_book, write_dbn
 from data.simulated.market import Simulation
 from data.source import Source
 from ops.run_folder import RunFolder
@@ -41,3 +43,22 @@ def finished_run(tmp_path_factory, source, run_market):
 @pytest.fixture
 def run_copy(finished_run, tmp_path):
     return RunFolder(shutil.copytree(finished_run.path, tmp_path / "copy"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(policy):
+        policy.save(tmp_path / "policy.safetensors")
+        return tmp_path / "policy.safetensors"
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def with_book(tmp_path_factory):
+    """A market with its book, and that book's records."""
+    folder, simulation = tmp_path_factory.mktemp("book"), Simulation(sessions=5)
+    write_dbn(simulation, folder / "bars.dbn.zst")
+    files = write_book(simulation, folder, updates=4)
+    on = load_market(Source(folder / "bars.dbn.zst", book=tuple(files), cache_dir=folder / "cache"))
+    return on, np.concatenate([databento.DBNStore.from_file(file).to_ndarray() for file in files])

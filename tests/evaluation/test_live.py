@@ -1,7 +1,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import databento
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +11,6 @@ from data.build import build_market, with_features
 from data.errors import DataError
 from data.load import load_market
 from data.own_features import load_features
-from data.simulated.files import write_book, write_dbn
-from data.simulated.market import Simulation
 from data.source import Source
 from data.times import iso
 from envs.rules import Window
@@ -34,15 +31,6 @@ def feed(of):
     prices = (getattr(of, name) / PRICE_SCALE for name in ("open", "high", "low", "close"))
     contracts = [f"{of.symbol}{'HMUZ'[number]}5" for number in np.cumsum(of.rolled)]
     return list(zip(pd.to_datetime(of.time_ns, utc=True), *prices, of.volume, contracts, strict=True))
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(policy):
-        policy.save(tmp_path / "policy.safetensors")
-        return tmp_path / "policy.safetensors"
-
-    return save
 
 
 def assert_same_as_backtest(live, policy, on, start, end, tell_next_time=False, book=None):
@@ -67,6 +55,8 @@ def assert_same_as_backtest(live, policy, on, start, end, tell_next_time=False, 
         {"decision_bars": 4, "action_mode": "order", "max_position": 3, "slippage_model": "volatility"},
         {"decision_bars": 7, "decision_clock": "count"},
         {"flat_at_session_end": True, "daily_loss_limit_usd": 600},
+        {"stop_loss_ticks": 6, "take_profit_volatility": 2, "account_inputs": ("position", "stopped")},
+        {"daily_loss_limit_usd": 300, "daily_loss_check": "intrabar", "decision_bars": 3},
         {"reward": "goal", "goal_usd": 400, "trading_hours": ("15:00", "17:45")},
         {"target_volatility": 0.2, "initial_cash_usd": 5e6, "decision_bars": 2},
         {
@@ -107,16 +97,6 @@ def test_it_repeats_the_backtest_over_a_real_roll(saved, tmp_path):
         np.flatnonzero(real.rolled),
     )
     assert_same_as_backtest(LivePolicy(saved(policy), "NQ", "1m"), policy, real, roll - 150, roll + 150)
-
-
-@pytest.fixture(scope="module")
-def with_book(tmp_path_factory):
-    """A market with its book, and that book's records."""
-    folder, simulation = tmp_path_factory.mktemp("book"), Simulation(sessions=5)
-    write_dbn(simulation, folder / "bars.dbn.zst")
-    files = write_book(simulation, folder, updates=4)
-    on = load_market(Source(folder / "bars.dbn.zst", book=tuple(files), cache_dir=folder / "cache"))
-    return on, np.concatenate([databento.DBNStore.from_file(file).to_ndarray() for file in files])
 
 
 def test_it_repeats_the_backtest_with_the_book_and_its_spread(saved, with_book):

@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks.correlated_markets import universe_from
+from data.build import market_from_bars
+from data.contracts import CONTRACTS
+from data.times import DAY_NS
+from envs.pool import Pool
+from envs.settings import EnvSettings
+from evaluation.account import hold, trade_all
+from evaluation.limits import account_rules, exit_figures
+from evaluation.verdict import judge
+from evaluation.wording import rule_notices
+from tests.envs.test_stops import bars
+from tests.evaluation.made import FREE, command, hourly, statement_of
+from tests.markets import on_dates
+
+FUNDED = FREE | {"initial_cash_usd": 50_000, "margin_usd": 0, "trailing_drawdown_usd": 2000}
+
+
+@pytest.mark.parametrize(
+    ("moves", "env", "ends"),
+    [
+        ([[30, -25], [-20, 0]], {}, []),  # from a peak of 50,250 at the day's end to 49,250
+        ([[30, -25], [-20, 0]], {"trailing_drawdown_peak": "intrabar"}, [("2025-01-03", 49_250, 49_500)]),
+        ([[20, 0], [-40, 40]], {}, [("2025-01-03", 49_000, 49_000)]),  # a touch, though the day recovers
+        ([[100, 0], [-90, 0]], {}, []),  # the floor has locked at 50,000
+        ([[100, 0], [-90, 0]], {"trailing_drawdown_locks": False}, [("2025-01-03", 50_500, 53_000)]),
+        (
+            [[-50, 0], [-30, 0], [-10, 0]],
+            {},
+            [("2025-01-02", 47_500, 48_000), ("2025-01-06", 45_500, 45_500)],
+        ),
+    ],
+)
+def test_the_trailing_drawdown_has_its_worked_values(moves, env, ends):
+    rules = account_rules(statement_of(hourly(moves), 1, **FUNDED | env))
+    assert [(each["date"], each["net_worth_usd"], each["floor_usd"]) for each in rules["breaches"]] == ends
+    assert rules["account_ended"] == (rules["breaches"][0] if ends else None)
+
+
+def test_a_day_that_loses_more_than_its_limit_is_named():
+    statement = statement_of(
+        hourly([[4, 0, 0], [-10, -37.68, 9], [1, 0, 0]]), 1, **FREE, daily_loss_limit_usd=1000
+    )
+    rules = account_rules(statement)
+    assert rules["worst_day"] == {"date": "2025-01-03", "net_pnl_usd": -2384}
+    assert ([each["rule"] for each in rules["breaches"]], rules["account_ended"]) == (
+        ["daily_loss_limit"],
+        None,
+    )
+    (notice,) = rule_notices(rules | {"exits": None}, checks_at_close=True)
+    assert "reached on 1 day. The worst, 2025-01-03, ended at -$2,384.00" in notice
+
+
+def test_a_ruined_account_is_never_said_to_have_made_money():
+    moves = np.random.default_rng(0).choice([-100, 100], (60, 5))
+    wanted = np.sign(moves).ravel() * np.where(np.arange(300) < 30, -1, 1)
+    verdict = judge(statement_of(hourly(moves), wanted, **FREE, margin_usd=10_000))
+    assert verdict.verdict == "edge"
+    assert verdict.reason.startswith(
+        "The account would have ended on 2025-01-07: its net worth fell to $5,000.00"
+    )
+    assert "It went on to -$50,000.00." in verdict.reason
+    assert "made" not in verdict.reason
+
+
+def test_bars_without_wicks_give_a_tight_stop_a_profit_and_no_edge():
+    moves = np.random.default_rng(0).choice([-10, 10], (60, 8))
+    statement = statement_of(hourly(moves), np.resize([1, -1], 480), **FREE, stop_loss_ticks=1)
+    figures = {"net_pnl_usd": statement.net_pnl_usd, "exits": exit_figures(statement), "breaches": []}
+    verdict = judge(statement)
+    assert (verdict.verdict, verdict.profit_p_value < 1e-6) == ("no edge", True)
+    assert "rests on the prices of fills inside bars" in next(rule_notices(figures, False))
+
+
+def test_a_portfolio_leaves_all_its_markets_inside_the_bar_that_reaches_its_limit():
+    def market(dip):
+        time_ns = np.busday_offset("2020-01-06", np.arange(300)).astype(np.int64) * DAY_NS
+        low = 5000 - dip * (np.arange(300) == 200)
+        return market_from_bars(np.full(300, 5000), low=low, time_ns=time_ns, bar_ns=DAY_NS).bars
+
+    universe = universe_from({CONTRACTS["ES"]: market(30), CONTRACTS["NQ"]: market(25)})
+    pool = Pool(universe, EnvSettings(**FREE, daily_loss_limit_usd=1000, daily_loss_check="intrabar"))
+    record = trade_all(pool, on_dates(universe, 150), [1, 1])
+    # Together they could lose $1,500 and $500, so each gets out half way.
+    assert [each.net_pnl_usd for each in record.statements] == [-750, -250]
+    assert exit_figures(record)["loss_limits"] == 2
+    again = hold(pool, record.window, [each.position for each in record.statements])
+    assert again.profit.tolist() == record.profit.tolist()
+
+
+def test_a_stop_spares_the_margin_what_the_bar_does_after_it():
+    on, env = bars((5000, 5000, 3000, 5000)), {"margin_usd": 10_000}
+    assert statement_of(on, 1, **env).breached.any()
+    assert not statement_of(on, 1, **env, stop_loss_ticks=8).breached.any()
+
+
+@pytest.fixture
+def backtest(finished_run, source, capsys):
+    start = finished_run.read_summary()["holdout"]["windows"][1]["test"][0]
+
+    def run(*changes, flags=("--json",)):
+        data = ["--data", *source.paths, "--cache-dir", source.cache_dir, "--start", start]
+        command(
+            "evaluation.backtest",
+            finished_run.policy_file,
+            *data,
+            *flags,
+            *(f"--set={each}" for each in changes),
+        )
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_a_backtest_takes_other_costs_and_limits(backtest):
+    found = json.loads(
+        backtest("env.fee_usd=0.5", "env.stop_loss_ticks=6", 'env.daily_loss_check="intrabar"')
+    )
+    assert found["fees_usd"] == pytest.approx(0.5 * found["turnover"] * found["sessions"])
+    assert found["exits"]["stops"] > 0
+    assert found["set"] == {"env.fee_usd": 0.5, "env.daily_loss_check": "intrabar", "env.stop_loss_ticks": 6}
+    assert "THE ACCOUNT ENDED on" in backtest("env.trailing_drawdown_usd=1", flags=()).splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("learner.lr=1", "learner.lr is no cost or limit"),
+        ("env.decision_bars=5", "env.decision_bars is no cost or limit"),
+        ("env.fee_usd=-1", "env.fee_usd cannot be used"),
+        ("env.fee_usd", "is not key=value"),
+        ("env.target_volatility=0.1", "turning it on or off needs a new run"),
+    ],
+)
+def test_a_backtest_refuses_what_the_network_was_shaped_by(backtest, change, message):
+    with pytest.raises(SystemExit, match=message):
+        backtest(change)
