@@ -7,7 +7,7 @@ WORKERS ?= 2
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
 	--numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test check lint peers
+.PHONY: install run test check lint peers nautilus
 
 install: .venv/installed
 
@@ -28,10 +28,18 @@ check: lint
 	$(PYTEST) -m 'not ray and not long' $(TESTS)
 
 # What `python -m benchmarks` compares us with. No TorchRL wheel is built for our torch.
-peers: install
+peers: install nautilus
 	$(BIN)/pip install --quiet --constraint constraints.txt cpprb==11.0.0 gym-trading-env==0.3.5 lightgbm==4.7.0
 	$(PYTHON) -m venv .venv-torchrl
 	.venv-torchrl/bin/pip install --quiet torch==2.12.1 torchrl==0.13.3
+
+# The outside check of our fills, for `python -m benchmarks.nautilus` and its test. It needs an older pandas.
+nautilus: .venv-nautilus/installed
+
+.venv-nautilus/installed:
+	$(PYTHON) -m venv .venv-nautilus
+	.venv-nautilus/bin/pip install --quiet nautilus_trader==1.221.0 pandas==2.3.3
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .

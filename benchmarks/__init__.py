@@ -3,3 +3,4 @@
 from pathlib import Path
 
 TORCHRL_PYTHON = Path(__file__).parents[1] / ".venv-torchrl" / "bin" / "python"  # `make peers` builds it
+NAUTILUS_PYTHON = Path(__file__).parents[1] / ".venv-nautilus" / "bin" / "python"  # and `make nautilus` this

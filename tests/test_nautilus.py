@@ -1,0 +1,50 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from benchmarks import NAUTILUS_PYTHON
+from benchmarks.nautilus import around_last_roll, compare
+from data.load import load_market
+from data.source import Source
+from envs.rules import Rules, Window
+from envs.settings import EnvSettings
+from evaluation.account import trade
+from tests import training
+from tests.conftest import SHARED
+
+NQ = SHARED / "bars" / "NQ.FUT.ohlcv-1m.dbn.zst"
+# Our profit, Nautilus's, each difference's count and profit, and the profit of one trade through the roll.
+ON_NQ = -13_015.70, -8_896.40, [(19, 3895), (2, 10), (2, -5), (1, 219.30)], 576.40
+ON_SIMULATED = -18_450.70, -18_450.70, [(0, 0), (0, 0), (0, 0), (1, 0)], 1453.90
+
+
+@pytest.mark.long
+@pytest.mark.skipif(
+    not NAUTILUS_PYTHON.exists(), reason="there is no .venv-nautilus: `make nautilus` builds it"
+)
+def test_nautilus_makes_our_fills_and_our_profit_but_for_its_own_conventions(tmp_path):
+    """The orders are seeded, since a network's would change with the processor's arithmetic."""
+    source = Source(NQ, "NQ", cache_dir=tmp_path)
+    market = load_market(source) if NQ.exists() else training.market(4)
+    ours, theirs, differences, through_roll = ON_SIMULATED if market.simulated else ON_NQ
+
+    def compared(window, wanted, stop, target):
+        rules = Rules(market, EnvSettings(stop_loss_ticks=stop, take_profit_ticks=target))
+        found = compare(trade(rules, window, wanted), source)
+        assert (found.unexplained_fills, found.unexplained_usd) == (0, 0)
+        return found
+
+    window = around_last_roll(market, sessions=2)
+    found = compared(
+        window, np.random.default_rng(2).integers(-1, 2, window.bars).repeat(2)[: window.bars], 24, 16
+    )
+    assert (found.our_profit_usd, found.their_profit_usd) == (ours, theirs)
+    assert list(found.differences.values()) == differences
+    reasons = Counter(fill.reason for fill in found.theirs)
+    assert min(reasons["order"], reasons["stop"], reasons["target"]) > 10
+
+    roll = int(np.flatnonzero(market.rolled)[-1])
+    found = compared(Window(roll - 5, roll + 95), np.full(100, -1), 120, 120)
+    assert [fill.reason for fill in found.theirs] == ["order", "order", "order", "target"]
+    assert found.our_profit_usd == found.their_profit_usd == through_roll
