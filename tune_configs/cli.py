@@ -10,6 +10,7 @@ COMMANDS = {
     "hyperopt": ("tune_configs.hyperopt", "search over walk-forward folds, then judge the holdout"),
     "walk-forward": ("tune_configs.walk_forward", "train fixed settings over the folds"),
     "train": ("tune_configs.train", "train fixed settings on one split"),
+    "retrain": ("tune_configs.retrain", "train a run's winning settings on newer bars"),
     "report": ("evaluation.report", "rebuild a run's report"),
     "backtest": ("evaluation.backtest", "run a saved policy on any data"),
     "paper": ("evaluation.paper", "run a saved policy on arriving bars, with a paper account"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from algos.job import Fold
 from algos.policy import span
+from data.rolling import starts_of_runs
 from data.universe import Markets
 from envs.rules import Window
 from ops.errors import RunError
@@ -40,16 +41,48 @@ class Split:
         ]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """The shape that a run's folds share. All is counted in usable sessions, and `edges` has their rows."""
+
+    edges: list[int]
+    first: int  # where an expanding training window starts
+    rolling: int | None  # the length of a rolling one
+    validation: int
+    gap: int
+
+    def validated_up_to(self, end: int) -> Fold:
+        train = self._train(end - self.validation - self.gap)
+        return Fold(train, Window(self.edges[end - self.validation], self.edges[end]))
+
+    def trained_up_to(self, end: int, keep: str) -> Fold:
+        """Its validation lies inside the training, and means nothing."""
+        start = (self._train(end) if keep == "last" else self.validated_up_to(end).train).start
+        return Fold(Window(start, self.edges[end]), Window(self.edges[end - 1], self.edges[end]))
+
+    def holdout_fold(self, end: int, keep: str) -> Fold:
+        """For the window that starts with this session."""
+        return self.trained_up_to(end, keep) if keep == "last" else self.validated_up_to(end)
+
+    def _train(self, end: int) -> Window:
+        return Window(self.edges[end - self.rolling if self.rolling else self.first], self.edges[end])
+
+
 class _Holdout(NamedTuple):
     share: float
     windows: int
     start: date | None
 
 
+def usable_edges(market: Markets) -> list[int]:
+    """The first row of each session after the warm-up, then the end."""
+    starts = np.flatnonzero(starts_of_runs(market.session))
+    return [*starts[starts >= market.warmup_bars].tolist(), len(market)]
+
+
 def split(market: Markets, folds: FoldSettings, asked: HoldoutSettings, keep: str = "last") -> Split:
     """To `keep` the best epoch, a holdout window needs a validation before it, and trains on fewer bars."""
-    starts = np.flatnonzero(np.diff(market.session, prepend=market.session[0] - 1))
-    edges = [*starts[starts >= market.warmup_bars].tolist(), len(market)]  # of the usable sessions
+    edges = usable_edges(market)
     sessions = len(edges) - 1
     share = asked.share or default_share(sessions / market.sessions_a_year)
     holdout = _Holdout(share, asked.windows or LEAST_WINDOWS, asked.start)
@@ -63,31 +96,21 @@ def split(market: Markets, folds: FoldSettings, asked: HoldoutSettings, keep: st
         )
     needed = _needed_sessions(folds)
     if searched < needed or sessions - searched < holdout.windows:
-        raise _too_little(market, folds, holdout, sessions, searched, warmup=len(starts) - sessions)
+        warmup = int(starts_of_runs(market.session).sum()) - sessions
+        raise _too_little(market, folds, holdout, sessions, searched, warmup)
 
     validation = folds.validation_sessions or _validation_sessions(searched, folds)
     first_end = searched - (folds.count - 1) * validation
     available = first_end - validation - folds.gap_sessions
     train = folds.train_sessions or available
-
-    def fold_ending(end: int) -> Fold:
-        train_end = end - validation - folds.gap_sessions
-        train_start = (train_end if folds.mode == "rolling" else available) - train
-        return Fold(Window(edges[train_start], edges[train_end]), Window(edges[end - validation], edges[end]))
-
-    def trained_up_to(end: int) -> Fold:
-        """Its validation lies inside the training, and means nothing."""
-        start = fold_ending(end).train.start
-        if keep == "last" and folds.mode == "rolling":
-            start = edges[end - train]
-        return Fold(Window(start, edges[end]), Window(edges[end - 1], edges[end]))
-
+    rolling = train if folds.mode == "rolling" else None
+    layout = Layout(edges, available - train, rolling, validation, folds.gap_sessions)
     cuts = [searched + (sessions - searched) * part // holdout.windows for part in range(holdout.windows + 1)]
     return Split(
-        folds=tuple(fold_ending(first_end + index * validation) for index in range(folds.count)),
-        holdout_folds=tuple(map(trained_up_to if keep == "last" else fold_ending, cuts[:-1])),
+        folds=tuple(layout.validated_up_to(first_end + index * validation) for index in range(folds.count)),
+        holdout_folds=tuple(layout.holdout_fold(cut, keep) for cut in cuts[:-1]),
         holdout_windows=tuple(Window(edges[start], edges[end]) for start, end in pairwise(cuts)),
-        refit_fold=trained_up_to(sessions),
+        refit_fold=layout.trained_up_to(sessions, keep),
     )
 
 

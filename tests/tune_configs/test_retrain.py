@@ -1,0 +1,243 @@
+"""`frontmonth retrain`, on real runs of a few seconds and on those of release 0.1.0."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from algos.policy import Policy
+from benchmarks.correlated_markets import write_markets
+from data.source import Source
+from envs.pool import rules_for
+from evaluation.replay import replay
+from evaluation.runs import Run
+from evaluation.skill import lack_of_skill
+from ops.run_folder import RunFolder
+from tests.evaluation.made import command
+from tests.markets import staggered
+from tests.tune_configs.runs import ROOT, contents, run_here, sets, tiny
+from tests.tune_configs.test_manual import named_in_tables
+from tune_configs.run.newer_bars import newer_markets, source_for
+from tune_configs.run.ranking import validation_usd
+from tune_configs.run.recipe import Recipe
+from tune_configs.run.retrain_folder import RetrainFolder
+from tune_configs.run.retraining import train
+
+RELEASED = Path(__file__).parents[1] / "released"
+DAY_BARS = RELEASED / "0.1.0-day-bars"
+NIGHTS = DAY_BARS / "nights"
+SMALL = sets(train__epochs=2, train__fast=False, holdout__seeds=2, env__num_envs=8, learner__batch_size=256)
+SIZED = sets(
+    env__initial_cash_usd=5e7, env__target_volatility=0.1, learner__doubt=1e-6, learner__risk_price=0.01
+)
+
+
+def cut(source, target, start="1970", end="2100"):
+    """The bars of a file, or of each in a folder, that open in [start, end)."""
+    if source.is_dir():
+        target.mkdir()
+        for file in source.iterdir():
+            cut(file, target / file.name, start, end)
+        return target
+    table = pd.read_csv(source)
+    times = pd.to_datetime(table[next(n for n in table if n in ("time", "ts_event"))], utc=True)
+    table[(times >= pd.to_datetime(start, utc=True)) & (times < pd.to_datetime(end, utc=True))].to_csv(
+        target, index=False
+    )
+    return target
+
+
+def retrain(run, data, out, *flags):
+    command("tune_configs.retrain", run, "--data", data, "--out", out, *flags)
+    return json.loads((out / "retrain.json").read_text())
+
+
+def refused(run, data, out, *flags):
+    before = contents(out) if out.exists() else None
+    with pytest.raises(SystemExit, match=r"^error: [^\n]*$") as exit_:
+        retrain(run, data, out, *flags)
+    assert (contents(out) if out.exists() else None) == before
+    return str(exit_.value)
+
+
+def prepared(run, data):
+    recipe = Recipe.of(RunFolder(run))
+    market = newer_markets(recipe, source_for(recipe, Source(data), None, None), print)
+    return market, recipe.job(market, print)
+
+
+@pytest.fixture(scope="module")
+def universe(embedded_ray, tmp_path_factory):
+    """The forecast learner on three markets up to mid-2003, of which the bars are gone; and all the bars."""
+    folder = tmp_path_factory.mktemp("universe")
+    _, *flags = write_markets(staggered(), folder)
+    old = cut(folder / "bars", folder / "old", end="2003-07-01")
+    flags += ["--data", old, "--symbol", "SAA", "SAC", "SAD", "--out", folder / "run", *SMALL, *SIZED]
+    run = Run(run_here("train", flags).succeeded().folder.path)
+    assert run.holdout  # read while its bars are there
+    shutil.rmtree(old)
+    return run, folder / "bars"
+
+
+@pytest.fixture(scope="module")
+def rolling(embedded_ray, bars, tmp_path_factory):
+    """The classic learner, which keeps its best epoch. Its fees are so high that it stays out."""
+    flags = sets(folds__mode="rolling", train__keep="best", train__validate_every_epochs=1, env__fee_usd=500)
+    flags += sets(learner__kind="classic", holdout__windows=1, env__episode_bars=20)
+    out = tmp_path_factory.mktemp("rolling")
+    return Run(run_here("train", tiny(bars, out, "--bar=15m", *SMALL, *flags)).succeeded().folder.path), bars
+
+
+@pytest.fixture(params=["universe", "rolling"])
+def made(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_on_the_bars_before_a_holdout_of_one_window_it_gives_the_runs_own_policy(
+    embedded_ray, made, tmp_path
+):
+    """Several windows train as one job, whose members share their random numbers."""
+    run, data = made
+    market, job = prepared(run.folder.path, cut(data, tmp_path / data.name, end=run.plan["holdout"]["start"]))
+    ours = train(rules_for(market, job.settings.env), job, "cpu", print)
+    theirs = Policy.load(run.folder.policy_file).staying_out([None])
+    assert ours.info == theirs.info
+    torch.testing.assert_close(ours.weights, theirs.weights, rtol=0, atol=0)
+
+
+def test_the_holdouts_evidence_comes_from_the_folder_alone(embedded_ray, made):
+    run, recipe = made[0], Recipe.of(made[0].folder)
+    exact = np.append(validation_usd(recipe.winner), run.holdout.without_staying_out.session_profit_usd())
+    ours = recipe.evidence_usd()
+    assert (len(ours), ours.mean(), ours.std()) == pytest.approx((len(exact), exact.mean(), exact.std()))
+    assert run.holdout.without_staying_out.held.any()
+
+
+def test_each_policy_is_tested_on_the_bars_after_it_and_kept(embedded_ray, universe, tmp_path, capsys):
+    (run, data), out = universe, tmp_path / "paper"
+    (out / "policies").mkdir(parents=True)
+    for name in ("signals.jsonl", "report.html", "status.json", "policies/0.safetensors"):
+        (out / name).write_text("the account's")
+    theirs, early = contents(out), cut(data, tmp_path / "early", end="2004-01-01")
+    retrain(run.folder.path, early, out)
+    first = (out / "policy.safetensors").read_bytes()
+    assert "nothing new" in refused(run.folder.path, early, out)
+    record = retrain(run.folder.path, data, out, "--symbol=all")
+    assert theirs.items() <= contents(out).items()
+    assert Path(record["earlier"][1]["policy"]).read_bytes() == first
+
+    market, since = prepared(run.folder.path, data)[0], run.plan["holdout"]["end"]
+    for entry, end in zip(record["earlier"], ("2004-01-01", None), strict=True):
+        free = replay(Policy.load(entry["policy"]).staying_out([None]), market, since, end).statement
+        assert [*entry["session_profit_usd"].values()] == free.session_profit_usd().tolist()
+        since = entry["test"][1]
+    printed = capsys.readouterr().out
+    assert f"${abs(free.net_pnl_usd):,.2f}" in printed and "UNTESTED" in printed
+
+    old, new = (Policy.load(path / "policy.safetensors").info for path in (run.folder.path, out))
+    assert new.model_copy(update={"folds": old.folds}) == old
+    assert new.folds[0].train == (old.folds[0].train[0], since)
+    page = (ROOT / "docs" / "retraining.md").read_text().partition("## retrain.json")[2]
+    assert named_in_tables(page) == {*record, *record["earlier"][0]}
+
+
+def test_the_stay_out_rule_counts_the_newer_bars_too(embedded_ray, rolling, tmp_path, capsys):
+    run, bars = rolling
+    table = pd.read_csv(bars)
+    later = (pd.to_datetime(table["ts_event"]) + pd.Timedelta(weeks=4)).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    pd.concat([table, table.assign(ts_event=later, symbol="ESU4")]).to_csv(tmp_path / "a.csv", index=False)
+    record = retrain(run.folder.path, tmp_path / "a.csv", tmp_path / "out")
+    newer = [*record["earlier"][0]["session_profit_usd"].values()]
+    shown = validation_usd(run.records[0]), run.holdout.without_staying_out.session_profit_usd(), newer
+    reason = lack_of_skill(np.concatenate(shown))
+    assert any(newer) and reason in capsys.readouterr().out
+    assert Policy.load(tmp_path / "out" / "policy.safetensors").info.folds[0].stays_out == reason
+
+    def sessions(data):
+        market, job = prepared(run.folder.path, data)
+        return [len(np.unique(market.session[slice(*window)])) for window in job.folds[0]]
+
+    late = cut(tmp_path / "a.csv", tmp_path / "late.csv", start=run.plan["holdout"]["start"])
+    assert sessions(late) == sessions(tmp_path / "a.csv") == sessions(bars)
+    short = cut(late, tmp_path / "short.csv", start=later.iloc[len(later) // 2])
+    assert "rolling window needs" in refused(run.folder.path, short, tmp_path / "other")
+
+
+@pytest.fixture
+def nights(tmp_path):
+    """A run of release 0.1.0 that trains without compiling."""
+    run = RunFolder(shutil.copytree(NIGHTS, tmp_path / "nights"))
+    policy = Policy.load(run.policy_file)
+    plain = {"settings": policy.info.settings.updated("train", fast=False, epochs=1)}
+    replace(policy, info=policy.info.model_copy(update=plain)).save(run.policy_file)
+    return run.path
+
+
+@pytest.mark.parametrize(("run", "data"), [("0.1.0/complete", "0.1.0/market"), (NIGHTS, DAY_BARS / "ES.csv")])
+def test_a_run_of_the_first_release_is_retrained_as_it_was_trained(run, data, tmp_path):
+    record = retrain(RELEASED / run, RELEASED / data, tmp_path)
+    old, new = (Policy.load(path / "policy.safetensors").info for path in (RELEASED / run, tmp_path))
+    assert (new.settings, new.feature_names, new.contract) == (old.settings, old.feature_names, old.contract)
+    assert record["train"][0] == old.folds[0].train[0] < old.folds[0].train[1] < record["train"][1]
+    assert record["validation"][1] == RunFolder(RELEASED / run).read_plan()["holdout"]["end"]
+    assert record["stays_out"] is None
+
+
+def test_data_that_begins_later_is_warned_of_and_drops_the_rolls_before_it(nights, tmp_path, capsys):
+    plan = json.loads((nights / "run.json").read_text())
+    plan["source"]["rolls"] = ["2025-03-14", "2025-05-01"]
+    (nights / "run.json").write_text(json.dumps(plan))
+    market, _ = prepared(nights, cut(DAY_BARS / "ES.csv", tmp_path / "ES.csv", start="2025-03-20"))
+    assert market.rolled.sum() == 1
+    assert "The run trained from 2025-03-28" in capsys.readouterr().out
+
+
+def test_a_kill_before_the_policy_is_written_loses_nothing(nights, tmp_path):
+    out, early = tmp_path / "out", cut(DAY_BARS / "ES.csv", tmp_path / "ES.csv", end="2025-05-26")
+    retrain(nights, early, out)
+    first = (out / "policy.safetensors").read_bytes()
+    unbroken = retrain(nights, DAY_BARS / "ES.csv", out)
+    (out / "policy.safetensors").write_bytes(first)
+    assert retrain(nights, DAY_BARS / "ES.csv", out) | {"written": 0} == unbroken | {"written": 0}
+    assert "another run" in refused(RELEASED / "0.1.0/complete", RELEASED / "0.1.0/market", out)
+
+
+@pytest.mark.parametrize(
+    ("run", "flags", "message"),
+    [
+        (DAY_BARS / "ppo", [], "PPO run"),
+        (DAY_BARS / "stopped", [], "it is stopped.*--resume"),
+        (DAY_BARS, [], "holds no run"),
+        (RELEASED / "0.1.0/complete", [], "simulated ES, and the data is real"),
+        (NIGHTS, ["--bar=2h"], "bars of 1h, and the data has bars of 2h"),
+        (NIGHTS, ["--trade-as=MES"], "ES, and the data's MES"),
+        (NIGHTS, ["--point-value=7"], "point_value_usd 50.0"),
+    ],
+)
+def test_what_cannot_be_retrained_is_refused_and_leaves_nothing(run, flags, message, tmp_path):
+    assert re.search(message, refused(run, DAY_BARS / "ES.csv", tmp_path / "out", *flags))
+
+
+def test_another_market_and_old_bars_are_refused(tmp_path):
+    other = pd.read_csv(DAY_BARS / "ES.csv").assign(symbol="NQM5")
+    other.to_csv(tmp_path / "NQ.csv", index=False)
+    assert "lacks ES and has NQ" in refused(NIGHTS, tmp_path / "NQ.csv", tmp_path / "out")
+    old = cut(DAY_BARS / "ES.csv", tmp_path / "ES.csv", end="2025-05-20")
+    assert "nothing new" in refused(NIGHTS, old, tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["run.json", "policy.safetensors", "retrain.json"])
+def test_what_retrain_did_not_write_is_never_written_over(name, tmp_path):
+    shutil.copy(NIGHTS / ("run.json" if name == "retrain.json" else name), tmp_path / name)
+    assert "another --out" in refused(NIGHTS, DAY_BARS / "ES.csv", tmp_path)
+
+
+def test_two_retrainings_never_share_a_folder(tmp_path):
+    with RetrainFolder(tmp_path).claimed():
+        assert "Another retraining" in refused(NIGHTS, DAY_BARS / "ES.csv", tmp_path)

@@ -1,0 +1,40 @@
+"""Trains a run's winning settings on newer bars, as its holdout did. The data flags default to the run's."""
+
+import argparse
+from pathlib import Path
+
+from data.commands import add_data_flags, note, run, source_from
+from evaluation.arguments import with_path_after_symbols
+from ops.errors import RunError
+from ops.run_folder import RunFolder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m tune_configs.retrain", description=__doc__, allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("run", nargs="?", metavar="RUN", help="the folder of a complete run")
+    add("--out", required=True, metavar="DIR", help="for policy.safetensors and retrain.json")
+    add("--device", type=str.lower, choices=("auto", "cpu", "cuda"), help="(default: the run's)")
+    add_data_flags(parser)
+    parser.set_defaults(stamp=None)  # so that --stamp open can replace a run's close
+    args = with_path_after_symbols(parser, "run")
+    if "://" in args.run:
+        raise RunError(f"{args.run} is not a folder on this machine. Copy the run here, and name the copy.")
+    if "://" in args.out or not args.out.strip():
+        raise RunError(f"--out {args.out!r} is not a folder on this machine. Name one.")
+    folder, given = RunFolder(args.run), source_from(args)
+    folder.read_plan()  # a wrong folder is refused before the slow imports
+
+    from tune_configs.run.newer_bars import source_for
+    from tune_configs.run.recipe import Recipe
+    from tune_configs.run.retraining import outcome_lines, retrain
+
+    recipe, out = Recipe.of(folder), Path(args.out).expanduser().resolve()
+    source = source_for(recipe, given, stamp=args.stamp, cache_dir=args.cache_dir)
+    print("\n".join(outcome_lines(retrain(recipe, source, out, args.device, note), out)))
+
+
+if __name__ == "__main__":
+    run(main, RunError)

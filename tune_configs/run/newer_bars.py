@@ -1,0 +1,115 @@
+"""Newer bars of a run's markets, with the run's data flags, features, calendars and contract terms."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from algos.policy import MarketInfo, Policy
+from data import cache
+from data.features.sessions import sessions_needed
+from data.features.sets import FILLED_SHARE
+from data.load import load_markets
+from data.market import Market
+from data.membership import universe_of
+from data.report import counted, listed
+from data.sessions import with_calendar
+from data.source import ALL, Source
+from data.times import bar_name, parse_time_ns
+from data.universe import Markets, markets_of
+from evaluation.runs import as_planned
+from ops.errors import RunError
+from tune_configs.run.recipe import Recipe
+
+
+def source_for(recipe: Recipe, given: Source, stamp: str | None, cache_dir: Path | None) -> Source:
+    """The run's, with each flag that was given in its place. A `Source` cannot tell that of the last two."""
+    if len(given.paths) == 1 and cache.is_stored(given.paths[0]):  # a built market takes no flags
+        return given
+    unset = vars(Source())
+    changes = {name: value for name, value in vars(given).items() if value != unset[name]}
+    changes |= {"stamp": stamp} if stamp else {}
+    changes |= {"cache_dir": given.cache_dir} if cache_dir or given.paths else {}
+    changes |= {"demo": False} if given.paths else {}
+    return replace(TypeAdapter(Source).validate_python(recipe.plan["source"]), **changes)
+
+
+def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Markets:
+    policy, info = recipe.policy, recipe.policy.info
+    loaded = load_markets(_without_passed_rolls(recipe, source, say), progress=say)
+    own = MarketInfo(symbol=info.symbol, contract=info.contract, calendar=policy.calendar)
+    known, found = info.markets or (own,), {each.symbol: each for each in markets_of(loaded)}
+    _require_same_markets(policy, [each.symbol for each in known], loaded, others_pass=source.symbol == ALL)
+    each = [_as_in_run(found[market.symbol], market, say) for market in known]
+    market = universe_of(each, {}, by_name=True) if info.markets else as_planned(each[0], recipe.plan)
+    market = policy.reading(market) if isinstance(market, Market) else market.with_features(policy.reading)
+    policy.check(market)
+    for warning in (*market.description["warnings"], *_unfilled(market)):
+        say(f"warning: {warning}")
+    return market
+
+
+def _without_passed_rolls(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Source:
+    """A time in --rolls must lie inside the data, and the run's own may lie before it."""
+    if not source.rolls or list(source.rolls) != recipe.plan["source"]["rolls"]:
+        return source
+    unmarked = markets_of(load_markets(replace(source, rolls=()), progress=say))
+
+    def is_inside(roll: str) -> bool:
+        symbol, _, time = roll.rpartition("=")
+        named = (each for each in unmarked if symbol.strip().upper() in ("", each.symbol))
+        return any(each.time_ns[0] < parse_time_ns(time) <= each.time_ns[-1] for each in named)
+
+    return replace(source, rolls=tuple(filter(is_inside, source.rolls)))
+
+
+def _require_same_markets(policy: Policy, ours: list[str], market: Markets, others_pass: bool) -> None:
+    info, theirs = policy.info, [each.symbol for each in markets_of(market)]
+    missing, extra = [s for s in ours if s not in theirs], [s for s in theirs if s not in ours]
+    if missing or (extra and not others_pass):
+        found = " and ".join(
+            [f"lacks {listed(missing)}"] * bool(missing) + [f"has {listed(extra)}"] * bool(extra)
+        )
+        raise RunError(
+            f"The run is of {listed(ours)}, and the data {found}. Give --data and --symbol the run's "
+            "markets, or start a new run."
+        )
+    if market.simulated != info.simulated:
+        kinds = ("real", "simulated")
+        raise RunError(
+            f"The run is of {kinds[info.simulated]} {info.symbol}, and the data is "
+            f"{kinds[market.simulated]}. Start a new run on it."
+        )
+    if market.bar_ns != info.bar_ns:
+        raise RunError(
+            f"The run has bars of {bar_name(info.bar_ns)}, and the data has bars of "
+            f"{bar_name(market.bar_ns)}. Give --bar {bar_name(info.bar_ns)}, on bars that long or shorter."
+        )
+
+
+def _as_in_run(market: Market, known: MarketInfo, say: Callable[[str], None]) -> Market:
+    ours = vars(known.contract)
+    for term, theirs in vars(market.contract).items():
+        if theirs == ours[term]:
+            continue
+        difference = (
+            f"The run's contract for {market.symbol} has {term} {ours[term]}, and the data's {theirs}."
+        )
+        if term not in ("fee_usd", "margin_usd"):
+            raise RunError(f"{difference} Give the run's --trade-as and terms, or start a new run.")
+        say(f"warning: {difference} The run's is kept.")
+    given, calendar = market.calendar, known.calendar
+    if given.origin == "flag" and (given.name, given.cash) != (calendar.name, calendar.cash):
+        say(f"warning: The run's calendar for {market.symbol}, {calendar.name}, is kept.")
+    return replace(market if given == calendar else with_calendar(market, calendar), contract=known.contract)
+
+
+def _unfilled(market: Markets) -> list[str]:
+    """A run would leave these features out. The recipe keeps them."""
+    count = max(each.description["sessions"] for each in markets_of(market))
+    names = [name for name in market.feature_names if sessions_needed(name) > FILLED_SHARE * count]
+    return [
+        f"The data has only {counted(count, 'session')}, so these features are unfilled on much of it: "
+        f"{listed(names)}. Give --data the earlier bars too."
+    ] * bool(names)

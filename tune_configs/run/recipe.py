@@ -1,0 +1,110 @@
+"""How a finished run trained for its holdout, and what it had shown by then. It needs none of its bars."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algos.job import Job
+from algos.policy import Policy, span
+from data.calendars import trade_dates
+from data.report import counted
+from data.times import parse_time_ns
+from data.universe import Markets, markets_of, row_after
+from ops.errors import RunError
+from ops.run_folder import RunFolder
+from ops.trial_record import TrialRecord
+from tune_configs.run.folds import LEAST_TRAIN_SESSIONS, Layout, usable_edges
+from tune_configs.run.ranking import validation_usd
+from tune_configs.settings.dotted import build
+from tune_configs.settings.schema import RunSettings
+
+
+@dataclass(frozen=True)
+class Recipe:
+    folder: RunFolder
+    plan: dict[str, Any]
+    summary: dict[str, Any]
+    settings: RunSettings  # of the search; `policy` has the winner's
+    winner: TrialRecord
+    policy: Policy
+
+    @classmethod
+    def of(cls, folder: RunFolder) -> Self:
+        plan = folder.read_plan()
+        settings = build(plan["settings"])
+        if settings.train.algo != "dqn":
+            raise RunError(
+                f"{folder.path} is a PPO run, a baseline that cannot be retrained. Name a run without "
+                "--algo ppo."
+            )
+        summary = folder.read_summary() if folder.summary_file.exists() else {"status": "unfinished"}
+        if summary["status"] != "complete":
+            raise RunError(
+                f"{folder.path} is not complete (it is {summary['status']}), so it has no winner to retrain. "
+                "Let it end, or finish it with --resume."
+            )
+        winner = TrialRecord.load(folder.trial_folder(summary["best_trial"]))
+        return cls(folder, plan, summary, settings, winner, Policy.load(folder.policy_file))
+
+    def job(self, market: Markets, say: Callable[[str], None]) -> Job:
+        """For a window of the holdout that would start after the last bar."""
+        agent, folds = self.policy.info.settings, self.settings.folds
+        agent = agent.updated("network", ensemble=max(agent.network.ensemble, self.settings.holdout.seeds))
+        edges, start = usable_edges(market), self.policy.info.folds[0].train[0]
+        assert self.winner.best is not None
+        validation = len(self.winner.best["session_profit_usd"][0])
+        if folds.mode == "rolling":
+            first, rolling = 0, folds.train_sessions or self._train_sessions(market, edges)
+        else:
+            first, rolling = _session_at(market, edges, start), None
+        needed = rolling or min(LEAST_TRAIN_SESSIONS, folds.train_sessions or LEAST_TRAIN_SESSIONS)
+        needed += (validation + folds.gap_sessions) * (agent.train.keep == "best")
+        if (usable := len(edges) - 1 - first) < needed:
+            raise RunError(
+                f"Too little data: it has {counted(usable, 'session')} after the warm-up, and the run's "
+                f"{folds.mode} window needs {needed:,}. Give --data the earlier bars too."
+            )
+        layout = Layout(edges, first, rolling, validation, folds.gap_sessions)
+        fold = layout.holdout_fold(len(edges) - 1, agent.train.keep)
+        if not rolling and (now := span(market, fold.train)[0])[:10] > start[:10]:
+            say(
+                f"warning: The run trained from {start[:10]}, and this data allows only {now[:10]}. Give "
+                "--data the earlier bars too, to learn from as much."
+            )
+        return Job(agent, (fold,), best_epoch_per_fold=True)
+
+    def evidence_usd(self) -> NDArray[np.float64]:
+        """The sessions of the winner's validation, then stand-ins for those of the holdout traded freely.
+
+        The folder has no sessions of a window that was stayed out of. The rule reads only their number, mean
+        and deviation, and the summary has those.
+        """
+        if not (holdout := self.summary["holdout"]):
+            return validation_usd(self.winner)
+        free = holdout["without_staying_out"] or holdout
+        count, cash_usd = free["sessions"], self.policy.info.settings.env.initial_cash_usd
+        daily = np.full(count, free["net_pnl_usd"] / count)
+        if free["volatility"]:
+            deviation = free["volatility"] * cash_usd / math.sqrt(self.summary["data"]["sessions_a_year"])
+            daily[:2] += np.array([1, -1]) * deviation * math.sqrt((count - 1) / 2)
+        return np.append(validation_usd(self.winner), daily)
+
+    def _train_sessions(self, market: Markets, edges: list[int]) -> int:
+        """Of the run's policy. Those from before this data are counted by the calendar."""
+        start, end = self.policy.info.folds[0].train
+        present = _session_at(market, edges, end) - _session_at(market, edges, start)
+        times = np.array([parse_time_ns(start), parse_time_ns(end) - market.bar_ns])
+        first, last = self.policy.calendar.clock(times, market.bar_ns).session
+        names = {each.calendar.name for each in markets_of(market)}
+        dates = np.concatenate([trade_dates(name, int(start[:4]), int(end[:4]) + 2) for name in names])
+        absent = (first <= dates) & (dates <= last) & (dates < market.session[min(edges[0], len(market) - 1)])
+        return present + len(np.unique(dates[absent]))
+
+
+def _session_at(market: Markets, edges: list[int], time: str) -> int:
+    """The number of the first usable session that opens no earlier."""
+    return int(np.searchsorted(edges, row_after(market, parse_time_ns(time))))

@@ -1,0 +1,167 @@
+"""One more window of a run's holdout, after the last of some newer bars: trained here, without Ray."""
+
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from algos.job import Job
+from algos.loop import Loop
+from algos.memory_plan import fit_to_device, this_device
+from algos.model_selection import ModelSelection
+from algos.policy import Policy, span
+from algos.trainer import DivergedError
+from data.report import counted
+from data.source import Source
+from data.times import iso, parse_time_ns
+from data.universe import Markets, row_after
+from envs.pool import rules_for
+from envs.rules import Tables, Window
+from envs.vector import place
+from evaluation import statistics
+from evaluation.account import trade_policy
+from evaluation.skill import lack_of_skill
+from evaluation.wording import dollars
+from ops.errors import RunError
+from ops.machine import usable_cores
+from ops.run_folder import POLICY
+from tune_configs.run.folds import usable_edges
+from tune_configs.run.newer_bars import newer_markets
+from tune_configs.run.recipe import Recipe
+from tune_configs.run.retrain_folder import Earlier, RetrainFolder, checksum, seen_until
+
+Say = Callable[[str], None]
+
+
+def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: Say) -> dict[str, Any]:
+    """Returns what retrain.json holds. Whatever can be refused is refused before `out` is touched."""
+    folder, device = RetrainFolder(out), _device(device or recipe.settings.resources.device)
+    earlier = folder.earlier(recipe.folder, recipe.policy)
+    market = newer_markets(recipe, source, say)
+    _require_newer(market, earlier.policy)
+    job = fit_to_device(recipe.job(market, say), market, this_device(device == "cuda"))
+    rules = rules_for(market, job.settings.env)
+    entries = [*earlier.before, _traded_freely(recipe, rules, earlier, say)]
+    torch.set_num_threads(max(1, int(min(recipe.settings.resources.cpus_per_trial, usable_cores()))))
+    with folder.claimed():
+        policy = _following(recipe, train(rules, job, device, say), entries)
+        if folder.earlier(recipe.folder, recipe.policy).file != earlier.file:
+            raise RunError(f"{folder.policy_file} changed during the training. Run the same command again.")
+        record = {
+            "run": str(recipe.folder.path),
+            "symbol": policy.info.symbol,
+            "simulated": policy.info.simulated,
+            "written": iso(time.time_ns()),
+            "label": "untested",
+            **policy.info.folds[0].model_dump(mode="json"),
+            "sha256": checksum(policy),
+            "earlier": entries,
+        }
+        folder.write(policy, record, earlier)
+    return record
+
+
+def train(rules: Tables, job: Job, device: str, say: Say) -> Policy:
+    """The same steps as the holdout's Algorithm takes, and so the same weights."""
+    market, epochs = rules.market, job.settings.train.epochs
+    start, end = span(market, job.folds[0].train)
+    say(f"Training on {market.symbol}, {start[:10]} to {end[:10]}: {counted(epochs, 'epoch')} on {device}")
+    with tempfile.TemporaryDirectory(prefix="frontmonth-") as scratch:
+        try:
+            loop = Loop(place(rules, device, job.settings.train.fast), job)
+            selection = ModelSelection(market, job, loop.network, Path(scratch))
+            for epoch in range(1, epochs + 1):
+                loss = loop.epoch()["loss"]
+                selection.end_epoch(epoch, loop.validate() if job.validates(epoch) else None)
+                say(f"epoch {epoch}/{epochs}  loss {loss:.4f}")
+        except DivergedError as error:
+            raise RunError(f"Training {error} in a new run. No policy was written.") from error
+        except (MemoryError, torch.OutOfMemoryError) as error:
+            raise RunError(
+                f"Training ran out of memory on {device}. Free some, or change --device."
+            ) from error
+        return Policy.load(Path(scratch, "dqn_best.safetensors"))
+
+
+def outcome_lines(record: dict[str, Any], out: Path) -> list[str]:
+    earlier, lines = record["earlier"][-1], []
+    if made := earlier["figures"]:
+        breach = f"it fell below the margin at {at}; " if (at := earlier["first_margin_breach"]) else ""
+        lines.append(
+            f"The earlier policy on bars that it never saw, {earlier['test'][0][:10]} to "
+            f"{earlier['test'][1][:10]} ({counted(made['sessions'], 'session')}): {breach}net "
+            f"{dollars(made['net_pnl_usd'])} in {counted(made['trades'], 'trade')}, Sharpe "
+            f"{made['sharpe']:.2f}, largest drawdown {dollars(made['max_drawdown_usd'])}."
+            + " It stayed out, so that is what it would have made."
+            * bool(earlier["stays_out"])
+        )
+    else:
+        lines.append("The earlier policy has no new result: the data has no later bars for it to trade.")
+    if Path(earlier["policy"]).parent == out:
+        lines.append(f"It is kept as {earlier['policy']}")
+    lines.append(f"The new policy is UNTESTED, since no bars are left to test it: {out / POLICY}")
+    if record["stays_out"]:
+        lines.append(f"It stays out of the market: {record['stays_out']}.")
+    return lines + ["This market is SIMULATED."] * record["simulated"]
+
+
+def _following(recipe: Recipe, trained: Policy, entries: list[dict[str, Any]]) -> Policy:
+    """`trained`, with all that it takes over from the run and from the policies before it."""
+    if not recipe.settings.holdout.stay_out:
+        return trained
+    since: Counter[str] = Counter()
+    for entry in entries:  # two policies share a session if the data once ended inside it
+        since.update(entry["session_profit_usd"])
+    return trained.staying_out([lack_of_skill(np.append(recipe.evidence_usd(), [*since.values()]))])
+
+
+def _device(asked: str) -> str:
+    if asked == "cuda" and not torch.cuda.device_count():
+        raise RunError(
+            "The device is cuda, but this machine has no GPU that torch can use. Add --device cpu."
+        )
+    return "cuda" if asked != "cpu" and torch.cuda.device_count() else "cpu"
+
+
+def _require_newer(market: Markets, policy: Policy) -> None:
+    if row_after(market, parse_time_ns(seen_until(policy))) >= len(market):
+        raise RunError(
+            f"The data has nothing new: its last bar is at {market.description['last_bar']}, and the policy "
+            f"has seen up to {seen_until(policy)}. Give --data newer bars."
+        )
+
+
+def _traded_freely(recipe: Recipe, rules: Tables, earlier: Earlier, say: Say) -> dict[str, Any]:
+    """The earlier policy's entry in the record: what it makes of the bars that no evidence has counted."""
+    market, policy, holdout = rules.market, earlier.policy, recipe.plan["holdout"]
+    since = max(seen_until(policy), holdout["end"] if holdout else "")
+    after = row_after(market, parse_time_ns(since))
+    window = Window(max(after, usable_edges(market)[0]), len(market))
+    if not holdout:
+        say("warning: The run left its holdout unseen, so these settings have no verdict.")
+    elif market.description["last_bar"] < recipe.plan["last_bar"]:
+        say(f"warning: The data ends inside the holdout, and the run has seen up to {holdout['end']}.")
+    entry: dict[str, Any] = {
+        "policy": str(earlier.file),
+        "sha256": checksum(policy),
+        "stays_out": policy.info.folds[0].stays_out,
+        **dict.fromkeys(("test", "figures", "first_margin_breach")),
+        "session_profit_usd": {},
+    }
+    if not window.bars:
+        return entry
+    if after < window.start:
+        say(f"warning: The earlier policy's result leaves out the bars from {since} to the warm-up's end.")
+    free = trade_policy(rules, policy.staying_out([None]), [window])
+    dates = np.datetime_as_string(np.unique(free.date).astype("datetime64[D]")).tolist()
+    return entry | {
+        "test": span(market, window),
+        "figures": statistics.figures(free),
+        "first_margin_breach": iso(free.time_ns[free.breached][0]) if free.breached.any() else None,
+        "session_profit_usd": dict(zip(dates, free.session_profit_usd().tolist(), strict=True)),
+    }
