@@ -77,6 +77,8 @@ def universe(embedded_ray, tmp_path_factory):
     """The forecast learner on three markets up to mid-2003, of which the bars are gone; and all the bars."""
     folder = tmp_path_factory.mktemp("universe")
     _, *flags = write_markets(staggered(), folder)
+    for file in (folder / "bars").iterdir():  # a holiday in the holdout changes the sessions a year
+        file.write_text(re.sub(r"2003-05-26.*\n", "", file.read_text()))
     old = cut(folder / "bars", folder / "old", end="2003-07-01")
     flags += ["--data", old, "--symbol", "SAA", "SAC", "SAD", "--out", folder / "run", *SMALL, *SIZED]
     run = Run(run_here("train", flags).succeeded().folder.path)

@@ -43,6 +43,10 @@ def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) ->
     _require_same_markets(policy, [each.symbol for each in known], loaded, others_pass=source.symbol == ALL)
     each = [_as_in_run(found[market.symbol], market, say) for market in known]
     market = universe_of(each, {}, by_name=True) if info.markets else as_planned(each[0], recipe.plan)
+    # It is measured on the bars, and the forecast learner's price of risk follows it.
+    if a_year := recipe.summary["data"].get("sessions_a_year"):
+        market = replace(market, description=market.description | {"sessions_a_year": a_year})
+        market = replace(market, sessions_a_year=a_year) if isinstance(market, Market) else market
     market = policy.reading(market) if isinstance(market, Market) else market.with_features(policy.reading)
     policy.check(market)
     for warning in (*market.description["warnings"], *_unfilled(market)):
