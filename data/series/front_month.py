@@ -11,8 +11,10 @@ from data.report import listed
 from data.rolling import starts_of_runs
 from data.times import iso, session_clock
 
+RECENT_SESSIONS = 5
+BAR_WEIGHT = 1e-6  # added to each bar's volume, so that the number of bars decides where a file has none
+
 _STRAY_SHARE = 0.01
-_RECENT_SESSIONS = 5
 
 
 def front_month(rows: Rows, choice: Choice, before_delivery: bool = True) -> NDArray[np.bool_]:
@@ -39,31 +41,25 @@ def front_month(rows: Rows, choice: Choice, before_delivery: bool = True) -> NDA
     earliest = np.zeros(session[-1] + 1, np.int64)
     if before_delivery and choice.kind == "dated" and choice.root in DELIVERIES:
         earliest = np.searchsorted(leave_dates(choice.root, contracts), dates[starts], "right")
-    # The small weight lets the number of bars decide where a file has no volume.
     volume = np.bincount(
-        session * len(contracts) + contract, rows.volume + 1e-6, (session[-1] + 1) * len(contracts)
+        session * len(contracts) + contract, rows.volume + BAR_WEIGHT, (session[-1] + 1) * len(contracts)
     ).reshape(-1, len(contracts))
     return contract == _leaders(volume.astype(np.float64), earliest)[session]
 
 
 def _leaders(volume: NDArray[np.float64], earliest: NDArray[np.int64]) -> NDArray[np.int64]:
     """From volume [sessions, contracts by expiry] and the earliest that each may hold, its contract."""
-
-    def in_time(leader: int, session: int) -> int:
-        first = int(earliest[session])
-        if leader >= first:
-            return leader
-        recent = volume[max(session - _RECENT_SESSIONS, 0) : max(session, 1), first:].sum(axis=0)
-        return first + int(recent.argmax()) if recent.any() else leader
-
-    totals = volume.sum(axis=1)
-    front = [in_time(int(volume[0].argmax()), 0)]
-    for previous in range(len(volume) - 1):
-        held = front[-1]
-        # A roll cannot be undone, so a few stray prints on a closed day must not cause one.
-        stray = (
-            previous and not volume[previous, held] and totals[previous] < _STRAY_SHARE * totals[previous - 1]
-        )
-        leader = held if stray else held + int(volume[previous, held:].argmax())
-        front.append(in_time(leader, previous + 1))
+    front = [next_front(0, volume[:1], int(earliest[0]))]
+    for session in range(1, len(volume)):
+        recent = volume[max(session - RECENT_SESSIONS, 0) : session]
+        front.append(next_front(front[-1], recent, int(earliest[session])))
     return np.array(front, np.int64)
+
+
+def next_front(held: int, recent: NDArray[np.float64], earliest: int) -> int:
+    """A session's contract, from the volume [sessions, contracts by expiry] of the few before it."""
+    # A roll cannot be undone, so a few stray prints on a closed day must not cause one.
+    stray = len(recent) > 1 and not recent[-1, held] and recent[-1].sum() < _STRAY_SHARE * recent[-2].sum()
+    leader = held if stray else held + int(recent[-1, held:].argmax())
+    later = recent[:, earliest:].sum(axis=0)
+    return earliest + int(later.argmax()) if leader < earliest and later.any() else leader
