@@ -1,0 +1,219 @@
+"""From the records of all contracts, in order of time, to the front months' bars that a file would give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from data.bars import PRICE_SCALE
+from data.calendars import Calendar
+from data.feeds.feed import FedBar, Followed
+from data.feeds.front_contract import FrontContract
+from data.readers.symbols import Symbol, expiry_months, parse_symbol
+from data.rolling import Integers
+from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS, iso, session_shift_ns
+
+LONGEST_CLOSURE_NS = 7 * DAY_NS
+
+_WEEKS_NS = 28 * DAY_NS  # near enough to tell which decade a contract's name means
+
+
+class Record(NamedTuple):
+    open: int  # times PRICE_SCALE
+    high: int
+    low: int
+    close: int
+    volume: int
+
+
+@dataclass
+class _Market:
+    calendar: Calendar
+    front: FrontContract
+    dated: bool  # its daily bars are stamped at midnight in UTC
+    last_ns: int  # bars that open at this time or before are given, or lost
+    bar: Record | None = None
+    just_given: bool = False
+
+
+class FrontBars:
+    """The markets share one bar, so that theirs close together. Time is only what the caller says it is."""
+
+    def __init__(self, followed: Sequence[Followed], bar_ns: int, state: dict[str, Any] | None) -> None:
+        self.step_ns = SECOND_NS if bar_ns % MINUTE_NS else MINUTE_NS  # the length of a record
+        self.closed: list[FedBar] = []
+        self.alarms: list[str] = []
+        self._bar_ns = bar_ns
+        self._calendars = {each.calendar for each in followed}
+        self._arriving: dict[tuple[str, int], Record] = {}  # those of `next_ns`, while more may come
+        if (
+            not state
+            or state["bar_ns"] != bar_ns
+            or {*state["markets"]} != {each.symbol for each in followed}
+        ):
+            first_ns = self._open_of(min(each.last_ns for each in followed)) - LONGEST_CLOSURE_NS
+            state = {"next_ns": first_ns, "clock_ns": first_ns, "open_ns": 0, "due_ns": 0, "markets": {}}
+        self.next_ns: int = state["next_ns"]  # every record before it is counted, and none after
+        self._clock_ns: int = state["clock_ns"]
+        self._open_ns: int = state["open_ns"]
+        self._due_ns: int = state["due_ns"]  # 0 between bars
+        self._markets = {
+            each.symbol: self._market(each, state["markets"].get(each.symbol)) for each in followed
+        }
+
+    def _market(self, followed: Followed, saved: dict[str, Any] | None) -> _Market:
+        last_ns, dated = int(followed.last_ns), self._bar_ns == DAY_NS and not followed.last_ns % DAY_NS
+        market = _Market(followed.calendar, FrontContract(followed.symbol), dated, self._open_of(last_ns))
+        if saved:
+            market.front = FrontContract(**saved["front"] | {"today": dict(saved["front"]["today"])})
+            market.last_ns = max(market.last_ns, saved["last_ns"])
+            market.bar = Record(*saved["bar"]) if saved["bar"] and self._open_ns > market.last_ns else None
+        if (symbol := parse_symbol(followed.contract)).kind == "dated":
+            market.front.hold(_month(symbol, last_ns // _WEEKS_NS), _date(last_ns))
+        return market
+
+    def state(self) -> dict[str, Any]:
+        markets = {
+            name: {
+                "front": vars(each.front) | {"today": dict(each.front.today)},
+                "last_ns": each.last_ns,
+                "bar": each.bar and list(each.bar),
+            }
+            for name, each in self._markets.items()
+        }
+        return {
+            "bar_ns": self._bar_ns,
+            "next_ns": self.next_ns,
+            "clock_ns": self._clock_ns,
+            "open_ns": self._open_ns,
+            "due_ns": self._due_ns,
+            "markets": markets,
+        }
+
+    def add(self, symbol: Symbol, time_ns: int, record: Record) -> None:
+        """Of a dated contract of one of the markets. One that was counted before is passed over."""
+        if time_ns > self.next_ns:
+            self.complete(time_ns)
+        if time_ns == self.next_ns:
+            self._arriving[symbol.root, _month(symbol, time_ns // _WEEKS_NS)] = record
+
+    def complete(self, time_ns: int) -> None:
+        """Every record before this time has come."""
+        self.reach(time_ns)
+        self.next_ns = max(self.next_ns, time_ns)
+
+    def reach(self, time_ns: int) -> None:
+        """Closes what is due. A record of a quiet stretch before this time is still welcome."""
+        if self._arriving and time_ns >= self.next_ns + self.step_ns:
+            self._count()
+        if 0 < self._due_ns <= time_ns:
+            self._close()
+        self._clock_ns = max(self._clock_ns, time_ns)
+
+    def rewind(self) -> None:
+        """The records will come again from `next_ns`."""
+        self._arriving.clear()
+
+    def lose(self, until_ns: int) -> None:
+        """The records before this time will never come. No bar is given that would lack some of them."""
+        since_ns = max(self._clock_ns, until_ns - LONGEST_CLOSURE_NS) // self.step_ns * self.step_ns
+        missed = {each: open_minutes(each, since_ns, until_ns) for each in self._calendars}
+        lost: dict[tuple[int, int], list[str]] = {}
+        for name, market in self._markets.items():
+            if not len(minutes := missed[market.calendar]):
+                continue
+            last_ns = min(int(minutes[-1]) + MINUTE_NS, until_ns) - 1
+            market.front.miss(_date(last_ns))
+            if (last_ns := self._open_of(last_ns)) > market.last_ns:
+                first_ns = max(self._clock_ns, market.last_ns + self._bar_ns)
+                first_ns = next_open_ns(market.calendar, first_ns)
+                first_ns = self._open_ns if market.bar else self._open_of(first_ns)
+                lost.setdefault((first_ns, last_ns + self._bar_ns), []).append(name)
+                market.bar, market.last_ns, market.just_given = None, last_ns, False
+        self.alarms += [
+            f"{', '.join(names)}: the bars from {iso(first_ns)} to {iso(end_ns)} are lost, because "
+            "Databento's replay no longer reaches back to their start."
+            for (first_ns, end_ns), names in lost.items()
+        ]
+        self.reach(until_ns)
+
+    def _count(self) -> None:
+        time_ns, date, open_ns = self.next_ns, _date(self.next_ns), self._open_of(self.next_ns)
+        for (name, contract), record in self._arriving.items():
+            self._markets[name].front.count(contract, record.volume, date)
+        for (name, contract), record in self._arriving.items():
+            market = self._markets[name]
+            wanted = open_ns > market.last_ns
+            if (wanted or market.front.held) and (doubt := market.front.choose()):
+                self.alarms.append(doubt)
+            if contract != market.front.held:
+                continue
+            if wanted:
+                market.bar = _joined(market.bar, record) if market.bar else record
+                if not self._due_ns:
+                    self._open_ns, self._due_ns = open_ns, self._due(time_ns, open_ns + self._bar_ns)
+            elif market.just_given:
+                market.just_given = False
+                self.alarms.append(
+                    f"{name}: trades of {iso(time_ns)} came after their bar had closed, and are not in it. "
+                    "If this recurs, check --calendar."
+                )
+        self._arriving.clear()
+        self.next_ns += self.step_ns
+
+    def _due(self, time_ns: int, end_ns: int) -> int:
+        """When the last of the markets shuts, if that is before the bar's end."""
+        if self._bar_ns <= MINUTE_NS:
+            return end_ns
+        minutes = np.concatenate([open_minutes(each, time_ns, end_ns) for each in self._calendars])
+        return min(int(minutes.max()) + MINUTE_NS, end_ns) if len(minutes) else end_ns
+
+    def _close(self) -> None:
+        for name, market in self._markets.items():
+            if bar := market.bar:
+                time_ns = _date(self._open_ns) * DAY_NS if market.dated else self._open_ns
+                open_, high, low, close = (price / PRICE_SCALE for price in bar[:4])
+                self.closed.append(
+                    FedBar(name, time_ns, open_, high, low, close, float(bar.volume), market.front.name)
+                )
+                market.bar, market.last_ns, market.just_given = None, self._open_ns, True
+        self._due_ns = 0
+
+    def _open_of(self, time_ns: int) -> int:
+        return int(time_ns - (time_ns + _shift_ns(time_ns // HOUR_NS)) % self._bar_ns)
+
+
+def open_minutes(calendar: Calendar, since_ns: int, until_ns: int) -> Integers:
+    """The starts of those in which the market is open."""
+    if since_ns >= until_ns:
+        return np.empty(0, np.int64)
+    minutes = np.arange(since_ns // MINUTE_NS, -(-until_ns // MINUTE_NS)) * MINUTE_NS
+    return minutes[calendar.clock(minutes, MINUTE_NS).inside]
+
+
+@lru_cache(64)
+def next_open_ns(calendar: Calendar, time_ns: int) -> int:
+    """The time itself if the market is open then."""
+    minutes = open_minutes(calendar, time_ns, time_ns + LONGEST_CLOSURE_NS)
+    return max(int(minutes[0]), time_ns) if len(minutes) else time_ns
+
+
+def _joined(bar: Record, later: Record) -> Record:
+    high, low = max(bar.high, later.high), min(bar.low, later.low)
+    return Record(bar.open, high, low, later.close, bar.volume + later.volume)
+
+
+def _date(time_ns: int) -> int:
+    return (time_ns + _shift_ns(time_ns // HOUR_NS)) // DAY_NS
+
+
+@lru_cache(64)
+def _shift_ns(hour: int) -> int:
+    return session_shift_ns(np.array([hour * HOUR_NS])).item()
+
+
+@lru_cache(4096)
+def _month(symbol: Symbol, period: int) -> int:
+    return expiry_months([symbol], np.array([0]), np.array([period * _WEEKS_NS])).item()
