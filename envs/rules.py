@@ -158,6 +158,11 @@ class Rules(Tables):
         """Of one contract. Each price is rounded once, so the roundings never add up."""
         return _whole(price * (self.market.contract.point_value_usd * MICRO / PRICE_SCALE))
 
+    def ticks_away(self, ticks: int | None, moves: float | None) -> Integers:
+        """Of the stop or the target of a trade that is ordered at each close: one at least, or 0 for none."""
+        count = self.market.volatility.astype(np.float64) * (moves or 0) / self.market.contract.tick_size
+        return _whole(count + (ticks or 0)).clip(min=int(bool(ticks or moves)))
+
     def whole_window(self) -> Window:
         """Every bar after the features' warm-up, or every bar if little would be left."""
         bars, warmup = len(self.market), self.market.warmup_bars
@@ -206,12 +211,10 @@ class Rules(Tables):
         return table
 
     def _distance(self, ticks: int | None, moves: float | None) -> Integers:
-        """For a trade that is entered at each open. It is a whole number of ticks, and one at least."""
-        contract, volatility = self.market.contract, np.roll(self.market.volatility, 1).astype(np.float64)
-        if not (ticks or moves):
-            return np.full(len(volatility), FAR)
-        count = np.rint(volatility * (moves or 0) / contract.tick_size + (ticks or 0)).clip(min=1)
-        return _whole((count * (contract.tick_size * contract.point_value_usd * MICRO)).clip(max=FAR))
+        """For a trade that is entered at each open."""
+        contract, count = self.market.contract, np.roll(self.ticks_away(ticks, moves), 1)
+        value = count * (contract.tick_size * contract.point_value_usd * MICRO)
+        return np.where(count, _whole(value.clip(max=FAR)), FAR)
 
 
 def observed(market: Markets, settings: EnvSettings) -> Any:

@@ -14,7 +14,14 @@ from data.source import Source
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 RAY_FIXTURES = {"embedded_ray", "market_ref", "search", "demo", "ordeal", "cluster"}
 LONG_FIXTURES = {"shared", "finished_run", "s3_server", "wheel"}
-LONG_FILES = {"test_learning.py", "test_graphs.py", "test_live.py", "test_extending.py"}
+LONG_FILES = {
+    "test_learning.py",
+    "test_graphs.py",
+    "test_live.py",
+    "test_live_faults.py",
+    "test_paper.py",
+    "test_extending.py",
+}
 NO_RAY = "/dev/null/a test that starts Ray needs the embedded_ray fixture or pytest.mark.ray"
 CLONE_NEWNET = 0x40000000
 OWN_NETWORK = pytest.StashKey[bool]()

@@ -115,6 +115,15 @@ class Trader:
             for distance in (-account.to_stop, account.to_target)
         ]
 
+    def bracket_ticks(self) -> list[int | None]:
+        """Likewise from the next open, for a trade that is entered there. It holds just after a bar."""
+        env = self.settings
+        given = (
+            (env.stop_loss_ticks, env.stop_loss_volatility),
+            (env.take_profit_ticks, env.take_profit_volatility),
+        )
+        return [self.rules.ticks_away(*each).item(-1) or None for each in given]
+
     def doubts(self) -> Iterator[str]:
         """To be said once it has begun to trade."""
         if reason := self.policy.info.folds[0].stays_out:

@@ -92,7 +92,8 @@ class SeveralMarkets(OneMarket):
                 np.unique(market.session[:bars]),
             )
             start = max(int(market.session.searchsorted(dates[-KEPT_DATES:][0])), 1)
-            side = np.zeros(bars - start, np.int64)
+            side, trader = np.zeros(bars - start, np.int64), self.traders[market.symbol]
+            trader.decision = Decision(deviation_usd=rules.deviation_usd.item(bars - 1))
             terms = risk.bar_terms(
                 Bar(*rules.table[start:bars].T), rules.deviation_usd[start - 1 : bars - 1], side
             )

@@ -184,10 +184,12 @@ class Desk:
         )
 
     def _signal(self, bar: FedBar, net_worth: int) -> Line:
-        """A stop and a target are given while the trade that has them goes on."""
-        holding = self.holding(bar.symbol)
+        """A trade that goes on has its stop and target as prices, and a new one as ticks from its entry."""
+        holding, stop, target = self.holding(bar.symbol), None, None
         if holding["position"] * holding.pop("held") <= 0:
             holding |= {"stop_price": None, "target_price": None}
+            stop, target = self.traders[bar.symbol].bracket_ticks() if holding["position"] else (None, None)
+        holding |= {"stop_ticks": stop, "target_ticks": target}
         named = {"time": iso(bar.time_ns), "symbol": bar.symbol, "contract": bar.contract}
         return named | {"position": holding["position"], "net_worth_usd": net_worth / MICRO} | holding
 

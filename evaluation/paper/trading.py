@@ -19,7 +19,7 @@ from ops.errors import RunError
 
 WAIT_S = 1.0  # for the other markets' bars of a step
 EVENTS_A_SAVE = 100
-REPORT_EVERY_S = 60.0
+EVERY_S = 60.0  # for the report, and for a feed's state
 
 
 class PaperTrading:
@@ -35,7 +35,7 @@ class PaperTrading:
         self.desk = Desk(policies.load(self._name), past, source)
         self.has_begun, self.feed_state = bool(state), state and state["feed"]
         self._step: list[FedBar] = []
-        self._reported = 0.0
+        self._reported, self._saved = -EVERY_S, time.monotonic()
         if state:
             ours = self.desk.recipe(policies.load(self._waiting or self._name))
             if changed := differences(ours, state["desk"]["recipe"]):
@@ -57,7 +57,7 @@ class PaperTrading:
                 if not bars:
                     self.end_step()
                 self._raise_alarms(feed)
-                if not self._step and self._folder.events - self._folder.saved_events >= EVENTS_A_SAVE:
+                if self.has_begun and not self._step and self._is_time_to_save(feed):
                     self._save(feed.state())
         finally:
             feed.close()
@@ -95,6 +95,11 @@ class PaperTrading:
         if bars:
             self._take_up_policy(bars)
             self._happen({"bars": bars})
+
+    def _is_time_to_save(self, feed: Feed) -> bool:
+        """By the clock too: only the feed's state has a long bar's minutes, and replay covers a day."""
+        is_old = time.monotonic() > self._saved + EVERY_S and feed.state() != self.feed_state
+        return is_old or self._folder.events - self._folder.saved_events >= EVENTS_A_SAVE
 
     def _polled(self, feed: Feed) -> list[FedBar] | None:
         try:
@@ -134,7 +139,7 @@ class PaperTrading:
             self._folder.record(event | {"decided": decided}, signals, alarms)
             report.write_account(self.desk, self._folder.path)
         self._screen.show(self.desk, signals, alarms)
-        if signals and time.monotonic() > self._reported + REPORT_EVERY_S:
+        if signals and time.monotonic() > self._reported + EVERY_S:
             self._reported = time.monotonic()
             report.write(self.desk, self._folder.path)
 
@@ -157,4 +162,4 @@ class PaperTrading:
 
     def _save(self, feed_state: dict[str, Any] | None) -> None:
         self._folder.save({"policy": self._name, "feed": feed_state, "desk": self.desk.state()})
-        self.has_begun = True
+        self.has_begun, self.feed_state, self._saved = True, feed_state, time.monotonic()

@@ -18,6 +18,7 @@ from data.calendars import Calendar
 from data.sessions import with_calendar
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS
+from envs.pool import rules_for
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.account import trade
@@ -51,7 +52,7 @@ def hourly(moves):
 def restless_policy(market, folds=ONE_FOLD, seed=0, **sections):
     """Untrained, with weights so large that it takes every action, and heeds its account."""
     job = small_job(folds, seed, **sections)
-    network = new_network(Rules(market, job.settings.env), job)
+    network = new_network(rules_for(market, job.settings.env), job)
     with torch.no_grad():
         network.advantage.weight *= 100
         network.trunk[0].weight[:, len(market.feature_names) :] *= 3

@@ -25,6 +25,7 @@ from envs.rules import Tables, Window
 from envs.vector import place
 from evaluation import statistics
 from evaluation.account import trade_policy
+from evaluation.limits import account_rules
 from evaluation.skill import lack_of_skill
 from evaluation.wording import dollars
 from ops.errors import RunError
@@ -91,7 +92,8 @@ def train(rules: Tables, job: Job, device: str, say: Say) -> Policy:
 def outcome_lines(record: dict[str, Any], out: Path) -> list[str]:
     earlier, lines = record["earlier"][-1], []
     if made := earlier["figures"]:
-        breach = f"it fell below the margin at {at}; " if (at := earlier["first_margin_breach"]) else ""
+        ended = earlier["account_ended"]
+        breach = f"THE ACCOUNT ENDED on {ended['date']}. Traded on regardless: " if ended else ""
         lines.append(
             f"The earlier policy on bars that it never saw, {earlier['test'][0][:10]} to "
             f"{earlier['test'][1][:10]} ({counted(made['sessions'], 'session')}): {breach}net "
@@ -112,6 +114,7 @@ def outcome_lines(record: dict[str, Any], out: Path) -> list[str]:
 
 def _following(recipe: Recipe, trained: Policy, entries: list[dict[str, Any]]) -> Policy:
     """`trained`, with all that it takes over from the run and from the policies before it."""
+    trained = trained.expecting(recipe.policy.info.expected)
     if not recipe.settings.holdout.stay_out:
         return trained
     since: Counter[str] = Counter()
@@ -150,7 +153,7 @@ def _traded_freely(recipe: Recipe, rules: Tables, earlier: Earlier, say: Say) ->
         "policy": str(earlier.file),
         "sha256": checksum(policy),
         "stays_out": policy.info.folds[0].stays_out,
-        **dict.fromkeys(("test", "figures", "first_margin_breach")),
+        **dict.fromkeys(("test", "figures", "account_ended")),
         "session_profit_usd": {},
     }
     if not window.bars:
@@ -162,6 +165,6 @@ def _traded_freely(recipe: Recipe, rules: Tables, earlier: Earlier, say: Say) ->
     return entry | {
         "test": span(market, window),
         "figures": statistics.figures(free),
-        "first_margin_breach": iso(free.time_ns[free.breached][0]) if free.breached.any() else None,
+        "account_ended": account_rules(free)["account_ended"],
         "session_profit_usd": dict(zip(dates, free.session_profit_usd().tolist(), strict=True)),
     }
