@@ -1,17 +1,19 @@
 """A trained network with all that is needed to run it, as one safetensors file."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
+from algos.forecast.inference import twin_of
 from algos.forecast.network import ForecastNetwork
 from algos.inputs import Inputs
 from algos.job import Job
@@ -182,14 +184,21 @@ class Policy:
         score = scorer(self.network().double(), self.members, fast=False)
         return lambda observation: score(observation.double()).float()
 
-    def reading(self, market: Market, added: Mapping[str, NDArray] | None = None) -> Market:
+    def scorer_of_one(self) -> Callable[[NDArray], NDArray]:
+        """Likewise for a policy of one fold, and one observation at a time: [observation] -> [actions]."""
+        if self.info.kind == ForecastNetwork.kind and (twin := twin_of(self.network().double())):
+            return lambda observation: twin(observation).mean(0).astype(np.float32)
+        score = self.scorer()
+        return lambda observation: score(torch.from_numpy(observation[None, None]))[0, 0].numpy()
+
+    def reading(self, market: Market) -> Market:
         """`market` with the built-in features that this was trained on. Refuses one that it cannot read."""
         ours, dropped = self.info.feature_names, self.info.settings.env.drop_features
         given = (name for name in market.feature_names if name not in ADDED_BOUNDS)
         names = [name for name in given if name in ours or is_chosen(name, (), dropped)]
         names += [name for name in ours if name in ADDED_BOUNDS]
         self.check(replace(market, feature_names=tuple(names)))
-        return with_named_features(market, names, added)
+        return with_named_features(market, names)
 
     def _part(self, rows: list[int], **info: Any) -> Self:
         weights = {name: each[rows] for name, each in self.weights.items()}

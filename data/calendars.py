@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from functools import cache
+from functools import cache, lru_cache
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -73,19 +73,21 @@ class Calendar:
     day_hours: str = ""  # such as 08:30-15:00, in Chicago, if the file has only part of each session
 
     def clock(self, time_ns: Integers, bar_ns: int) -> Clock:
-        dates, opens, closes = _around(self.name, time_ns)
-        row, next_ns = np.searchsorted(closes, time_ns, "right"), time_ns + bar_ns
-        inside, early = next_ns > opens[row], np.flatnonzero(time_ns < opens[row])
-        shut = np.flatnonzero(inside & (next_ns >= closes[row]))
-        wait_ns = opens[np.searchsorted(closes, next_ns[shut], "right")] - next_ns[shut]
-        next_ns[shut] += wait_ns.clip(min=0) // bar_ns * bar_ns
-        row[early] -= session_clock(time_ns[early])[0] == dates[row[early] - 1]
-        first, last = np.searchsorted(dates, dates), np.searchsorted(dates, dates, "right") - 1
-        return Clock(dates[row], opens[first[row]], closes[last[row]], inside, next_ns)
+        dates, opens, closes = _schedule(*(decades := _around(self.name, time_ns)))
+        row, next_ns = closes.searchsorted(time_ns, "right"), time_ns + bar_ns
+        inside, early = next_ns > opens[row], (time_ns < opens[row]).nonzero()[0]
+        if len(shut := (inside & (next_ns >= closes[row])).nonzero()[0]):
+            wait_ns = opens[closes.searchsorted(next_ns[shut], "right")] - next_ns[shut]
+            next_ns[shut] += wait_ns.clip(min=0) // bar_ns * bar_ns
+        if len(early):
+            row[early] -= session_clock(time_ns[early])[0] == dates[row[early] - 1]
+        open_ns, close_ns = _whole_sessions(*decades)
+        return Clock(dates[row], open_ns[row], close_ns[row], inside, next_ns)
 
     def cash_session(self, time_ns: Integers) -> tuple[Integers, Integers]:
         """Its open and close in the session of each time. They are equal on a day without one."""
-        clock, (dates, opens, closes) = self.clock(time_ns, 1), _around(self.cash or self.name, time_ns)
+        clock = self.clock(time_ns, 1)
+        dates, opens, closes = _schedule(*_around(self.cash or self.name, time_ns))
         first, last = (
             np.searchsorted(dates, clock.session),
             np.searchsorted(dates, clock.session, "right") - 1,
@@ -134,11 +136,24 @@ def trade_dates(name: str, first_year: int, end_year: int) -> Integers:
     return _schedule(name, date(first_year, 1, 1), date(end_year, 1, 1)).date
 
 
-def _around(name: str, time_ns: Integers) -> Schedule:
-    """Whole decades, so that one schedule serves many calls."""
-    days = np.array([time_ns.min() // DAY_NS - 14, time_ns.max() // DAY_NS + 14], "datetime64[D]")
-    first, last = (day.year // 10 * 10 for day in days.tolist())
-    return _schedule(" ".join(name.split()), date(first, 1, 1), date(last + 10, 1, 1))
+def _around(name: str, time_ns: Integers) -> tuple[str, date, date]:
+    """What to ask `_schedule` for: whole decades, so that one schedule serves many calls."""
+    return _decades(name, time_ns.item(time_ns.argmin()) // DAY_NS, time_ns.item(time_ns.argmax()) // DAY_NS)
+
+
+@lru_cache(256)
+def _decades(name: str, first_day: int, last_day: int) -> tuple[str, date, date]:
+    first, last = (
+        (date(1970, 1, 1) + timedelta(day)).year // 10 * 10 for day in (first_day - 14, last_day + 14)
+    )
+    return " ".join(name.split()), date(first, 1, 1), date(last + 10, 1, 1)
+
+
+@cache
+def _whole_sessions(name: str, start: date, end: date) -> tuple[Integers, Integers]:
+    """The open and the close of the session that each row of the schedule is a part of."""
+    dates, opens, closes = _schedule(name, start, end)
+    return opens[dates.searchsorted(dates)], closes[dates.searchsorted(dates, "right") - 1]
 
 
 @cache

@@ -53,6 +53,7 @@ _MAX_WEIGHT = 2**20
 _SESSION_STRIDE = 2**40  # more than a block's prices can span
 
 _BLOCK_BARS = 16_384  # a block's columns stay in the processor's cache
+_EDGES = np.array(FEATURE_BOUNDS, np.float32)[:, None]
 _FAST_WEIGHTS = [round(1024 * 0.8**age) for age in range(24)]
 _ANGLES = [2 * math.pi * minute / SESSION_MINUTES for minute in range(1440)]
 _SIN = np.array([math.sin(angle) for angle in _ANGLES], np.float32)
@@ -69,17 +70,24 @@ def compute_features(bars: Bars) -> tuple[Floats, Floats]:
         history = min(start, LOOKBACK - 1)
         window = _Window(bars[start - history : end])
         for name, column in window.columns():
-            row = block[FEATURE_NAMES.index(name), : end - start]
-            np.clip(column[history:], -BOUNDS[name], BOUNDS[name], out=row)
-        features[start:end] = block[:, : end - start].T
+            block[FEATURE_NAMES.index(name), : end - start] = column[history:]
+        features[start:end] = block[:, : end - start].clip(-_EDGES, _EDGES).T
         volatility[start:end] = window.volatility[history:] * (bars.tick_size / STEPS_A_TICK)
     return features, volatility
 
 
 def latest_features(bars: Bars) -> tuple[Floats, float]:
     """The last row of `compute_features(bars)`, from the last LOOKBACK bars alone."""
-    features, volatility = compute_features(bars[-LOOKBACK:])
-    return features[-1], float(volatility[-1])
+    values, volatility = latest_values(bars)
+    row = np.array([values[name] for name in FEATURE_NAMES], np.float32)
+    return row.clip(-_EDGES[:, 0], _EDGES[:, 0]), float(volatility[-1])
+
+
+def latest_values(bars: Bars) -> tuple[dict[str, float], Floats]:
+    """Those and the finer horizons before they are clipped, and the volatility of the last LOOKBACK bars."""
+    window = _Window(bars[-LOOKBACK:])
+    values = {name: column[-1] for name, column in (*window.columns(), *window.finer_columns())}
+    return values, window.volatility * (bars.tick_size / STEPS_A_TICK)
 
 
 def warmup_bars(bars: Bars) -> int:
@@ -93,8 +101,7 @@ def history_bars(bar_ns: int) -> int:
 
 
 def finer_columns(bars: Bars) -> Columns:
-    window = _Window(bars)
-    return ((name, window.stretch(length)) for name, length in zip(FINER_BOUNDS, FINER_BARS, strict=True))
+    return _Window(bars).finer_columns()
 
 
 def in_steps(distance: Integers, bars: Bars) -> Integers:
@@ -124,12 +131,12 @@ class _Window:
     def __init__(self, bars: Bars) -> None:
         self.bars = bars
         self.move = in_steps(bars.moves(), bars)
-        self.close = np.cumsum(self.move)
+        self.close = self.move.cumsum()
         self.high = self.close + in_steps(bars.high - bars.close, bars)
         self.low = self.close - in_steps(bars.close - bars.low, bars)
         self.volume = np.clip(bars.volume, 0, _MAX_VOLUME)
         self.seen = np.arange(1, len(bars) + 1)
-        self.total_close = np.cumsum(self.close)
+        self.total_close = self.close.cumsum()
         self.total_square = np.cumsum(self.move * self.move)
         self.volatility = self._typical_move(VOLATILITY_BARS)
 
@@ -142,6 +149,9 @@ class _Window:
         yield from self._session()
         for bars in VIEW_BARS:
             yield from self._view(bars)
+
+    def finer_columns(self) -> Columns:
+        return ((name, self.stretch(length)) for name, length in zip(FINER_BOUNDS, FINER_BARS, strict=True))
 
     def stretch(self, bars: int) -> Floats:
         return self._deviations(self._above_mean(bars), bars / 3)
@@ -188,7 +198,7 @@ class _Window:
     def _range_and_volatility(self) -> Columns:
         span = self.high - self.low
         yield "range_1", self._deviations(span, 4)
-        yield "range_14", self._deviations(self._mean(np.cumsum(span), 14), 4)
+        yield "range_14", self._deviations(self._mean(span.cumsum(), 14), 4)
         yield "close_in_bar", self._position(self.high, self.low)
         ten_ticks = np.full_like(self.volatility, 10 * STEPS_A_TICK)
         yield "volatility_ticks", contrast(self.volatility, ten_ticks)
@@ -196,7 +206,7 @@ class _Window:
         yield "volatility_day", contrast(self.volatility, self._typical_move(DAY_BARS))
 
     def _volume(self) -> Columns:
-        total = np.cumsum(self.volume)
+        total = self.volume.cumsum()
         yield "volume_1", contrast(_floats(self.volume), self._mean(total, 60))
         yield "volume_15", contrast(self._mean(total, 15), self._mean(total, DAY_BARS))
         signed = np.cumsum(np.sign(self.move) * self.volume)
@@ -208,12 +218,12 @@ class _Window:
         yield "session_cos", _COS[minute]
 
         opens = starts_of_runs(session)
-        number = np.cumsum(opens) - 1
+        number = opens.cumsum() - 1
         first = np.maximum(np.flatnonzero(opens)[number], self.seen - DAY_BARS)
         deviation = self.volatility * np.sqrt(_floats(self.seen - first))
 
         def so_far(values: Integers) -> Integers:
-            total = np.cumsum(values)
+            total = values.cumsum()
             return total - (total - values)[first]
 
         yield "session_return", _floats(so_far(self.move)) / deviation

@@ -89,7 +89,7 @@ class Sessions:
     def __init__(self, bars: Bars, moves: Integers, calendar: Calendar, earlier: Days | None = None) -> None:
         self.bars, clock = bars, calendar.clock(bars.time_ns, bars.bar_ns)
         self.date, opens = clock.session, starts_of_runs(clock.session)
-        self.starts, self.number = np.flatnonzero(opens), np.cumsum(opens) - 1
+        self.starts, self.number = np.flatnonzero(opens), opens.cumsum() - 1
         self.move, self.body = in_steps(moves, bars), in_steps(bars.close - bars.open, bars)
         self.close, self.volume = self._so_far(self.move), bars.volume.clip(0, _MOST_VOLUME)
         cash_hours = calendar.cash_session(np.maximum(bars.time_ns, clock.open_ns)[self.starts])
@@ -130,7 +130,7 @@ class Sessions:
 
     def _so_far(self, values: Integers) -> Integers:
         """Summed from the session's first bar."""
-        total = np.cumsum(values)
+        total = values.cumsum()
         return total - (total - values)[self.starts][self.number]
 
     def _usual(self, table: Integers) -> Integers:
@@ -142,7 +142,7 @@ class Sessions:
 
     def _cash(self, variance: Integers) -> Columns:
         days, day, inside = self.days, self.day, self.in_cash
-        start = np.cumsum(days.close) - days.close
+        start = days.close.cumsum() - days.close
         latest = lagged(np.maximum.accumulate(np.arange(len(start)) * days.has_cash), 1)
         last_close = (start + days.cash_close)[latest] - start
         gap, cash_move = days.cash_open - last_close, days.cash_close - days.cash_open
@@ -190,7 +190,7 @@ class Sessions:
 
     def _past_days(self) -> Columns:
         moves, day = self.days.close, self.day
-        volatility, end = _typical(moves, 1, VOLATILITY_SESSIONS), np.cumsum(moves)
+        volatility, end = _typical(moves, 1, VOLATILITY_SESSIONS), moves.cumsum()
         for sessions in HORIZONS:
             earlier = change(end, sessions) - moves
             yield f"days.return_{sessions}", (earlier[day] + self.close) / (volatility * sessions**0.5)[day]

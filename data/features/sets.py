@@ -1,12 +1,11 @@
 """Which features a market shows: a set, some groups of it, and any dropped by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
 from data.bars import Bars
 from data.calendars import Calendar
@@ -83,10 +82,8 @@ def chosen_features(
     return names, warnings
 
 
-def with_named_features(
-    market: Market, names: Sequence[str], added: Mapping[str, NDArray] | None = None
-) -> Market:
-    """Just these, each the market's own or of the second set. `added` has the latter, if they are known."""
+def with_named_features(market: Market, names: Sequence[str]) -> Market:
+    """Just these, each the market's own or of the second set."""
     if tuple(names) == market.feature_names:
         return market
     bounds = ADDED_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
@@ -95,7 +92,7 @@ def with_named_features(
     missing = [name for name in names if name not in kept]
     block = np.empty((len(missing), len(market)), np.float32)  # a column is far quicker to write as a row
     if missing:
-        for name, column in added.items() if added else added_columns(market.bars, market.calendar):
+        for name, column in added_columns(market.bars, market.calendar):
             if name in missing:
                 block[missing.index(name)] = np.clip(column, -bounds[name], bounds[name])
     order = [(*market.feature_names, *missing).index(name) for name in names]

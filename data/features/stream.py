@@ -1,13 +1,12 @@
-"""The second set's features for the newest bar, from the history that they need and no more."""
+"""The features that go by sessions, for the newest bar, from the history that they need and no more."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from data.bars import Bars, as_rows, bars_of
+from data.bars import as_rows, bars_of
 from data.calendars import Calendar
-from data.features.built_in import finer_columns
 from data.features.sessions import Days, Sessions
 
 
@@ -32,11 +31,11 @@ class FeatureStream:
     def load_state(self, state: dict[str, Any]) -> None:
         self._rows, self._earlier = state["rows"], state["earlier"] and Days(**state["earlier"])
 
-    def latest(self, recent: Bars, row: ArrayLike) -> dict[str, NDArray]:
-        """For `row`, which ends `recent` and is not added yet."""
+    def latest(self, row: ArrayLike) -> dict[str, NDArray]:
+        """For `row`, which is not added yet."""
         bars, skipped = bars_of(np.vstack((self._rows, as_rows(row))), *self._terms), int(bool(self._earlier))
         sessions = Sessions(bars[skipped:], bars.moves()[skipped:], self._calendar, self._earlier)
-        values = {name: column[-1] for name, column in (*finer_columns(recent), *sessions.columns())}
+        values = {name: column[-1] for name, column in sessions.columns()}
         # The session of the last bar added stays open, since `row` may yet be refused.
         if len(self._rows) > skipped and (finished := sessions.number[-2]):
             start = sessions.starts[finished]

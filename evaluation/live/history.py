@@ -1,6 +1,7 @@
 """The bars that a policy's features read, and those features at the newest close."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,9 @@ from data.bars import BAR_COLUMNS, Bars, bars_of
 from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
-from data.build import with_features
 from data.context.joining import with_context
 from data.context.stream import ContextStream
-from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, LOOKBACK, compute_features
+from data.features.built_in import BOUNDS, FEATURE_NAMES, LOOKBACK, latest_values
 from data.features.context import context_bounds, with_context_features
 from data.features.sessions import sessions_read
 from data.features.sets import ADDED_BOUNDS
@@ -59,6 +59,8 @@ class History:
         )
         self._book = BookStream(info.bar_ns, info.inputs.book_schema) if reads_book else None
         self._stream = FeatureStream(info.bar_ns, tick_size, traded.calendar) if reads_sessions else None
+        built_in = BOUNDS | ADDED_BOUNDS  # the others come clipped
+        self._bounds = np.array([built_in.get(name, np.inf) for name in info.feature_names], np.float32)
         self._rows = np.zeros((0, len(BAR_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
 
     def __len__(self) -> int:
@@ -90,25 +92,27 @@ class History:
             self._stream.add(rows)
 
     def market_with(self, row: Row) -> Market:
-        """The latest bars up to `row`, which is not added yet. Only that one has all its features right."""
-        rows = np.vstack((self._rows[1 - self.kept_bars :], row))
-        traded, bars, recent = self._traded, self._bars(rows[-LOOKBACK:]), self._bars(rows[-RECENT_BARS:])
-        features, volatility = (each[-RECENT_BARS:] for each in compute_features(bars))
+        """The latest bars up to `row`, which is not added yet. Each has the features of that one."""
+        rows, traded = np.vstack((self._rows[1 - self.kept_bars :], row)), self._traded
+        values, volatility = latest_values(self._bars(rows[-LOOKBACK:]))
+        values |= self._stream.latest(row) if self._stream else {}
+        recent = self._bars(rows[-RECENT_BARS:])
+        nothing = np.zeros((len(recent), 0), np.float32)
         market = Market(
             symbol=traded.symbol,
             contract=traded.contract,
             simulated=False,
-            bar_ns=bars.bar_ns,
-            session=traded.calendar.clock(recent.time_ns, bars.bar_ns).session.astype(np.int32),
+            bar_ns=recent.bar_ns,
+            session=traded.calendar.clock(recent.time_ns, recent.bar_ns).session.astype(np.int32),
             session_minute=session_clock(recent.time_ns)[1],
             **{name: getattr(recent, name) for name in BAR_COLUMNS},
-            volatility=volatility,
+            volatility=volatility[-RECENT_BARS:],
             spread=None,
-            features=features,
-            feature_names=FEATURE_NAMES,
-            feature_bounds=FEATURE_BOUNDS,
+            features=nothing,
+            feature_names=(),
+            feature_bounds=(),
             warmup_bars=0,
-            targets=features[:, :0],
+            targets=nothing,
             target_bars=0,
             calendar=traded.calendar,
         )
@@ -116,12 +120,16 @@ class History:
             book = rows[-RECENT_BARS:, len(BAR_COLUMNS) :]
             market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
         market = with_context_features(market, self._own.context.joined(recent, traded.calendar))
-        if own := self._own.features:
+        values |= zip(market.feature_names, market.features[-1], strict=True)
+        if self._own.features:
             whole = self._bars(rows)
             whole = with_context(whole, self._own.context.joined(whole, traded.calendar))
-            columns = {feature.name: feature(whole)[-RECENT_BARS:] for feature in own}
-            market = with_features(market, columns, {feature.name: feature.bound for feature in own})
-        return self._policy.reading(market, self._stream.latest(bars, row) if self._stream else None)
+            values |= {feature.name: feature(whole)[-1] for feature in self._own.features}
+        names = self._policy.info.feature_names
+        features = np.array([values[name] for name in names], np.float32).clip(-self._bounds, self._bounds)
+        return replace(
+            market, features=np.broadcast_to(features, (len(recent), len(names))), feature_names=names
+        )
 
     def doubts(self) -> Iterator[str]:
         """Why the features may differ from those of a backtest of a longer file."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
 
 from algos.policy import MarketInfo, Policy
@@ -57,7 +56,7 @@ class Trader:
 
     def use(self, policy: Policy) -> None:
         """It differs from the last only in what it has learned."""
-        self.policy, self._score = policy, policy.scorer()
+        self.policy, self._score = policy, policy.scorer_of_one()
 
     def warm_up(self, rows: ArrayLike) -> None:
         self.history.add(rows)
@@ -173,8 +172,9 @@ class Trader:
         )
 
     def _scores(self) -> np.ndarray:
-        self.rules.resize(np.full(len(self.rules.table), self._size()))
-        return self._score(torch.from_numpy(self.rules.observe(-1, self.account)[None, None]))[0, 0].numpy()
+        if self.terms.sized:
+            self.rules.resize(np.full(len(self.rules.table), self._size()))
+        return self._score(self.rules.observe(-1, self.account))
 
     def _holding(self, held: int, bar: Bar) -> Account:
         """A side that the ledger did not have counts as a trade entered at the last close."""

@@ -2,7 +2,7 @@
 
 Each event goes to a journal first, as one line that has what it adds to the public files. A restart loads the
 last saved state, goes through the journal again, and writes whatever those files still lack. So a line that
-another program has read is never taken back.
+another program has read is never taken back, unless a power cut has lost the journal's end.
 """
 
 import json
@@ -65,14 +65,16 @@ class PaperFolder:
         lacking = {}
         for name, size in state["sizes"].items():
             due, found = "".join(each[name] for each in events).encode(), self._read(name, size)
-            if self._size(name) < size or not due.startswith(found):
+            if self._size(name) < size or not (due.startswith(found) or found.startswith(due)):
                 raise RunError(
                     f"{self.path / name} has been changed or cut. Restore it, or choose another --out."
                 )
-            lacking[name] = due[len(found) :]
+            lacking[name] = size + len(due), due[len(found) :]
         if whole != journal:
             os.truncate(self.path / JOURNAL, len(whole))
-        for name, content in lacking.items():
+        for name, (size, content) in lacking.items():
+            if self._size(name) > size:
+                os.truncate(self.path / name, size)
             self._append(name, content)
         self.saved_events, self.events = state["events"], state["events"] + len(events)
         return state, events
@@ -80,7 +82,7 @@ class PaperFolder:
     def record(self, event: Event, signals: list[dict[str, Any]], alarms: list[dict[str, Any]]) -> None:
         self.events += 1
         lines = {SIGNALS: _lines(signals), ALARMS: _lines(alarms)}
-        self._append(JOURNAL, _lines([{"number": self.events, **event, **lines}]).encode(), durable=True)
+        self._append(JOURNAL, _lines([{"number": self.events, **event, **lines}]).encode())
         for name, text in lines.items():
             if text:
                 self._append(name, text.encode())

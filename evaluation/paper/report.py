@@ -24,7 +24,7 @@ WIDTH, HEIGHT = 1000, 300  # of the chart
 
 
 def write_account(desk: Desk, folder: Path) -> None:
-    write_json(folder / ACCOUNT, _account(desk))
+    write_atomically(folder / ACCOUNT, json.dumps(_account(desk)).encode() + b"\n")
 
 
 def write(desk: Desk, folder: Path) -> dict[str, Any]:

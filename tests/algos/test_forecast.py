@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 from algos.forecast.gradients import ForecastGradients, continuation
+from algos.forecast.inference import twin_of
 from algos.forecast.network import View
 from algos.forecast.outcomes import outcomes_of, units
 from algos.job import Fold
@@ -234,3 +235,16 @@ def test_the_tables_that_a_gpu_multiplies_by_give_the_rows_that_a_cpu_picks(loop
     expected = loop.network(seen)
     monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     assert_close(loop.network(seen), expected)
+
+
+@pytest.mark.parametrize(
+    "env", [{}, {"action_mode": "order", "max_position": 2, "sides": "long", "drop_features": ["clock"]}]
+)
+def test_the_twin_for_one_observation_equals_torch(env):
+    job = forecast_job(env=env, network={"ensemble": 2})
+    on = observed(market(), job.settings.env)
+    loop = trained(job, on)
+    policy, seen = Policy.of(loop.network, on, job, 4), loop.actor.observation
+    assert twin_of(policy.network().double())
+    found = [policy.scorer_of_one()(each) for each in seen.numpy()]
+    np.testing.assert_allclose(found, policy.scorer()(seen[None])[0], rtol=1e-6, atol=1e-9)

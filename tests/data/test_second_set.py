@@ -7,7 +7,7 @@ import pytest
 from data.bars import BAR_COLUMNS
 from data.build import market_from_bars, with_features
 from data.errors import DataError
-from data.features.built_in import FEATURE_NAMES, LOOKBACK
+from data.features.built_in import FEATURE_NAMES, LOOKBACK, latest_values
 from data.features.causality import check_no_lookahead
 from data.features.sets import ADDED_BOUNDS, GROUPS, added_columns, group_of, with_feature_set
 from data.features.stream import FeatureStream
@@ -90,8 +90,10 @@ def test_a_stream_gives_the_whole_historys_values_bit_for_bit(market, asked):
     )
     for index, row in enumerate(zip(*(getattr(bars, name).tolist() for name in BAR_COLUMNS), strict=True)):
         if index in asked:
-            found = stream.latest(bars[max(0, index + 1 - LOOKBACK) : index + 1], row)
-            assert found == {name: column[index] for name, column in whole.items()}
+            found = latest_values(bars[max(0, index + 1 - LOOKBACK) : index + 1])[0] | stream.latest(row)
+            assert {name: found[name] for name in whole} == {
+                name: column[index] for name, column in whole.items()
+            }
         stream.add(row)
 
 
