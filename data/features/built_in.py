@@ -7,6 +7,7 @@ a row comes out bit for bit the same from the last LOOKBACK bars as from the who
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,11 +84,12 @@ def latest_features(bars: Bars) -> tuple[Floats, float]:
     return row.clip(-_EDGES[:, 0], _EDGES[:, 0]), float(volatility[-1])
 
 
-def latest_values(bars: Bars) -> tuple[dict[str, float], Floats]:
+def latest_values(bars: Bars) -> tuple[dict[str, Floats], Floats]:
     """Those and the finer horizons before they are clipped, and the volatility of the last LOOKBACK bars."""
-    window = _Window(bars[-LOOKBACK:])
-    values = {name: column[-1] for name, column in (*window.columns(), *window.finer_columns())}
-    return values, window.volatility * (bars.tick_size / STEPS_A_TICK)
+    window = _LastRow(bars[-LOOKBACK:])
+    with np.errstate(over="ignore"):  # a sum may wrap round, and an array does so in silence
+        values = dict((*window.columns(), *window.finer_columns()))
+    return values, window.volatilities * (bars.tick_size / STEPS_A_TICK)
 
 
 def warmup_bars(bars: Bars) -> int:
@@ -120,7 +122,18 @@ def _share(part: Integers, whole: Integers) -> Floats:
     return share
 
 
-def contrast(first: NDArray, second: NDArray) -> NDArray:
+def _rolling_mean(total: Integers, bars: int) -> Floats:
+    mean = _floats(change(total, bars))
+    mean[:bars] /= np.arange(1, min(bars, len(total)) + 1, dtype=np.float32)
+    mean[bars:] /= bars
+    return mean
+
+
+def _root(mean_square: Floats) -> Floats:
+    return np.maximum(np.sqrt(mean_square), STEPS_A_TICK / 2)
+
+
+def contrast(first: NDArray, second: NDArray | np.floating) -> NDArray:
     """Compares two sizes on a scale from -1 to 1, as a logarithm of their ratio would without bounds."""
     return (first - second) / np.maximum(first + second, 1e-9)
 
@@ -128,21 +141,25 @@ def contrast(first: NDArray, second: NDArray) -> NDArray:
 class _Window:
     """A stretch of bars as one unbroken path of prices, and the features of each of its rows."""
 
+    rows: Any = slice(None)  # whose features are wanted
+    _change, _extreme = staticmethod(change), staticmethod(extreme)
+
     def __init__(self, bars: Bars) -> None:
         self.bars = bars
         self.move = in_steps(bars.moves(), bars)
         self.close = self.move.cumsum()
         self.high = self.close + in_steps(bars.high - bars.close, bars)
         self.low = self.close - in_steps(bars.close - bars.low, bars)
-        self.volume = np.clip(bars.volume, 0, _MAX_VOLUME)
+        self.volume = bars.volume.clip(0, _MAX_VOLUME)
         self.seen = np.arange(1, len(bars) + 1)
         self.total_close = self.close.cumsum()
         self.total_square = np.cumsum(self.move * self.move)
-        self.volatility = self._typical_move(VOLATILITY_BARS)
+        self.volatilities = _root(_rolling_mean(self.total_square, VOLATILITY_BARS))
+        self.volatility = self.volatilities[self.rows]
 
     def columns(self) -> Columns:
         for bars in RETURN_BARS:
-            yield f"return_{bars}", self._deviations(change(self.close, bars), bars)
+            yield f"return_{bars}", self._deviations(self._change(self.close, bars), bars)
         yield from self._trend_and_reversion()
         yield from self._range_and_volatility()
         yield from self._volume()
@@ -157,13 +174,10 @@ class _Window:
         return self._deviations(self._above_mean(bars), bars / 3)
 
     def _mean(self, total: Integers, bars: int) -> Floats:
-        mean = _floats(change(total, bars))
-        mean[:bars] /= _floats(self.seen[:bars])
-        mean[bars:] /= bars
-        return mean
+        return _rolling_mean(total, bars)
 
     def _typical_move(self, bars: int) -> Floats:
-        return np.maximum(np.sqrt(self._mean(self.total_square, bars)), STEPS_A_TICK / 2)
+        return _root(self._mean(self.total_square, bars))
 
     def _deviations(self, distance: NDArray[np.int64] | Floats, variance: float) -> Floats:
         """`distance` over its deviation in a random walk, given its variance at a volatility of one."""
@@ -173,68 +187,76 @@ class _Window:
 
     def _above_mean(self, bars: int) -> Floats:
         # Before the first row the path lies at zero, so a short history needs no other divisor.
-        return _floats(bars * self.close - change(self.total_close, bars)) / np.float32(bars)
+        return _floats(bars * self.close[self.rows] - self._change(self.total_close, bars)) / np.float32(bars)
+
+    def _weighted_moves(self) -> NDArray:
+        # Every partial sum is a whole number below 2**53, so the order of adding cannot matter.
+        return np.convolve(self.move.astype(np.float64), _FAST_WEIGHTS)[: len(self.move)]
 
     def _position(self, high: Integers, low: Integers) -> Floats:
-        return _share(2 * self.close - high - low, high - low)
+        return _share(2 * self.close[self.rows] - high - low, high - low)
 
     def _trend_and_reversion(self) -> Columns:
-        # Every partial sum is a whole number below 2**53, so the order of adding cannot matter.
-        fast = np.convolve(self.move.astype(np.float64), _FAST_WEIGHTS)[: len(self.move)]
-        yield "trend_fast", self._deviations(fast, sum(weight**2 for weight in _FAST_WEIGHTS))
+        yield (
+            "trend_fast",
+            self._deviations(self._weighted_moves(), sum(weight**2 for weight in _FAST_WEIGHTS)),
+        )
         for short, long in ((10, 40), (60, 240)):
             crossover = self._above_mean(long) - self._above_mean(short)
             yield f"trend_{short}_{long}", self._deviations(crossover, (long - short) ** 2 / (3 * long))
         travelled = np.cumsum(np.abs(self.move))
-        yield "efficiency_60", _share(change(self.close, 60), change(travelled, 60))
-        yield "rsi_14", _share(change(self.close, 14), change(travelled, 14))
+        yield "efficiency_60", _share(self._change(self.close, 60), self._change(travelled, 60))
+        yield "rsi_14", _share(self._change(self.close, 14), self._change(travelled, 14))
         follow_through = np.cumsum(self.move * lagged(self.move, 1))
-        yield "autocorrelation_120", _share(change(follow_through, 120), change(self.total_square, 121))
+        yield (
+            "autocorrelation_120",
+            _share(self._change(follow_through, 120), self._change(self.total_square, 121)),
+        )
         for bars in (20, 120):
             yield f"stretch_{bars}", self.stretch(bars)
-            high, low = extreme(np.maximum, self.high, bars), extreme(np.minimum, self.low, bars)
+            high, low = self._extreme(np.maximum, self.high, bars), self._extreme(np.minimum, self.low, bars)
             yield f"channel_{bars}", self._position(high, low)
 
     def _range_and_volatility(self) -> Columns:
         span = self.high - self.low
-        yield "range_1", self._deviations(span, 4)
+        yield "range_1", self._deviations(span[self.rows], 4)
         yield "range_14", self._deviations(self._mean(span.cumsum(), 14), 4)
-        yield "close_in_bar", self._position(self.high, self.low)
-        ten_ticks = np.full_like(self.volatility, 10 * STEPS_A_TICK)
-        yield "volatility_ticks", contrast(self.volatility, ten_ticks)
+        yield "close_in_bar", self._position(self.high[self.rows], self.low[self.rows])
+        yield "volatility_ticks", contrast(self.volatility, np.float32(10 * STEPS_A_TICK))
         yield "volatility_15", contrast(self._typical_move(15), self.volatility)
         yield "volatility_day", contrast(self.volatility, self._typical_move(DAY_BARS))
 
     def _volume(self) -> Columns:
         total = self.volume.cumsum()
-        yield "volume_1", contrast(_floats(self.volume), self._mean(total, 60))
+        yield "volume_1", contrast(_floats(self.volume[self.rows]), self._mean(total, 60))
         yield "volume_15", contrast(self._mean(total, 15), self._mean(total, DAY_BARS))
         signed = np.cumsum(np.sign(self.move) * self.volume)
-        yield "signed_volume_20", _share(change(signed, 20), change(total, 20))
+        yield "signed_volume_20", _share(self._change(signed, 20), self._change(total, 20))
 
     def _session(self) -> Columns:
         session, minute = session_clock(self.bars.time_ns)
-        yield "session_sin", _SIN[minute]
-        yield "session_cos", _COS[minute]
+        yield "session_sin", _SIN[minute[self.rows]]
+        yield "session_cos", _COS[minute[self.rows]]
 
         opens = starts_of_runs(session)
         number = opens.cumsum() - 1
-        first = np.maximum(np.flatnonzero(opens)[number], self.seen - DAY_BARS)
-        deviation = self.volatility * np.sqrt(_floats(self.seen - first))
+        seen = self.seen[self.rows]
+        first = np.maximum(np.flatnonzero(opens)[number[self.rows]], seen - DAY_BARS)
+        deviation = self.volatility * np.sqrt(_floats(seen - first))
 
         def so_far(values: Integers) -> Integers:
             total = values.cumsum()
-            return total - (total - values)[first]
+            return total[self.rows] - total[first] + values[first]
 
         yield "session_return", _floats(so_far(self.move)) / deviation
-        weight = np.clip(self.volume, 1, _MAX_WEIGHT)  # without volume, the plain mean
+        weight = self.volume.clip(1, _MAX_WEIGHT)  # without volume, the plain mean
         weights = so_far(weight)
-        above_vwap = _share(self.close * weights - so_far(weight * self.close), weights)
+        above_vwap = _share(self.close[self.rows] * weights - so_far(weight * self.close), weights)
         yield "session_vwap", above_vwap * math.sqrt(3) / deviation
         # Lifting each session above the last keeps earlier ones from winning the rolling extreme.
         lift = number * _SESSION_STRIDE
-        high = extreme(np.maximum, self.high + lift, DAY_BARS) - lift
-        low = extreme(np.minimum, self.low - lift, DAY_BARS) + lift
+        high = self._extreme(np.maximum, self.high + lift, DAY_BARS) - lift[self.rows]
+        low = self._extreme(np.minimum, self.low - lift, DAY_BARS) + lift[self.rows]
         yield "session_channel", self._position(high, low)
 
     def _view(self, bars: int) -> Columns:
@@ -254,5 +276,26 @@ class _Window:
             ("range", span, 4 * bars),
             ("trend", change(total, 4), 4 * bars),
         ):
-            newest = np.concatenate([np.zeros(1, np.float32), _floats(values)])[finished]
+            newest = np.concatenate([np.zeros(1, np.float32), _floats(values)])[finished[self.rows]]
             yield f"view_{bars}_{part}", self._deviations(newest, variance)
+
+
+class _LastRow(_Window):
+    """The same formulas on single numbers, for a live policy."""
+
+    rows = -1
+
+    @staticmethod
+    def _change(total: Integers, rows: int) -> Any:
+        return total[-1] - total[-1 - rows] if rows < len(total) else total[-1]
+
+    @staticmethod
+    def _extreme(pick: np.ufunc, values: Integers, rows: int) -> Any:
+        return pick.reduce(values[-rows:])
+
+    def _mean(self, total: Integers, bars: int) -> Any:
+        return _floats(self._change(total, bars)) / min(bars, len(total))
+
+    def _weighted_moves(self) -> Any:
+        latest = self.move[::-1][: len(_FAST_WEIGHTS)]
+        return np.float64(latest @ _FAST_WEIGHTS[: len(latest)])
