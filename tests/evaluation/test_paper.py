@@ -177,7 +177,11 @@ def test_a_month_with_a_roll_early_closes_a_dropped_connection_and_20_kills_equa
     )
     assert min(exits["stops"], exits["targets"], exits["loss_limits"]) > 0
     assert signals["contract"].drop_duplicates().to_dict() == {iso(START): "ESZ4", iso(ROLL): "ESH5"}
-    assert signals["position"]["2024-11-28T17:30:00Z":"2024-11-28T23:00:00Z"].tolist()[:2] == [0, 0]
+    thanksgiving = signals["position"]["2024-11-28T17:30:00Z":"2024-11-28T23:00:00Z"]
+    assert ([each[11:16] for each in thanksgiving.index], thanksgiving.iloc[0]) == (
+        ["17:30", "17:45", "23:00"],
+        0,
+    )
 
 
 def test_bars_that_are_fed_again_after_kills_give_one_signal_each(month, forked, tmp_path):
