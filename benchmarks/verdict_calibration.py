@@ -79,6 +79,12 @@ def untrained_network(rules: Rules, window: Window, chance: Generator) -> Statem
     return trade_policy(rules, Policy.of(network, rules.market, job, 0), [window])
 
 
+def with_exits(rules: Rules, window: Window, chance: Generator, orders: tuple[str, ...]) -> Statement:
+    """Random sides, which each of `orders` closes inside a bar, 1 to 10 typical moves away."""
+    distances = {f"{order}_volatility": chance.uniform(1, 10) for order in orders}
+    return coin_flips(Rules(rules.market, FREE.model_copy(update=distances)), window, chance, (-1, 0, 1))
+
+
 POLICIES: dict[str, Callable[[Rules, Window, Generator], Statement]] = {
     "random sides": partial(coin_flips, sides=(-1, 0, 1)),
     "random, long only": partial(coin_flips, sides=(0, 1, 1, 1)),
@@ -89,6 +95,8 @@ POLICIES: dict[str, Callable[[Rules, Window, Generator], Statement]] = {
     "buying dips": partial(past_move, up=0, down=1),
     "small daily goal": small_daily_goal,
     "untrained network": untrained_network,
+    "a target": partial(with_exits, orders=("take_profit",)),
+    "a stop and a target": partial(with_exits, orders=("stop_loss", "take_profit")),
 }
 
 

@@ -1,6 +1,7 @@
 """What the agent is compared with, through its own ledger, costs and limits.
 
-Buy and hold has no stops or targets, and the random one has the holding times that those left.
+Rules with exits of their own take no stops or targets: one that keeps its side for a year would be shut out
+by its first stop. The random one has the holding times that the agent's stops left.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,8 +35,9 @@ def baselines(
         own = zip(rules.each, rules.own_rows(window), strict=True)
         return [rule(each, rows) if rows.bars else np.zeros(0, np.int64) for each, rows in own]
 
-    def traded(sides: Sequence[Integers]) -> Record:
-        return trade_all(rules, window, [size * on_allowed_side(side, rules.terms) for side in sides])
+    def traded(sides: Sequence[Integers], stops: bool = True) -> Record:
+        wanted = [size * on_allowed_side(side, rules.terms) for side in sides]
+        return trade_all(rules, window, wanted, stops=stops)
 
     trend = sides_by(trend_12_months)
     rivals = {
@@ -49,7 +51,7 @@ def baselines(
         "random": _median_random(agent),
         "momentum": traded(sides_by(_momentum)),
         "reversion": traded(sides_by(partial(_momentum, least_deviations=1, side=-1))),
-        **{name: traded(sides) for name, sides in rivals.items() if sides is not None},
+        **{name: traded(sides, stops=name == "ridge") for name, sides in rivals.items() if sides is not None},
     }
 
 

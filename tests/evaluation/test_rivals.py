@@ -73,3 +73,14 @@ def test_daily_bars_have_no_noise_area():
         days("2025-01-06", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC"), bar="24h", noise=5
     )
     assert "noise_area" not in baselines(trade(Rules(bars, EnvSettings()), Window(1, len(bars)), 1))
+
+
+def test_a_slow_rival_is_not_shut_out_by_the_agents_stop():
+    times = days("2023-01-02", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC")
+    bars = market_at(times, bar="24h", noise=5)
+    plain, stopped = (
+        baselines(trade(Rules(bars, EnvSettings(stop_loss_ticks=ticks)), Window(300, len(bars)), 1))
+        for ticks in (0, 4)
+    )
+    changed = {name for name in plain if plain[name].net_pnl_usd != stopped[name].net_pnl_usd}
+    assert ("trend_12_months" in plain, changed) == (True, {"random", "momentum", "reversion"})
