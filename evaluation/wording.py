@@ -30,11 +30,11 @@ def ending(result: dict[str, Any]) -> str:
     if not (breach := result.get("account_ended")):
         return ""
     floor = "the margin" if breach["rule"] == "margin" else "the trailing drawdown's floor"
+    lowest = result["lowest_net_worth_usd"]
+    later = f" Its lowest was {dollars(lowest)}." if lowest < breach["net_worth_usd"] else ""
     return (
         f"The account would have ended on {breach['date']}: its net worth fell to "
-        f"{dollars(breach['net_worth_usd'])}, against {floor} of {dollars(breach['floor_usd'])}."
-    ) + f" It went on to {dollars(lowest := result['lowest_net_worth_usd'])}." * (
-        lowest < breach["net_worth_usd"]
+        f"{dollars(breach['net_worth_usd'])}, against {floor} of {dollars(breach['floor_usd'])}.{later}"
     )
 
 

@@ -63,7 +63,7 @@ def test_a_ruined_account_is_never_said_to_have_made_money():
     assert verdict.reason.startswith(
         "The account would have ended on 2025-01-07: its net worth fell to $5,000.00"
     )
-    assert "It went on to -$50,000.00." in verdict.reason
+    assert "Its lowest was -$50,000.00." in verdict.reason
     assert "made" not in verdict.reason
 
 
