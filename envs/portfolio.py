@@ -19,7 +19,10 @@ from envs.sizing import Floats
 
 
 class Timeline(NamedTuple):
-    """The markets' bars side by side. A step is one time of one date, or with daily bars the whole date."""
+    """The markets' bars side by side. A step is one time of one date.
+
+    The daily bars that end a date are one step, whenever they open. A Sunday evening's comes before it.
+    """
 
     steps: list[Integers]  # [markets][bars]
     date: Integers  # [steps]
@@ -30,7 +33,10 @@ class Timeline(NamedTuple):
         rows = [(rules.market, slice(*window)) for rules, window in zip(each, windows, strict=True)]
         time_ns = np.concatenate([market.time_ns[part] for market, part in rows])
         date = np.concatenate([market.session[part] for market, part in rows]).astype(np.int64)
-        seconds = time_ns // SECOND_NS * (each[0].market.bar_ns < DAY_NS)
+        seconds = time_ns // SECOND_NS
+        if each[0].market.bar_ns >= DAY_NS:
+            ends = [starts_of_runs(market.session[part][::-1])[::-1] for market, part in rows]
+            seconds[np.concatenate(ends)] = 2**33 - 1
         keys, step = np.unique(date << 33 | seconds, return_inverse=True)
         earliest = np.full(len(keys), 2**62)
         np.minimum.at(earliest, step, time_ns)

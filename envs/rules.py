@@ -19,7 +19,7 @@ from data.universe import Markets, with_warnings
 from envs.hours import Hours, decision_closes, holding_hours, hours_ns
 from envs.ledger import ACCOUNT_FIGURES, FAR, MICRO, SIZE_STEPS, Account, Bar, Terms, Whole, account_figures
 from envs.settings import EnvSettings
-from envs.sizing import Floats, session_deviation, session_squares, size_for, target_usd
+from envs.sizing import Floats, move_squares, session_deviation, size_for, target_usd
 
 IDLE_BAR = Bar(gap=0, body=0, low=0, high=0, cost=0, reopens=0, may_hold=1, same_session=1, limit=FAR)
 
@@ -144,9 +144,9 @@ class Rules(Tables):
     def deviation_usd(self) -> Floats:
         """[bars] of one contract's profit over a session, as known at each close; 0 if it is not."""
         market, contract = self.market, self.market.contract
-        ticks = session_deviation(session_squares(market.bars, market.session, self.hours), market.bar_ns)
-        usd = ticks * (contract.tick_size * contract.point_value_usd)
-        return usd[np.cumsum(starts_of_runs(market.session)) - 1]
+        squares, starts = move_squares(market.bars, self.hours), starts_of_runs(market.session)
+        ticks = session_deviation(squares, starts, market.bar_ns)
+        return ticks * (contract.tick_size * contract.point_value_usd)
 
     def resize(self, size: Integers) -> None:
         """Sets the size of an order at each close."""

@@ -10,7 +10,7 @@ from data.bars import Bars, as_rows, bars_of
 from data.calendars import Calendar
 from data.contracts import Contract
 from data.features.built_in import STEPS_A_TICK, in_steps
-from data.rolling import Integers, change, lagged, starts_of_runs
+from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
 from envs.hours import Hours, holding_hours
 from envs.ledger import SIZE_STEPS
@@ -24,20 +24,25 @@ LEAST_SHARE = 0.5  # of the longer volatility: a lull, or stale prices, must not
 LEAST_SESSIONS = 3  # before which nothing is held; the first may be a part of one
 
 
-def session_squares(bars: Bars, session: NDArray[np.integer], hours: Hours) -> Integers:
-    """[sessions] the summed squares of the moves that a position may be held through, in whole steps."""
+def move_squares(bars: Bars, hours: Hours) -> Integers:
+    """Of the moves that a position may be held through, in whole steps."""
     moves = np.where(hours.closed_before, bars.close - bars.open, bars.moves())
-    return np.add.reduceat(
-        in_steps(moves, bars) ** 2 * hours.may_hold, np.flatnonzero(starts_of_runs(session))
-    )
+    return in_steps(moves, bars) ** 2 * hours.may_hold
 
 
-def session_deviation(squares: Integers, bar_ns: int) -> Floats:
-    """[sessions] in ticks, as known at their closes: of those before, and a daily bar's own. 0 if unknown."""
-    total, count = np.cumsum(squares), np.arange(1, len(squares) + 1)
+def session_deviation(squares: Integers, starts: NDArray[np.bool_], bar_ns: int) -> Floats:
+    """In ticks at each close, from the sessions before, and with daily bars this one so far. 0 if unknown.
+
+    A session may have several daily bars, as when Sunday evening is one.
+    """
+    total, count = np.cumsum(squares), np.cumsum(starts, dtype=np.int64)
+    after = np.append(0, total[np.flatnonzero(starts)[1:] - 1])  # so many whole sessions
     if bar_ns < DAY_NS:
-        total, count = lagged(total, 1), count - 1
-    recent, long = (np.sqrt(change(total, n) / count.clip(1, n)) for n in (RECENT_SESSIONS, LONG_SESSIONS))
+        total, count = after[count - 1], count - 1
+    recent, long = (
+        np.sqrt((total - after[(count - n).clip(min=0)]) / count.clip(1, n))
+        for n in (RECENT_SESSIONS, LONG_SESSIONS)
+    )
     return (np.maximum(recent, LEAST_SHARE * long) / STEPS_A_TICK).clip(min=1) * (count >= LEAST_SESSIONS)
 
 
@@ -78,9 +83,11 @@ class SizeStream:
         bars, skipped = bars_of(self._rows, self._bar_ns, self._contract.tick_size), int(bool(self._finished))
         session = self._calendar.clock(bars.time_ns, self._bar_ns).session
         hours = holding_hours(bars.time_ns, self._bar_ns, self._calendar, self._settings)
-        *finished, current = session_squares(bars, session, hours)[skipped:].tolist()
+        starts = np.flatnonzero(starts_of_runs(session))
+        *finished, current = np.add.reduceat(move_squares(bars, hours), starts)[skipped:].tolist()
         if finished:
             self._finished = [*self._finished, *finished][-LONG_SESSIONS:]
-            self._rows = self._rows[np.flatnonzero(starts_of_runs(session))[-1] - 1 :].copy()
-        ticks = session_deviation(np.array([*self._finished, current]), self._bar_ns).item(-1)
+            self._rows = self._rows[starts[-1] - 1 :].copy()
+        squares = np.array([*self._finished, current])
+        ticks = session_deviation(squares, np.ones(len(squares), np.bool_), self._bar_ns).item(-1)
         return ticks * (self._contract.tick_size * self._contract.point_value_usd)

@@ -2,10 +2,13 @@ import math
 
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pydantic import ValidationError
 
+from data.build import market_from_bars
+from data.times import DAY_NS
 from data.universe import Universe
 from envs.ledger import in_contracts
 from envs.pool import Pool
@@ -65,6 +68,18 @@ def test_a_size_reads_no_bar_that_it_is_held_through():
     calm, wild = (long_in(zigzag(signs=signs * np.where(np.arange(400) < 300, 1, n))) for n in (1, 10))
     assert (calm[:300] == wild[:300]).all()  # the last of these is held through the first wild bar
     assert wild[300] == round(20 / math.sqrt((59 + 100) / 60))
+
+
+def test_the_size_at_a_sunday_bars_close_does_not_read_monday():
+    dates = pd.date_range("2024-01-07", "2024-03-04", tz="UTC", unit="ns")
+    time_ns, moves = dates[dates.day_of_week != 5].asi8, np.resize((10, -10), 50)
+    calm, wild = (
+        Rules(market_from_bars(5000 + each.cumsum(), time_ns=time_ns, bar_ns=DAY_NS), EnvSettings(**SIZED))
+        for each in (moves, np.append(moves[:-1], -400))
+    )
+    assert calm.market.session[-2] == calm.market.session[-1]
+    assert (calm.deviation_usd == wild.deviation_usd).tolist() == [True] * 49 + [False]
+    assert calm.deviation_usd[-2] == pytest.approx(500 * math.sqrt(48 / 41))  # 48 moves in 41 sessions
 
 
 def test_a_lull_at_most_doubles_the_position_of_the_last_year():
