@@ -30,6 +30,7 @@ _TITLES = {
     "tick_volume": "tickvol tickvolume",
     "definition": "minpriceincrement",
 }
+_KNOWN = {title: meaning for meaning, titles in _TITLES.items() for title in titles.split()}
 _ZONE_SUFFIX = re.compile(r"(?<=.{4})(utc|gmt|et|est|ct|cst|local)$|^(utc|gmt|local)(?=.{4})")
 
 
@@ -42,18 +43,22 @@ def says_utc(title: str | None) -> bool:
     return match is not None and match[0] in ("utc", "gmt")
 
 
+def _without_zone(title: str | None) -> str:
+    """The end of "contract" is no zone."""
+    plain = plain_title(title)
+    return plain if plain in _KNOWN else _ZONE_SUFFIX.sub("", plain)
+
+
 def meaning_of(title: str | None) -> str:
-    forms = {plain_title(title), _ZONE_SUFFIX.sub("", plain_title(title))}
-    return next((meaning for meaning, titles in _TITLES.items() if forms & {*titles.split()}), "")
+    return _KNOWN.get(_without_zone(title), "")
 
 
 def is_header(row: Sequence[str | None]) -> bool:
-    known = {title for titles in _TITLES.values() for title in titles.split()}
-    return len({_ZONE_SUFFIX.sub("", plain_title(cell)) for cell in row} & known) >= 3
+    return len({*map(_without_zone, row)} & _KNOWN.keys()) >= 3
 
 
 def titled_layout(header: Sequence[str | None], name: str) -> Layout:
-    titles = [_ZONE_SUFFIX.sub("", plain_title(title)) for title in header]
+    titles = [_without_zone(title) for title in header]
     layout = {}
     for meaning, candidates in _TITLES.items():
         title = next((each for each in candidates.split() if each in titles), None)

@@ -142,6 +142,13 @@ def test_in_a_folder_without_symbol_columns_es_does_not_pick_up_mes(load, tmp_pa
     assert_clean(load(tmp_path, **NEW_YORK))
 
 
+@pytest.mark.parametrize("title", ["symbol", "contract", "Contract"])
+def test_a_column_names_the_contracts(load, tmp_path, title):
+    rows = (f"2025-03-1{day},{'4030,' * 4}9,{name}\n" for day, name in enumerate(("ESH5", "ESH5", "ESM5")))
+    market = load(saved(tmp_path / "bars.csv", HEADER.replace("\n", f",{title}\n") + "".join(rows)))
+    assert (market.symbol, market.rolled.tolist()) == ("ES", [False, False, True])
+
+
 def test_one_file_a_contract_makes_a_front_month_series(load, tmp_path):
     for name, price, volumes in (("ESH25", 4030, (9, 1, 1)), ("ESM25", 4063, (1, 9, 9))):
         days = (f"2025-03-1{day},{f'{price},' * 4}{volume}\n" for day, volume in enumerate(volumes))
