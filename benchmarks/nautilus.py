@@ -176,13 +176,15 @@ def single_fills(table: pd.DataFrame) -> list[Fill]:
 
 def signals(statement: Statement, old: OldContract) -> str:
     """From the bar before the first. The follower is not told our stops' prices, or our net worth."""
-    market, first = statement.rules.market, statement.window.start - 1
+    market, settings, first = statement.rules.market, statement.rules.settings, statement.window.start - 1
     lines = (
         {
             "time": iso(market.time_ns[row]),
             "symbol": market.symbol,
             "contract": old.name if row < old.row else old.successor,
             "position": position,
+            "stop_ticks": settings.stop_loss_ticks,
+            "target_ticks": settings.take_profit_ticks,
         }
         for row, position in enumerate(statement.position.tolist(), first)
     )
@@ -190,7 +192,7 @@ def signals(statement: Statement, old: OldContract) -> str:
 
 
 def nautilus(statement: Statement, old: OldContract) -> dict[str, Any]:
-    market, settings, (start, end) = statement.rules.market, statement.rules.settings, statement.window
+    market, (start, end) = statement.rules.market, statement.window
 
     def bar(row: int, prices: list[int] | None = None) -> list[float]:
         prices = prices or [getattr(market, name).item(row) for name in PRICES]
@@ -202,8 +204,7 @@ def nautilus(statement: Statement, old: OldContract) -> dict[str, Any]:
         "tick_size": market.contract.tick_size,
         "point_value_usd": market.contract.point_value_usd,
         "fee_usd": statement.rules.fee / MICRO,
-        "follower": {"bar_seconds": market.bar_ns // 10**9}
-        | {name: getattr(settings, name) for name in EXITS},
+        "follower": {"bar_seconds": market.bar_ns // 10**9},
         "bars": {
             old.name: [*map(bar, range(start, old.row)), *last],
             old.successor: [*map(bar, range(old.row, end))],

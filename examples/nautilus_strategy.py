@@ -22,8 +22,6 @@ class FollowerConfig(StrategyConfig, frozen=True):  # type: ignore[call-arg]
     symbol: str  # the lines of other markets are skipped
     contracts: dict[str, InstrumentId]  # by their names in the signals; list the next one before a roll
     bar_seconds: int = 60
-    stop_loss_ticks: int = 0  # as the policy was trained; 0 for none
-    take_profit_ticks: int = 0
 
 
 class Follower(Strategy):
@@ -34,6 +32,7 @@ class Follower(Strategy):
         self.early: deque[dict[str, Any]] = deque()  # in a backtest, the file is ahead of the clock
         self.pending: dict[str, Any] | None = None
         self.entry = 0.0  # the price from which the stop and the target are counted
+        self.stop_ticks = self.target_ticks = 0
         self.stopped = 0  # the side that one of them has closed, until a signal leaves it
         for instrument_id in self.config.contracts.values():
             self.subscribe_trade_ticks(instrument_id)
@@ -41,6 +40,8 @@ class Follower(Strategy):
     def on_trade_tick(self, tick: TradeTick) -> None:
         for signal in self.due_signals(tick.ts_init):
             self.pending = signal
+            if signal["stop_ticks"] or signal["target_ticks"]:  # a trade begins
+                self.stop_ticks, self.target_ticks = signal["stop_ticks"] or 0, signal["target_ticks"] or 0
             if signal["position"] * self.stopped <= 0:
                 self.stopped = 0
         if self.pending and self.config.contracts[self.pending["contract"]] == tick.instrument_id:
@@ -90,11 +91,7 @@ class Follower(Strategy):
     def guard(self, instrument_id: InstrumentId, held: int) -> None:
         instrument, orders = self.cache.instrument(instrument_id), self.order_factory
         gain = float(instrument.price_increment) * (1 if held > 0 else -1)
-        exits = (
-            (orders.stop_market, -self.config.stop_loss_ticks),
-            (orders.limit, self.config.take_profit_ticks),
-        )
-        for order, ticks in exits:
+        for order, ticks in ((orders.stop_market, -self.stop_ticks), (orders.limit, self.target_ticks)):
             if ticks:
                 price = instrument.make_price(self.entry + ticks * gain)
                 self.submit_order(order(instrument_id, *side_and_size(-held), price, reduce_only=True))
