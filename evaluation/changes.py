@@ -1,5 +1,6 @@
 """`--set` for a saved policy: other costs and limits, and nothing that its network was shaped by."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -29,7 +30,7 @@ def read_changes(assignments: Sequence[str]) -> dict[str, object]:
                 f"--set {name} is no cost or limit, so it needs a new run if it is a setting at all. A saved "
                 f"policy takes env.{', env.'.join(allowed)}."
             )
-        words = [word.strip(" \"'") for word in text.strip("[]").split(",")]
+        words = [word.strip(" \"'") for word in re.split("[,-]", text.strip("[]"))]
         changes[key] = None if text == "none" else words if key == "trading_hours" else text.strip("\"'")
     return changes
 

@@ -41,6 +41,22 @@ def ended(series: Series, time_ns: int) -> str:
     )
 
 
+def overdue(series: Series, time_ns: int) -> str:
+    """For a file that should be growing. It goes by how old the newest row was at this time a week ago."""
+    times, then_ns = series.time_ns, time_ns - _WEEK_NS
+    if late := ended(series, time_ns):
+        return late
+    if len(times) < 2 or then_ns < times[0] or time_ns <= times[-1]:
+        return ""
+    age_ns = then_ns - times[times.searchsorted(then_ns, "right") - 1]
+    if time_ns - times[-1] <= 2 * age_ns + 3 * np.median(np.diff(times[-100:])):
+        return ""
+    return (
+        f"The context {series.name} has no row after {iso(times[-1])}, so later bars see only that one. "
+        "Unless this is a holiday, bring the file up to date."
+    )
+
+
 def doubts(joined: Joined, bars: Bars) -> Iterator[str]:
     series, name = joined.series, joined.series.name
     yield from (f"The context {name}: {each}" for each in series.warnings)

@@ -4,7 +4,7 @@ import warnings
 
 from data.bars import Bars
 from data.calendars import Calendar
-from data.context.doubts import ended
+from data.context.doubts import overdue
 from data.context.files import context_files
 from data.context.joining import Joined, join
 from data.context.reading import read_one
@@ -29,6 +29,6 @@ class ContextStream:
     def joined(self, bars: Bars, calendar: Calendar) -> list[Joined]:
         found = self.series()
         for series in found:
-            if late := ended(series, int(bars.time_ns[-1])):
+            if late := overdue(series, int(bars.time_ns[-1])):
                 warnings.warn(late, stacklevel=4)
         return [join(series, bars, calendar) for series in found]

@@ -12,15 +12,19 @@ from data.errors import DataError
 from data.feeds.feed import FedBar, Followed, shut_for_ns
 from data.feeds.spelling import contract_named
 from data.report import listed
-from data.times import SECOND_NS
+from data.times import DAY_NS, SECOND_NS, iso
 
 FIELDS = ("time", "open", "high", "low", "close", "volume")
 LONGEST_LINE = 2**16  # bytes
+MOST_AHEAD_NS = 14 * DAY_NS  # of both the present and the last bar; later bars would all count as old
 _EXAMPLE = '{"time": "2025-03-12T14:30:00Z", "open": 1, "high": 2, "low": 1, "close": 2, "volume": 9}'
 
 
 class LineFeed:
-    """`symbols` gives the market of each root that a contract may have. Stale means silent, by this clock."""
+    """`symbols` gives the market of each root that a contract may have. Stale means silent, by this clock.
+
+    If the account `goes_on`, it has had the bars up to each market's `last_ns`.
+    """
 
     def __init__(
         self,
@@ -29,12 +33,14 @@ class LineFeed:
         bar_ns: int,
         time_of: Callable[[Any], int],
         stale_after_s: float,
+        goes_on: bool = False,
         descriptor: int = 0,
     ) -> None:
         self._calendars = {each.symbol: each.calendar for each in followed}
         self._symbols, self._bar_ns, self._time_of = symbols, bar_ns, time_of
         self._stale_after_s, self._descriptor = stale_after_s, descriptor
         self._heard = {each.symbol: (each.last_ns, time.monotonic()) for each in followed}
+        self._newest = {each.symbol: each.last_ns * goes_on for each in followed}
         self._lines: deque[bytes] = deque()
         self._rest, self._number, self._has_ended, self._is_waiting = b"", 0, False, False
 
@@ -57,7 +63,8 @@ class LineFeed:
             bar = self._bar(line)
         except DataError as error:
             raise DataError(f"Line {self._number:,} of the feed: {error}") from None
-        if bar.time_ns != self._heard[bar.symbol][0]:  # a feed that is stuck on one bar is as good as silent
+        if bar.time_ns > self._newest[bar.symbol]:  # a feed of nothing but old bars is as good as silent
+            self._newest[bar.symbol] = bar.time_ns
             self._heard[bar.symbol] = bar.time_ns, time.monotonic()
         return [bar]
 
@@ -93,6 +100,8 @@ class LineFeed:
             open_, high, low, close, volume = (float(given[name]) for name in FIELDS[1:])
         except (TypeError, ValueError, OverflowError):
             raise DataError(f"its prices and volume must be numbers, as in {_EXAMPLE}.") from None
+        if not (open_ or high or low or close):
+            raise DataError("its prices are all 0. Leave out a bar that had no trade.")
         time_ns, names = self._time_of(given["time"]), [given.get("contract"), given.get("symbol")]
         root = next(filter(None, (contract_named(name, time_ns).root for name in names)), "")
         symbol = self._symbols.get(root) if root or len(self._heard) > 1 else next(iter(self._heard))
@@ -102,6 +111,8 @@ class LineFeed:
                 f"{listed(self._heard, 20)}. Give each bar's `contract` or `symbol`, and feed only those "
                 "markets."
             )
+        if time_ns > max(time.time_ns(), self._heard[symbol][0]) + MOST_AHEAD_NS and self._newest[symbol]:
+            raise DataError(f"its time, {iso(time_ns)}, lies far in the future. Correct it.")
         return FedBar(
             symbol, time_ns, open_, high, low, close, volume, str(names[0] or names[1] or "").strip()
         )

@@ -15,6 +15,7 @@ from data.times import DAY_NS, LATEST_NS, SECOND_NS, parse_time_ns
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _VENUES = "X?CME|X?CBO?T|GLBX|GLOBEX|X?NYM|NYMEX|XCEC|CMX|COMEX|XEUR|EUREX|IFUS|IFEU|INDEX|COMDTY|CURNCY"
 _AROUND = re.compile(rf"^[A-Z_]+:|[.:_ -](FUT_)?({_VENUES})$")
+_EMPTY_CELLS = ("None", "nan", "<NA>")
 _CQG = re.compile(r"(?:CON\.)?F\.US\.(\w+?)\.?([A-Z]\d\d?)")
 _CQG_ROOTS = {"EP": "ES", "ENQ": "NQ", "CLE": "CL", "GCE": "GC"}
 _BY_WORD = re.compile(rf"(\w+?)[ -]*({'|'.join(_MONTHS)})[A-Z]*[ '-]*(?:20)?(\d\d)")
@@ -33,8 +34,8 @@ class Named(NamedTuple):
 
 def contract_named(given: Any, time_ns: int) -> Named:
     """The bar's time decides which decade NQH5 means."""
-    is_empty = given is None or given != given  # NaN is an empty cell
-    return _named("" if is_empty else str(given).strip(), time_ns // DAY_NS)
+    text = str(given).strip()
+    return _named("" if text in _EMPTY_CELLS else text, time_ns // DAY_NS)
 
 
 @lru_cache(1024)
@@ -62,6 +63,7 @@ def _named(given: str, day: int) -> Named:
 
 def time_given(given: Any, zone: tzinfo | None, bar_ns: int) -> tuple[int, bool]:
     """And whether UTC was only assumed. A number counts from 1970, in seconds down to nanoseconds."""
+    given = int(given) if isinstance(given, str) and re.fullmatch(r"\d{10}(\d{3}){0,3}", given) else given
     if isinstance(given, Real) and 1e8 < float(given) < LATEST_NS:
         time_ns = int(float(given)) if isinstance(given, float) else int(str(given))
         while time_ns * 1000 < LATEST_NS:

@@ -141,6 +141,11 @@ class History:
                 f"The policy's features look back up to {needed} sessions, and it has seen fewer. Warm it up "
                 "with that many, or it may trade otherwise than a backtest of a longer file."
             )
+        elif len(self) < LOOKBACK and not {*BOUNDS}.isdisjoint(info.feature_names):
+            yield (
+                f"The policy's features look back up to {LOOKBACK:,} bars, and it has seen {len(self):,}. "
+                "Warm it up with that many, or it may trade otherwise than a backtest of a longer file."
+            )
         bars = info.inputs.own_history_bars
         if self._own.features and bars and len(self) < bars > LOOKBACK:
             yield (

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from datetime import tzinfo
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,7 +51,7 @@ class LivePolicy:
         bar: str,
         features: Sequence[Path | str] = (),
         context: Source | None = None,
-        timezone: str | None = None,
+        timezone: str | tzinfo | None = None,
     ) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
         traded = traded_market(policy, symbol)

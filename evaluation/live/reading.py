@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,17 @@ BY_CHANCE = 1e-7  # that a thin market's bars lie as evenly as longer ones would
 
 
 class BarReader:
-    """`times` and `expiry` are of the bars so far."""
+    """`times` and `expiry` are of the bars so far. `rolls` are the times of those that no name shows."""
 
-    def __init__(self, policy: Policy, traded: MarketInfo, timezone: str | None) -> None:
+    def __init__(
+        self, policy: Policy, traded: MarketInfo, timezone: str | tzinfo | None, rolls: Sequence[int] = ()
+    ) -> None:
+        self.rolls = rolls
         self._policy, self._traded, self._bar_ns = policy, traded, policy.info.bar_ns
-        self._zone, self._has_warned = find_zone(timezone) if timezone else None, False
+        self._zone = (
+            find_zone(timezone) if timezone and not isinstance(timezone, tzinfo) else timezone or None
+        )
+        self._has_warned = False
         if timezone and self._zone is None:
             raise DataError(f"{timezone!r} is not a time zone. Give a name such as America/New_York, or UTC.")
         self.times: list[int] = []
@@ -67,7 +74,9 @@ class BarReader:
         ):
             raise RunError(f"This trades {self._traded.symbol}, not {contract}. Make a LivePolicy for each.")
         prices = (round(price * PRICE_SCALE) for price in (open_, high, low, close))
-        return (time_ns, *prices, round(volume), named.is_roll_from(self.expiry)), named.expiry or self.expiry
+        is_marked = any(last_ns < each <= time_ns for last_ns in self.times[-1:] for each in self.rolls)
+        rolled = is_marked or named.is_roll_from(self.expiry)
+        return (time_ns, *prices, round(volume), rolled), named.expiry or self.expiry
 
     def remember(self, time_ns: int, expiry: str) -> None:
         self.times, self.expiry = [*self.times[1 - REMEMBERED :], time_ns], expiry

@@ -52,6 +52,7 @@ def main() -> None:
     source, path = source_from(args), Path(args.policy).expanduser()
     path = path / POLICY if path.is_dir() else path
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    warnings.filterwarnings("ignore", "The context ")  # these are alarms
 
     import torch
 
@@ -68,9 +69,7 @@ def main() -> None:
     source = replace(source, demo=True) if policy.info.demo and not source.paths else source
     source, past = load_past(policy, source)
     with folder.claimed():
-        trading = PaperTrading(
-            folder, Policies([path, folder.path / POLICY], folder.path, changes), past, source
-        )
+        trading = PaperTrading(folder, Policies(path, folder.path, changes), past, source)
         if args.feed == "-":
             trading.follow(partial(feeds.from_lines, stale_after_s=args.stale_after))
         else:

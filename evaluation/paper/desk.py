@@ -1,6 +1,6 @@
 """All that a paper account knows, and what each event does to it. It reads no clock and writes no file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from data.market import Market
 from data.report import listed
 from data.rolling import starts_of_runs
 from data.source import Source
-from data.times import DAY_NS, HOUR_NS, iso
+from data.times import DAY_NS, LATEST_NS, iso, parse_time_ns
 from envs.ledger import MICRO
 from envs.sizing import LONG_SESSIONS
 from evaluation.expectation import InputTally
@@ -22,7 +22,7 @@ from evaluation.live.reading import REMEMBERED, BarReader
 from evaluation.live.state import recipe
 from evaluation.live.trader import Trader
 from evaluation.paper.accounts import OneMarket, SeveralMarkets
-from evaluation.paper.policies import learned_until_ns
+from evaluation.paper.doubts import Doubts
 from evaluation.paper.tally import Tally
 from evaluation.wording import RULES, dollars
 
@@ -43,13 +43,18 @@ class Desk:
     def __init__(self, policy: Policy, markets: Sequence[Market], source: Source) -> None:
         self.policy, self.bar_ns, own = policy, policy.info.bar_ns, OwnInputs(policy, source.features, source)
         traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in markets]
-        self.readers = {each.symbol: BarReader(policy, each, source.timezone) for each in traded}
+        rolls = source.rolls_by_product([each.symbol for each in traded])
+        self.readers = {
+            each.symbol: BarReader(policy, each, source.timezone, [*map(parse_time_ns, rolls[each.symbol])])
+            for each in traded
+        }
         self.traders = {each.symbol: Trader(policy, each, own, source.is_universe) for each in traded}
         self.accounts = (SeveralMarkets if source.is_universe else OneMarket)(self.traders)
         self.tally, self.inputs = (
             Tally(policy.info.settings.env),
             InputTally.of(len(policy.info.feature_names)),
         )
+        self._doubts = Doubts(self.traders, self.readers, own.context, source.adjusted)
         self.ahead: dict[str, Ahead] = {}
         self.stale: set[str] = set()
         self.bars = self.date = 0
@@ -61,17 +66,16 @@ class Desk:
 
     def step_of(self, bar: FedBar) -> tuple[int, int]:
         """Its session, and what it shares with the other bars of its step, as in a portfolio's `Timeline`."""
-        calendar = self.traders[bar.symbol].traded.calendar
-        return calendar.clock(np.array([bar.time_ns]), self.bar_ns).session.item(), bar.time_ns * (
-            self.bar_ns < DAY_NS
-        )
+        return self._step_at(bar.symbol, bar.time_ns)
 
     def warm_up(self, market: Market, first: FedBar) -> None:
         """With the bars that come before the `first` that was fed, of whatever market."""
         trader, reader = self.traders[market.symbol], self.readers[market.symbol]
         end = int(market.time_ns.searchsorted(first.time_ns))
         if self.bar_ns >= DAY_NS:
-            end = int(market.session.searchsorted(self.step_of(first)[0]))
+            end = int(market.session.searchsorted((step := self.step_of(first))[0]))
+            while end < len(market) and self._step_at(market.symbol, market.time_ns.item(end)) < step:
+                end += 1
         sessions = np.flatnonzero(starts_of_runs(market.session[:end]))[-LONG_SESSIONS - 10 :]
         start = max(min(sessions.min(initial=end), end - trader.history.kept_bars), 0)
         trader.warm_up(np.column_stack([getattr(market, name)[start:end] for name in BAR_COLUMNS]))
@@ -98,7 +102,9 @@ class Desk:
         """The signals and alarms of one step. An event that is gone through again keeps what it `decided`."""
         read = {bar.symbol: self.readers[bar.symbol].read(bar[1:8]) for bar in bars}
         date, time_ns = self.step_of(bars[0])[0], min(bar.time_ns for bar in bars)
-        alarms = [self.alarm(*each, time_ns) for each in self._doubts_about(bars)]
+        due = {symbol: each.time_ns for symbol, each in self.ahead.items()}
+        doubts = [*self._doubts.before(bars, due, is_first=not self.bars)]
+        alarms = [self.alarm(*each, time_ns) for each in doubts]
         booked = self.accounts.step({symbol: row for symbol, (row, _) in read.items()}, date)
         net_worth, self.date, self.bars = self.accounts.net_worth, max(date, self.date), self.bars + len(bars)
         for breach in (
@@ -118,9 +124,7 @@ class Desk:
                 trader.decision = trader.decision._replace(wanted=decided[bar.symbol])
             self.stale = self.stale | {bar.symbol} if bar.late else self.stale - {bar.symbol}
             self._count_features(bar.symbol)
-        if self.bars == len(bars):
-            doubts = dict.fromkeys(doubt for bar in bars for doubt in self.traders[bar.symbol].doubts())
-            alarms += [self.alarm("start", doubt, time_ns) for doubt in doubts]
+        alarms += [self.alarm("start", doubt, time_ns) for doubt in self._doubts.after(bars)]
         # The portfolio's loss limit also stops the markets that had no bar.
         for symbol in (
             self.ahead.keys() | read.keys() if self.accounts.settings.daily_loss_limit_usd else read
@@ -175,6 +179,12 @@ class Desk:
         self.ahead = {symbol: Ahead(*each) for symbol, each in state["ahead"].items()}
         self.stale, self.bars, self.date = {*state["stale"]}, state["bars"], state["date"]
 
+    def _step_at(self, symbol: str, time_ns: int) -> tuple[int, int]:
+        trader = self.traders[symbol]
+        ends_date = self.bar_ns >= DAY_NS and not trader.ahead(time_ns)[0].same_session
+        date = trader.traded.calendar.clock(np.array([time_ns]), self.bar_ns).session.item()
+        return date, LATEST_NS if ends_date else time_ns
+
     def _look_ahead(self, symbol: str) -> None:
         trader, time_ns = self.traders[symbol], self.readers[symbol].times[-1]
         next_ns = trader.traded.calendar.clock(np.array([time_ns]), self.bar_ns).next_ns.item()
@@ -199,23 +209,6 @@ class Desk:
             features = trader.rules.market.features[-1]
             self.inputs.add(features, self._features.get(symbol, features), expected)
             self._features[symbol] = features
-
-    def _doubts_about(self, bars: Sequence[FedBar]) -> Iterator[tuple[str, str]]:
-        if not self.bars and bars[0].time_ns + self.bar_ns < (until_ns := learned_until_ns(self.policy)):
-            yield (
-                "start",
-                f"The policy has learned from bars up to {iso(until_ns)}, so results before then prove "
-                "nothing.",
-            )
-        for bar in bars:
-            due_ns = self.ahead[bar.symbol].time_ns if bar.symbol in self.ahead else bar.time_ns
-            is_hole = bar.time_ns - due_ns >= max(3 * HOUR_NS, 4 * self.bar_ns)
-            if is_hole and not self.traders[bar.symbol].traded.calendar.day_hours:
-                yield (
-                    "missing_bars",
-                    f"{bar.symbol} has no bars from {iso(due_ns)} to {iso(bar.time_ns)}, though its calendar "
-                    "has the market open. The features read that stretch as one move.",
-                )
 
 
 def contract_at(market: Market, row: int) -> str:

@@ -20,7 +20,9 @@ def from_lines(trading: PaperTrading, stale_after_s: float | None) -> Feed:
     symbols = {market.contract.root: market.symbol for market in trading.past}
     symbols |= {market.symbol: market.symbol for market in trading.past}
     time_of, patience_s = next(iter(desk.readers.values())).time_ns, desk.bar_ns / SECOND_NS + LINES_GRACE_S
-    return LineFeed(_followed(trading), symbols, desk.bar_ns, time_of, stale_after_s or patience_s)
+    return LineFeed(
+        _followed(trading), symbols, desk.bar_ns, time_of, stale_after_s or patience_s, trading.has_begun
+    )
 
 
 def from_databento(

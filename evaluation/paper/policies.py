@@ -1,7 +1,6 @@
 """The policies of a paper account. It keeps a copy of each, and watches for a newer one."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 
 from algos.policy import Policy
@@ -10,13 +9,15 @@ from evaluation.changes import with_changes
 from ops.errors import RunError
 from ops.files import write_atomically
 from ops.policy_file import read_policy_info
+from ops.run_folder import POLICY
 
 
 class Policies:
-    """Of the `watched` files, that which was written last counts. `changes` are those of --set."""
+    """It watches the `given` file and the folder's own, and the later one counts. `changes` are --set's."""
 
-    def __init__(self, watched: Sequence[Path], folder: Path, changes: dict[str, object]) -> None:
-        self._watched, self._folder, self._changes = watched, folder / "policies", changes
+    def __init__(self, given: Path, folder: Path, changes: dict[str, object]) -> None:
+        self.given, self._watched = given, (given, folder / POLICY)
+        self._folder, self._changes = folder / "policies", changes
         self._seen: tuple[int, int, Path] | None = None
 
     def newer(self) -> str | None:
@@ -30,7 +31,11 @@ class Policies:
         if not found or max(found) == self._seen:
             return None
         self._seen = max(found)
-        read_policy_info(path := self._seen[-1])
+        return self.copied(self._seen[-1])
+
+    def copied(self, path: Path) -> str:
+        """The name of its copy."""
+        read_policy_info(path)
         content = path.read_bytes()
         name = f"{hashlib.sha256(content).hexdigest()[:12]}.safetensors"
         write_atomically(self._folder / name, content)

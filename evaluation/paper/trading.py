@@ -30,18 +30,21 @@ class PaperTrading:
     ) -> None:
         self._folder, self._policies, self.past, self._screen = folder, policies, past, Screen()
         state, events = folder.recover()
-        self._waiting = policies.newer()  # to be taken up between sessions
-        self._name = state["policy"] if state else self._waiting or ""
+        given = policies.copied(policies.given)
+        self._name = state["policy"] if state else given
+        self._waiting: tuple[str, int] | None = None  # a policy, and the first bar that it may follow
         self.desk = Desk(policies.load(self._name), past, source)
         self.has_begun, self.feed_state = bool(state), state and state["feed"]
         self._step: list[FedBar] = []
+        self._out_of_order: set[str] = set()
         self._reported, self._saved = -EVERY_S, time.monotonic()
         if state:
-            ours = self.desk.recipe(policies.load(self._waiting or self._name))
+            is_own = policies.given.resolve().parent == folder.path.resolve()  # as `retrain` writes it
+            ours = self.desk.recipe(policies.load(self._name if is_own else given))
             if changed := differences(ours, state["desk"]["recipe"]):
                 raise RunError(
                     f"The account in {folder.path} began with other values of {listed(changed)}. Give the "
-                    "same command as before, or start another account in another --out."
+                    "same policy and flags as before, or start another account in another --out."
                 )
             self.desk.load_state(state["desk"])
             for event in events:
@@ -77,10 +80,17 @@ class PaperTrading:
                 desk.warm_up(market, bar)
             reader.read(bar[1:8])
             self._save(None)
-        if bar.time_ns <= max(
-            [0, *reader.times[-1:], *(each.time_ns for each in self._step if each.symbol == bar.symbol)]
-        ):
+        had = [*reader.times, *(each.time_ns for each in self._step if each.symbol == bar.symbol)]
+        if had and bar.time_ns <= had[-1]:
+            if bar.time_ns > had[0] and bar.time_ns not in had and bar.symbol not in self._out_of_order:
+                self._out_of_order.add(bar.symbol)
+                message = (
+                    f"The bar of {bar.symbol} at {iso(bar.time_ns)} came after that of {iso(had[-1])}. All "
+                    "bars up to that time are left out. If it was a wrong one, start another account."
+                )
+                self._happen({"alarm": ["out_of_order", message]})
             return
+        self._out_of_order.discard(bar.symbol)
         if self._step and (
             desk.step_of(bar) != desk.step_of(self._step[0])
             or bar.symbol in (each.symbol for each in self._step)
@@ -118,19 +128,21 @@ class PaperTrading:
         """Never one that has learned from bars that are still to come."""
         desk = self.desk
         try:
-            self._waiting = self._policies.newer() or self._waiting
-            if self._waiting in (None, self._name) or not desk.is_between_sessions(bars):
-                return
-            policy = self._policies.load(self._waiting or "")
-            if changed := differences(desk.recipe(policy), desk.recipe(desk.policy)):
-                raise RunError(f"It differs in {listed(changed)}, so it needs an account of its own.")
-            desk.policy.info.inputs.require_same(policy.info.inputs, policy.info.feature_names)
+            if name := self._policies.newer():
+                self._waiting = None if name == self._name else (name, self._usable_from_ns(name))
         except (RunError, OSError) as error:
             self._waiting = None
             self._happen({"alarm": ["policy", f"The new policy is not taken up. {error}"]})
-        else:
-            if learned_until_ns(policy) <= bars[0].time_ns + desk.bar_ns:
-                self._happen({"policy": self._waiting})
+        if self._waiting and self._waiting[1] <= bars[0].time_ns and desk.is_between_sessions(bars):
+            self._happen({"policy": self._waiting[0]})
+            self._waiting = None
+
+    def _usable_from_ns(self, name: str) -> int:
+        desk, policy = self.desk, self._policies.load(name)
+        if changed := differences(desk.recipe(policy), desk.recipe(desk.policy)):
+            raise RunError(f"It differs in {listed(changed)}, so it needs an account of its own.")
+        desk.policy.info.inputs.require_same(policy.info.inputs, policy.info.feature_names)
+        return learned_until_ns(policy) - desk.bar_ns
 
     def _happen(self, event: Event) -> None:
         signals, alarms = self._apply(event)

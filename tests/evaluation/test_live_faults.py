@@ -2,8 +2,10 @@
 
 import warnings
 from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from algos.inputs import Inputs
@@ -90,22 +92,30 @@ def test_it_shows_the_backtests_account_and_can_be_told_the_real_position(saved)
         live.on_bar(*bars[START + 31], position=3)
 
 
-def test_a_time_without_a_zone_warns_unless_the_zone_is_given(saved):
+@pytest.mark.parametrize("zone", ["America/New_York", ZoneInfo("America/New_York")])
+def test_a_time_without_a_zone_warns_unless_the_zone_is_given(saved, zone):
     policy, bars = restless_policy(market()), feed(market())
     local = [(time.tz_convert("America/New_York").tz_localize(None), *rest) for time, *rest in bars]
     with pytest.warns(UserWarning, match="HAS NO ZONE"):
         LivePolicy(saved(policy), "ES", "1m").on_bar(*local[0])
     with warnings.catch_warnings(action="error"):
-        live = started(saved(policy), local, timezone="America/New_York")
+        live = started(saved(policy), local, timezone=zone)
         wanted = [live.on_bar(*bar) for bar in local[START : START + 30]]
     assert (
         wanted == replay(policy, market(), iso(market().time_ns[START + 1])).statement.position[:30].tolist()
     )
 
 
-@pytest.mark.parametrize("given", [1741789800, 1741789800.0, 1741789800000, np.int64(1741789800 * 10**9)])
+@pytest.mark.parametrize("given", [1741789800, 1741789800.0, "1741789800000", np.int64(1741789800 * 10**9)])
 def test_a_number_is_a_time_since_1970(given):
     assert time_given(given, None, MINUTE_NS) == (parse_time_ns("2025-03-12T14:30:00Z"), False)
+
+
+def test_a_short_warm_up_is_named(saved):
+    live, bars = LivePolicy(saved(restless_policy(market())), "ES", "1m"), feed(market())
+    live.warm_up(bars[:299])
+    with pytest.warns(UserWarning, match="up to 1,441 bars, and it has seen 300"):
+        live.on_bar(*bars[299])
 
 
 def test_longer_bars_are_refused_and_a_thin_market_is_not(saved):
@@ -132,7 +142,7 @@ SPELLINGS = [
     [
         *((each, ("NQ", "2025-03")) for each in SPELLINGS),
         *((each, ("NQ", "")) for each in ("NQ", "NQ1!", "NQ.v.0", "NQ=F")),
-        *((each, ("", "")) for each in (None, "", float("nan"))),
+        *((each, ("", "")) for each in (None, "", float("nan"), pd.NA)),
         ("202503", ("", "2025-03")),
         (42288528, ("", "#42288528")),
         ("6EM5", ("6E", "2025-06")),
@@ -158,7 +168,7 @@ def test_a_feature_that_reads_3000_bars_equals_the_backtest_and_its_file_may_not
 ):
     (file := tmp_path / "own.py").write_text(SLOW)
     on = load_market(replace(source, features=[file]))
-    policy = restless_policy(on, [Fold(sessions(3, 7), sessions(7, 8))])
+    policy = restless_policy(on, [Fold(sessions(3, 7), sessions(7, 8))], seed=1)
     assert policy.info.inputs.own_history_bars == round(1.5 * 3001)
     assert_same_as_backtest(LivePolicy(saved(policy), "ES", "1m", [file]), policy, on, 9000, 9060)
     with pytest.warns(UserWarning, match="look back up to 4,502 bars"):

@@ -1,6 +1,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -260,9 +261,58 @@ def test_a_new_policy_is_taken_up_between_sessions(month, paper, tmp_path):
     )
     assert "A new policy trades from here" in printed.err
 
-    restless_policy(month.market, [Fold(Window(300, 900), Window(900, 999))]).save(out / "policy.safetensors")
+
+def test_a_policy_of_another_kind_is_left_in_the_folder_and_refused_in_the_command(month, paper, tmp_path):
+    other = tmp_path / "out" / "policy.safetensors"
+    restless_policy(month.market, [Fold(Window(300, 900), Window(900, 999))]).save(other)
+    for end, size in ((10, other.stat().st_size), (20, other.stat().st_size), (30, 99)):
+        os.truncate(other, size)
+        assert "The new policy is not taken up" in paper(month.arguments, month.lines[:end]).err
+    assert_like_backtest(tmp_path / "out", month, 30)
+    restless_policy(month.market, [Fold(Window(300, 900), Window(900, 999))]).save(tmp_path / other.name)
     with pytest.raises(SystemExit, match=r"began with other values of env\."):
-        paper(month.arguments, month.lines[130:140])
+        paper([tmp_path / other.name, *month.arguments[1:]], month.lines[30:40])
+
+
+def test_a_new_account_does_not_begin_with_a_policy_that_has_seen_its_bars(month, paper, tmp_path):
+    later = Fold(Window(300, month.start + 50), Window(month.start + 50, month.start + 150))
+    info = month.policy.info
+    folds = restless_policy(month.market, [later]).info.folds
+    retrained = replace(month.policy, info=info.model_copy(update={"folds": folds}))
+    retrained.staying_out(["it was told to"]).save(tmp_path / "out" / "policy.safetensors")
+    paper(month.arguments, month.lines[:200])
+    alarms = read_lines(tmp_path / "out" / "alarms.jsonl")
+    assert [each["time"] for each in alarms if each["rule"] == "policy"] == [month.lines[182]["time"]]
+    position = [each["position"] for each in read_lines(tmp_path / "out" / "signals.jsonl")]
+    assert position[:183] == month.backtest.statement.position[:183].tolist()
+
+
+def test_a_roll_of_a_feed_without_names_is_given_by_its_time(month, paper, tmp_path):
+    roll = int(month.market.time_ns.searchsorted(ROLL))
+    lines = [each | {"contract": None} for each in lines_of(month.market, 0)]
+    pd.DataFrame(lines[: roll - 5]).iloc[:, :6].to_csv(tmp_path / "past.csv", index=False)
+    arguments = [month.arguments[0], "--data", tmp_path / "past.csv", *month.arguments[3:]]
+    assert "names no contract of ES" in paper(arguments, lines[roll - 5 : roll - 4]).err
+    shutil.rmtree(tmp_path / "out")
+    printed = paper(arguments, lines[roll - 5 : roll + 60], "--rolls", iso(ROLL))
+    backtest = replay(month.policy, month.market, lines[roll - 4]["time"])
+    assert_like_backtest(tmp_path / "out", SimpleNamespace(lines=lines[roll - 5 :], backtest=backtest), 65)
+    assert "names no contract" not in printed.err
+
+
+def test_bars_out_of_order_wild_prices_and_a_context_that_has_stopped_raise_alarms(month, paper, tmp_path):
+    closes = pd.to_datetime(month.market.time_ns[: month.start + 2], utc=True) + pd.Timedelta("15min")
+    pd.DataFrame({"time": closes, "value": np.arange(len(closes)) % 7}).to_csv(
+        tmp_path / "x.csv", index=False
+    )
+    lines = [month.lines[row] for row in (0, 1, 4, 2, 3, *range(5, 12))]
+    paper(month.arguments, [*lines, month.lines[12] | {"low": 1}], "--context", f"x={tmp_path / 'x.csv'}")
+    rules = [each["rule"] for each in read_lines(tmp_path / "out" / "alarms.jsonl")]
+    assert [each for each in rules if each not in ("start", "daily_loss_limit")] == [
+        "out_of_order",
+        "context",
+        "wild_price",
+    ]
 
 
 @pytest.mark.parametrize(("volume", "verdict"), [(1, "within"), (0, "outside")])
@@ -301,7 +351,10 @@ def test_results_like_the_holdouts_are_seldom_called_unlike_it_and_a_collapse_is
         ({"close": None}, "Line 4 of the feed: it has no close"),
         ({"high": "many"}, "must be numbers"),
         ({"high": 1}, "is impossible"),
+        ({"low": float("nan")}, "is impossible"),
+        ({"open": 0, "high": 0, "low": 0, "close": 0}, "prices are all 0"),
         ({"time": "noon"}, "is not a time"),
+        ({"time": "2094-11-19T23:45:00Z"}, "far in the future"),
         ({"contract": "NQZ4"}, "it is a bar of NQ, and this account trades ES"),
         ({"time": iso(START + 35 * MINUTE_NS)}, "Feed it bars of its own size"),
         ({"note": "x" * 200_000}, "over 65,536 bytes"),
@@ -331,14 +384,17 @@ def test_a_folder_that_is_no_paper_account_or_has_been_changed_is_left_alone(mon
         ("1h", {"daily_loss_limit_usd": 2e5, "decision_bars": 2}),
         ("1h", {"daily_loss_limit_usd": 2e5, "daily_loss_check": "intrabar", "stop_loss_volatility": 1.5}),
         ("1d", {}),
+        ("sundays", {"daily_loss_limit_usd": 2e5}),
+        ("sundays", {"daily_loss_limit_usd": 2e5, "daily_loss_check": "intrabar"}),
     ],
 )
 def test_a_portfolio_equals_its_backtest_across_a_restart(paper, tmp_path, bar, env):
-    """ES has every bar, and NQ lacks some."""
-    random, step = np.random.default_rng(0), {"1h": "h", "1d": "B"}[bar]
-    times = pd.date_range("2023-01-02", periods=1500 if bar == "1h" else 420, freq=step, tz="UTC").as_unit(
-        "ns"
-    )
+    """ES has every bar, and NQ lacks some. Daily bars by UTC have one for Sunday evening."""
+    random, step = np.random.default_rng(0), {"1h": "h", "1d": "B", "sundays": "D"}[bar]
+    bar = bar.replace("sundays", "1d")
+    times = pd.date_range(
+        "2023-01-02", periods={"h": 1500, "B": 420, "D": 490}[step], freq=step, tz="UTC"
+    ).as_unit("ns")
     times, common = (
         times[PRODUCTS["ES"].clock(times.asi8, pd.Timedelta(bar.upper().replace("H", "h")).value).inside],
         random.normal(0, 5, 1500),

@@ -1,0 +1,99 @@
+"""What a person should be told of the bars that a paper account is fed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from data.bars import PRICE_SCALE
+from data.context.doubts import overdue
+from data.context.stream import ContextStream
+from data.features.built_in import history_bars
+from data.feeds.feed import FedBar
+from data.feeds.spelling import contract_named
+from data.report import counted, listed
+from data.times import HOUR_NS, iso
+from evaluation.live.reading import BarReader
+from evaluation.live.trader import Trader
+from evaluation.paper.policies import learned_until_ns
+
+# A price is wild if it is both this many typical moves and this share of itself from the last close.
+WILD_MOVES, WILD_SHARE = 50, 0.05
+
+Doubt = tuple[str, str]  # a rule and a message
+
+
+class Doubts:
+    def __init__(
+        self,
+        traders: Mapping[str, Trader],
+        readers: Mapping[str, BarReader],
+        context: ContextStream,
+        adjusted: bool,
+    ) -> None:
+        self._traders, self._readers, self._context, self._adjusted = traders, readers, context, adjusted
+        self._overdue: list[str] = []
+
+    def before(self, bars: Sequence[FedBar], due_ns: Mapping[str, int], is_first: bool) -> Iterator[Doubt]:
+        """Of a step that is not booked yet."""
+        if is_first:
+            yield from (("start", each) for each in self._at_start(bars))
+        for bar in bars:
+            yield from self._hole(bar, due_ns.get(bar.symbol, bar.time_ns))
+            yield from self._wild_price(bar)
+        said, self._overdue = (
+            self._overdue,
+            [overdue(each, bars[0].time_ns) for each in self._context.series()],
+        )
+        yield from (("context", each) for each in self._overdue if each and each not in said)
+
+    def after(self, bars: Sequence[FedBar]) -> list[str]:
+        """Of the markets whose accounts have just opened."""
+        opened = (each for bar in bars if (each := self._traders[bar.symbol]).bars_traded == 1)
+        return list(dict.fromkeys(doubt for trader in opened for doubt in trader.doubts()))
+
+    def _at_start(self, bars: Sequence[FedBar]) -> Iterator[str]:
+        policy = self._traders[bars[0].symbol].policy
+        if bars[0].time_ns + policy.info.bar_ns < (until_ns := learned_until_ns(policy)):
+            yield (
+                f"The policy has learned from bars up to {iso(until_ns)}, so results before then prove "
+                "nothing."
+            )
+        needed = history_bars(policy.info.bar_ns)
+        if short := [symbol for symbol, each in self._traders.items() if len(each.history) + 1 < needed]:
+            yield (
+                f"--data has too few bars of {listed(short)} from before the feed's first. A market stays "
+                f"flat until it has had {counted(needed, 'bar')}."
+            )
+        unnamed = [
+            bar.symbol
+            for bar in bars
+            if not contract_named(bar.contract, bar.time_ns).expiry
+            and max(self._readers[bar.symbol].rolls, default=0) <= bar.time_ns
+        ]
+        if unnamed and not self._adjusted:
+            yield (
+                f"The feed names no contract of {listed(unnamed)}, so the gap at a roll would count as "
+                "profit or loss. Give each bar's `contract`, the coming times with --rolls, or --adjusted."
+            )
+
+    def _hole(self, bar: FedBar, due_ns: int) -> Iterator[Doubt]:
+        trader = self._traders[bar.symbol]
+        is_hole = bar.time_ns - due_ns >= max(3 * HOUR_NS, 4 * trader.policy.info.bar_ns)
+        if is_hole and not trader.traded.calendar.day_hours:
+            yield (
+                "missing_bars",
+                f"{bar.symbol} has no bars from {iso(due_ns)} to {iso(bar.time_ns)}, though its calendar "
+                "has the market open. The features read that stretch as one move.",
+            )
+
+    def _wild_price(self, bar: FedBar) -> Iterator[Doubt]:
+        trader, reader = self._traders[bar.symbol], self._readers[bar.symbol]
+        if not trader.bars_traded:
+            return
+        last = trader.history.last_close / PRICE_SCALE
+        price = max(bar.high, bar.low, key=lambda each: abs(each - last))
+        usual = max(WILD_MOVES * trader.rules.market.volatility.item(-1), WILD_SHARE * abs(last))
+        if abs(price - last) > usual and not reader.read(bar[1:8])[0][-1]:
+            yield (
+                "wild_price",
+                f"{bar.symbol} reached {price:.10g} after a close of {last:.10g}. It is booked as given, so "
+                "if the feed is wrong, the account is too.",
+            )
