@@ -170,7 +170,8 @@ def test_a_feature_that_reads_3000_bars_equals_the_backtest_and_its_file_may_not
     on = load_market(replace(source, features=[file]))
     policy = restless_policy(on, [Fold(sessions(3, 7), sessions(7, 8))], seed=1)
     assert policy.info.inputs.own_history_bars == round(1.5 * 3001)
-    assert_same_as_backtest(LivePolicy(saved(policy), "ES", "1m", [file]), policy, on, 9000, 9060)
+    assert_same_as_backtest(live := LivePolicy(saved(policy), "ES", "1m", [file]), policy, on, 9000, 9060)
+    assert live._trader.rules.market.features[-1, -1] == on.features[9058, -1] != 0
     with pytest.warns(UserWarning, match="look back up to 4,502 bars"):
         started(saved(policy), feed(on)[3000:5000], features=[file]).on_bar(*feed(on)[5000])
 
