@@ -108,7 +108,7 @@ def test_on_the_bars_before_a_holdout_of_one_window_it_gives_the_runs_own_policy
     run, data = made
     market, job = prepared(run.folder.path, cut(data, tmp_path / data.name, end=run.plan["holdout"]["start"]))
     ours = train(rules_for(market, job.settings.env), job, "cpu", print)
-    theirs = Policy.load(run.folder.policy_file).staying_out([None])
+    theirs = Policy.load(run.folder.policy_file).staying_out([None]).expecting(None)
     assert ours.info == theirs.info
     torch.testing.assert_close(ours.weights, theirs.weights, rtol=0, atol=0)
 
