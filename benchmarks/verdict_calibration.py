@@ -38,6 +38,8 @@ DRIFTS = {"noise": 0.0, "drift": 0.05, "steep drift": 0.25}  # ticks a bar: Shar
 SESSIONS_A_YEAR = 252
 POWER_BARS = 92  # of 15 minutes in a session
 
+Trader = Callable[[Rules, Window, Generator], Statement]
+
 
 def coin_flips(rules: Rules, window: Window, chance: Generator, sides: tuple[int, ...]) -> Statement:
     """A random side, held for 1 to 5,000 bars on average."""
@@ -85,7 +87,7 @@ def with_exits(rules: Rules, window: Window, chance: Generator, orders: tuple[st
     return coin_flips(Rules(rules.market, FREE.model_copy(update=distances)), window, chance, (-1, 0, 1))
 
 
-POLICIES: dict[str, Callable[[Rules, Window, Generator], Statement]] = {
+POLICIES: dict[str, Trader] = {
     "random sides": partial(coin_flips, sides=(-1, 0, 1)),
     "random, long only": partial(coin_flips, sides=(0, 1, 1, 1)),
     "1 to 10 trades": rare_trades,
@@ -95,6 +97,8 @@ POLICIES: dict[str, Callable[[Rules, Window, Generator], Statement]] = {
     "buying dips": partial(past_move, up=0, down=1),
     "small daily goal": small_daily_goal,
     "untrained network": untrained_network,
+}
+WITH_EXITS: dict[str, Trader] = {
     "a target": partial(with_exits, orders=("take_profit",)),
     "a stop and a target": partial(with_exits, orders=("stop_loss", "take_profit")),
 }
@@ -120,15 +124,17 @@ def with_random_signs(sessions: int, chance: Generator, real: Market) -> Market:
     return build_market(mirrored, real.contract, contracts=[real.symbol])
 
 
-def false_edges(draw: Callable[[int, Generator], Market], sessions: int, markets: int) -> dict[str, float]:
+def false_edges(
+    draw: Callable[[int, Generator], Market], sessions: int, markets: int, policies: dict[str, Trader]
+) -> dict[str, float]:
     """The share of "edge" for each kind of policy. Each market gets a new policy of each kind."""
-    edges = dict.fromkeys(POLICIES, 0)
+    edges = dict.fromkeys(policies, 0)
     for seed in range(markets):
         chance = np.random.default_rng([sessions, seed])
         market = draw(sessions + 2, chance)
         window = Window(int(session_edges(market, Window(0, len(market)))[2]), len(market))
         rules = Rules(market, FREE)
-        for name, policy in POLICIES.items():
+        for name, policy in policies.items():
             edges[name] += judge(policy(rules, window, chance)).verdict == "edge"
     return {name: count / markets for name, count in edges.items()}
 
@@ -175,9 +181,10 @@ def _tables(args: argparse.Namespace) -> Iterator[pd.DataFrame]:
     draws = {name: partial(noise, drift_ticks=drift) for name, drift in DRIFTS.items()}
     if args.data:
         draws = {"random signs": partial(with_random_signs, real=load_market(Source(tuple(args.data))))}
+    policies = WITH_EXITS if args.exits else POLICIES
     for sessions in args.sessions:
         table = pd.DataFrame(
-            {name: false_edges(draw, sessions, args.markets) for name, draw in draws.items()}
+            {name: false_edges(draw, sessions, args.markets, policies) for name, draw in draws.items()}
         )
         table.loc["all"] = table.mean()
         yield table.rename_axis(columns=f"{sessions} sessions")
@@ -189,6 +196,7 @@ def main() -> None:
     parser.add_argument("--sessions", type=int, nargs="+", default=[20, 50], help="lengths of the holdout")
     parser.add_argument("--markets", type=int, default=500, help="draws for each figure")
     parser.add_argument("--data", type=Path, nargs="+", help="calibrate on these returns with random signs")
+    parser.add_argument("--exits", action="store_true", help="calibrate the policies with stops and targets")
     args = parser.parse_args()
     torch.set_num_threads(1)
     for table in _tables(args):

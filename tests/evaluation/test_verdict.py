@@ -24,7 +24,7 @@ def test_good_timing_after_costs_is_an_edge():
 
 
 def test_good_timing_that_costs_eat_is_no_edge():
-    result = judged(MOVES, FORESIGHT, fee_usd=500)
+    result = judged(MOVES, FORESIGHT, fee_usd=500, initial_cash_usd=1e6)
     assert (result.verdict, result.timing_p_value < 0.01) == ("no edge", True)
     assert result.reason.startswith("The agent lost $")
 
@@ -102,7 +102,8 @@ VOLATILE_HOURS = hourly(np.random.default_rng(3).standard_t(3, (400, 8)) * [9, 4
     ],
 )
 def test_skill_free_policies_at_zero_cost_get_edge_5_percent_of_the_time_at_most(draw):
-    assert np.mean(list(calibration.false_edges(draw, sessions=20, markets=40).values())) <= 0.05
+    policies = calibration.POLICIES | calibration.WITH_EXITS
+    assert np.mean(list(calibration.false_edges(draw, 20, 40, policies).values())) <= 0.05
 
 
 def test_stopping_at_a_small_daily_profit_fools_the_t_test_and_not_the_verdict():
