@@ -31,10 +31,13 @@ class Entries:
     """
 
     def __init__(
-        self, source: Source, versions: tuple[int, int], context: Sequence[str], released: bool = False
+        self, source: Source, versions: tuple[int, int], context: Sequence[str], released: bool, checks: bool
     ) -> None:
-        """`versions` are the features' and the book summaries'. `context` has the digests of --context."""
-        self.released, self.cache_dir = released, source.cache_dir
+        """`versions` are the features' and the book summaries'. `context` has the digests of --context.
+
+        Entries that are built without `checks` for look-ahead have keys of their own.
+        """
+        self.released, self.checks, self.cache_dir = released, checks, source.cache_dir
         self._versions, self._context = versions, list(context)
         self._digests: dict[tuple[Path, bool], str] = {}
         self._stamps: dict[Path, tuple[int, int, int]] = {}
@@ -142,6 +145,7 @@ class Entries:
             "delivery": DELIVERIES.get(root),
             "adjusted": source.adjusted,
             "describes_inputs": bool(source.features or source.book),
+            "checked_at_every_time": bool(source.features) and self.checks,
             "product": is_venue_contract(symbol) and root,
         }
         return {name: fact for name, fact in facts.items() if fact}

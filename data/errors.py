@@ -1,5 +1,9 @@
-"""The one error that `data` shows to users."""
+"""The errors that `data` shows to users."""
 
 
 class DataError(ValueError):
     """Input that cannot be used. The message names the cause and the fix."""
+
+
+class LookAheadError(DataError):
+    """A feature reads the future, or cannot be checked for that."""

@@ -142,7 +142,7 @@ class Gatherer:
         try:
             market = shelf.assembler.build(reading, lambda line: None)
         except DataError as error:  # a fault of the flags, which leaving the market out would hide
-            raise DataError(f"{root}: {error}") from None
+            raise type(error)(f"{root}: {error}") from None
         found.entries[root] = entries.keep(market, source, files, keys[reading.series.goes_by_name], root)
         found.built.add(root)
         return None

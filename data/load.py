@@ -8,7 +8,7 @@ from data import cache
 from data.book.summary import SUMMARY_VERSION
 from data.context import context_digests
 from data.entries import Entries
-from data.errors import DataError
+from data.errors import DataError, LookAheadError
 from data.features.built_in import FEATURES_VERSION
 from data.features.sets import with_feature_set
 from data.gathering import Gatherer, traded_by_product
@@ -57,19 +57,27 @@ def load_markets(
     """A `Universe` for several symbols or `all`, and else a `Market`, as from `load_market`.
 
     `fingerprint` is a run's. If the files gave it as release 0.1.0 read them, and no longer do, they are
-    read in that way. The caller still compares: where neither way gives it, this returns today's.
+    read in that way. The caller still compares: where neither way gives it, this returns today's. A
+    leak that was let through then is in the description, as `look_ahead`.
     """
     arguments = source, map_files, progress or (lambda line: None)
-    if fingerprint is None or source.is_universe or source.contracts or source.adjusted or source.trade_as:
+    if fingerprint is None:
         return _load(*arguments)
+    has_later_flags = source.is_universe or source.contracts or source.adjusted or source.trade_as
     outcomes: list[Markets | DataError] = []
-    for released in (False, True):
+    for released, checks in ((False, True), (False, False), (True, False)):
+        leak = outcomes[0] if outcomes and isinstance(outcomes[0], LookAheadError) else None
+        if has_later_flags if released else not (checks or leak):
+            continue
         try:
-            markets = _load(*arguments, released)
+            markets = _load(*arguments, released, checks)
         except DataError as error:
             outcomes.append(error)
             continue
         if markets.description["fingerprint"] == fingerprint:
+            if leak:
+                markets.description["look_ahead"] = str(leak)
+                markets.description["warnings"].append(str(leak))
             return markets
         outcomes.append(markets)
     if isinstance(outcomes[0], DataError):
@@ -77,13 +85,17 @@ def load_markets(
     return outcomes[0]
 
 
-def _load(source: Source, map_files: MapFiles, progress: Progress, released: bool = False) -> Markets:
+def _load(
+    source: Source, map_files: MapFiles, progress: Progress, released: bool = False, checks: bool = True
+) -> Markets:
     if source.demo:
         source = replace(source, cash_session=source.cash_session or CASH_SESSION)
     try:
         if len(source.paths) == 1 and cache.is_stored(source.paths[0]):
             return _built_elsewhere(source)
-        entries = Entries(source, (FEATURES_VERSION, SUMMARY_VERSION), context_digests(source), released)
+        entries = Entries(
+            source, (FEATURES_VERSION, SUMMARY_VERSION), context_digests(source), released, checks
+        )
         markets = (_several if source.is_universe else _one)(source, entries, map_files, progress)
     except OSError as error:
         raise DataError(

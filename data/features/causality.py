@@ -10,51 +10,98 @@ from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars, Context
 from data.calendars import Calendar
 from data.context.joining import join
 from data.context.series import Series, Values
-from data.errors import DataError
+from data.errors import DataError, LookAheadError
 from data.features.context import context_features
+from data.features.probes import SIDES, jolted, suspects
 from data.report import listed
-from data.times import DAY_NS, iso
+from data.times import DAY_NS, MINUTE_NS, iso
 
-_NEAR_BARS = 5_000  # most cuts fall in a stretch this long, where they are cheap
+_NEAR_BARS = 5_000  # most cuts fall in a stretch this long, or of two weeks, where they are cheap
+_TWO_WEEKS_BARS = 14_000  # of a minute
 _WHOLE_SERIES_CUTS = 2
+
+Compute = Callable[[Bars], NDArray[np.floating]]
 
 
 def check_no_lookahead(
-    compute: Callable[[Bars], NDArray[np.floating]],
-    names: Sequence[str],
-    bars: Bars,
-    *,
-    cuts: int = 40,
-    seed: int = 0,
+    compute: Compute, names: Sequence[str], bars: Bars, *, cuts: int = 40, seed: int = 0
 ) -> None:
-    """Raises a DataError that names the features that read the future.
+    """Raises a LookAheadError that names the features that read the future.
 
-    `compute` gives one row a bar and one column a name. At each of `cuts` random bars, everything later
-    is altered, and then removed; every row up to the cut must stay identical.
+    `compute` gives one row a bar and one column a name. At each of `cuts` bars, everything later is altered,
+    and then removed; every row up to the cut must stay as it was.
     """
-    random = np.random.default_rng(seed)
-    changed = "bars and the context" if bars.context else "bars"
-    start = int(random.integers(max(len(bars) - _NEAR_BARS, 1)))
-    for series, count in ((bars[start : start + _NEAR_BARS], cuts), (bars, _WHOLE_SERIES_CUTS)):
+    random, length = np.random.default_rng(seed), _TWO_WEEKS_BARS if bars.bar_ns <= MINUTE_NS else _NEAR_BARS
+    start = int(random.integers(max(len(bars) - length, 1)))
+    for series, count in ((bars[start : start + length], cuts), (bars, _WHOLE_SERIES_CUTS)):
         if len(series) < 2:
             continue
-        expected = np.reshape(compute(series), (len(series), len(names)))
+        expected = _computed(compute, series, len(names))
         # A feature may well need some history to run at all, so cuts keep to the later half.
-        drawn = random.integers(len(series) // 2, len(series), count).tolist()
+        half = len(series) // 2
+        drawn = (half + (np.arange(count) + random.random(count)) * (len(series) - half) // count).astype(int)
         # Filling a context backwards shows only at its first value. There the bars are altered and kept.
         firsts = sorted({int(np.isnan(column).argmin()) for column in series.context.values()} - {0})
-        for cut in (*drawn, *firsts):
+        for cut in (*drawn.tolist(), *firsts):
             for other in (altered_after(series, cut, random), *[series[:cut]] * (cut in drawn)):
-                found = np.reshape(compute(other), (len(other), len(names)))[:cut]
-                differs = (found != expected[:cut]) & ~(np.isnan(found) & np.isnan(expected[:cut]))
-                if differs.any():
-                    culprits = [name for name, bad in zip(names, differs.any(axis=0), strict=True) if bad]
-                    raise DataError(
-                        f"Look-ahead in {listed(culprits)}: changing the {changed} from "
-                        f"{iso(series.time_ns[cut])} on changed the value at "
-                        f"{iso(series.time_ns[differs.any(axis=1).argmax()])}. A feature may use only its "
-                        "own bar and earlier ones, and no statistic of the whole series."
-                    )
+                _require_same(expected, _computed(compute, other, len(names)), names, series, cut)
+
+
+def check_every_time(compute: Compute, name: str, bars: Bars, *, seed: int = 0) -> None:
+    """Likewise for one feature whose leak comes once a session or once a week, which few cuts would meet."""
+    random = np.random.default_rng(seed)
+    for series, row in suspects(lambda each: _computed(compute, each, 1)[:, 0], bars, random):
+        up, *others = (_computed(compute, jolted(series, np.array([row]), side), 1) for side in SIDES)
+        for other in others:
+            _require_same(up, other, [name], series, row)
+    # The probes change no time and no roll. So cut at the week's longest pauses, and at a roll.
+    near = bars[-_TWO_WEEKS_BARS:]
+    week = np.arange(max(near.time_ns.searchsorted(near.time_ns[-1] - 7 * DAY_NS), 1), len(near))
+    pauses = week[np.argsort(near.time_ns[week - 1] - near.time_ns[week], kind="stable")[:7]]
+    for series, cuts in ((near, pauses), (bars, np.flatnonzero(bars.rolled[1:])[-1:] + 1)):
+        expected = _computed(compute, series, 1)
+        for cut in cuts.tolist():
+            _require_same(expected, _computed(compute, series[:cut], 1), [name], series, cut)
+
+
+def check_nothing_kept(compute: Compute, name: str, bars: Bars) -> None:
+    """A feature that keeps its result for bars of the same length has passed without seeing any change."""
+    if len(near := bars[-_TWO_WEEKS_BARS:]) < 2:
+        return
+    changed = altered_after(near, max(len(near) // 2, 1), np.random.default_rng(0))
+    changed = replace(changed, time_ns=near.time_ns, rolled=near.rolled)
+    _, kept, fresh = (_computed(compute, each, 1) for each in (near, changed, changed[:-1]))
+    try:
+        _require_same(kept, fresh, [name], near, len(near) - 1)
+    except LookAheadError:
+        raise LookAheadError(
+            f"The feature {name} cannot be checked for look-ahead: without the last bar, its earlier values "
+            "change. Let it read no later bar, and keep nothing between calls."
+        ) from None
+
+
+def _computed(compute: Compute, bars: Bars, columns: int) -> NDArray[np.floating]:
+    """All NaN if a user's feature cannot run on these bars, which is no sign of a leak."""
+    try:
+        return np.reshape(compute(bars), (len(bars), columns))
+    except DataError:
+        return np.full((len(bars), columns), np.nan)
+
+
+def _require_same(expected: NDArray, found: NDArray, names: Sequence[str], bars: Bars, cut: int) -> None:
+    """But for rounding. A sum's order may follow the series' length, which shows in prices of 32 bits."""
+    if np.isnan(expected).all() or np.isnan(found).all() or np.array_equal(expected[:cut], found[:cut]):
+        return
+    least = (1e-9 if len(found) == len(expected) else 1e-3) * np.nan_to_num(np.abs(expected[:cut])).max(0)
+    differs = ~np.isclose(found[:cut], expected[:cut], 1e-6, least, equal_nan=True)
+    if differs.any():
+        culprits = [name for name, bad in zip(names, differs.any(axis=0), strict=True) if bad]
+        raise LookAheadError(
+            f"Look-ahead in {listed(culprits)}: changing the bars{' and the context' * bool(bars.context)} "
+            f"from {iso(bars.time_ns[cut])} on changed the value at "
+            f"{iso(bars.time_ns[differs.any(axis=1).argmax()])}. A feature may use only its own bar and "
+            "earlier ones, and no statistic of the whole series."
+        )
 
 
 def altered_after(bars: Bars, cut: int, random: np.random.Generator) -> Bars:
@@ -109,7 +156,7 @@ def check_join(series: Series, bars: Bars, calendar: Calendar, *, cuts: int = 40
         if culprits := [
             key for key in found if not np.array_equal(found[key], expected[key], equal_nan=True)
         ]:
-            raise DataError(
+            raise LookAheadError(
                 f"Look-ahead in {listed(culprits)}: changing the rows of {series.name} that come after the "
                 f"bar of {iso(near.time_ns[-1])} changed its value."
             )

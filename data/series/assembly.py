@@ -43,7 +43,7 @@ class Assembler:
 
     def __init__(self, source: Source, entries: Entries, map_files: MapFiles) -> None:
         self._entries, self._map_files = entries, map_files
-        self._inputs = Inputs(source)
+        self._inputs = Inputs(source, checks=entries.checks)
         self._terms = TermsFinder(entries.listings, entries.released)
 
     def read(self, source: Source, opened: Sequence[BarFile], report: Report) -> Reading:

@@ -12,22 +12,29 @@ from data.build import with_features
 from data.context.doubts import apart, doubts
 from data.context.joining import join, with_context
 from data.context.reading import read_context
-from data.errors import DataError
+from data.errors import DataError, LookAheadError
 from data.features.built_in import LOOKBACK
-from data.features.causality import check_no_lookahead
+from data.features.causality import check_every_time, check_no_lookahead, check_nothing_kept
 from data.features.context import with_context_features
 from data.features.memory import bars_needed
+from data.features.other_data import features_and_reads, not_checked, noting_reads
 from data.market import Market
-from data.own_features import Feature, load_features
+from data.own_features import Feature
 from data.report import Report
 from data.source import Source
+
+TINY, HUGE = 0.002, 100  # of a feature's bound. Scaling lifts a deviation of 0.02 of it to 1, and no less
+UNITS = "bars.path() is in points; open, high, low, close and moves() are in billionths of a point."
 
 
 class Inputs:
     """Read once, for all the markets of a load."""
 
-    def __init__(self, source: Source) -> None:
-        self._own, self._context = load_features(source.features), read_context(source)
+    def __init__(self, source: Source, checks: bool = True) -> None:
+        """Without `checks` it is for a stored run, whose features have been let through."""
+        self._checks = checks
+        self._own, self._other_data = features_and_reads(source.features)
+        self._context = read_context(source)
         self._digests = [cache.file_digest(path) for path in source.features]
         self._several = source.is_universe
 
@@ -44,7 +51,15 @@ class Inputs:
             return market
         progress("Checking your features for look-ahead")
         bars = with_context(market.bars, joined)
-        columns = {each.name: _checked(each, bars, report) for each in self._own}
+        with noting_reads(self._other_data):
+            columns = {each.name: each(bars) for each in self._own}
+        for feature in self._own:
+            if self._checks:
+                check_own(feature, bars)
+            if warning := _doubt_about_size(feature, bars, columns[feature.name]):
+                report.warn(warning)
+        if self._other_data:
+            report.warn(not_checked(sorted(self._other_data)))
         needs = {each.name: bars_needed(each, bars, columns[each.name]) for each in self._own}
         for name, need in needs.items():
             if need is None or need > LOOKBACK:
@@ -55,15 +70,40 @@ class Inputs:
                 )
         history = None if None in needs.values() else max(filter(None, needs.values()))
         described = {"feature_files": self._digests, "own_history_bars": history}
+        described |= {"other_data": sorted(self._other_data)}
         market = replace(market, description=market.description | described)
         return with_features(market, columns, {each.name: each.bound for each in self._own})
 
 
-def _checked(feature: Feature, bars: Bars, report: Report) -> NDArray[np.float32]:
-    values = feature(bars)
-    check_no_lookahead(feature, [feature.name], bars)
-    if len(bars) > 1 and values.min() == values.max():
-        report.warn(
-            f"The feature {feature.name} is {values[0]:g} on every bar. Check its formula and its bound."
+def check_own(feature: Feature, bars: Bars, cuts: int = 40, seed: int = 0) -> None:
+    if not np.allclose(feature(bars), feature(bars), 1e-6, 0):
+        raise LookAheadError(
+            f"The feature {feature.name} gives other values each time that it runs, so it cannot be checked "
+            "or traded. Seed its random numbers inside the function, and keep nothing between calls."
         )
-    return values
+    check_no_lookahead(feature, [feature.name], bars, cuts=cuts, seed=seed)
+    check_every_time(feature, feature.name, bars, seed=seed)
+    check_nothing_kept(feature, feature.name, bars)
+
+
+def _doubt_about_size(feature: Feature, bars: Bars, values: NDArray[np.float32]) -> str | None:
+    name, bound = feature.name, feature.bound
+    if len(values) < 2:
+        return None
+    filled = values[(values != 0).argmax() :]  # a window that is not full yet gives 0
+    if len(filled) > len(values) / 2 and filled.min() == filled.max():
+        return f"The feature {name} is {filled[0]:g} on every bar. Check its formula and its bound. {UNITS}"
+    off = filled.astype(np.float64) - np.median(filled) * (len(filled) > len(values) / 2)
+    if (spread := float(np.sqrt(np.sum(off**2) / max(int(np.count_nonzero(off)), 1)))) < TINY * bound:
+        return (
+            f"The feature {name} is tiny: it varies by about {spread:.1g} against a bound of {bound:g}, so "
+            f"the agent will hardly see it. Scale it up, or lower the bound. {UNITS}"
+        )
+    if np.mean(np.abs(values) == np.float32(bound)) > 0.5:
+        unclipped = np.abs(replace(feature, bound=1e30)(bars))
+        if (usual := float(np.median(unclipped))) > HUGE * bound:
+            return (
+                f"The feature {name} is usually about {usual:.1g}, so its bound of {bound:g} leaves only "
+                f"its sign. Scale it down. {UNITS}"
+            )
+    return None

@@ -1,0 +1,115 @@
+"""What a features file reads beside its bars. No check can tell when such data was known."""
+
+import ast
+import os
+import site
+import sys
+import threading
+import zoneinfo
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from data.own_features import Feature, load_features
+from data.report import listed
+
+# They open files without Python's knowledge, so their names in the file are all that shows.
+NATIVE_LIBRARIES = ("duckdb", "pyarrow", "polars", "h5py", "tables", "netCDF4")
+NATIVE_FUNCTIONS = ("read_parquet", "read_feather", "read_orc", "read_hdf")
+_CODE = (".py", ".pyc", ".so", ".nbi", ".nbc")
+_EVENTS = ("open", "sqlite3.connect", "socket.connect", "subprocess.Popen", "os.system")
+_noting: list[tuple[set[str], set[threading.Thread]]] = []  # what is found, and the threads that are others'
+_opened_on_import: dict[
+    str, set[str]
+] = {}  # by package, since one runs only the first time that it is imported
+
+
+def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
+    """The files' features, and what was opened in defining them."""
+    with noting_reads(found := set[str]()):
+        features = load_features(paths)
+    for name in {name for path in paths for name in _libraries_in(path)}:
+        is_native = name in (*NATIVE_LIBRARIES, *NATIVE_FUNCTIONS)
+        found.update([f"whatever {name} opens"] if is_native else _opened_on_import.get(name, ()))
+    return features, found
+
+
+@contextmanager
+def noting_reads(found: set[str]) -> Iterator[None]:
+    """Adds the files, databases, hosts and programs that are opened meanwhile, by new threads too."""
+    _listen()
+    _noting.append(entry := (found, {*threading.enumerate()} - {threading.current_thread()}))
+    try:
+        yield
+    finally:
+        _noting.remove(entry)
+
+
+def _libraries_in(path: Path) -> Iterator[str]:
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.alias):
+            yield node.name.partition(".")[0]
+        elif isinstance(node, ast.ImportFrom):
+            yield (node.module or "").partition(".")[0]
+        elif isinstance(node, ast.Attribute) and node.attr in NATIVE_FUNCTIONS:
+            yield node.attr
+
+
+def not_checked(other_data: Sequence[str]) -> str:
+    return (
+        f"Your features read other data ({listed(other_data, 3)}), which was not checked for look-ahead: a "
+        "row that was not yet known would be a false profit. Give it with --context, which joins only what "
+        "was known."
+    )
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_heard)
+
+
+def _heard(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _noting or event not in _EVENTS:
+        return
+    ours = [found for found, others in _noting if threading.current_thread() not in others]
+    if not ours or not (name := _named(event, arguments)):
+        return
+    importing = list(_modules_being_imported())
+    if importing and _is_of_the_system(Path(importing[0].get("__file__") or "")):
+        return  # a library asks the system about itself, or reads its own cache
+    packages = (module["__name__"].partition(".")[0] for module in importing)
+    for found in (*ours, *(_opened_on_import.setdefault(each, set()) for each in packages)):
+        found.add(name)
+
+
+def _named(event: str, arguments: tuple[Any, ...]) -> str | None:
+    if event == "open":
+        if isinstance(arguments[0], int) or arguments[2] & os.O_WRONLY:
+            return None
+        path = Path(os.fsdecode(arguments[0])).absolute()
+        is_data = path.suffix not in _CODE and not _is_of_the_system(path) and path.is_file()
+        return path.name if is_data else None
+    if event == "sqlite3.connect":
+        return None if arguments[0] == ":memory:" else "a database"
+    return "the network" if event == "socket.connect" else "a program's output"
+
+
+def _modules_being_imported() -> Iterator[dict[str, Any]]:
+    """Their globals, the innermost first."""
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        is_module = frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")
+        if is_module and frame.f_globals["__name__"] != "__main__":
+            yield frame.f_globals
+
+
+def _is_of_the_system(path: Path) -> bool:
+    return any(map(path.is_relative_to, _system_folders()))
+
+
+@cache
+def _system_folders() -> list[str]:
+    libraries = (str(Path(os.__file__).parent), *site.getsitepackages(), site.getusersitepackages())
+    return [*libraries, *zoneinfo.TZPATH, "/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib"]
