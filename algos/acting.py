@@ -10,7 +10,8 @@ from algos.job import Job
 from algos.network import Network
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
-from envs.tensors import TensorRules, state_fields
+from envs.rules import Tables
+from envs.tensors import Episodes, TensorRules, state_fields
 from envs.vector import FuturesVectorEnv
 
 
@@ -21,6 +22,7 @@ class Activity(NamedTuple):
     reward: Tensor  # [steps] in reward units
     q_values: Tensor  # [steps, actions]
     net_worth_usd: Tensor  # [episodes] at the end of those that ended, and now for those still running
+    is_free: Tensor | None = None  # [steps] whether the hours and the limits let the action count; None: all
 
 
 class Played(NamedTuple):
@@ -45,13 +47,21 @@ class Rollout(NamedTuple):
     next_account: Tensor  # [steps, envs, account features] before any restart
     net_worth_usd: Tensor
 
-    def activity(self) -> Activity:
+    def activity(self, rules: Tables) -> Activity:
         counted = self.terminated | self.truncated
         counted[-1] = True
         action, reward, q_values = (
             field.flatten(0, 1) for field in (self.action, self.reward, self.q_values)
         )
-        return Activity(action, reward, q_values, self.net_worth_usd[counted])
+        before = Episodes.of(self.state.transpose(0, 1))
+        is_free = free_steps(rules, before.bar.flatten(), before.account.halted.flatten())
+        return Activity(action, reward, q_values, self.net_worth_usd[counted], is_free)
+
+
+def free_steps(rules: Tables, closes: Tensor, halted: Tensor) -> Tensor | None:
+    if not rules.settings.bars_trading:
+        return None
+    return torch.from_numpy(rules.is_free(closes.cpu().numpy(), halted.cpu().numpy())).to(closes.device)
 
 
 class Actor:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from algos import graphs
-from algos.acting import Activity, Played
+from algos.acting import Activity, Played, free_steps
 from algos.job import Job
 from algos.network import Network
 from algos.scoring import scorer
@@ -73,7 +73,9 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
         carried = _carried_in(network, tensors, state, is_last.tolist(), steps, job).to(tensors.device)
         Episodes.of(state).account.position.copy_(tensors.in_contracts(carried, first_bar))
     start = state.clone()
-    bar, action, wanted, reward, q_values = _run(network, tensors, state, steps, job, joins, recorded=steps)
+    bar, halted, action, wanted, reward, q_values = _run(
+        network, tensors, state, steps, job, joins, recorded=steps
+    )
     account, running = Episodes.of(state).account, bar < last_bar
     if tensors.terms.goal:  # it pays once, though the session goes on
         reward = reward * ((reward > 0).cumsum(0) == 1)
@@ -95,7 +97,11 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
             for fold, closes, orders, ran in taken
         ]
     activity = Activity(
-        action[running], reward[running], q_values[running], net_worth[running[0]].double() / MICRO
+        action[running],
+        reward[running],
+        q_values[running],
+        net_worth[running[0]].double() / MICRO,
+        free_steps(rules, bar[running], halted[running]),
     )
     played = Played(start, action, reward, running.sum(0))
     return Validation(profit_usd, unpadded(reward.sum(0) - closing_reward), activity, played, by_episode)
@@ -191,11 +197,16 @@ def _carry_trades_in(network: Network, tensors: TensorRules, state: Tensor, job:
 def _run(
     network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job, joins: bool, recorded: int
 ) -> list[Tensor]:
-    """Steps `state` in place. Returns the bar, action, wanted position, reward and Q-values of each step."""
+    """Steps `state` in place. Returns each step's bar, halt, action, wanted position, reward and Q-values."""
     fast, terms = job.settings.train.fast, tensors.terms
     score, row = scorer(network, job.members, fast), state.new_zeros(1)
     bar = state.new_zeros(recorded, *state.shape[1:])
-    taken = [bar, bar.clone(), bar.clone(), bar.double(), network.mean.new_zeros(*bar.shape, network.actions)]
+    taken = [
+        bar,
+        *(bar.clone() for _ in range(3)),
+        bar.double(),
+        network.mean.new_zeros(*bar.shape, network.actions),
+    ]
     at_once = _CHUNK if state.is_cpu else state.shape[-1]
 
     def step() -> None:
@@ -210,7 +221,7 @@ def _run(
             )
             action = action.where(tensors.decides.take(state[0]), keep)
         after, reward, _ = tensors.step(state, action)
-        values = state[0], action, wanted_position(action, held, terms), reward, q_values
+        values = state[0], account.halted, action, wanted_position(action, held, terms), reward, q_values
         for field, value in zip(taken, values, strict=True):
             field.index_copy_(0, row, value[None])
         state.copy_(after)

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Container, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +26,9 @@ TYPES = {
 }
 EVENTS = "events.out.tfevents"
 BESIDE_HISTORY = ("distribution/", "speed/", "alarms/")  # tags that history.jsonl cannot give again
+OF_VALIDATION = ("evaluation/", "best/")
+NOT_THE_RESULT = "validation_before_holdout/"  # what those are called in the trainings after the search
+RESULT_FIGURES = ("sharpe", "max_drawdown_usd", "trades")
 
 
 class Histogram(NamedTuple):
@@ -36,9 +40,11 @@ class Histogram(NamedTuple):
 class Events:
     """A new file, written at once and not by TensorBoard's thread, so a full disk is the caller's error."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, name: str | None = None) -> None:
+        """A file that has a `name` is written over."""
         folder.mkdir(parents=True, exist_ok=True)
-        self._path = folder / f"{EVENTS}.{time.time_ns()}"
+        self._path = folder / f"{EVENTS}.{name or time.time_ns()}"
+        self._path.unlink(missing_ok=True)
         self._append(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
     def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
@@ -54,9 +60,11 @@ class Events:
         self._write(Summary(value=values), step)
 
     def add_alarm(self, step: int, alarm: Alarm) -> None:
+        self.add_text(step, f"alarms/{alarm['rule']}", f"{alarm['level']}: {alarm['message']}")
+
+    def add_text(self, step: int, tag: str, text: str) -> None:
         """Indented, so that the Text tab does not read it as Markdown."""
-        text = f"    {alarm['level']}: {' '.join(alarm['message'].split())}"
-        self._write(text_pb(f"alarms/{alarm['rule']}", text), step)
+        self._write(text_pb(tag, f"    {' '.join(text.split())}"), step)
 
     def _write(self, summary: Summary, step: int = 0) -> None:
         self._append(Event(wall_time=time.time(), step=step, summary=summary))
@@ -66,16 +74,25 @@ class Events:
             RecordWriter(file).write(event.SerializeToString())
 
 
+def log_result(folder: Path, holdout: Mapping[str, Any]) -> None:
+    """summary.json's `holdout`. The step is the session."""
+    events = Events(folder, "result")
+    for session, total in enumerate(accumulate(holdout["daily_pnl_usd"].values()), 1):
+        events.add_scalars(session, {"holdout/net_pnl_usd": total})
+    events.add_scalars(holdout["sessions"], {f"holdout/{name}": holdout[name] for name in RESULT_FIGURES})
+    events.add_text(holdout["sessions"], "holdout/verdict", f"{holdout['verdict']}. {holdout['reason']}")
+
+
 class Board(Events):
     """Starts a trial's events afresh, so that a resumed trial, written again, has no step twice.
 
     What its history does not hold is carried over, up to `epoch`.
     """
 
-    def __init__(self, folder: Path, epoch: int = 0) -> None:
+    def __init__(self, folder: Path, epoch: int = 0, is_candidate: bool = True) -> None:
         earlier = sorted(folder.glob(f"{EVENTS}.*"))
         super().__init__(folder)
-        self._has_row = False
+        self._has_row, self._is_candidate = False, is_candidate
         for path in earlier:
             for event in LegacyEventFileLoader(str(path)).Load():
                 tag = event.summary.value[0].tag if event.summary.value else ""
@@ -83,16 +100,25 @@ class Board(Events):
                     self._append(event)
             path.unlink()
 
+    def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+        """In a run named "holdout", a score from validation must not pass for the holdout's own."""
+        if not self._is_candidate:
+            scalars = {
+                NOT_THE_RESULT * tag.startswith(OF_VALIDATION) + tag: each for tag, each in scalars.items()
+            }
+        super().add_scalars(step, scalars)
+
     def add_row(self, trial_id: str, hparams: Mapping[str, Any], searched: Container[str] = ()) -> None:
         """Every trial of a run must give the same names: TensorBoard takes the columns from any one.
 
-        It shows five columns until asked for more, the `searched` ones first.
+        Only the `searched` ones are columns, or else the last: constant ones push the scores off the screen.
         """
         cells = {name: _cell(value) for name, value in hparams.items()}
         experiment = api_pb2.Experiment(
             hparam_infos=[
                 api_pb2.HParamInfo(name=name, type=TYPES[type(cell)], differs=name in searched)
                 for name, cell in cells.items()
+                if name in (searched or list(cells)[-1:])
             ],
             metric_infos=[api_pb2.MetricInfo(name=api_pb2.MetricName(tag=tag)) for tag in COLUMNS],
         )

@@ -63,6 +63,7 @@ class Health:
 
     def _constant_reward(self, scalars: Scalars) -> str | None:
         deviation, in_market = scalars["train/reward_std"], 1 - scalars["train/action_share_HOLD"]
+        in_market *= scalars.get("train/tradable_share") or 1  # where it never may trade, wishes count
         if deviation >= self._limits.min_reward_std or in_market < IN_THE_MARKET:
             return None
         advice = (

@@ -46,8 +46,14 @@ class TradingMetrics(RLlibCallback):
 
 
 def totals(activity: Activity) -> dict[str, float]:
-    """With several position sizes, SELL stands for every short action and BUY for every long one."""
-    action, reward, q_values, net_worth = activity
+    """With several position sizes, SELL stands for every short action and BUY for every long one.
+
+    Actions and Q-values count where the agent may trade; or everywhere, if it never may.
+    """
+    action, reward, q_values, net_worth, is_free = activity
+    free_steps = len(action) if is_free is None else int(is_free.sum())
+    if is_free is not None and free_steps:
+        action, q_values = action[is_free], q_values[is_free]
     middle = q_values.shape[-1] // 2
     reward, q_sums = reward.double(), q_values.sum(0, dtype=torch.float64)
     on_device = {
@@ -64,7 +70,8 @@ def totals(activity: Activity) -> dict[str, float]:
         "q_BUY": q_sums[middle + 1 :].mean(),
     }
     values = torch.stack([value.double() for value in on_device.values()]).tolist()
-    return dict(zip(on_device, values, strict=True)) | {"steps": len(action), "episodes": len(net_worth)}
+    counts = {"steps": len(reward), "free_steps": free_steps, "actions": len(action)}
+    return dict(zip(on_device, values, strict=True)) | counts | {"episodes": len(net_worth)}
 
 
 def averages(total: dict[str, float]) -> dict[str, float]:
@@ -76,6 +83,7 @@ def averages(total: dict[str, float]) -> dict[str, float]:
         "net_worth_max": total["net_worth_max"],
         "reward_mean": reward_mean,
         "reward_std": math.sqrt(max(0.0, total["reward_squared"] / steps - reward_mean**2)),
-        **{f"action_share_{side}": total[side] / steps for side in SIDES},
-        **{f"q_mean_{side}": total[f"q_{side}"] / steps for side in SIDES},
+        "tradable_share": total["free_steps"] / steps,
+        **{f"action_share_{side}": total[side] / total["actions"] for side in SIDES},
+        **{f"q_mean_{side}": total[f"q_{side}"] / total["actions"] for side in SIDES},
     }

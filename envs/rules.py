@@ -77,6 +77,17 @@ class Tables(ABC):
         """In contracts, that an order at these closes can ask for; one at least."""
         return self.terms.max_position * (self.seen[0][closes] // self.typical_move[closes])
 
+    @cached_property
+    def may_trade(self) -> NDArray[np.bool_]:
+        """Whether the hours let an order at each close be held, on any bar up to the next decision."""
+        so_far = np.cumsum(Bar(*self.table.T).may_hold)
+        return so_far.take(self.next_decision, mode="clip") > so_far
+
+    def is_free(self, closes: Integers, halted: Integers) -> NDArray[np.bool_]:
+        """Likewise for accounts, which a loss limit or a goal may have `halted` for the session."""
+        same_session = Bar(*self.table.T).same_session.take(closes + 1, mode="clip")
+        return self.may_trade[closes] & (halted * same_session == 0)
+
     def bar(self, index: int) -> Bar:
         return read_bar(self.table, index)
 

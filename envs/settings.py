@@ -1,5 +1,6 @@
 """The settings of the simulation, and the base class of every package's settings."""
 
+import re
 from datetime import time
 from typing import Any, Literal, Self
 
@@ -99,6 +100,8 @@ class EnvSettings(Section):
     @field_validator("trading_hours", mode="before")
     @classmethod
     def _hours_are_two_clock_times(cls, hours: Any) -> Any:
+        if isinstance(hours, str):
+            hours = re.split(r"\s*[-,]\s*|\s+", hours.strip("[] "))
         if isinstance(hours, list | tuple):
             if not all(isinstance(hour, str | time) for hour in hours):
                 raise ValueError('write two clock times, as in ["08:30", "15:00"]')
@@ -142,6 +145,19 @@ class EnvSettings(Section):
         """Without what belongs to a portfolio's whole account."""
         alone = dict.fromkeys(("target_volatility", "daily_loss_limit_usd"))
         return self.model_copy(update=alone | {"max_position": self.position_steps, "margin_usd": 0})
+
+    def never_barred(self) -> Self:
+        """Without hours, limits or a wait between decisions."""
+        unset = dict.fromkeys(("trading_hours", "daily_loss_limit_usd"))
+        return self.model_copy(
+            update=unset | {"flat_at_session_end": False, "reward": "profit", "decision_bars": 1}
+        )
+
+    @property
+    def bars_trading(self) -> bool:
+        """Whether there can be bars on which no position may be held."""
+        hours = self.trading_hours or self.flat_at_session_end
+        return bool(hours or self.daily_loss_limit_usd or self.reward == "goal")
 
     @property
     def has_stops(self) -> bool:

@@ -106,7 +106,10 @@ class ForecastNetwork(Network, kind="forecast"):
     def forward(self, observation: Tensor) -> Tensor:
         state, held = self.state(observation), observation[..., self.shape["columns"][0], None]
         view = self.view(self.forecast(observation, state), state)
-        q_values = self.worth(view) - view.cost[..., None] * (self.positions - held).abs()
+        return self.q_values(self.worth(view), view.cost, held)
+
+    def q_values(self, worth: Tensor, cost: Tensor, held: Tensor) -> Tensor:
+        q_values = worth - cost[..., None] * (self.positions - held).abs()
         if self.takes_orders:
             index = ((held + 1) * self.max_position).round().long() + torch.arange(-1, 2, device=held.device)
             return q_values.gather(-1, index.clamp(0, 2 * self.max_position))
@@ -116,6 +119,10 @@ class ForecastNetwork(Network, kind="forecast"):
         share, slot = observation[..., self.shape["columns"][1]], self.slot(observation)
         cost = share / (1 - share).clamp(min=LEAST_COST) / self.shape["decision_bars"] ** 0.5
         return State(self._signals(observation, slot), slot, cost.clamp(min=LEAST_COST))
+
+    def columns_of_state(self) -> set[int]:
+        """Of the observation: all that `state` reads."""
+        return {*(self.factors.unique() - 1).tolist(), *self.shape["columns"][1:]} - {-1}
 
     def forecast(self, observation: Tensor, state: State) -> Tensor:  # [members, batch]
         """The signals, and a linear path over every feature. Of `observation` it needs the features alone."""

@@ -109,7 +109,7 @@ class TrainingRunner(BatchedRunner):
         self.ended[:, 0] *= self._reward_scale[env]
         if self._shows_episodes and len(env):
             self._show(rollout, *map(torch.from_numpy, (env, step, self.ended[:, 1].astype(np.int64))))
-        self._report(rollout.activity())
+        self._report(rollout.activity(self.tensors.rules))
         return rollout
 
     def state(self) -> dict[str, Tensor]:

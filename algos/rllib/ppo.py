@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 import ray
 import torch
+from numpy.typing import NDArray
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
@@ -25,6 +26,7 @@ from algos.rllib.markets import market_rules, tensor_rules
 from algos.scaling import fit_scaling
 from algos.trainer import DivergedError
 from algos.validation import validate
+from envs.rules import Tables
 from envs.single import FuturesEnv
 
 
@@ -69,7 +71,7 @@ class PPOBaseline:
         set_scaling(self.network, rules, job)
         self.selection = ModelSelection(rules.market, job, self.network, folder)
         self.callbacks = [callback() for callback in callbacks]
-        self._sampled: list[Activity] = []
+        self._sampled: list[list[Any]] = []  # episodes
         self.members = [
             QuietPPO(self._config(market_ref, member, use_gpu)) for member in range(len(job.members))
         ]
@@ -85,7 +87,9 @@ class PPOBaseline:
             raise DivergedError(f"diverged in epoch {self.iteration}: the loss was {loss}. Lower learner.lr")
 
         result = {
-            ENV_RUNNER_RESULTS: self._metrics(self._sampled),
+            ENV_RUNNER_RESULTS: self._metrics(
+                [_activity(each, self.tensors.rules) for each in self._sampled]
+            ),
             LEARNER_RESULTS: {DEFAULT_MODULE_ID: {"loss": loss}},
         }
         self._sampled.clear()
@@ -138,7 +142,7 @@ class PPOBaseline:
                     vf_share_layers=False,
                 )
             )
-            .callbacks(on_sample_end=lambda *, samples, **kwargs: sampled.append(_activity(samples)))
+            .callbacks(on_sample_end=lambda *, samples, **kwargs: sampled.append(samples))
             .debugging(seed=job.seed("ppo", member) % 2**31, log_sys_usage=False)
         )
 
@@ -163,11 +167,18 @@ class PPOBaseline:
             getattr(callback, event)(**arguments)
 
 
-def _activity(episodes: list[Any]) -> Activity:
+def _activity(episodes: list[Any], rules: Tables) -> Activity:
     def joined(read: Any) -> torch.Tensor:
         return torch.from_numpy(np.concatenate([np.asarray(read(episode)) for episode in episodes]))
 
+    def may_trade(episode: Any) -> NDArray[np.bool_]:
+        times = [info["time"].removesuffix("Z") for info in episode.get_infos()[:-1]]
+        return rules.may_trade[
+            rules.market.time_ns.searchsorted(np.array(times, "datetime64[ns]").view(np.int64))
+        ]
+
     return Activity(
+        is_free=joined(may_trade) if rules.settings.bars_trading and len(rules.each) == 1 else None,
         action=joined(lambda episode: episode.get_actions()).long(),
         reward=joined(lambda episode: episode.get_rewards()),
         q_values=joined(lambda episode: episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS)),

@@ -9,8 +9,8 @@ from envs.vector import place
 from tests.training import SESSION, TWO_FOLDS, market, small_job
 
 
-def validation_of_always(action, fast=True):
-    job = small_job(TWO_FOLDS, env={"fee_usd": 2.5}, train={"fast": fast})
+def validation_of_always(action, fast=True, **env):
+    job = small_job(TWO_FOLDS, env={"fee_usd": 2.5} | env, train={"fast": fast})
     rules = Rules(market(), job.settings.env)
     network = new_network(rules, job)
     with torch.no_grad():
@@ -39,3 +39,11 @@ def test_each_session_starts_flat_and_pays_to_close(fast):
     validation = validation_of_always(2, fast)
     assert validation.session_profit_usd == [pytest.approx(expected[2:4]), pytest.approx(expected[5:8])]
     assert len(validation.activity.action) == 5 * SESSION
+
+
+def test_a_step_is_free_only_in_the_trading_hours_and_before_a_daily_halt():
+    assert validation_of_always(2).activity.is_free is None
+    assert validation_of_always(2, trading_hours=("08:30", "15:00")).activity.is_free.sum() == 5 * 390
+    # The first order alone costs more than this limit.
+    halted = validation_of_always(2, fee_usd=5000, daily_loss_limit_usd=100).activity
+    assert halted.is_free.sum() == 5

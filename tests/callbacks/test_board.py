@@ -1,7 +1,7 @@
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from callbacks.board import Board, Histogram
+from callbacks.board import Board, Histogram, log_result
 from callbacks.distributions import BINS, histogram
 from ops.alarms import alarm
 from tests.board import hparams_rows, scalars, tensorboard
@@ -35,6 +35,26 @@ def test_a_trial_written_again_has_no_step_twice(tmp_path):
         for step in steps:
             board.add_scalars(step, {"train/loss": step / 2})
     assert scalars(tmp_path) == {"train/loss": [(1, 0.5), (2, 1.0)]}
+
+
+def test_the_holdout_shows_its_own_result_and_no_score_of_a_validation(tmp_path):
+    Board(tmp_path, is_candidate=False).add_scalars(1, {"best/score": 1.25, "train/loss": 0.5})
+    figures = {"sessions": 2, "sharpe": -0.5, "max_drawdown_usd": 30, "trades": 4}
+    days = {
+        "daily_pnl_usd": {"2025-01-02": 10, "2025-01-03": -30},
+        "verdict": "no edge",
+        "reason": "It lost.",
+    }
+    for _ in range(2):  # as when a finished run is resumed for its refit
+        log_result(tmp_path, figures | days)
+    assert scalars(tmp_path) == {
+        "validation_before_holdout/best/score": [(1, 1.25)],
+        "train/loss": [(1, 0.5)],
+        "holdout/net_pnl_usd": [(1, 10), (2, -20)],
+        "holdout/sharpe": [(2, -0.5)],
+        "holdout/max_drawdown_usd": [(2, 30)],
+        "holdout/trades": [(2, 4)],
+    }
 
 
 def test_histograms_and_alarms_outlive_a_rewrite_up_to_its_epoch(tmp_path):

@@ -30,11 +30,22 @@ def test_the_figures_of_four_steps():
     assert figures == pytest.approx(
         {
             **{"net_worth_min": 90, "net_worth_mean": 110, "net_worth_max": 140},
-            **{"reward_mean": 1, "reward_std": math.sqrt(2)},
+            **{"reward_mean": 1, "reward_std": math.sqrt(2), "tradable_share": 1},
             **{"action_share_SELL": 0.25, "action_share_HOLD": 0.25, "action_share_BUY": 0.5},
             **{"q_mean_SELL": 1, "q_mean_HOLD": 2, "q_mean_BUY": 3},
         }
     )
+
+
+def test_actions_and_q_values_count_only_where_the_agent_may_trade():
+    seen = activity([0, 0, 2, 1], [0.0, 0.0, 3.0, 1.0], [1.0])
+    seen.q_values[:2] = 50
+    figures = averages(totals(seen._replace(is_free=torch.tensor([False, False, True, True]))))
+    assert [figures[f"action_share_{side}"] for side in ("SELL", "HOLD", "BUY")] == [0, 0.5, 0.5]
+    assert (figures["q_mean_SELL"], figures["tradable_share"], figures["reward_mean"]) == (1, 0.5, 1)
+
+    figures = averages(totals(seen._replace(is_free=torch.zeros(4, dtype=torch.bool))))
+    assert (figures["action_share_SELL"], figures["tradable_share"]) == (0.5, 0)
 
 
 def test_with_several_sizes_every_short_is_sell_and_every_long_is_buy():

@@ -179,7 +179,7 @@ class Recorder(tune.Callback):
     def _rewind(self, record: TrialRecord, epoch: int) -> None:
         """TensorBoard's events are written afresh from the history, so that no step is there twice."""
         record.rewind(epoch)
-        board = self.boards[record.id] = Board(record.folder, record.epoch)
+        board = self.boards[record.id] = Board(record.folder, record.epoch, is_candidate(record.id))
         if is_candidate(record.id):
             board.add_row(record.id, self.hparams(record), searched=record.params)
         for step, scalars in enumerate(record.history(), 1):
