@@ -15,6 +15,7 @@ from data.rolling import Integers, change, starts_of_runs
 from data.simulated.faint import drift_of
 from data.times import DAY_NS, MINUTE_NS
 from envs.ledger import MICRO, on_allowed_side
+from envs.pool import rules_for
 from envs.rules import Rules, Window
 from evaluation.account import retrade, trade, trade_all
 from evaluation.portfolio import Portfolio, Record
@@ -48,11 +49,18 @@ def baselines(
     return {
         "flat": trade_all(rules, window, [0] * len(trend)),
         "buy_and_hold": trade_all(rules, window, [size] * len(trend), stops=False),
+        **({"holding": _holding(agent)} if rules.settings.bars_trading else {}),
         "random": _median_random(agent),
         "momentum": traded(sides_by(_momentum)),
         "reversion": traded(sides_by(partial(_momentum, least_deviations=1, side=-1))),
         **{name: traded(sides, stops=name == "ridge") for name, sides in rivals.items() if sides is not None},
     }
+
+
+def _holding(agent: Record) -> Record:
+    """Long from the first open to the last close, whatever the agent's hours and limits."""
+    rules = rules_for(agent.rules.market, agent.rules.settings.never_barred())
+    return trade_all(rules, agent.window, [rules.terms.max_position] * len(rules.each), stops=False)
 
 
 def _momentum(rules: Rules, window: Window, least_deviations: float = 0, side: int = 1) -> Integers:

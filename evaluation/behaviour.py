@@ -8,15 +8,16 @@ import numpy as np
 from data.times import HOUR_NS, parse_bar_ns
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
-from evaluation.portfolio import Portfolio
+from evaluation.portfolio import Portfolio, Record
 from evaluation.statement import Integers, Statement
 from evaluation.statistics import Figures
-from evaluation.wording import dollars
+from evaluation.wording import dollars, windows_named
 
 ONE_SIDED_SHARE = 0.95  # of the bars in the market
 LEAST_EXPOSURE = 0.1  # a few short trades on one side are no bet on the drift
 DRIFT_EXPOSURE = 0.25  # under this, one side is more likely a bet on some hours
-CHURN_BARS = 100  # churning is more than one trade in this many, at a cost above the gross result
+CHURN_TRADES = 4  # a session, at a cost above the gross result
+CHURN_BARS = 5  # or, with a gross profit, over one trade in this many bars
 MOST_COST_SHARE = 0.1  # of a bar's typical move, for a round trip
 LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
 RIVALS = {
@@ -26,61 +27,84 @@ RIVALS = {
 }
 
 
+def scale_figures(record: Record) -> Figures:
+    """Of one contract, on the bars where the agent may trade; of several markets, the median."""
+    found = []
+    for each in record.statements:
+        bars, rows = each.bars, each.is_free if each.is_free.any() else slice(None)
+        found.append((np.abs(_moves(each))[rows].mean() / MICRO, 2 * bars.cost[rows].mean() / MICRO))
+    move, round_trip = np.median(found, 0).tolist()
+    share = float(np.concatenate([each.is_free for each in record.statements]).mean())
+    return {"typical_move_usd": move, "round_trip_usd": round_trip, "tradable_share": share}
+
+
 def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] = ()) -> Iterator[str]:
     """Each of `windows` was traded by a network of its own."""
-    bars, position = statement.bars, statement.position
-    moves = (bars.gap + bars.body) / MICRO
-    move = float(np.abs(moves).mean())
-    round_trip = 2 * float(bars.cost.mean()) / MICRO
+    position, is_free = statement.position, statement.is_free
+    move, round_trip, _ = scale_figures(statement).values()
     scale = f"A bar typically moves {dollars(move)} a contract, and a round trip costs {dollars(round_trip)}"
     if not position.any():
-        if not bars.may_hold.any():
+        if not is_free.any():
             yield "The agent never traded: env.trading_hours holds none of these bars."
         elif 0 < move < round_trip:
             yield (
                 f"The agent never traded. {scale}, so even a perfect forecast must reach "
-                f"{math.ceil((round_trip / move) ** 2):,} bars ahead to pay. Try a larger env.decision_bars, "
-                "a longer --bar or a higher learner.gamma."
+                f"{math.ceil((round_trip / move) ** 2):,} bars ahead to pay."
             )
         else:
-            yield (
-                f"The agent never traded. {scale}, so it likely found no forecast worth that cost. Try a "
-                "longer horizon (env.decision_bars), more epochs or other features."
-            )
+            yield f"The agent never traded. {scale}, so it likely found no forecast worth that cost."
         return
 
-    parts = {"": slice(None)}
-    if not _one_side(position):  # windows that are stuck on opposite sides look balanced together
-        first = statement.window.start
-        parts = {
-            f" in window {n}": slice(start - first, end - first) for n, (start, end) in enumerate(windows, 1)
-        }
-    for where, rows in parts.items():
-        if statement.rules.settings.sides == "both" and (side := _one_side(position[rows])):
-            exposure = np.mean(position[rows] != 0)
-            cause = (
-                f"{scale}; it likely learned its training window's drift, which costs nothing to hold"
-                if exposure > DRIFT_EXPOSURE
-                else f"Those are {exposure:.0%} of all bars, so it may have learned a time of day"
-            )
-            yield (
-                f"The agent stuck to one side{where}: {side} of its bars in the market. {cause}. Over these "
-                f"bars one long contract moved {dollars(moves[rows].sum())}."
-            )
-    held = position[position != 0]
-    length, costs = len(held) / figures["trades"], figures["fees_usd"] + figures["slippage_usd"]
-    reach = move * math.sqrt(length)
-    if figures["trades"] * CHURN_BARS > len(position) and costs > abs(figures["gross_pnl_usd"]):
+    if statement.rules.settings.sides == "both":
+        yield from _stuck(statement, windows, scale)
+    length, costs = (
+        np.count_nonzero(position) / figures["trades"],
+        figures["fees_usd"] + figures["slippage_usd"],
+    )
+    gross, rate = figures["gross_pnl_usd"], figures["trades"] / figures["sessions"]
+    is_often = rate >= CHURN_TRADES or (gross > 0 and figures["trades"] * CHURN_BARS > is_free.sum())
+    if is_often and costs > abs(gross):
         yield (
-            f"The agent churned: {figures['trades'] / figures['sessions']:,.1f} trades a session cost "
-            f"{dollars(costs)} in all, against a gross profit of {dollars(figures['gross_pnl_usd'])}. "
-            f"{scale}; its trades last {length:,.1f} bars, over which the typical move is "
-            f"{dollars(reach)}. Try a larger env.decision_bars or a longer --bar."
+            f"The agent churned: {rate:,.1f} trades a session cost {dollars(costs)} in all, against a gross "
+            f"profit of {dollars(gross)}. {scale}; its trades last {length:,.1f} bars, over which the "
+            f"typical move is {dollars(move * math.sqrt(length))}."
         )
 
 
+def _stuck(statement: Statement, windows: Sequence[Window], scale: str) -> Iterator[str]:
+    position, is_free = statement.position, statement.is_free
+    parts = {0: slice(None)}
+    if not _one_side(position[is_free]):  # windows that are stuck on opposite sides look balanced together
+        parts = {number: statement.rows_of(window) for number, window in enumerate(windows, 1)}
+    sides = {
+        number: side for number, rows in parts.items() if (side := _one_side(position[rows][is_free[rows]]))
+    }
+    if not sides:
+        return
+    stuck = np.zeros_like(is_free)
+    for number in sides:
+        stuck[parts[number]] = is_free[parts[number]]
+    exposure, allowed = np.mean(position[stuck] != 0), " on which it may trade" * (not is_free.all())
+    cause = (
+        f"{scale}; it likely learned its training window's drift, which costs nothing to hold"
+        if exposure > DRIFT_EXPOSURE
+        else f"Those are {exposure:.0%} of all bars{allowed}, so it may have learned a time of day"
+    )
+    yield (
+        f"The agent stuck to one side{f' in {windows_named(list(sides))}' * (0 not in sides)}: "
+        f"{', then '.join(sides.values())} of its bars in the market. {cause}. Over "
+        f"{f'the bars{allowed}' if allowed else 'these bars'} one long contract moved "
+        f"{dollars(_moves(statement)[stuck].sum() / MICRO)}."
+    )
+
+
+def _moves(statement: Statement) -> Integers:
+    """What one contract that is held during each bar makes, from its open to the next."""
+    return statement.bars.body + np.append(statement.bars.gap[1:], 0)
+
+
 def diagnose_portfolio(portfolio: Portfolio, figures: Figures) -> Iterator[str]:
-    position = np.concatenate([each.position for each in portfolio.statements])
+    position = np.concatenate([each.position[each.is_free] for each in portfolio.statements])
     costs = figures["fees_usd"] + figures["slippage_usd"]
     if not position.any():
         yield "The agent never traded. It likely found no forecast worth the costs in any market."
@@ -89,15 +113,16 @@ def diagnose_portfolio(portfolio: Portfolio, figures: Figures) -> Iterator[str]:
             f"The agent stuck to one side: {side} of its bars in the market. It likely learned its training "
             "window's drift, which costs nothing to hold."
         )
-    if figures["trades"] * CHURN_BARS > len(position) and costs > abs(figures["gross_pnl_usd"]):
+    if costs > figures["gross_pnl_usd"] > 0:
         yield (
             f"Costs outweighed the result: {figures['trades']:,} trades cost {dollars(costs)}, against a "
-            f"gross profit of {dollars(figures['gross_pnl_usd'])}. Try a larger env.decision_bars."
+            f"gross profit of {dollars(figures['gross_pnl_usd'])}."
         )
 
 
 def rivals_ahead(agent: Figures, baselines: dict[str, Figures], is_portfolio: bool = False) -> Iterator[str]:
-    for name, title in ({"buy_and_hold": "Always long"} | RIVALS if is_portfolio else RIVALS).items():
+    long = "holding" if "holding" in baselines else "buy_and_hold"
+    for name, title in ({long: "Always long"} | RIVALS if is_portfolio else RIVALS).items():
         if rival := baselines.get(name):
             ahead = [
                 text

@@ -81,8 +81,9 @@ def returns(result: Result) -> Returns | None:
     rows, realised = statement.rules.decisions(statement.window), realised_returns(statement, gamma)
     horizon = math.ceil(math.log(0.01) / math.log(gamma)) if gamma else 0
     known = np.arange(max(len(rows) - horizon, 0))
-    if statement.rules.terms.goal:  # an episode is over once the goal is reached
-        known = known[(statement.before.halted * statement.bars.same_session)[rows[known]] == 0]
+    known = known[
+        statement.rules.is_free(statement.window.start - 1 + rows, statement.before.halted[rows])[known]
+    ]
     if not predicts_returns(result.policy) or not len(known):
         return None
     known = sampled(known)

@@ -1,6 +1,7 @@
 """The holdout of a run: judged once, and read back for the report and the notebook."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from envs.hours import Hours, holding_hours
 from envs.pool import rules_for
 from envs.rules import Rules, Tables, Window
 from evaluation.account import hold
+from evaluation.doubts import unchecked_inputs
 from evaluation.result import Result, Span, overlaps
 from evaluation.skill import reasons_to_stay_out
 from evaluation.trades import write_tables
@@ -48,14 +50,19 @@ def judge_holdout(folder: RunFolder, result: Result) -> dict[str, Any]:
     market, policy, windows, holdout = result.market, result.policy, result.windows, dict(result.summary)
     if holdout["verdict"] is None:
         raise RunError(f"The holdout cannot be judged. {holdout['reason']}")
+    holdout["importance"] = result.importance
     if policy.members.seeds > 1:
         holdout["seeds"] = result.seeds()
-    used_by = holdout["used_by"] = runs_that_used(folder, market, (holdout["start"], holdout["end"]))
+    symbols, dates = [each.symbol for each in markets_of(market)], (holdout["start"], holdout["end"])
+    others = runs_that_used(folder.path.parent, symbols, market.simulated, dates)
+    used_by = holdout["used_by"] = [each.path.name for each in others if each.path != folder.path]
     if used_by:
+        unchecked = "".join(f" {each}" for each in unchecked_inputs(market))
+        finding = holdout["reason"].removesuffix(f".{unchecked}")
         holdout["reason"] = (
-            f"{holdout['reason'].removesuffix('.')}; these dates of {market.symbol} were already used by "
+            f"{finding}; these dates of {market.symbol} were already used by "
             f"{len(used_by):,} other run{'s' * (len(used_by) > 1)} ({listed(used_by, 3)}), so they are no "
-            "longer a fresh test."
+            f"longer a fresh test.{unchecked}"
         )
     stored = {
         "format": np.array([FORMAT]),
@@ -76,9 +83,8 @@ def read_holdout(folder: RunFolder, market: Markets) -> Result:
     except (OSError, KeyError, safetensors.SafetensorError) as error:
         raise RunError(f"{path} is missing or damaged ({error}). Copy the run's whole folder.") from error
     policy = Policy.load(path.with_name(f"{folder.read_plan()['settings']['train.algo']}_best.safetensors"))
-    policy = policy.staying_out(
-        [each.get("stays_out") for each in folder.read_summary()["holdout"]["windows"]]
-    )
+    judged = folder.read_summary()["holdout"]
+    policy = policy.staying_out([each.get("stays_out") for each in judged["windows"]])
     windows = tuple(Window(*each) for each in stored["windows"].tolist())
     whole = Window(windows[0].start, windows[-1].end)
     settings = policy.info.settings.env
@@ -92,29 +98,29 @@ def read_holdout(folder: RunFolder, market: Markets) -> Result:
     else:
         rules = rules_for(market, settings)
     ends = np.cumsum([rows.bars for rows in rules.own_rows(whole)])
-    return Result(policy, windows, hold(rules, whole, np.split(stored["position"], ends[:-1])))
+    result = Result(policy, windows, hold(rules, whole, np.split(stored["position"], ends[:-1])))
+    if "importance" in judged:
+        vars(result)["importance"] = judged["importance"]
+    return result
 
 
-def runs_that_used(folder: RunFolder, market: Markets, dates: Span) -> list[str]:
-    """The names of sibling folders that validated or were judged on any of `dates` of these products."""
-    names = []
-    for file in sorted(folder.path.parent.glob(f"*/{folder.plan_file.name}")):
-        other = RunFolder(file.parent)
+def runs_that_used(parent: Path, symbols: Sequence[str], simulated: bool, dates: Span) -> list[RunFolder]:
+    """Those in `parent` that validated or were judged on any of `dates` of these products."""
+    found = []
+    for other in (RunFolder(file.parent) for file in sorted(parent.glob("*/run.json"))):
         try:
-            if other.path != folder.path and overlaps(dates, _spans_used(other, market)):
-                names.append(file.parent.name)
+            if overlaps(dates, _spans_used(other, symbols, simulated)):
+                found.append(other)
         except (ValueError, KeyError, TypeError):  # a neighbour that is no run of ours must not end this one
             continue
-    return names
+    return found
 
 
-def _spans_used(run: RunFolder, market: Markets) -> list[Span]:
+def _spans_used(run: RunFolder, symbols: Sequence[str], simulated: bool) -> list[Span]:
     """Read from the plan and the records, which a killed run leaves too."""
     plan = run.read_plan()
     theirs = {family_of(symbol) for symbol in plan.get("symbols", [plan["symbol"]])}
-    if plan["simulated"] != market.simulated or theirs.isdisjoint(
-        family_of(m.symbol) for m in markets_of(market)
-    ):
+    if plan["simulated"] != simulated or theirs.isdisjoint(map(family_of, symbols)):
         return []
     spans = [fold["validation"] for fold in plan["folds"]] if any(t.best for t in run.trials()) else []
     if plan["holdout"] and (record := run.holdout()) and record.epoch:

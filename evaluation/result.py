@@ -20,7 +20,9 @@ from envs.rules import Window
 from evaluation import statistics
 from evaluation.account import trade_policy
 from evaluation.baselines import baselines, best_possible
-from evaluation.behaviour import diagnose, diagnose_portfolio, rivals_ahead
+from evaluation.behaviour import diagnose, diagnose_portfolio, rivals_ahead, scale_figures
+from evaluation.doubts import too_good, unchecked_inputs
+from evaluation.importance import importance
 from evaluation.limits import account_rules, exit_figures
 from evaluation.markets import market_figures
 from evaluation.portfolio import Portfolio, Record
@@ -28,7 +30,7 @@ from evaluation.sizes import size_notices
 from evaluation.skill import stay_out_notices
 from evaluation.statement import Statement
 from evaluation.trades import equity_table, fill_table, trade_table
-from evaluation.verdict import judge
+from evaluation.verdict import LEVEL, judge
 from evaluation.wording import result_lines, rule_notices
 from ops.errors import RunError
 
@@ -112,7 +114,7 @@ class Result:
         return Result(self.policy, windows, each[symbol], self.chosen_on, part_of=self)
 
     def _own_part(self, whole: Record) -> Statement:
-        return next(each for each in whole.statements if each.rules is self.statement.rules)
+        return next(each for each in whole.statements if each.rules.market is self.market)
 
     def _doubts_about_bars(self) -> list[str]:
         if (dates := self._learned_from) and len(self.unseen_markets) == len(self.statement.statements):
@@ -180,6 +182,14 @@ class Result:
         )
 
     @cached_property
+    def importance(self) -> dict[str, Any] | None:
+        """Of the inputs, had it never stayed out. One market's part of a portfolio has the portfolio's."""
+        if self.part_of:
+            return self.part_of.importance
+        never_out = self.policy.staying_out([None] * len(self.windows))
+        return importance(never_out, self.windows, self.without_staying_out)
+
+    @cached_property
     def summary(self) -> dict[str, Any]:
         """In the form of summary.json's `holdout`."""
         statement, market = self.statement, self.market
@@ -205,13 +215,26 @@ class Result:
             notices.append(f"The account fell below the margin at {breach}, and traded on.")
         limits = account_rules(statement) | {"exits": exit_figures(statement)}
         notices[:0] = rule_notices(overall | limits, statement.rules.settings.daily_loss_check == "close")
+        verdict, doubts = self._verdict(), list[str]()
+        if (
+            verdict["verdict"]
+            and verdict["profit_p_value"] <= LEVEL
+            and not (market.simulated or self.part_of)
+        ):
+            doubts += too_good(overall["sharpe"], self.importance)
+        notices[:0] = doubts
+        doubts[:0] = unchecked = unchecked_inputs(market)
         return {
             "start": start,
             "end": end,
-            **self._verdict(),
+            **verdict | {"reason": " ".join((verdict["reason"], *unchecked))},
+            "doubts": doubts,
             "notices": notices,
             **overall,
             **statistics.intervals(statement),
+            **scale_figures(statement),
+            "max_drawdown_dates": statistics.drawdown_dates(statement),
+            "daily_pnl_usd": statistics.by_date(statement),
             "first_margin_breach": breach,
             **limits,
             "target_volatility": statement.rules.settings.target_volatility,

@@ -24,6 +24,7 @@ from evaluation.replay import Time, replay
 from evaluation.result import Result
 from ops.errors import RunError
 from ops.run_folder import RunFolder
+from ops.trial_record import TrialRecord
 
 TRIAL_COLUMNS = ("validation_sharpe", "best_epoch", "epochs", "status", "stop_reason")
 HOLDOUT_COLUMNS = (
@@ -70,6 +71,19 @@ class Run:
                 f"{', '.join(self.plan['source']['paths']) or 'the demo market'}. Name a copy of that."
             )
         return observed(as_planned(market, self.plan), env_settings(self.plan["settings"]))
+
+    @property
+    def winner(self) -> TrialRecord | None:
+        """Until the search has chosen one, the trial with the best score."""
+        scored = (trial for trial in self.records if trial.score is not None)
+        return max(scored, key=lambda t: (t.id == self.summary.get("best_trial"), t.score), default=None)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By dotted name, with the winner's values once there is one."""
+        return self.plan["settings"] | (
+            self.winner.params if self.winner and self.summary.get("best_trial") else {}
+        )
 
     @property
     def trials(self) -> pd.DataFrame:

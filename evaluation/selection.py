@@ -15,7 +15,7 @@ from algos.validation import sharpe
 from ops.trial_record import TrialRecord
 
 MOST_BLOCKS = 10  # 252 ways to halve them
-LEAST_TRIALS = 4  # for a word on which settings mattered
+LEAST_TRIALS = 10  # for a word on which settings mattered
 
 
 def search_statistics(trials: Sequence[TrialRecord], sessions_a_year: float) -> dict[str, Any] | None:
@@ -48,7 +48,7 @@ def search_statistics(trials: Sequence[TrialRecord], sessions_a_year: float) -> 
 
 
 def influence(values: Sequence[Any], scores: Sequence[float]) -> tuple[float, float] | None:
-    """The share of the variance in the trials' ranks that goes with one setting, and its p-value.
+    """The share of the variance in the trials' ranks that one setting has beyond chance, and its p-value.
 
     A setting with few values is compared group by group (Kruskal and Wallis), and a range by Spearman's
     correlation, which misses a best value in the middle. None where the trials cannot tell.
@@ -63,11 +63,17 @@ def influence(values: Sequence[Any], scores: Sequence[float]) -> tuple[float, fl
     if len(groups) > len(scores) / 2 and all(isinstance(value, int | float) for value in values):
         test = stats.spearmanr(values, scores)
         least = 2 / math.factorial(len(scores))  # SciPy gives 0 for a perfect order, however few the trials
-        return float(test.statistic**2), max(float(test.pvalue), least)
+        return _beyond_chance(float(test.statistic**2), 1 / (len(scores) - 1)), max(float(test.pvalue), least)
     if len(groups) == len(scores):
         return None
     test = stats.kruskal(*groups.values())
-    return float(test.statistic / (len(scores) - 1)), float(test.pvalue)
+    share, by_chance = (each / (len(scores) - 1) for each in (float(test.statistic), len(groups) - 1))
+    return _beyond_chance(share, by_chance), float(test.pvalue)
+
+
+def _beyond_chance(share: float, by_chance: float) -> float:
+    """As an adjusted R² is."""
+    return max(share - by_chance, 0) / (1 - by_chance)
 
 
 def probabilistic_sharpe(ratio: float, hurdle: float, periods: int, skew: float, kurtosis: float) -> float:

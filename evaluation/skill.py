@@ -10,7 +10,7 @@ from algos.validation import session_edges, sharpe
 from envs.ledger import MICRO
 from envs.rules import Window
 from evaluation.portfolio import Record
-from evaluation.wording import dollars
+from evaluation.wording import dollars, windows_named
 
 LEAST_T = 0.5  # of the mean daily profit. docs/verdict.md says how often it shuts out a real edge
 
@@ -37,18 +37,19 @@ def reasons_to_stay_out(
 
 
 def stay_out_notices(policy: Policy, free: Record, windows: Sequence[Window]) -> list[str]:
-    return [
-        f"The agent stayed out{f' of window {number}' * (len(windows) > 1)}: {fold.stays_out}. "
-        + (
-            f"It would have made {dollars(made_usd(free, rows))}."
-            if free.held[rows].any()
-            else "It would not have traded there either."
-        )
-        for number, (fold, rows) in enumerate(
-            zip(policy.info.folds, map(free.rows_of, windows), strict=True), 1
-        )
-        if fold.stays_out
-    ]
+    """One for all windows, with the reason for the last, which has the most evidence."""
+    reasons = {number: fold.stays_out for number, fold in enumerate(policy.info.folds, 1) if fold.stays_out}
+    if not reasons:
+        return []
+    rows, last = [free.rows_of(windows[number - 1]) for number in reasons], max(reasons)
+    where = f" of {windows_named(list(reasons))}" * (len(windows) > 1)
+    outcome = (
+        f"It would have made {dollars(sum(made_usd(free, each) for each in rows))}."
+        if any(free.held[each].any() for each in rows)
+        else "It would not have traded there either."
+    )
+    as_of = f"as of window {last}, " * (len(reasons) > 1)
+    return [f"The agent stayed out{where}: {as_of}{reasons[last]}. {outcome}"]
 
 
 def made_usd(record: Record, rows: slice) -> float:

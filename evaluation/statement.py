@@ -46,6 +46,11 @@ class Statement:
         """Held from each bar's open."""
         return self.before.position + self.filled.at_last_close + self.filled.at_open
 
+    @property
+    def is_free(self) -> NDArray[np.bool_]:
+        """Whether a position may be held on each bar: in the trading hours, with no limit reached."""
+        return (self.bars.may_hold > 0) & (self.before.halted * self.bars.same_session == 0)
+
     def on_side(self, side: int) -> "Statement":
         """Its long trades alone, or its short ones."""
         was, now = side * self.before.position > 0, side * self.position > 0
@@ -186,3 +191,13 @@ def drawdown(profit: NDArray) -> NDArray:
     """How far the summed profit lies below its highest so far, the start included."""
     total = np.cumsum(profit)
     return np.maximum.accumulate(total).clip(min=0) - total
+
+
+def largest_drawdown(profit: NDArray) -> tuple[int, int, int | None] | None:
+    """The rows of its first loss, of its trough, and of its recovery if there is one. None without a loss."""
+    below = drawdown(profit)
+    if not below.any():
+        return None
+    trough, at_peak = int(below.argmax()), np.flatnonzero(below == 0)
+    later = at_peak[at_peak > trough]
+    return int(at_peak[at_peak < trough].max(initial=-1)) + 1, trough, int(later[0]) if len(later) else None

@@ -16,7 +16,7 @@ from envs.ledger import MICRO
 from envs.rules import Window
 from evaluation.account import each_changed, retrade
 from evaluation.portfolio import Record
-from evaluation.statement import Integers, drawdown
+from evaluation.statement import Integers, drawdown, largest_drawdown
 from evaluation.trades import trade_table
 
 BEST_DAYS = 5
@@ -40,6 +40,22 @@ def intervals(record: Record) -> Figures:
     }
 
 
+def dates_of(sessions: NDArray) -> list[str]:
+    return np.unique(sessions).astype("datetime64[D]").astype(str).tolist()
+
+
+def by_date(record: Any) -> dict[str, float]:
+    return dict(zip(dates_of(record.date), record.session_profit_usd().tolist(), strict=True))
+
+
+def drawdown_dates(record: Record) -> dict[str, str | None] | None:
+    """The sessions in which the largest began, was deepest, and was made good."""
+    if (rows := largest_drawdown(record.profit)) is None:
+        return None
+    dates = (None if row is None else str(record.date[row].astype("datetime64[D]")) for row in rows)
+    return dict(zip(("start", "trough", "recovered"), dates, strict=True))
+
+
 def breakdowns(record: Record, windows: Sequence[Window]) -> dict[str, dict[str, Figures]]:
     """Money counts on the bar where it was made, and a trade on the bar where it was opened."""
     trades = trade_table(record)
@@ -61,6 +77,12 @@ def breakdowns(record: Record, windows: Sequence[Window]) -> dict[str, dict[str,
         "by_hour": {f"{key:02}:00": part for key, part in by(hour).items()},  # in Chicago
         "by_month": {str(key): part for key, part in by(month).items()},
     }
+
+
+def in_use(by_hour: dict[str, Figures]) -> dict[str, Figures]:
+    """Without the hours in which nothing was held or filled, and from 17:00, when a session opens."""
+    order = sorted(by_hour, key=lambda hour: (hour < "17", hour))
+    return {hour: by_hour[hour] for hour in order if by_hour[hour]["exposure"] or by_hour[hour]["turnover"]}
 
 
 def without_best_days(record: Record) -> Figures | None:

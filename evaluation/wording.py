@@ -1,6 +1,6 @@
 """Figures as people read them, the same in the terminal and the report."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from data.report import counted
@@ -12,17 +12,31 @@ def dollars(amount: float) -> str:
     return f"{'-' if amount < 0 else ''}${abs(amount):,.2f}"
 
 
+def whole_dollars(amount: float) -> str:
+    return dollars(round(amount)).removesuffix(".00")
+
+
 def table_dollars(amount: float) -> str:
     """Millions have no cents, so that a row still fits the page."""
-    return dollars(amount) if abs(amount) < 1e6 else dollars(round(amount)).removesuffix(".00")
+    return dollars(amount) if abs(amount) < 1e6 else whole_dollars(amount)
 
 
 def p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def baseline_title(name: str | int, is_portfolio: bool) -> str:
-    return "always long" if is_portfolio and name == "buy_and_hold" else str(name).replace("_", " ")
+def baseline_title(name: str, baselines: Container[str], is_resized: bool) -> str:
+    """With `holding` among the `baselines`, `buy_and_hold` is held back by the agent's hours or limits."""
+    if name == "buy_and_hold" and "holding" in baselines:
+        return "long when allowed"
+    if name in ("buy_and_hold", "holding"):
+        return "always long" if is_resized else "buy and hold"
+    return name.replace("_", " ")
+
+
+def windows_named(numbers: Sequence[int]) -> str:
+    *others, last = map(str, numbers)
+    return f"windows {', '.join(others)} and {last}" if others else f"window {last}"
 
 
 def ending(result: dict[str, Any]) -> str:
@@ -69,8 +83,9 @@ def exits_line(exits: dict[str, Any]) -> str:
 def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
     """`result` is summary.json's `holdout`, or a backtest's equal of it."""
     is_portfolio, is_sized = "correlation" in result, bool(result.get("target_volatility"))
+    is_resized = is_portfolio or is_sized
     baselines = (
-        f"{baseline_title(name, is_portfolio)} {dollars(each['net_pnl_usd'])}"
+        f"{baseline_title(name, result['baselines'], is_resized)} {dollars(each['net_pnl_usd'])}"
         + f" (Sharpe {each['sharpe']:.2f})" * (is_sized and name != "flat")
         for name, each in result["baselines"].items()
     )

@@ -3,6 +3,7 @@
 from evaluation.plots.account import costs, drawdown, equity, hours, trades
 from evaluation.plots.agent import actions, close_up, return_distribution
 from evaluation.plots.portfolio import correlation, markets
+from evaluation.plots.reasons import importance, importance_by_window, positions, time_of_day
 from evaluation.plots.search import learning, settings, time_line, validation_equity
 
 __all__ = [
@@ -13,11 +14,15 @@ __all__ = [
     "drawdown",
     "equity",
     "hours",
+    "importance",
+    "importance_by_window",
     "learning",
     "markets",
+    "positions",
     "return_distribution",
     "settings",
     "time_line",
+    "time_of_day",
     "trades",
     "validation_equity",
 ]

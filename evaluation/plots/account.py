@@ -4,32 +4,58 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
+from data.bars import Bars
 from data.market import PRICE_SCALE
 from data.times import parse_time_ns
 from envs.ledger import MICRO
 from evaluation.limits import account_rules
-from evaluation.plots.style import BLUE, DOLLARS, GREEN, GREY, INK, ORANGE, PINK, RED, frame, line, times
+from evaluation.plots.style import (
+    BLUE,
+    DOLLARS,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PINK,
+    RED,
+    dollar_axis,
+    frame,
+    line,
+    times,
+)
 from evaluation.portfolio import Portfolio
+from evaluation.replay import Time
 from evaluation.result import Result
 from evaluation.statement import drawdown as below_peak
-from evaluation.wording import baseline_title, dollars
+from evaluation.statement import largest_drawdown
+from evaluation.statistics import in_use
+from evaluation.wording import baseline_title, dollars, whole_dollars
 
-MARKED_TRADES = 60  # of the best, and as many of the worst
+MOST_CANDLES = 3000
+MOST_MARKS, MOST_MARKS_OF_ALL = 2000, 200  # trades that are all marked: in a stretch, and in the whole
+MARKED_TRADES = 60  # among more: of the best, and as many of the worst
 BASELINE_COLOURS = {"flat": GREY, "buy_and_hold": INK, "random": ORANGE, "momentum": GREEN, "reversion": PINK}
 RIVAL_COLOURS = {"ridge": RED, "noise_area": ORANGE, "trend_12_months": GREEN, "best_possible": BLUE}
 
 
 def equity(result: Result) -> go.Figure:
     """Profit after costs, against the baselines. Dotted lines part the holdout's windows."""
-    figure, time_ns = frame(380), result.statement.time_ns
+    figure, time_ns = _over_time(380, result), result.statement.time_ns
+    is_resized = isinstance(result.statement, Portfolio) or bool(
+        result.statement.rules.settings.target_volatility
+    )
     for name, baseline in (result.baselines | {"best_possible": result.best_possible}).items():
         if baseline is not None:
-            profit, colour = np.cumsum(baseline.profit) / MICRO, (BASELINE_COLOURS | RIVAL_COLOURS)[name]
-            style = {"width": 1.6, "dash": "dot"} if name in RIVAL_COLOURS else {"width": 1}
-            title = baseline_title(name, isinstance(baseline, Portfolio))
+            profit, colour = (
+                np.cumsum(baseline.profit) / MICRO,
+                (BASELINE_COLOURS | RIVAL_COLOURS).get(name, INK),
+            )
+            is_dotted = name in RIVAL_COLOURS or (name == "buy_and_hold" and "holding" in result.baselines)
+            style = {"width": 1.6, "dash": "dot"} if is_dotted else {"width": 1}
+            title = baseline_title(name, result.baselines, is_resized)
             figure.add_trace(line(time_ns, profit, title, colour, **style))
-    figure.add_trace(line(time_ns, np.cumsum(result.statement.profit) / MICRO, "agent", BLUE, width=2.6))
-    figure.update_traces(legendrank=0, selector={"name": "agent"})
+    agent = line(time_ns, np.cumsum(result.statement.profit) / MICRO, "agent", BLUE, width=2.6)
+    figure.add_trace(agent.update(legendrank=0, meta="agent"))
     for start in times(time_ns[[result.statement.rows_of(window).start for window in result.windows[1:]]]):
         figure.add_vline(start, line={"color": GREY, "dash": "dot", "width": 1})
     if ended := account_rules(result.statement)["account_ended"]:
@@ -38,27 +64,126 @@ def equity(result: Result) -> go.Figure:
         figure.add_annotation(
             x=at, y=1, yref="paper", text="account ended", showarrow=False, font_color=RED, bgcolor="white"
         )
-    return figure.update_yaxes(title="Net profit", **DOLLARS)
+    figure.update_layout(showlegend=True, meta={"legendEntries": len(figure.data)})
+    return figure.update_yaxes(title="Net profit", **dollar_axis(np.hstack([each.y for each in figure.data])))
 
 
 def drawdown(result: Result) -> go.Figure:
-    below = -below_peak(result.statement.profit) / MICRO
-    figure = frame(220).add_trace(
-        line(result.statement.time_ns, below, "drawdown", RED).update(fill="tozeroy")
+    """The largest is shaded, here and in `equity` and `trades`."""
+    statement = result.statement
+    below = -below_peak(statement.profit) / MICRO
+    figure = _over_time(200, result).add_trace(
+        line(statement.time_ns, below, "drawdown", RED).update(fill="tozeroy")
     )
-    return figure.update_yaxes(title="Below the peak", **DOLLARS)
+    if rows := largest_drawdown(statement.profit):
+        day, is_late = statement.date[rows[1]].astype("datetime64[D]"), 2 * rows[1] > len(below)
+        figure.add_annotation(
+            x=times(statement.time_ns[[rows[1]]])[0],
+            y=below[rows[1]],
+            text=f"{whole_dollars(below[rows[1]])} on {day}",
+            xanchor="right" if is_late else "left",
+            ax=-14 if is_late else 14,
+            ay=0,
+            bgcolor="white",
+        )
+    return figure.update_yaxes(title="Below the peak", **dollar_axis(below))
 
 
-def trades(result: Result, symbol: str | None = None) -> go.Figure:
-    """The entries of the best and the worst trades, on the price. Of a portfolio it shows one market."""
-    result = result.of_market(symbol)
-    statement, table = result.statement, result.trades
-    close = result.market.close[statement.rows] / PRICE_SCALE
-    figure = frame(380).add_trace(line(statement.time_ns + result.market.bar_ns, close, "close", GREY))
-    profit = table["net_pnl_usd"]
-    marked = profit.nlargest(MARKED_TRADES).index.union(profit.nsmallest(MARKED_TRADES).index)
-    figure.add_traces(entry_marks(table.loc[marked]))
-    return figure.update_yaxes(title="Price, as traded", tickformat=",~f")
+def trades(
+    result: Result, symbol: str | None = None, start: Time | None = None, end: Time | None = None
+) -> go.Figure:
+    """Entries and exits on one market's price; of very many trades, the best and the worst."""
+    figure, result = _over_time(420, result), result.of_market(symbol)
+    bars, table = result.market.bars[result.statement.rows], result.trades
+    first_ns = bars.time_ns[0] if start is None else parse_time_ns(str(start))
+    end_ns = bars.time_ns[-1] + bars.bar_ns if end is None else parse_time_ns(str(end))
+    bars = bars[slice(*bars.time_ns.searchsorted((first_ns, end_ns)))]
+    entry_ns, exit_ns = (
+        table[f"{each}_time"].to_numpy("datetime64[ns]").view(np.int64) for each in ("entry", "exit")
+    )
+    table, is_whole = table[(exit_ns >= first_ns) & (entry_ns <= end_ns)], start is None and end is None
+    if len(table) > (MOST_MARKS_OF_ALL if is_whole else MOST_MARKS):
+        profit = table["net_pnl_usd"]
+        table = table.loc[profit.nlargest(MARKED_TRADES).index.union(profit.nsmallest(MARKED_TRADES).index)]
+    if not is_whole:
+        figure.update_xaxes(range=times(np.array([first_ns, end_ns])))
+    figure.add_traces([*_prices(bars), *_exit_marks(table), *entry_marks(table)])
+    figure.update_layout(meta={"mostMarks": MOST_MARKS_OF_ALL, "legendEntries": 5})
+    return figure.update_xaxes(rangeslider_visible=False).update_yaxes(
+        title="Price, as traded", tickformat=",~f"
+    )
+
+
+def drawdown_span(result: Result) -> tuple[int, int] | None:
+    """From the bar of the largest drawdown's peak to the close at its trough."""
+    if not (rows := largest_drawdown(result.statement.profit)):
+        return None
+    time_ns = result.statement.time_ns
+    return time_ns.item(max(rows[0] - 1, 0)), time_ns.item(rows[1]) + result.market.bar_ns
+
+
+def _over_time(height: int, result: Result) -> go.Figure:
+    figure, time_ns, bar_ns = frame(height), result.statement.time_ns, result.market.bar_ns
+    if span := drawdown_span(result):
+        start, end = times(np.array(span))
+        figure.add_shape(
+            x0=start,
+            x1=end,
+            y0=0,
+            y1=1,
+            yref="paper",
+            fillcolor=RED,
+            opacity=0.07,
+            line_width=0,
+            layer="below",
+        )
+    return figure.update_xaxes(type="date", range=times(time_ns[[0, -1]] + [-bar_ns, 2 * bar_ns]))
+
+
+def _prices(bars: Bars) -> list[go.Scatter | go.Candlestick]:
+    """One of the two is empty."""
+    few = bars[: len(bars) * (len(bars) <= MOST_CANDLES)]
+    prices = {name: (getattr(few, name) / PRICE_SCALE).tolist() for name in ("open", "high", "low", "close")}
+    edge = {"color": GREY, "width": 1}
+    look = {
+        "increasing": {"line": edge, "fillcolor": "white"},
+        "decreasing": {"line": edge, "fillcolor": GREY},
+    }
+    closes = go.Scatter(name="close", mode="lines", line={"color": GREY, "width": 1.3})
+    if len(few) < len(bars):
+        closes = line(bars.time_ns + bars.bar_ns, bars.close / PRICE_SCALE, "close", GREY)
+    return [
+        closes.update(meta="close", showlegend=False),
+        go.Candlestick(x=times(few.time_ns), name="", meta="bars", showlegend=False, **prices, **look),
+    ]
+
+
+def _exit_marks(table: pd.DataFrame) -> list[go.Scatter]:
+    """And a line from each entry to its exit."""
+    x = [times(table[f"{end}_time"].to_numpy("datetime64[ns]")) for end in ("entry", "exit")]
+    y = [table[f"{end}_price"].tolist() for end in ("entry", "exit")]
+    xs, ys = ([each for pair in zip(*ends, strict=True) for each in (*pair, None)] for ends in (x, y))
+    dotted, cross = (
+        {"color": INK, "width": 1, "dash": "dot"},
+        {"symbol": "x-thin-open", "color": INK, "size": 6},
+    )
+    return [
+        go.Scatter(x=xs, y=ys, meta="held", mode="lines", line=dotted, showlegend=False, hoverinfo="skip"),
+        go.Scatter(
+            x=x[1],
+            y=y[1],
+            text=_outcomes(table),
+            name="exit",
+            meta="exit",
+            mode="markers",
+            marker=cross,
+            legendrank=1001,
+        ),
+    ]
+
+
+def _outcomes(table: pd.DataFrame) -> list[str]:
+    return [f"{dollars(each.net_pnl_usd)} in {each.bars:,} bars" for each in table.itertuples()]
 
 
 def entry_marks(table: pd.DataFrame) -> list[go.Scatter]:
@@ -71,7 +196,8 @@ def entry_marks(table: pd.DataFrame) -> list[go.Scatter]:
                 go.Scatter(
                     x=times(part["entry_time"].to_numpy("datetime64[ns]")),
                     y=part["entry_price"].to_numpy(),
-                    text=[f"{dollars(each.net_pnl_usd)} in {each.bars:,} bars" for each in part.itertuples()],
+                    text=_outcomes(part),
+                    meta=f"{side}, {outcome}",
                     name=f"{side}, {outcome}",
                     mode="markers",
                     marker={"symbol": symbol if won else f"{symbol}-open", "color": colour, "size": 9},
@@ -93,13 +219,13 @@ def costs(result: Result) -> go.Figure:
         figure.add_scatter(
             x=[break_even], y=[0], name="break-even", mode="markers", marker={"color": RED, "size": 11}
         )
-    figure.update_xaxes(title="Fees and slippage, as a multiple of those assumed")
+    figure.update_xaxes(title="Costs, as a multiple of those assumed")
     return figure.update_yaxes(title="Net profit", rangemode="tozero", **DOLLARS)
 
 
 def hours(result: Result) -> go.Figure:
-    parts = result.summary["by_hour"]
-    order = sorted(parts, key=lambda hour: (hour < "17", hour))  # a session opens at 17:00
+    parts = in_use(result.summary["by_hour"])
+    order = list(parts)
     profit = [parts[hour]["net_pnl_usd"] for hour in order]
     figure = frame(260).add_bar(
         x=order, y=profit, name="", marker_color=[RED if p < 0 else BLUE for p in profit]

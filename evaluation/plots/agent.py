@@ -8,7 +8,7 @@ from data.times import parse_time_ns
 from data.universe import row_at
 from evaluation import forecasts
 from evaluation.plots.account import entry_marks
-from evaluation.plots.style import BLUE, DOLLARS, GREY, INK, ORANGE, RED, frame, line
+from evaluation.plots.style import BLUE, DOLLARS, GREY, INK, ORANGE, RED, frame, line, panels
 from evaluation.replay import Time
 from evaluation.result import Result
 from evaluation.trades import trade_table
@@ -46,11 +46,14 @@ def close_up(result: Result, start: Time | None = None, symbol: str | None = Non
 
 
 def actions(result: Result, symbol: str | None = None) -> go.Figure:
-    """How often each action was chosen, and the spread of its Q: 5%, the quartiles and 95%."""
+    """Where it may trade: how often each action was chosen, and its Q at 5%, the quartiles and 95%."""
     result = result.of_market(symbol, alone=True)
-    q = forecasts.q_values(result, forecasts.sampled(result.statement.rules.steps(result.statement.window)))
+    statement = result.statement
+    rows = statement.rules.steps(statement.window)
+    is_free = statement.rules.is_free(statement.window.start - 1 + rows, statement.before.halted[rows])
+    q = forecasts.q_values(result, forecasts.sampled(rows[is_free] if is_free.any() else rows))
     names, colours = zip(*_actions(result), strict=True)
-    figure = frame(280, columns=2, horizontal_spacing=0.12)
+    figure = panels(280, 2, horizontal_spacing=0.15)
     shares = np.bincount(q.argmax(1), minlength=len(names)) / len(q)
     figure.add_bar(x=names, y=shares, name="", marker_color=colours, texttemplate="%{y:.1%}", row=1, col=1)
     for name, colour, spread in zip(
@@ -69,7 +72,7 @@ def return_distribution(result: Result, symbol: str | None = None) -> go.Figure 
     returns = forecasts.returns(result.of_market(symbol, alone=True))
     if returns is None:
         return None
-    figure = frame(340, columns=2, horizontal_spacing=0.12)
+    figure = panels(340, 2, horizontal_spacing=0.15)
     centres = (returns.edges[1:] + returns.edges[:-1]) / 2
     figure.add_bar(x=centres, y=returns.realised_share, name="happened", marker_color=ORANGE, row=1, col=1)
     figure.add_scatter(x=centres, y=returns.predicted_share, name="predicted", line_color=BLUE, row=1, col=1)

@@ -45,5 +45,4 @@ def correlation(result: Result) -> go.Figure | None:
         hovertemplate="%{x} and %{y}: %{z:.2f}<extra></extra>",
     )
     axis = {"type": "category", "showgrid": False, "tickfont_size": 8 if len(names) > MOST_LABELS else 12}
-    axis["dtick"] = 1 + len(names) // 100
-    return figure.update_xaxes(**axis).update_yaxes(autorange="reversed", **axis)
+    return figure.update_xaxes(**axis).update_yaxes(autorange="reversed", dtick=1 + len(names) // 100, **axis)

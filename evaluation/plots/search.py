@@ -6,7 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from data.times import parse_time_ns
-from evaluation.plots.style import BLUE, DOLLARS, GREY, ORANGE, frame, plain, thinned
+from evaluation.plots.style import BLUE, DOLLARS, GREY, ORANGE, frame, panels, plain, thinned
 from evaluation.runs import Run
 from ops.trial_record import TrialRecord
 
@@ -76,8 +76,7 @@ def settings(run: Run) -> go.Figure | None:
     names = list(trials[0].params) if trials else []
     if not names:
         return None
-    rows = -(-len(names) // SETTINGS_A_ROW)
-    figure = frame(250 * rows, rows, min(len(names), SETTINGS_A_ROW), shared_yaxes=True)
+    figure = panels(250, len(names), SETTINGS_A_ROW, shared_yaxes=True)
     for index, name in enumerate(names):
         row, column = (1 + each for each in divmod(index, SETTINGS_A_ROW))
         space, values = run.plan["settings"].get(f"search.space.{name}", {}), [t.params[name] for t in trials]

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from data.times import DAY_NS
 
 BLUE, ORANGE, GREEN, PINK, RED = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00"
 GREY, INK = "#8c959f", "#1f2328"
+WINDOW_COLOURS = (ORANGE, GREEN, PINK, "#56b4e9", RED, BLUE)
 MOST_POINTS = 2000  # of a line
 
 DOLLARS = {"tickformat": "$,~f", "hoverformat": "$,.2f"}
@@ -18,8 +19,9 @@ _AXIS = {"gridcolor": "#eaeef2", "zerolinecolor": "#afb8c1", "automargin": True,
 _TEMPLATE = {
     "layout": {
         "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
-        "margin": {"l": 90, "r": 20, "t": 36, "b": 36},
+        "margin": {"l": 90, "r": 30, "t": 36, "b": 36},
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "modebar": {"orientation": "v"},
         "hoverlabel": {"namelength": -1},
         "xaxis": _AXIS,
         "yaxis": _AXIS,
@@ -27,8 +29,20 @@ _TEMPLATE = {
 }
 
 
+def dollar_axis(values: ArrayLike) -> dict[str, str]:
+    """Millions are written short, so that the labels fit a phone."""
+    return DOLLARS | {"tickformat": "$~s"} if np.abs(values).max(initial=0) >= 1e6 else DOLLARS
+
+
 def frame(height: int, rows: int = 1, columns: int = 1, **grid: Any) -> go.Figure:
     return go.Figure(layout={"template": _TEMPLATE, "height": height}).set_subplots(rows, columns, **grid)
+
+
+def panels(height: int, count: int, a_row: int = 3, **grid: Any) -> go.Figure:
+    """Side by side, each this high. On a phone, the report puts them one below the other."""
+    rows = -(-count // a_row)
+    figure = frame(height * rows, rows, min(count, a_row), **grid)
+    return figure.update_layout(meta={"panels": count, "panelHeight": height})
 
 
 def line(time_ns: NDArray[np.int64], values: NDArray, name: str, colour: str, **style: Any) -> go.Scatter:
@@ -41,6 +55,8 @@ def line(time_ns: NDArray[np.int64], values: NDArray, name: str, colour: str, **
 
 def thinned(values: NDArray, points: int = MOST_POINTS) -> NDArray[np.int64]:
     """The rows to draw: both ends, and the lowest and highest of each stretch, so that no spike is lost."""
+    if len(values) <= points:
+        return np.arange(len(values))
     width = -(-2 * len(values) // points)
     stretches = np.pad(values, (0, -len(values) % width), "edge").reshape(-1, width)
     firsts = np.arange(len(stretches)) * width

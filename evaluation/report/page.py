@@ -6,15 +6,18 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from data.contracts import CONTRACTS
 from data.times import DAY_NS
 from data.universe import Markets, Universe
 from evaluation import plots
-from evaluation.limits import account_rules
+from evaluation.doubts import unchecked_inputs
 from evaluation.report.assumptions import assumptions
+from evaluation.report.detail import detail
 from evaluation.report.templates import template
 from evaluation.result import Result
 from evaluation.runs import Run, env_settings
-from evaluation.selection import influence, search_statistics
+from evaluation.selection import LEAST_TRIALS, influence, search_statistics
+from evaluation.suggestions import suggestions
 from evaluation.wording import RULES, ending
 from ops.run_folder import RunFolder
 
@@ -30,37 +33,53 @@ def render(folder: RunFolder, market: Markets) -> str:
         name: influence([trial.params[name] for trial in scored], [trial.score or 0.0 for trial in scored])
         for name in searched
     }
-    winner = next((trial.params for trial in scored if trial.id == run.summary.get("best_trial")), {})
+    holdout, is_universe = _holdout(run), isinstance(market, Universe)
+    search = search_statistics(run.records, market.sessions_a_year)
+    told = run.summary | {"holdout": holdout, "search": search, "data": market.description}
     return template("page.html.jinja").render(
         name=folder.path.name,
         plan=run.plan,
         summary=run.summary,
-        holdout=_holdout(run),
+        holdout=holdout,
+        suggestions=suggestions(told, run.settings),
         rule_names=RULES,
         data=market.description,
-        shown=isinstance(market, Universe) and run.holdout and run.holdout.of_market().market.symbol,
+        usual_contract=CONTRACTS.get(market.description.get("contract", {}).get("root")),
+        shown=is_universe and run.holdout and run.holdout.of_market().market.symbol,
+        is_resized=is_universe or bool(run.settings.get("env.target_volatility")),
         trials=sorted(run.records, key=lambda trial: (trial.score is None, -(trial.score or 0))),
         searched=searched,
-        search=search_statistics(run.records, market.sessions_a_year),
+        search=search,
         influences=sorted(
             ((name, *each) for name, each in influences.items() if each), key=lambda row: -row[1]
         ),
-        settings=run.plan["settings"] | winner,
-        assumptions=list(assumptions(market, env_settings(run.plan["settings"] | winner))),
+        least_trials=LEAST_TRIALS,
+        settings=run.settings,
+        assumptions=list(assumptions(market, env_settings(run.settings))),
         figures=_figures(run),
+        detail=run.holdout and detail(run.holdout),
         plotly=get_plotlyjs(),
         most_rows=MOST_ROWS,
         zip=zip,
+        tuple=tuple,
     )
 
 
 def _holdout(run: Run) -> dict[str, Any] | None:
-    """A summary of an earlier release says nothing of the account's rules, so they are worked out here."""
+    """What a summary of an earlier release lacks is worked out here. Its verdict and its figures stand."""
     holdout = run.summary.get("holdout")
-    if not holdout or "account_ended" in holdout or run.holdout is None:
+    if not holdout or run.holdout is None:
         return holdout
-    rules = account_rules(run.holdout.statement)
-    return holdout | rules | {"reason": f"{ending(rules)} {holdout['reason']}".strip()}
+    fresh, reason = run.holdout.summary, holdout["reason"]
+    if "account_ended" not in holdout:
+        reason = f"{ending(fresh)} {reason}".strip()
+    reason = " ".join((reason, *(each for each in unchecked_inputs(run.market) if each not in reason)))
+    if "doubts" not in holdout:
+        baselines = holdout["baselines"] | {
+            name: each for name, each in fresh["baselines"].items() if name == "holding"
+        }
+        holdout = fresh | holdout | {"notices": fresh["notices"], "baselines": baselines}
+    return holdout | {"reason": reason, "doubts": fresh["doubts"], "importance": run.holdout.importance}
 
 
 def _figures(run: Run) -> dict[str, Any]:
@@ -71,8 +90,9 @@ def _figures(run: Run) -> dict[str, Any]:
         }
     if result := run.holdout:
         drawn: list[Callable[[Result], Any]] = [plots.equity, plots.drawdown, plots.trades, plots.costs]
+        drawn += [plots.importance, plots.importance_by_window, plots.positions, plots.time_of_day]
         drawn += [plots.close_up, plots.actions, plots.return_distribution]
-        drawn += [plots.hours] * (run.market.bar_ns < DAY_NS)
+        drawn += [plots.hours] * bool(run.market.bar_ns < DAY_NS and result.statement.held.any())
         drawn += [plots.markets, plots.correlation] * isinstance(run.market, Universe)
         figures |= {plot.__name__: plot(result) for plot in drawn}
     return {name: json.loads(figure.to_json()) for name, figure in figures.items() if figure is not None}

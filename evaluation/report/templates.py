@@ -1,13 +1,17 @@
 """The pages' templates, and how they show figures. Jinja escapes every text that passes."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
-from evaluation.wording import baseline_title, dollars, exits_line, p_value, table_dollars
+from data.report import counted
+from evaluation.statistics import in_use
+from evaluation.wording import baseline_title, dollars, exits_line, p_value, table_dollars, whole_dollars
 
 
 @cache
@@ -22,6 +26,10 @@ def template(name: str) -> jinja2.Template:
     environment.filters |= {
         "dollars": _or_dash(dollars),
         "table_dollars": table_dollars,
+        "whole_dollars": whole_dollars,
+        "counted": counted,
+        "with_code": _with_code,
+        "in_use": in_use,
         "baseline_title": baseline_title,
         "ratio": _or_dash("{:,.2f}".format),
         "sortino": lambda ratio: "no loss" if ratio is None else f"{ratio:,.2f}",
@@ -37,6 +45,11 @@ def template(name: str) -> jinja2.Template:
 
 def _or_dash(show: Callable[[Any], str]) -> Callable[[Any], str]:
     return lambda value: "-" if value is None else show(value)
+
+
+def _with_code(text: str) -> Markup:
+    """Of commands in backticks, and flags."""
+    return Markup(re.sub(r"`(.*?)`|(?<= )(--[a-z-]+)", r"<code>\1\2</code>", str(escape(text))))
 
 
 def _setting(value: Any) -> str:

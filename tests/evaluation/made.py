@@ -25,6 +25,7 @@ from evaluation.account import trade
 from evaluation.expectation import expectation
 from evaluation.holdout import judge_holdout
 from evaluation.result import Result
+from evaluation.statistics import dates_of
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
@@ -86,7 +87,7 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
         {
             "symbol": market.symbol,
             "simulated": market.simulated,
-            "calendar": asdict(market.calendar),
+            "calendar": asdict(market.calendar) if hasattr(market, "calendar") else {},
             "started": "2025-06-01T00:00:00Z",
             "folds": [{name: span(market, each) for name, each in fold._asdict().items()} for fold in folds],
             "holdout": dict(zip(("start", "end"), whole, strict=True)) if windows else None,
@@ -104,7 +105,8 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
     policy.fold(-1).expecting(result and expectation(result)).save(folder.policy_file)
     holdout = result and judge_holdout(folder, result)
     ending = {"status": "complete", "stop_reason": None, "best_trial": best.id, "policy": POLICY}
-    folder.write_summary(ending | {"holdout": holdout})
+    dates = [date for fold in folds for date in dates_of(market.session[slice(*fold.validation)])]
+    folder.write_summary(ending | {"data": market.description, "validation_dates": dates, "holdout": holdout})
     return folder
 
 

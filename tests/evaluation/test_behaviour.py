@@ -6,7 +6,7 @@ from envs.rules import Window
 from evaluation import statistics
 from evaluation.behaviour import diagnose
 from evaluation.replay import replay
-from tests.evaluation.made import restless_policy, statement_of
+from tests.evaluation.made import hourly, restless_policy, statement_of
 from tests.training import market
 
 ZIGZAG = market_from_bars(5000 + 0.25 * (np.arange(201) % 2))  # every bar moves $12.50
@@ -49,6 +49,31 @@ def test_churning_is_noticed_where_a_bar_moves_far_more_than_it_costs():
     )
     (notice,) = diagnose(statement, statistics.figures(statement))
     assert "churned" in notice
+
+
+def test_one_trade_a_session_with_a_loss_before_costs_is_not_churning():
+    moves = np.zeros((30, 8))
+    moves[:, 3] = np.tile([-0.25, 0.25], 15)  # against each trade: $12.50, beside costs of $30
+    statement = statement_of(hourly(moves), np.outer(np.tile([1, -1], 15), [0, 0, 1, 1, 1, 0, 0, 0]).ravel())
+    figures = statistics.figures(statement)
+    assert (figures["trades"], figures["gross_pnl_usd"], figures["net_pnl_usd"]) == (30, -375, -1275)
+    assert list(diagnose(statement, figures)) == []
+
+
+def test_one_side_in_every_window_is_said_once():
+    statement = statement_of(ZIGZAG, [-1] * 99 + [1] * 101, fee_usd=0, slippage_ticks=0)
+    (notice,) = diagnose(statement, statistics.figures(statement), [Window(1, 100), Window(100, 201)])
+    assert "in windows 1 and 2: short on 100%, then long on 100% of its bars" in notice
+
+
+def test_the_market_s_move_is_that_of_the_hours_in_which_the_agent_may_trade():
+    # From 08:00 in Chicago. It rises a point in each of the hours allowed, and falls far more after them.
+    sessions = hourly(np.tile([0, 0, 1, 1, 0, 0, -9, 0], (30, 1)))
+    statement = statement_of(sessions, 1, trading_hours=("09:00", "12:00"), fee_usd=0, slippage_ticks=0)
+    figures = statistics.figures(statement)
+    (notice,) = diagnose(statement, figures)
+    assert figures["net_pnl_usd"] == 30 * 2 * 50
+    assert notice.endswith("Over the bars on which it may trade one long contract moved $3,000.00.")
 
 
 def test_an_agent_that_holds_both_sides_for_long_gets_no_notice():

@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -66,17 +65,20 @@ def test_the_verdict_says_when_a_run_beside_it_has_used_its_dates(run_copy, run_
     assert "these dates of ES were already used by 1 other run (copy)" in holdout["reason"]
 
 
-def test_validation_and_a_judged_holdout_spend_dates_and_nothing_else_does(run_copy, run_market):
-    plan, new = run_copy.read_plan(), RunFolder(run_copy.path.with_name("new"))
+def test_validation_and_a_judged_holdout_spend_dates_and_nothing_else_does(run_copy):
+    plan = run_copy.read_plan()
     holdout, first = (plan["holdout"]["start"], plan["holdout"]["end"]), plan["folds"][0]
     (run_copy.path.parent / "stranger").mkdir()
     (run_copy.path.parent / "stranger" / "run.json").write_text("[1, 2")
 
-    assert runs_that_used(new, run_market, first["validation"]) == ["copy"]
-    assert runs_that_used(new, run_market, first["train"]) == []
-    assert runs_that_used(new, run_market, (holdout[1], "2030")) == []
-    assert runs_that_used(new, replace(run_market, symbol="NQ"), holdout) == []
-    assert runs_that_used(new, replace(run_market, simulated=False), holdout) == []
-    assert runs_that_used(run_copy, run_market, holdout) == []
+    def used(dates, symbol="ES", simulated=True):
+        return [each.path.name for each in runs_that_used(run_copy.path.parent, [symbol], simulated, dates)]
+
+    assert used(first["validation"]) == ["copy"]
+    assert used(first["train"]) == []
+    assert used((holdout[1], "2030")) == []
+    assert used(holdout, symbol="NQ") == []
+    assert used(holdout, simulated=False) == []
+    assert used(holdout) == ["copy"]
     shutil.rmtree(run_copy.path / "holdout")  # as if it had stopped during the search
-    assert runs_that_used(new, run_market, holdout) == []
+    assert used(holdout) == []

@@ -2,7 +2,6 @@ import html
 import json
 import re
 import shutil
-import subprocess
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +16,10 @@ from evaluation.report import write_report
 from evaluation.result import Result
 from evaluation.wording import dollars
 from ops.run_folder import RunFolder
+from tests.browser import browser, needs_chromium
 from tests.evaluation.conftest import WINDOWS
 from tests.evaluation.made import command
 
-CHROMIUM = shutil.which("chromium")
 MARKUP = "</script><img src=x onerror=console.error(1)><b>{{ 7 * 7 }}"
 
 
@@ -29,18 +28,15 @@ def visible(page):
 
 
 def figures_in(page):
-    return json.loads(re.search(r"Object\.entries\((\{\"[^\n]*)\)\) \{\n", page)[1])
+    return json.loads(re.search(r"\nconst figures = (.*);\n", page)[1])
 
 
 def opened(report, scratch):
     """The page once a browser with no network has drawn it."""
-    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={scratch / 'profile'}"]
-    flags += ["--enable-logging=stderr", "--dump-dom"]
-    done = subprocess.run([CHROMIUM, *flags, report.as_uri()], capture_output=True, text=True, timeout=120)
-    # Errors and blocked requests would appear here. On a busy machine the browser speaks of its own fonts.
-    assert not [line for line in done.stderr.splitlines() if "CONSOLE" in line and "chrome://" not in line]
-    return re.sub(r"(?s)<script.*?</script>", "", done.stdout)
+    with browser(scratch) as tab:
+        tab.open(report.as_uri())
+        tab.until('document.getElementById("in-view").textContent')
+        return re.sub(r"(?s)<script.*?</script>", "", tab.value("document.documentElement.outerHTML"))
 
 
 def drawn_in(page):
@@ -52,7 +48,7 @@ def change_summary(folder, **changes):
     folder.write_summary(folder.read_summary() | changes)
 
 
-@pytest.mark.skipif(CHROMIUM is None, reason="chromium is not installed")
+@needs_chromium
 def test_a_browser_with_no_network_draws_every_plot_and_shows_users_text_as_text(
     run_copy, run_market, tmp_path
 ):
@@ -68,6 +64,7 @@ def test_a_browser_with_no_network_draws_every_plot_and_shows_users_text_as_text
     page, holdout = opened(report, tmp_path), folder.read_summary()["holdout"]
     drawn = drawn_in(page)
     assert drawn.keys() == {*plots.__all__} - {"markets", "correlation"}
+    assert "<image" in drawn.pop("importance_by_window")
     assert all(
         re.search(r'class="(js-line|point|box)"[^>]* d="M|<g class="point"><path d="M', each)
         for each in drawn.values()

@@ -81,9 +81,10 @@ def test_trials_that_never_trade_or_never_validate_give_no_figure():
 
 
 def test_a_setting_that_decides_the_ranking_explains_it():
-    scores = [1, 2, 3, 4, 5, 6]
-    assert selection.influence([0.9, 0.7, 0.5, 0.4, 0.2, 0.1], scores) == pytest.approx((1, 2 / 720))
-    # Mean ranks of 2 and 5 about 3.5, against a total of 17.5.
-    assert selection.influence([[8]] * 3 + [[8, 8]] * 3, scores)[0] == pytest.approx(6 * 1.5**2 / 17.5)
-    assert selection.influence(["a", "b", "c", "c", "b", "a"], scores)[0] == pytest.approx(0)
-    assert selection.influence([1, 2, 3], scores[:3]) is None
+    scores = list(range(1, 11))
+    assert selection.influence([1 / each for each in scores], scores) == pytest.approx((1, 2 / 3_628_800))
+    # Mean ranks of 3 and 8 about 5.5, against a total of 82.5. Chance gives two groups a ninth.
+    share = (10 * 2.5**2 / 82.5 - 1 / 9) / (8 / 9)
+    assert selection.influence([[8]] * 5 + [[8, 8]] * 5, scores)[0] == pytest.approx(share)
+    assert selection.influence(list("abcdeedcba"), scores)[0] == 0
+    assert selection.influence([1, 2, 3, 4], scores[:4]) is None

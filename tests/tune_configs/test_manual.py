@@ -19,9 +19,13 @@ def test_the_settings_page_is_current():
 
 
 def test_the_metrics_page_names_every_tag_of_a_trial_and_no_other(search):
-    named = named_in_tables((ROOT / "docs" / "metrics.md").read_text())
-    tags = {name.replace("*", group) for name in named for group in ("train", "evaluation")}
+    of_trials, _, of_holdout = (ROOT / "docs" / "metrics.md").read_text().partition("## The holdout")
+    tags = {
+        name.replace("*", group) for name in named_in_tables(of_trials) for group in ("train", "evaluation")
+    }
     assert tags == set(scalars(search.folder.trial_folder("000")))
+    results = {tag for tag in scalars(search.folder.trial_folder("holdout")) if tag.startswith("holdout/")}
+    assert named_in_tables(of_holdout) == results | {"holdout/verdict", "validation_before_holdout/*"}
 
 
 def test_the_runs_page_names_every_field_of_the_summary(search):

@@ -10,8 +10,9 @@ from nbclient import NotebookClient
 
 from benchmarks.correlated_markets import write_markets
 from evaluation.runs import Run
+from tests.browser import CHROMIUM
 from tests.evaluation.made import command
-from tests.evaluation.test_report import CHROMIUM, drawn_in, opened, visible
+from tests.evaluation.test_report import drawn_in, opened, visible
 from tests.evaluation.test_runs import NOTEBOOK
 from tests.markets import staggered
 from tests.tune_configs.runs import run_here, sets

@@ -5,8 +5,10 @@ from typing import Any
 
 import ray
 
+from callbacks.board import log_result
 from callbacks.monitor import Monitor
 from data.universe import Markets
+from evaluation.suggestions import suggestions
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, REFIT
@@ -80,6 +82,10 @@ class Pipeline:
                 ending |= {"status": "stopped", "stop_reason": self.stop.reason}
             summary = ending | summarise(self.folder, self.market, self.settings, self.split)
             summary |= self._upkeep() | {"timing": self.timing.figures(self.monitor.cpu_seconds)}
+            best = self.records.get(summary["best_trial"])
+            summary["suggestions"] = suggestions(
+                summary, flatten(self.settings) | (best.params if best else {})
+            )
             with self.stop.on_write_errors():
                 self.folder.write_summary(summary)
         return summary
@@ -97,6 +103,8 @@ class Pipeline:
         if self.stop.at_once or (self.stop.reason and not self._all_trained()):
             return {}
         results = hand_over(self.folder, self.market, self.settings, self.split)
+        if holdout := results.get(HOLDOUT):
+            log_result(self.folder.trial_folder(HOLDOUT), holdout)
         for record in self.records.values():  # failed trials kept theirs, to be tried again
             Checkpoints(record.folder).clear()
         return results | {"status": "complete"}

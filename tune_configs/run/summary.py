@@ -5,6 +5,7 @@ from typing import Any
 
 from data.universe import Markets
 from evaluation.selection import search_statistics
+from evaluation.statistics import dates_of
 from evaluation.wording import result_lines, search_line
 from ops.run_folder import RunFolder
 from ops.text import spending
@@ -29,6 +30,9 @@ def summarise(folder: RunFolder, market: Markets, settings: RunSettings, split: 
         "simulated": market.simulated,
         "data": market.description,
         "folds": split.fold_times(market),
+        "validation_dates": [
+            date for _, window in split.folds for date in dates_of(market.session[slice(*window)])
+        ],
         "trials": [
             {
                 "id": trial.id,
@@ -81,6 +85,8 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
         terminal.say("\n".join(result_lines(holdout)))
     elif summary["status"] == "complete":
         terminal.say("No verdict: the holdout was left unseen. Run again without --no-holdout to get one.")
+    for suggestion in summary.get("suggestions", ()):
+        terminal.say(f"Next: {suggestion}")
     if refit := summary["refit"]:
         terminal.say(f"Refit through the last bar, UNTESTED: {folder.path / refit['policy']}")
         if refit.get("stays_out"):

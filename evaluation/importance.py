@@ -1,0 +1,194 @@
+"""What each input is worth out of sample: the profit that goes when its values come from other dates.
+
+This is permutation importance (Breiman 2001), with whole blocks of sessions shuffled at their times of day.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from algos.forecast.network import ForecastNetwork
+from algos.policy import Policy
+from data.features.sets import group_of
+from data.rolling import Integers, starts_of_runs
+from data.times import DAY_NS
+from envs.ledger import Account, asked_for
+from envs.pool import Pool
+from envs.portfolio import session_profit_usd
+from envs.record import Orders, followed
+from envs.rules import Rules, Window
+from evaluation.account import trade_policy
+from evaluation.answers import Answerer, Answers, answerers, microseconds
+from evaluation.portfolio import Record
+
+BLOCK_BARS = 40  # at least: a slow input in shorter blocks would make trades, and their costs, out of nothing
+LEAST_BLOCKS = 5
+SHUFFLES, SHUFFLED_AGAIN = 6, 5  # times for so many inputs; the others are shuffled once
+WORK = 100_000  # `microseconds` for one input, beyond which only some blocks are shuffled
+CHUNK = 8192
+CLOCK = "groups", "clock"
+APART_US = 7 * DAY_NS // 1000  # longer than any session
+
+Input = tuple[str, str]  # "features" or "groups", and its name
+
+
+class _Decisions(NamedTuple):
+    """One market's."""
+
+    rules: Rules
+    first_row: int  # among all markets' rows
+    window: Window
+    rows: Integers  # of the bars that they trade, counted from the window's start
+    accounts: Account
+
+
+def importance(policy: Policy, windows: Sequence[Window], traded: Record) -> dict[str, Any] | None:
+    """`traded` is what `policy` made of `windows`. None if it held nothing, or they are too short."""
+    sessions = len(np.unique(traded.date))
+    length = math.ceil(BLOCK_BARS * sessions / max(each.window.bars for each in traded.statements))
+    if sessions // length < LEAST_BLOCKS or not traded.held.any():
+        return None
+    shuffler, inputs = _Shuffler(policy, windows, traded, length), _inputs(traded.rules.market.feature_names)
+    lost = shuffler.lost_usd(inputs)
+    # One shuffle adds as much noise as the market has. That counts only where many decisions turn.
+    noisy = {key: inputs[key] for key in sorted(lost, key=lambda key: -lost[key].std())[:SHUFFLED_AGAIN]}
+    again = [shuffler.lost_usd(noisy) for _ in range(SHUFFLES - 1)]
+    lost |= {key: np.mean([each[key] for each in (lost, *again)], 0) for key in noisy}
+    ranked = sorted(lost, key=lambda key: -lost[key].sum())
+    return {
+        "net_pnl_usd": traded.net_pnl_usd,
+        "sessions": int(shuffler.counted.sum()),
+        "block_sessions": length,
+        **{
+            kind: {name: shuffler.worth(lost[kind, name]) for each, name in ranked if each == kind}
+            for kind in ("features", "groups")
+        },
+    }
+
+
+class _Shuffler:
+    """Trades the same bars again, in blocks of `length` sessions that take some inputs from each other."""
+
+    def __init__(self, policy: Policy, windows: Sequence[Window], traded: Record, length: int) -> None:
+        rules, dates = traded.rules, np.unique(traded.date)
+        self.traded, self.dates, self.length, self.random = traded, dates, length, np.random.default_rng(0)
+        self.markets = markets = list(_decisions(policy, windows, traded))
+        self.answerers = [answerers(rules, policy.fold(index)) for index in range(len(windows))]
+        starts, blocks = [rules.market.session[each.start] for each in windows[1:]], len(dates) // length
+        self.window = np.searchsorted(starts, dates, "right")  # [sessions]
+        self.block = np.minimum(np.arange(len(dates)) // length, blocks - 1)  # [sessions]
+
+        self.closes = np.concatenate([each.first_row + each.window.start - 1 + each.rows for each in markets])
+        self.session = np.concatenate([_sessions(each, dates)[each.rows] for each in markets])
+        self.accounts = Account(*map(np.concatenate, zip(*(each.accounts for each in markets), strict=True)))
+        work = np.count_nonzero(rules.may_trade[self.closes]) * microseconds(policy)
+        count = min(max(int(blocks * WORK / work), 4 * LEAST_BLOCKS), blocks)
+        self.used = np.linspace(0, blocks - 1, count).round().astype(int)  # blocks
+        self.counted = np.isin(self.block, self.used)  # [sessions]
+        self.shuffled = np.flatnonzero(self.counted[self.session] & rules.may_trade[self.closes])
+
+        self.usual = np.zeros((len(self.closes), 2 * rules.terms.max_position + 1), np.int8)
+        for rows, answer in self._chunks(np.arange(len(self.closes))):
+            self.usual[rows] = answer([], np.zeros(0, np.float32))
+        self.made_usd = _profit_usd(traded, markets, self.usual)
+
+    def lost_usd(self, inputs: dict[Input, list[int]]) -> dict[Input, NDArray[np.float64]]:
+        """In each session, with one new shuffle of each input's columns."""
+        sources = _sources(self.markets, self.dates, self.block, self.length, self.random)
+        answers = {key: self.usual.copy() for key in inputs}
+        for rows, answer in self._chunks(self.shuffled):
+            same_time, any_time = (self.traded.rules.market.features[each[rows]] for each in sources)
+            for key, columns in inputs.items():
+                answers[key][rows] = answer(columns, (any_time if key == CLOCK else same_time)[:, columns])
+        return {
+            key: np.zeros(len(self.dates))
+            if np.array_equal(each, self.usual)
+            else (self.made_usd - _profit_usd(self.traded, self.markets, each)) * self.counted
+            for key, each in answers.items()
+        }
+
+    def worth(self, lost: NDArray[np.float64]) -> dict[str, Any]:
+        """Scaled up to all sessions, with half the width of its 95% interval."""
+        by_block, scale = np.bincount(self.block, lost)[self.used], 1 / self.counted.mean()
+        error = special.stdtrit(len(by_block) - 1, 0.975) * by_block.std(ddof=1) * math.sqrt(len(by_block))
+        sums, sessions, seen = (np.bincount(self.window, each) for each in (lost, None, self.counted))
+        return {
+            "worth_usd": round(float(lost.sum() * scale), 2),
+            "error_usd": round(float(error * scale), 2),
+            "by_window_usd": (sums * sessions / seen.clip(min=1)).round(2).tolist(),
+        }
+
+    def _chunks(self, decisions: Integers) -> Iterator[tuple[Integers, Answerer]]:
+        for index, answerer in enumerate(self.answerers):
+            own = decisions[self.window[self.session[decisions]] == index]
+            for rows in (own[start : start + CHUNK] for start in range(0, len(own), CHUNK)):
+                yield rows, answerer(self.closes[rows], Account(*(field[rows] for field in self.accounts)))
+
+
+def _inputs(names: Sequence[str]) -> dict[Input, list[int]]:
+    """The columns of each feature and group. Those of the clock mean something only together."""
+    inputs = defaultdict(list)
+    for column, name in enumerate(names):
+        group = "clock" if name == "cash.clock" else group_of(name)
+        inputs["groups", group].append(column)
+        if group != "clock":
+            inputs["features", name].append(column)
+    return inputs
+
+
+def _decisions(policy: Policy, windows: Sequence[Window], traded: Record) -> Iterator[_Decisions]:
+    rules = traded.rules
+    by_market = list(zip(*map(rules.own_rows, windows), strict=True))
+    for statement in traded.statements:
+        own, index = statement.rules, rules.each.index(statement.rules)
+        if isinstance(rules, Pool) and policy.info.kind != ForecastNetwork.kind:
+            statement = trade_policy(own, policy, by_market[index])  # the account that the agent watched
+        rows = own.decisions(statement.window)
+        accounts = Account(*(field[rows] for field in statement.before))
+        yield _Decisions(own, rules.starts[index], statement.window, rows, accounts)
+
+
+def _sessions(market: _Decisions, dates: NDArray) -> Integers:
+    return np.searchsorted(dates, market.rules.market.session[slice(*market.window)])
+
+
+def _sources(
+    markets: Sequence[_Decisions], dates: NDArray, block: Integers, length: int, random: np.random.Generator
+) -> tuple[Integers, Integers]:
+    """For each decision, a close in another block: at the same time of the session, and at any time."""
+    order = random.permutation(block[-1] + 1)
+    other = np.roll(order, 1)[order.argsort()]  # no block keeps its place
+    source = other[block] * length + np.arange(len(dates)) % length  # [sessions]
+    turn = random.random(len(dates))  # of the clock
+    same_time, any_time = [], []
+    for market in markets:
+        session, time_ns = _sessions(market, dates), market.rules.market.time_ns[slice(*market.window)]
+        since_ns = time_ns - time_ns[np.maximum.accumulate(np.arange(len(session)) * starts_of_runs(session))]
+        own, key = session[market.rows], session * APART_US + since_ns // 1000
+        wanted = session[0] + (source[own] - session[0]) % (np.ptp(session) + 1)  # its bars may end sooner
+        rows = key.searchsorted(wanted * APART_US + since_ns[market.rows] // 1000, "right") - 1
+        first, end = (session.searchsorted(session[rows], side) for side in ("left", "right"))
+        turned = first + (rows - first + (turn[own] * (end - first)).astype(int)) % (end - first)
+        same_time.append(market.first_row + market.window.start - 1 + rows)
+        any_time.append(market.first_row + market.window.start - 1 + turned)
+    return np.concatenate(same_time), np.concatenate(any_time)
+
+
+def _profit_usd(traded: Record, markets: Sequence[_Decisions], answers: Answers) -> NDArray[np.float64]:
+    """Of each session, in the one real account."""
+    rules, orders = traded.rules, {}
+    parts = np.split(answers, np.cumsum([len(each.rows) for each in markets])[:-1])
+    for (own, _, window, rows, _), part in zip(markets, parts, strict=True):
+        order = Orders(np.zeros((window.bars, part.shape[1]), np.int64), np.zeros(window.bars, np.bool_))
+        order.wanted[rows], order.decided[rows] = part, True
+        if isinstance(rules, Pool):
+            held = asked_for(followed(own.table[slice(*window)], own.terms, order).before.position, own.terms)
+            order = order._replace(wanted=order.wanted[np.arange(window.bars), held + own.terms.max_position])
+        orders[own] = order
+    none = Orders(np.zeros(0, np.int64), np.zeros(0, np.bool_))
+    return session_profit_usd(rules, traded.window, [orders.get(each, none) for each in rules.each])

@@ -1,0 +1,172 @@
+"""What inputs are worth, and the warnings that follow from it."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from algos.job import Fold
+from algos.policy import Policy
+from benchmarks.correlated_markets import universe_from
+from data.build import with_features
+from data.load import load_market
+from evaluation import importance, plots
+from evaluation.result import Result
+from evaluation.suggestions import suggestions
+from tests.evaluation.made import restless_policy
+from tests.evaluation.test_portfolio import CUT, policy_of
+from tests.markets import on_dates, staggered
+from tests.training import forecast_job, market, sessions, small_job, trained
+
+FOLDS = [Fold(sessions(1, end), sessions(end, end + 1)) for end in (9, 19)]
+WINDOWS = [sessions(10, 20), sessions(20, 30)]
+
+
+@cache
+def planted(seed, strength=0.25):
+    """Noise, with one input that foretells a part of the next move, and one that only looks like it."""
+    noise, random = market(30, "none", seed), np.random.default_rng(seed)
+    ahead = np.append(noise.bars.moves()[1:], 0)
+    hint = pd.Series(ahead[::-1] / ahead.std()).ewm(span=10).mean().to_numpy()[::-1]
+    slow = pd.DataFrame(random.normal(size=(len(ahead), 2))).ewm(span=10).mean().to_numpy().T
+    return with_features(
+        noise, {"decoy": slow[0], "hint": strength * hint + slow[1]}, {"decoy": 3, "hint": 3}
+    )
+
+
+@cache
+def result_on(on, job, seed):
+    job = job(FOLDS, seed, env={"fee_usd": 0.5, "slippage_ticks": 0})
+    return Result.of(on, Policy.of(trained(job, on).network, on, job, 4), WINDOWS)
+
+
+@pytest.mark.parametrize(("job", "seed"), [(forecast_job, 0), (forecast_job, 1), (small_job, 0)])
+def test_the_planted_input_comes_first_in_every_window_and_a_decoy_is_worth_nothing(job, seed):
+    result = result_on(planted(seed), job, seed)
+    found = result.importance
+    (first, hint), decoy = next(iter(found["features"].items())), found["features"]["decoy"]
+    assert (first, next(iter(found["groups"]))) == ("hint", "own")
+    assert hint["worth_usd"] > 2 * hint["error_usd"]
+    assert abs(decoy["worth_usd"]) < hint["worth_usd"] / 10
+    # With it shuffled, about nothing is left before costs.
+    assert hint["worth_usd"] == pytest.approx(result.summary["gross_pnl_usd"], abs=1.5 * hint["error_usd"])
+    assert sum(hint["by_window_usd"]) == pytest.approx(hint["worth_usd"], abs=0.05)
+    for window, worth in enumerate(hint["by_window_usd"]):
+        assert worth == max(each["by_window_usd"][window] for each in found["features"].values())
+
+    figure = plots.positions(result)
+    overall = next(each for each in figure.data if each.name == "all")
+    assert figure.layout.xaxis.title.text == "hint"
+    assert overall.y[0] < -0.5 < 0.5 < overall.y[-1] and np.diff(overall.y).min() > -0.1
+
+
+def shuffler_of(result):
+    return importance._Shuffler(result.policy, result.windows, result.statement, 1)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        {},
+        {"max_position": 2, "action_mode": "order", "decision_bars": 5},
+        {"trading_hours": ("08:30", "15:00"), "stop_loss_ticks": 8, "daily_loss_limit_usd": 500},
+        {"target_volatility": 0.5},
+    ],
+)
+@pytest.mark.parametrize("kind", ["forecast", "classic"])
+def test_with_nothing_shuffled_the_answers_give_the_real_accounts_days(kind, env):
+    if kind == "classic":
+        policy = restless_policy(market(), env=env)
+    else:
+        job = forecast_job(env=env)
+        policy = Policy.of(trained(job).network, market(), job, 4)
+    result = Result.of(market(), policy, [sessions(4, 8)])
+    assert len(result.trades) > 5
+    assert shuffler_of(result).made_usd == pytest.approx(result.statement.session_profit_usd())
+
+
+@pytest.mark.parametrize("job", [forecast_job, small_job])
+def test_so_they_do_in_a_portfolio_whose_markets_start_and_end_apart(job):
+    universe = universe_from(staggered())
+    result = Result.of(universe, policy_of(universe, job), [on_dates(universe, CUT + 20)])
+    assert shuffler_of(result).made_usd == pytest.approx(result.statement.session_profit_usd())
+
+
+def test_an_inputs_worth_is_what_a_backtest_on_its_shuffled_values_loses():
+    result = result_on(on := planted(0), forecast_job, 0)
+    shuffler, column = shuffler_of(result), on.feature_names.index("hint")
+    same_time, any_time = importance._sources(
+        shuffler.markets, shuffler.dates, shuffler.block, 1, np.random.default_rng(0)
+    )
+    closes = shuffler.closes
+    assert (on.session[same_time + 1] != on.session[closes + 1]).all()
+    assert (on.session_minute[same_time + 1] == on.session_minute[closes + 1]).all()
+    assert np.mean(on.session_minute[any_time] == on.session_minute[closes]) < 0.1
+    assert sorted(same_time) == sorted(closes)
+
+    features = on.features.copy()
+    features[closes, column] = on.features[same_time, column]
+    other = Result.of(replace(on, features=features), result.policy, WINDOWS).statement
+    lost = shuffler.lost_usd({("features", "hint"): [column]})["features", "hint"]
+    assert lost == pytest.approx(result.statement.session_profit_usd() - other.session_profit_usd())
+
+
+def test_a_long_holdout_is_sampled_and_scaled_up(monkeypatch):
+    result = result_on(planted(0), forecast_job, 0)
+    whole = result.importance["features"]["hint"]
+    monkeypatch.setattr(importance, "WORK", 1)
+    monkeypatch.setattr(importance, "LEAST_BLOCKS", 2)
+    part = replace(result).importance
+    assert part["sessions"] == 8
+    assert part["features"]["hint"]["error_usd"] > whole["error_usd"]
+    assert part["features"]["hint"]["worth_usd"] == pytest.approx(whole["worth_usd"], rel=0.4)
+
+
+def test_an_agent_that_holds_nothing_has_no_worth_to_show():
+    policy = restless_policy(market(30))
+    policy.weights["advantage.weight"].zero_()
+    policy.weights["advantage.bias"].copy_(
+        torch.zeros(3, 11).index_fill(1, torch.tensor([0]), 9).index_fill(0, torch.tensor([1]), 0).flatten()
+    )
+    result = Result.of(market(30), policy, [sessions(10, 30)])
+    assert (len(result.trades), result.importance) == (0, None)
+    assert [plot(result) for plot in (plots.importance, plots.positions, plots.time_of_day)] == [None] * 3
+
+
+def test_on_real_data_a_result_that_is_too_good_or_rests_on_one_feature_names_it():
+    simulated = result_on(planted(0), forecast_job, 0)
+    assert (simulated.summary["verdict"], simulated.summary["doubts"]) == ("edge", [])
+    real = Result.of(replace(simulated.market, simulated=False), simulated.policy, WINDOWS)
+    real = replace(
+        real, policy=Policy(real.policy.weights, real.policy.info.model_copy(update={"simulated": False}))
+    )
+    too_good, rests = real.summary["doubts"]
+    assert too_good.startswith("This is too good") and "first in hint" in too_good
+    assert rests.startswith("The result rests on one feature, hint:")
+    assert real.summary["notices"][:2] == [too_good, rests] and rests in real.text
+    told = {"holdout": real.summary | {"importance": real.importance}, "data": {"simulated": False}}
+    assert "env.drop_features=hint" in suggestions(told, {})[0]
+
+
+def test_a_feature_that_reads_another_files_same_day_gets_its_edge_only_with_a_warning(
+    source, run_market, tmp_path
+):
+    days = pd.Series(run_market.bars.moves()).groupby(run_market.time_ns // 86_400e9).sum()
+    days.rename("move").rename_axis("day").to_csv(tmp_path / "other.csv")
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np, pandas as pd\nfrom data.own_features import feature\n"
+        f"other = pd.read_csv(r'{tmp_path / 'other.csv'}', index_col='day')['move']\n"
+        "@feature(bound=1)\ndef today(bars):\n    return np.sign(other.reindex(bars.time_ns // 86_400e9))\n"
+    )
+    on = load_market(replace(source, features=(tmp_path / "mine.py",)))
+    job = forecast_job([Fold(sessions(1, 5), sessions(5, 7))])
+    summary = Result.of(on, Policy.of(trained(job, on).network, on, job, 4), [sessions(7, 27)]).summary
+    assert summary["verdict"] == "edge"
+    assert "read other data (other.csv), which was not checked for look-ahead" in summary["reason"]
+    assert "--context" in summary["reason"]
+    assert suggestions({"holdout": summary, "data": on.description}, {})[0].startswith(
+        "Give other.csv with --context"
+    )
