@@ -1,0 +1,96 @@
+"""A comparison as the terminal shows it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from data.report import counted, listed
+from evaluation.comparison import is_another_size
+from evaluation.wording import p_value, whole_dollars
+
+WIDEST = 100  # characters of a table's row, beyond which each value has a line
+
+
+def lines(found: dict[str, Any]) -> Iterator[str]:
+    yield from _differences(found["differences"])
+    yield ""
+    yield (
+        f"On {'the holdout' if found['on'] == 'holdout' else 'validation'}, {found['start']} to "
+        f"{found['end']}: {counted(found['sessions'], 'session')} that all share"
+        + ", SIMULATED"
+        * found["simulated"]
+    )
+    rows = [
+        (
+            listed(each["names"], 3),
+            whole_dollars(each["net_pnl_usd"]),
+            f"{each['sharpe']:.2f}",
+            str(each["trials"]),
+            "not known"
+            if each["seed_deviation_usd"] is None
+            else f"{whole_dollars(each['seed_deviation_usd'])}, of {each['seeds']}",
+        )
+        for each in found["runs"]
+    ]
+    yield from _table([("run", "net profit", "Sharpe", "trials", "deviation between seeds"), *rows])
+    for each in found["runs"]:
+        yield from (f"warning: {listed(each['names'], 3)}: {doubt}" for doubt in each["doubts"])
+    for pair in found["pairs"]:
+        yield ""
+        yield from _pair(pair, found["ideas_tried"])
+    yield ""
+    yield (
+        f"Tried on these dates, here and in the folders beside them: {counted(found['runs_tried'], 'run')}, "
+        f"with {counted(found['trials_tried'], 'trial')}."
+    )
+    if any(pair["seed_error_usd"] is None for pair in found["pairs"]):
+        yield "The seeds' luck is not allowed for. Run one again with --set seed=1, beside these."
+    if found["on"] == "holdout":
+        yield "Choosing by these figures spends the holdout: the run that you pick is then untested."
+    elif len({each["trials"] for each in found["runs"]}) > 1:
+        yield "The winner of more trials has had more chances to be lucky on these sessions."
+
+
+def _pair(pair: dict[str, Any], tries: int) -> Iterator[str]:
+    gain, error = pair["difference_usd"], pair["error_usd"]
+    yield f"{pair['run']} against {pair['against']}: {pair['verdict']}"
+    yield (
+        f"  It made {whole_dollars(abs(gain))} {'less' if gain < 0 else 'more'} (95%: "
+        f"{whole_dollars(gain - error)} to {whole_dollars(gain + error)}; {p_value(pair['p_value'])}, day by "
+        f"day in pairs). Sharpe {pair['sharpe_difference']:+.2f} ± {pair['sharpe_error']:.2f}."
+    )
+    seeds = pair["seed_error_usd"] and f"the seeds' luck of about {whole_dollars(pair['seed_error_usd'])}"
+    if allowed := [each for each in (seeds, tries > 1 and f"{tries:,} ideas tried") if each]:
+        yield f"  Allowing for {' and '.join(allowed)}: {p_value(pair['adjusted_p_value'])}."
+    if is_another_size(size := pair["size_ratio"]):
+        yield f"  Its days swing {size:,.2f} times as much, so the Sharpe ratio must show it too."
+    elif gain * pair["sharpe_difference"] < 0:
+        yield "  The dollars and the Sharpe ratio disagree."
+
+
+def _differences(found: dict[str, dict[str, Any]]) -> Iterator[str]:
+    if not found:
+        yield "Nothing differs in their data or their settings."
+        return
+    yield "What differs"
+    names = list(next(iter(found.values())))
+    table = list(_table([("", *names), *((what, *map(_shown, row.values())) for what, row in found.items())]))
+    if max(map(len, table)) <= WIDEST:
+        yield from table
+        return
+    for what, row in found.items():
+        yield f"  {what}"
+        yield from _table([(f"  {name}", _shown(value)) for name, value in row.items()])
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return listed(map(_shown, value), 6) or "-"
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "-" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,164 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from evaluation.comparison import comparison, paired_test
+from evaluation.comparison.text import lines
+from evaluation.runs import Run
+from ops.run_folder import RunFolder
+from tests.evaluation.made import command
+
+DAYS = np.random.default_rng(0).normal(0, 1000, 120)  # what the market did to every run
+DATES = np.busday_offset("2024-02-05", np.arange(120)).astype(str).tolist()
+
+
+@pytest.fixture
+def made(finished_run, tmp_path):
+    """A copy of a real run, whose winner made this much more on each of 120 days, with this much noise."""
+
+    def make(name, gain=0.0, noise=100.0, days=slice(None), size=1, **settings):
+        folder = RunFolder(shutil.copytree(finished_run.path, tmp_path / name))
+        plan, summary = folder.read_plan(), folder.read_summary()
+        settings = {name.replace("__", "."): value for name, value in settings.items()}
+        folds = [{"train": plan["folds"][0]["train"], "validation": [DATES[days][0], DATES[days][-1]]}]
+        folder.write_plan(plan | {"settings": plan["settings"] | settings, "folds": folds})
+        folder.write_summary(summary | {"validation_dates": DATES[days]})
+        own = np.random.default_rng(list(name.encode())).normal(0, 1, 120)
+        winner = Run(folder.path).winner
+        winner.best["session_profit_usd"] = [
+            (size * (DAYS + gain + noise * (own - own.mean())))[days].tolist()
+        ]
+        winner.save()
+        (winner.folder / "dqn_best.safetensors").unlink()
+        return Run(folder.path)
+
+    return make
+
+
+def daily(run):
+    return run.winner.best["session_profit_usd"][0]
+
+
+def test_the_test_is_students_on_pairs():
+    difference = np.random.default_rng(1).normal(0.2, 1, 50)
+    expected = stats.ttest_rel(difference, np.zeros(50))
+    error, p_value = paired_test(difference)
+    assert p_value == pytest.approx(expected.pvalue)
+    assert difference.sum() + error == pytest.approx(50 * expected.confidence_interval().high)
+    assert paired_test(np.zeros(5)) == (0, 1)
+
+
+@pytest.mark.parametrize(("gain", "verdict"), [(60, "better"), (5, "no difference shown"), (-60, "worse")])
+def test_pairs_show_a_gain_that_the_markets_noise_would_hide(made, gain, verdict):
+    base, idea = made("base"), made("idea", gain, learner__gamma=0.5)
+    found = comparison([base, idea])
+    (pair,) = found["pairs"]
+    assert stats.ttest_ind(daily(idea), daily(base)).pvalue > 0.5
+    assert (pair["verdict"], pair["difference_usd"]) == (verdict, 120 * gain)
+    assert pair["p_value"] == pytest.approx(stats.ttest_rel(daily(idea), daily(base)).pvalue)
+    assert found["differences"] == {"learner.gamma": {"base": 0.9, "idea": 0.5}}
+
+
+def test_a_gain_within_the_spread_between_seeds_is_not_shown(made):
+    runs = [made("base"), made("idea", 60, learner__gamma=0.5)]
+    assert comparison(runs)["runs"][0]["seed_deviation_usd"] is None
+    seeds = [made("base-1", 80, seed=1), made("base-2", -80, seed=2)]
+    beside, named = comparison(runs), comparison([*runs, *seeds])
+    for found in (beside, named):
+        assert found["runs"][0]["seed_deviation_usd"] == pytest.approx(120 * 80)
+        assert found["pairs"][0]["p_value"] < 0.001
+        assert [pair["verdict"] for pair in found["pairs"]] == ["no difference shown"]
+        assert (found["runs_tried"], found["ideas_tried"]) == (4, 1)
+    assert named["runs"][0]["names"] == ["base", "base-1", "base-2"]
+
+
+def test_a_run_that_never_traded_lends_no_spread_between_seeds(made):
+    made("base-1", size=0, seed=1)
+    found = comparison([made("base", size=0), made("idea", 500, learner__gamma=0.5)])
+    assert (found["runs"][0]["seed_deviation_usd"], found["pairs"][0]["seed_error_usd"]) == (0, None)
+    assert "The seeds' luck is not allowed for" in " ".join(lines(found))
+
+
+def test_a_larger_contract_is_not_a_better_idea(made):
+    found = comparison([made("micro", 500, 300), made("full", 510, 100, size=10, learner__gamma=0.5)])
+    (pair,) = found["pairs"]
+    assert pair["difference_usd"] > 0 and pair["p_value"] < 0.001
+    assert (pair["verdict"], pair["size_ratio"]) == ("no difference shown", pytest.approx(10, rel=0.1))
+    assert 0 < pair["sharpe_difference"] < pair["sharpe_error"]
+    assert "times as much, so the Sharpe ratio must show it too" in " ".join(lines(found))
+
+
+def test_a_run_that_may_leak_or_did_not_finish_is_marked(made):
+    base, idea = made("base"), made("idea", 900, learner__gamma=0.5)
+    idea.summary["data"] |= {"simulated": False, "other_data": ["es.csv"]}
+    idea.summary["status"] = "stopped"
+    other, too_good, stopped = (
+        line for line in lines(comparison([base, idea])) if line.startswith("warning")
+    )
+    assert "idea: " in other and "es.csv" in other and "too good" in too_good and "did not finish" in stopped
+
+
+def test_every_idea_tried_beside_them_counts(made):
+    runs = [made("base"), made("idea", 30, learner__gamma=0.5)]
+    alone = comparison(runs)["pairs"][0]
+    for number in range(5):
+        made(f"other-{number}", learner__gamma=number / 20)
+    found = comparison(runs)
+    assert (found["runs_tried"], found["trials_tried"], found["ideas_tried"]) == (7, 28, 6)
+    assert found["pairs"][0]["adjusted_p_value"] == pytest.approx(6 * alone["p_value"])
+    assert (alone["verdict"], found["pairs"][0]["verdict"]) == ("better", "no difference shown")
+
+
+def test_runs_on_other_folds_are_paired_on_the_dates_that_they_share(made):
+    found = comparison([made("base", noise=0, days=slice(0, 80)), made("late", 10, 0, days=slice(50, 120))])
+    assert (found["sessions"], found["start"], found["pairs"][0]["difference_usd"]) == (30, DATES[50], 300)
+
+
+def test_the_command_shows_no_holdout_unless_told(made, capsys):
+    base, idea = made("base"), made("idea", 60, learner__gamma=0.5)
+    holdout = base.summary["holdout"]
+    command("evaluation.compare", base.folder.path, idea.folder.path)
+    text = capsys.readouterr().out
+    assert (
+        "idea against base: better" in text
+        and "It made $7,200 more" in text
+        and "2 runs, with 8 trials" in text
+    )
+    assert "holdout" not in text and f"{holdout['net_pnl_usd']:,.0f}" not in text
+    command("evaluation.compare", base.folder.path, idea.folder.path, "--holdout", "--json")
+    found = json.loads(capsys.readouterr().out)
+    assert (found["on"], found["sessions"], found["pairs"][0]["difference_usd"]) == ("holdout", 20, 0)
+    assert found["runs"][0]["net_pnl_usd"] == pytest.approx(holdout["net_pnl_usd"])
+    spread = np.std([seed["net_pnl_usd"] for seed in holdout["seeds"]], ddof=1)
+    assert found["runs"][0]["seed_deviation_usd"] == pytest.approx(spread)
+
+
+@pytest.mark.parametrize("holdout", [False, True])
+def test_runs_that_stored_no_dates_get_them_from_their_data(finished_run, run_copy, holdout):
+    summary = run_copy.read_summary()
+    del summary["validation_dates"], summary["holdout"]["daily_pnl_usd"]
+    run_copy.write_summary(summary)
+    twin = shutil.copytree(run_copy.path, run_copy.path.with_name("twin"))
+    found, expected = (
+        comparison([Run(run_copy.path), Run(other)], holdout) for other in (twin, finished_run.path)
+    )
+    assert (found["start"], found["end"], found["differences"]) == (expected["start"], expected["end"], {})
+    assert found["sessions"] == (20 if holdout else 4)
+    assert found["runs"][0]["seeds"] == 2  # its ensemble's members
+
+
+def test_what_cannot_be_compared_is_refused(made, tmp_path):
+    early, late, bare = made("early", days=slice(0, 40)), made("late", days=slice(60, 120)), made("bare")
+    bare.folder.write_summary(bare.summary | {"holdout": None})
+    for arguments, said in (
+        ([early.folder.path], "two different runs"),
+        ([early.folder.path, early.folder.path], "two different runs"),
+        ([early.folder.path, tmp_path], "holds no run"),
+        ([early.folder.path, late.folder.path], "share 0 sessions"),
+        ([early.folder.path, bare.folder.path, "--holdout"], "has no holdout that was judged"),
+    ):
+        with pytest.raises(SystemExit, match=f"error: .*{said}"):
+            command("evaluation.compare", *arguments)
