@@ -83,6 +83,7 @@ def main() -> None:
         paper.stdin.close()
         paper.wait()
     expected = replay(policy, market, iso(market.time_ns[first + 1])).statement.position
+    expected = np.pad(expected, (args.bars - 1 - len(expected), 0))  # flat while its features warm up
     changes, differ = np.count_nonzero(np.diff(expected)), np.count_nonzero(expected != positions[:-1])
     print(f"The position changed {changes:,} times. Signals that differ from the backtest: {differ:,}")
 
