@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from data import cache
@@ -60,29 +62,30 @@ def load_markets(
     read in that way. The caller still compares: where neither way gives it, this returns today's. A
     leak that was let through then is in the description, as `look_ahead`.
     """
-    arguments = source, map_files, progress or (lambda line: None)
+    load = partial(_load, source, map_files, progress or (lambda line: None))
     if fingerprint is None:
-        return _load(*arguments)
-    has_later_flags = source.is_universe or source.contracts or source.adjusted or source.trade_as
-    outcomes: list[Markets | DataError] = []
-    for released, checks in ((False, True), (False, False), (True, False)):
-        leak = outcomes[0] if outcomes and isinstance(outcomes[0], LookAheadError) else None
-        if has_later_flags if released else not (checks or leak):
-            continue
+        return load()
+
+    def attempt(released: bool, checks: bool) -> Markets | DataError:
         try:
-            markets = _load(*arguments, released, checks)
+            return load(released, checks)
         except DataError as error:
-            outcomes.append(error)
-            continue
-        if markets.description["fingerprint"] == fingerprint:
-            if leak:
-                markets.description["look_ahead"] = str(leak)
-                markets.description["warnings"].append(str(leak))
+            return error
+
+    today, earlier = attempt(released=False, checks=True), []
+    if is_leak := isinstance(today, LookAheadError):
+        earlier.append({"released": False, "checks": False})
+    if not (source.is_universe or source.contracts or source.adjusted or source.trade_as):
+        earlier.append({"released": True, "checks": False})
+    for markets in chain([today], (attempt(**way) for way in earlier)):
+        if not isinstance(markets, DataError) and markets.description["fingerprint"] == fingerprint:
+            if is_leak:
+                markets.description["look_ahead"] = str(today)
+                markets.description["warnings"].append(str(today))
             return markets
-        outcomes.append(markets)
-    if isinstance(outcomes[0], DataError):
-        raise outcomes[0]
-    return outcomes[0]
+    if isinstance(today, DataError):
+        raise today
+    return today
 
 
 def _load(

@@ -81,9 +81,7 @@ def returns(result: Result) -> Returns | None:
     rows, realised = statement.rules.decisions(statement.window), realised_returns(statement, gamma)
     horizon = math.ceil(math.log(0.01) / math.log(gamma)) if gamma else 0
     known = np.arange(max(len(rows) - horizon, 0))
-    known = known[
-        statement.rules.is_free(statement.window.start - 1 + rows, statement.before.halted[rows])[known]
-    ]
+    known = known[statement.is_free_to_order(rows[known])]
     if not predicts_returns(result.policy) or not len(known):
         return None
     known = sampled(known)

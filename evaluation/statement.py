@@ -51,6 +51,10 @@ class Statement:
         """Whether a position may be held on each bar: in the trading hours, with no limit reached."""
         return (self.bars.may_hold > 0) & (self.before.halted * self.bars.same_session == 0)
 
+    def is_free_to_order(self, rows: Integers) -> NDArray[np.bool_]:
+        """Whether an order for each of these bars may be held at any time up to the next decision."""
+        return self.rules.is_free(self.window.start - 1 + rows, self.before.halted[rows])
+
     def on_side(self, side: int) -> "Statement":
         """Its long trades alone, or its short ones."""
         was, now = side * self.before.position > 0, side * self.position > 0

@@ -1,7 +1,7 @@
 """The figures of an account: overall, by part, and under other costs. All of it is ready for JSON."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from algos.validation import sharpe
 from data.rolling import lagged
 from data.times import session_clock
+from data.universe import Markets
 from envs.ledger import MICRO
 from envs.rules import Window
 from evaluation.account import each_changed, retrade
@@ -42,6 +43,10 @@ def intervals(record: Record) -> Figures:
 
 def dates_of(sessions: NDArray) -> list[str]:
     return np.unique(sessions).astype("datetime64[D]").astype(str).tolist()
+
+
+def dates_in(market: Markets, windows: Iterable[Window]) -> list[str]:
+    return [date for window in windows for date in dates_of(market.session[slice(*window)])]
 
 
 def by_date(record: Any) -> dict[str, float]:

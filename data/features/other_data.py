@@ -21,9 +21,8 @@ NATIVE_FUNCTIONS = ("read_parquet", "read_feather", "read_orc", "read_hdf")
 _CODE = (".py", ".pyc", ".so", ".nbi", ".nbc")
 _EVENTS = ("open", "sqlite3.connect", "socket.connect", "subprocess.Popen", "os.system")
 _noting: list[tuple[set[str], set[threading.Thread]]] = []  # what is found, and the threads that are others'
-_opened_on_import: dict[
-    str, set[str]
-] = {}  # by package, since one runs only the first time that it is imported
+# By package, since one runs only the first time that it is imported.
+_opened_on_import: dict[str, set[str]] = {}
 
 
 def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:

@@ -15,7 +15,7 @@ from envs.pool import rules_for
 from envs.rules import Window
 from evaluation.account import trade_policy
 from evaluation.runs import Run, as_planned
-from evaluation.statistics import by_date, dates_of
+from evaluation.statistics import by_date, dates_in
 from ops.errors import RunError
 
 
@@ -74,7 +74,7 @@ def _validation_dates(run: Run) -> list[str]:
     except DataError as error:
         raise RunError(f"{run.folder.path} stores no dates, and its data cannot be read. {error}") from error
     market = as_planned(market, run.plan)
-    return [date for window in _windows(run, market) for date in dates_of(market.session[slice(*window)])]
+    return dates_in(market, _windows(run, market))
 
 
 def _windows(run: Run, market: Markets) -> list[Window]:

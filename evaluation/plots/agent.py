@@ -48,9 +48,8 @@ def close_up(result: Result, start: Time | None = None, symbol: str | None = Non
 def actions(result: Result, symbol: str | None = None) -> go.Figure:
     """Where it may trade: how often each action was chosen, and its Q at 5%, the quartiles and 95%."""
     result = result.of_market(symbol, alone=True)
-    statement = result.statement
-    rows = statement.rules.steps(statement.window)
-    is_free = statement.rules.is_free(statement.window.start - 1 + rows, statement.before.halted[rows])
+    rows = result.statement.rules.steps(result.statement.window)
+    is_free = result.statement.is_free_to_order(rows)
     q = forecasts.q_values(result, forecasts.sampled(rows[is_free] if is_free.any() else rows))
     names, colours = zip(*_actions(result), strict=True)
     figure = panels(280, 2, horizontal_spacing=0.15)

@@ -32,16 +32,15 @@ def detail(result: Result) -> dict[str, Any]:
         _trades(table[table["net_pnl_usd"].abs() > least], _finest(each))
         for each, table in zip(record.statements, tables, strict=True)
     ]
-    merged = 1
+    profit, merged = np.cumsum(record.profit), 1
+    peak = profit + drawdown(record.profit)
     while True:
         ends = np.append(np.arange(merged, len(record.profit), merged), len(record.profit)) - 1
         packed = {
             "account": {
                 "time": _packed(record.time_ns[ends], SECOND_NS, 10**6),
-                "profit": _packed(np.cumsum(record.profit)[ends], MICRO // 100, MICRO),
-                "peak": _packed(
-                    (np.cumsum(record.profit) + drawdown(record.profit))[ends], MICRO // 100, MICRO
-                ),
+                "profit": _packed(profit[ends], MICRO // 100, MICRO),
+                "peak": _packed(peak[ends], MICRO // 100, MICRO),
             },
             "markets": {
                 each.rules.market.symbol: {"bars": _bars(each, merged), "trades": own}

@@ -25,7 +25,7 @@ from evaluation.account import trade
 from evaluation.expectation import expectation
 from evaluation.holdout import judge_holdout
 from evaluation.result import Result
-from evaluation.statistics import dates_of
+from evaluation.statistics import dates_in
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
@@ -105,7 +105,7 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
     policy.fold(-1).expecting(result and expectation(result)).save(folder.policy_file)
     holdout = result and judge_holdout(folder, result)
     ending = {"status": "complete", "stop_reason": None, "best_trial": best.id, "policy": POLICY}
-    dates = [date for fold in folds for date in dates_of(market.session[slice(*fold.validation)])]
+    dates = dates_in(market, (fold.validation for fold in folds))
     folder.write_summary(ending | {"data": market.description, "validation_dates": dates, "holdout": holdout})
     return folder
 

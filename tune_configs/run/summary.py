@@ -5,7 +5,7 @@ from typing import Any
 
 from data.universe import Markets
 from evaluation.selection import search_statistics
-from evaluation.statistics import dates_of
+from evaluation.statistics import dates_in
 from evaluation.wording import result_lines, search_line
 from ops.run_folder import RunFolder
 from ops.text import spending
@@ -30,9 +30,7 @@ def summarise(folder: RunFolder, market: Markets, settings: RunSettings, split: 
         "simulated": market.simulated,
         "data": market.description,
         "folds": split.fold_times(market),
-        "validation_dates": [
-            date for _, window in split.folds for date in dates_of(market.session[slice(*window)])
-        ],
+        "validation_dates": dates_in(market, (fold.validation for fold in split.folds)),
         "trials": [
             {
                 "id": trial.id,
