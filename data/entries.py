@@ -12,6 +12,7 @@ from data.context.files import context_files
 from data.contracts import CONTRACTS, RELEASED
 from data.contracts_file import read_contracts
 from data.delivery import DELIVERIES
+from data.editions import Edition
 from data.errors import DataError
 from data.market import Market
 from data.readers.files import DataFile, find_files, find_sidecars
@@ -26,18 +27,23 @@ _OPTIONS = ("timezone", "stamp", "tick_size", "point_value", "date_order", "roll
 class Entries:
     """For one load, in which each file is hashed once.
 
-    A key is release 0.1.0's wherever that release read the files as this one does, so its entries are
-    still found. With `released`, the keys are that release's throughout, for its way of reading.
+    Each edition has the keys that it always had, so a stored run finds its entry, and no other load does.
     """
 
     def __init__(
-        self, source: Source, versions: tuple[int, int], context: Sequence[str], released: bool, checks: bool
+        self,
+        source: Source,
+        versions: tuple[int, int],
+        context: Sequence[str],
+        edition: Edition,
+        checks: bool,
     ) -> None:
         """`versions` are the features' and the book summaries'. `context` has the digests of --context.
 
         Entries that are built without `checks` for look-ahead have keys of their own.
         """
-        self.released, self.checks, self.cache_dir = released, checks, source.cache_dir
+        self.edition, self.checks, self.cache_dir = edition, checks, source.cache_dir
+        self.released = edition == Edition.RELEASED
         self._versions, self._context = versions, list(context)
         self._digests: dict[tuple[Path, bool], str] = {}
         self._stamps: dict[Path, tuple[int, int, int]] = {}
@@ -146,6 +152,8 @@ class Entries:
             "adjusted": source.adjusted,
             "describes_inputs": bool(source.features or source.book),
             "checked_at_every_time": bool(source.features) and self.checks,
+            "edition": self.edition > Edition.TRUSTING and bool(source.paths) and self.edition,
+            "columns": source.columns,
             "product": is_venue_contract(symbol) and root,
         }
         return {name: fact for name, fact in facts.items() if fact}

@@ -9,6 +9,7 @@ from pathlib import Path
 from data import cache
 from data.book.summary import SUMMARY_VERSION
 from data.context import context_digests
+from data.editions import Edition
 from data.entries import Entries
 from data.errors import DataError, LookAheadError
 from data.features.built_in import FEATURES_VERSION
@@ -27,6 +28,10 @@ from data.universe import Markets, Universe, markets_of
 
 DEMO = Demo()
 LOUD = Simulation(sessions=110)  # a fifth of it is enough sessions for a verdict
+READ_AS_BEFORE = (
+    "This run's files are read as the version that began it read them. Today they give other bars or terms, "
+    "or are refused: `frontmonth precompute` shows how. A new run has today's reading."
+)
 
 Progress = Callable[[str], None]
 
@@ -58,30 +63,34 @@ def load_markets(
 ) -> Markets:
     """A `Universe` for several symbols or `all`, and else a `Market`, as from `load_market`.
 
-    `fingerprint` is a run's. If the files gave it as release 0.1.0 read them, and no longer do, they are
-    read in that way. The caller still compares: where neither way gives it, this returns today's. A
-    leak that was let through then is in the description, as `look_ahead`.
+    `fingerprint` is a run's. If the files gave it as an earlier edition read them, and no longer do, they
+    are read in that way. The caller still compares: where no way gives it, this returns today's. A leak
+    that was let through then is in the description, as `look_ahead`.
     """
     load = partial(_load, source, map_files, progress or (lambda line: None))
     if fingerprint is None:
         return load()
 
-    def attempt(released: bool, checks: bool) -> Markets | DataError:
+    def attempt(edition: Edition, checks: bool) -> Markets | DataError:
         try:
-            return load(released, checks)
+            return load(edition, checks)
         except DataError as error:
             return error
 
-    today, earlier = attempt(released=False, checks=True), []
-    if is_leak := isinstance(today, LookAheadError):
-        earlier.append({"released": False, "checks": False})
-    if not (source.is_universe or source.contracts or source.adjusted or source.trade_as):
-        earlier.append({"released": True, "checks": False})
-    for markets in chain([today], (attempt(**way) for way in earlier)):
+    today = attempt(Edition.TODAY, checks=True)
+    is_leak = isinstance(today, LookAheadError)
+    editions = [Edition.TODAY] * is_leak + [Edition.TRUSTING] * (not source.columns)
+    if not (source.is_universe or source.contracts or source.adjusted or source.trade_as or source.columns):
+        editions.append(Edition.RELEASED)
+    for edition, markets in chain(
+        [(Edition.TODAY, today)], ((each, attempt(each, checks=False)) for each in editions)
+    ):
         if not isinstance(markets, DataError) and markets.description["fingerprint"] == fingerprint:
             if is_leak:
                 markets.description["look_ahead"] = str(today)
                 markets.description["warnings"].append(str(today))
+            elif edition < Edition.TODAY:
+                markets.description["warnings"].append(READ_AS_BEFORE)
             return markets
     if isinstance(today, DataError):
         raise today
@@ -89,7 +98,11 @@ def load_markets(
 
 
 def _load(
-    source: Source, map_files: MapFiles, progress: Progress, released: bool = False, checks: bool = True
+    source: Source,
+    map_files: MapFiles,
+    progress: Progress,
+    edition: Edition = Edition.TODAY,
+    checks: bool = True,
 ) -> Markets:
     if source.demo:
         source = replace(source, cash_session=source.cash_session or CASH_SESSION)
@@ -97,7 +110,7 @@ def _load(
         if len(source.paths) == 1 and cache.is_stored(source.paths[0]):
             return _built_elsewhere(source)
         entries = Entries(
-            source, (FEATURES_VERSION, SUMMARY_VERSION), context_digests(source), released, checks
+            source, (FEATURES_VERSION, SUMMARY_VERSION), context_digests(source), edition, checks
         )
         markets = (_several if source.is_universe else _one)(source, entries, map_files, progress)
     except OSError as error:

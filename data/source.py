@@ -8,6 +8,7 @@ from typing import Literal
 
 from data.contracts import CONTRACTS
 from data.errors import DataError
+from data.readers.titles import as_pairs
 from data.report import listed
 
 ALL = "all"  # as a symbol, every product in the files
@@ -40,6 +41,7 @@ class Source:
     trade_as: tuple[str, ...] = ()  # other sizes of the products, to trade in their place
     context: tuple[str, ...] = ()  # other series as inputs, each as NAME=PATH
     known_ahead: tuple[str, ...] = ()  # the names of those whose rows are known before their dates
+    columns: tuple[str, ...] = ()  # which column of a table is which, each as MEANING=TITLE
 
     def __post_init__(self) -> None:
         from data.times import find_zone, parse_bar_ns, parse_time_ns  # numpy would slow down --help
@@ -52,7 +54,10 @@ class Source:
         object.__setattr__(self, "contracts", Path(self.contracts).expanduser() if self.contracts else None)
         object.__setattr__(self, "symbol", _joined(self.symbol))
         object.__setattr__(self, "trade_as", tuple(dict.fromkeys(map(str.upper, _words(self.trade_as)))))
+        if "" in self.trade_as:
+            raise DataError("--trade-as names nothing. Give a size, such as MNQ, or leave the flag out.")
         object.__setattr__(self, "known_ahead", _texts(self.known_ahead))
+        object.__setattr__(self, "columns", as_pairs(self.columns))
         object.__setattr__(
             self, "context", tuple(_at(each, os.path.expanduser) for each in _texts(self.context))
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from data.editions import Edition
 from data.errors import DataError
 from data.readers import sidecars
 from data.readers.bar_files import BarFile
@@ -54,12 +55,10 @@ def open_files(
 
 
 def series_of(
-    opened: Sequence[BarFile], source: Source, report: Report, released: bool = False
+    opened: Sequence[BarFile], source: Source, report: Report, edition: Edition = Edition.TODAY
 ) -> tuple[Series, Series]:
-    """The series as the files have it, and at the length that --bar asks for.
-
-    With `released` it is as release 0.1.0 read it: held into delivery, and with block trades.
-    """
+    """The series as the files have it, and at the length that --bar asks for."""
+    released = edition == Edition.RELEASED
     asked_ns = parse_bar_ns(source.bar) if source.bar else None
     for file in opened:
         for reason, count in file.dropped.items():

@@ -44,10 +44,8 @@ RELEASED = {
 
 
 @pytest.mark.parametrize("files", [beside_others, with_a_root_in_its_name])
-def test_files_that_are_read_as_before_keep_their_key_and_fingerprint(load, tmp_path, cache_dir, files):
-    market = load(tmp_path, **files(tmp_path))
-    (entry,) = (cache_dir / "markets").iterdir()
-    assert (entry.name, market.description["fingerprint"]) == RELEASED[files]
+def test_files_that_are_read_as_before_keep_their_fingerprint(load, tmp_path, files):
+    assert load(tmp_path, **files(tmp_path)).description["fingerprint"] == RELEASED[files][1]
 
 
 @pytest.mark.parametrize("files", [not_built_in_then, held_into_delivery, one_contract_of_ice])
