@@ -48,6 +48,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--timezone", metavar="ZONE", help="the zone of times that carry none, such as America/New_York")
     add_choice("--stamp", "open close", "which end of its bar a vendor's time names (default: open)", "open")
     add_choice("--date-order", "mdy dmy ymd", "how to read a date like 01/02/2024")
+    add_list("--columns", "MEANING=TITLE", "which column is which, as in time=window_start close=Price", str)
     add("--bar", metavar="LENGTH", help="resample to this length, such as 5m or 1h (default: the files')")
     add("--tick-size", type=float, metavar="POINTS", help="the contract's smallest price step")
     add("--point-value", type=float, metavar="USD", help="what one point is worth on one contract")

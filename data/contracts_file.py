@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data.errors import DataError
-from data.readers.layout import plain_title
 from data.readers.symbols import parse_symbol
+from data.readers.titles import plain_title
 from data.report import listed
 
 MAX_BYTES = 1 << 20

@@ -15,6 +15,7 @@ from data.delivery import DELIVERIES
 from data.editions import Edition
 from data.errors import DataError
 from data.market import Market
+from data.readers.contract_names import month_in_name
 from data.readers.files import DataFile, find_files, find_sidecars
 from data.readers.names import symbol_in_name
 from data.readers.symbols import is_venue_contract, parse_symbol
@@ -99,6 +100,12 @@ class Entries:
             self._features,
         )
         products = [file.product or "" for file in files]
+        months = [
+            month_in_name(file.path.name, _root(each)) or ()
+            for file, each in zip(files, products, strict=True)
+        ]
+        if any(months) and self.edition == Edition.TODAY:
+            key = cache.key_of(key, sorted(zip(digests, months, strict=True)))
         if source.symbol and not source.contracts:  # which other product a file holds changes no bar
             narrow = [symbol_in_name(file.path.name, source.symbols) for file in files]
             products = narrow if _root(source.symbol) in map(_root, narrow) else products

@@ -22,7 +22,7 @@ from data.source import ALL, Source
 if TYPE_CHECKING:
     from data.series.shelf import Shelf
 
-INDEX_VERSION = 1  # raise it with any change to what is remembered of a file, or to what is refused
+INDEX_VERSION = 2  # raise it with any change to what is remembered of a file, or to what is refused
 
 _PLAIN = re.compile(r"[A-Z0-9][A-Z0-9._]{0,39}")  # symbols end up in CSV cells and in HTML
 _ODD_SYMBOL = (
@@ -40,6 +40,7 @@ class Gathered:
     entries: dict[str, Path] = field(default_factory=dict)  # by product
     built: set[str] = field(default_factory=set)
     left_out: dict[str, str] = field(default_factory=dict)  # by product or file, the cause
+    unread: list[Path] = field(default_factory=list)  # of another schema, or with no outright future
 
 
 class Gatherer:
@@ -53,7 +54,8 @@ class Gatherer:
         self._found, self._shown = Gathered(), -float("inf")
 
     def gather(self, files: Sequence[DataFile]) -> Gathered:
-        files = with_products(files, tuple(self._asked.values()), self._entries.listings, several=True)
+        asked, entries = tuple(self._asked.values()), self._entries
+        files = with_products(files, asked, entries.listings, several=True, edition=entries.edition)
         try:
             held = self._files_by_product(files)
             if absent := sorted(self._asked.keys() - held.keys()):
@@ -93,6 +95,8 @@ class Gatherer:
                     held[root].append(file)
             elif kind == "bars" or fault:
                 nameless[file.path.name] = fault
+            else:
+                self._found.unread.append(file.path)
         for name, fault in nameless.items():
             if fault and (self._asked or shared):  # it may hold a part of any market
                 raise DataError(fault)
@@ -107,9 +111,8 @@ class Gatherer:
         digests = [
             entries.digest(path, file.named_as_book) for path in (file.path, *entries.sidecars([file]))
         ]
-        key = cache.key_of(
-            INDEX_VERSION, digests, file.product, file.named, source.timezone, source.date_order
-        )
+        flags = source.timezone, source.date_order, source.columns, entries.edition
+        key = cache.key_of(INDEX_VERSION, digests, file.product, file.named, *flags)
         faulty_key = cache.key_of(key, str(file.path))  # a refusal names the path
         known = cache.recall(source.cache_dir, key) or cache.recall(source.cache_dir, faulty_key)
         if known is None:

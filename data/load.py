@@ -17,8 +17,8 @@ from data.features.sets import with_feature_set
 from data.gathering import Gatherer, traded_by_product
 from data.market import Market
 from data.membership import universe_of
-from data.readers.files import MapFiles
-from data.readers.names import with_products
+from data.readers.files import DataFile, MapFiles, doubt_about_unread, unread_files
+from data.readers.names import doubt_about_name, with_products
 from data.readers.symbols import parse_symbol
 from data.report import Report, listed
 from data.simulated.demo import CASH_SESSION, MINUTES, Demo
@@ -113,6 +113,7 @@ def _load(
             source, (FEATURES_VERSION, SUMMARY_VERSION), context_digests(source), edition, checks
         )
         markets = (_several if source.is_universe else _one)(source, entries, map_files, progress)
+        _name_unread(markets, source)
     except OSError as error:
         raise DataError(
             f"Cannot read {error.filename or 'the data'} ({error.strerror or error}). Check the path and its "
@@ -125,19 +126,31 @@ def _load(
 
 def _one(source: Source, entries: Entries, map_files: MapFiles, progress: Progress) -> Market:
     files = entries.data_files(source.paths or (_simulated_file(source),))
-    files = with_products(files, source.symbols, entries.listings, released=entries.released)
+    files = with_products(files, source.symbols, entries.listings, edition=entries.edition)
     keys = entries.keys(source, files)
-    if entry := entries.find(source, keys):
-        return _as_hit(cache.fetch_market(entry))
+    entry = entries.find(source, keys)
+    market = cache.fetch_market(entry or _build(source, entries, files, keys, map_files, progress))
+    if len(files) == 1:  # its name is not in the key
+        market.description["warnings"] += doubt_about_name(files[0], market.symbol)
+    return _as_hit(market) if entry else market
 
+
+def _build(
+    source: Source,
+    entries: Entries,
+    files: list[DataFile],
+    keys: tuple[str, str],
+    map_files: MapFiles,
+    progress: Progress,
+) -> Path:
     from data.series.assembly import Assembler  # the readers are slow to import, and a hit needs none
     from data.series.reading import open_files
 
     assembler, report = Assembler(source, entries, map_files), Report()
-    reading = assembler.read(source, open_files(files, source, report, progress), report)
+    reading = assembler.read(source, open_files(files, source, report, progress, entries.edition), report)
     market, series = assembler.build(reading, progress), reading.series
     symbol = series.choice.written or series.choice.root
-    return cache.fetch_market(entries.keep(market, source, files, keys[series.goes_by_name], symbol))
+    return entries.keep(market, source, files, keys[series.goes_by_name], symbol)
 
 
 def _several(source: Source, entries: Entries, map_files: MapFiles, progress: Progress) -> Universe:
@@ -147,7 +160,17 @@ def _several(source: Source, entries: Entries, map_files: MapFiles, progress: Pr
     markets = [market if market.symbol in found.built else _as_hit(market) for market in markets]
     universe = universe_of(markets, found.left_out, by_name=source.symbol != ALL)
     traded_by_product(source.trade_as, universe.description["symbols"])  # its market may have been left out
+    universe.description["unread_files"] = [path.name for path in found.unread]
     return universe
+
+
+def _name_unread(markets: Markets, source: Source) -> None:
+    """No key depends on them, so they are looked for at every load."""
+    contexts = (Path(each.partition("=")[2]) for each in source.context)
+    given = [*source.paths, *source.book, *contexts, *source.features, *filter(None, [source.contracts])]
+    unread, description = unread_files(given, source.cache_dir), markets.description
+    description["unread_files"] = [*description.get("unread_files", []), *(path.name for path in unread)]
+    description["warnings"] += doubt_about_unread(unread)
 
 
 def _as_hit(market: Market) -> Market:

@@ -13,6 +13,7 @@ _MOST_IN_FULL = 3  # markets with one kind of warning, each in its own words
 class Report:
     dropped: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by file
     warnings: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # files that were opened, and hold no bars
 
     def drop(self, file: str, reason: str, rows: int) -> None:
         if rows:
@@ -29,6 +30,7 @@ class Report:
         return {
             "dropped": dict(totals.most_common()),
             "dropped_by_file": {file: dict(counts) for file, counts in self.dropped.items()},
+            "unread_files": self.unread,
             "warnings": self.warnings,
         }
 

@@ -1,5 +1,6 @@
 """From the files of --context to series. Bars go through the readers of --data."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from data.rolling import starts_of_runs
 from data.series.reading import open_files, series_of
 from data.source import Source
 from data.times import DAY_NS
+
+_UNNAMED = "CONTEXT"  # as the product of bars that name none
 
 
 def read_context(source: Source) -> list[Series]:
@@ -37,7 +40,10 @@ def read_one(name: str, files: Sequence[DataFile], source: Source) -> Series:
             raise DataError("It holds bars, and no price is known ahead. Leave it out of --known-ahead.")
         return _market(name, files, flags)
     except DataError as error:
-        raise DataError(f"--context {name}: {str(error).replace('--data', '--context')}") from None
+        cause = re.sub(r"with --columns .*", "in the file's header.", str(error)).replace(
+            "--data", "--context"
+        )
+        raise DataError(f"--context {name}: {cause.replace(_UNNAMED, name)}") from None
 
 
 def _market(name: str, files: Sequence[DataFile], flags: Source) -> Series:
@@ -49,7 +55,7 @@ def _market(name: str, files: Sequence[DataFile], flags: Source) -> Series:
             f"The files hold {', '.join(products[:20])}. Name the context for one of them, as in --context "
             f"{products[0]}=PATH."
         )
-    symbol = name if len(products) > 1 else None if products else "CONTEXT"
+    symbol = name if len(products) > 1 else None if products else _UNNAMED
     series = series_of(opened, replace(flags, symbol=symbol), report)[0]
     rows, bar_ns = series.rows, series.bar_ns
     prices = {each: getattr(rows, each) for each in ("open", "high", "low", "close")}

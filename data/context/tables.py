@@ -9,11 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data.context.series import STAMPED_AT_CLOSE, TIMING, Series, Values, dates_of
+from data.editions import Edition
 from data.errors import DataError
 from data.readers.cells import example, is_text, matches, numbers
-from data.readers.layout import OHLC, meaning_of, says_utc
 from data.readers.stamps import StampReader
 from data.readers.table import read_cells
+from data.readers.titles import OHLC, WHEN, meaning_of, says_utc
 from data.report import listed
 from data.rolling import Integers, starts_of_runs
 from data.source import Source
@@ -24,7 +25,6 @@ MOST_COLUMNS = 10  # of numbers that get features
 Column = tuple[str, pa.Array]  # its title, or '', and its cells
 
 _HEADER_ROWS = 50
-_WHEN = ("moment", "day", "clock")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
     r"(?i)^((mon|tue|wed|thu|fri|sat|sun)[a-z]*\W+)?(\d{1,4}[-/.] ?\d\d?[-/.] ?(\d\d?|\d{4})(\D|$)|"
@@ -79,7 +79,7 @@ def _titled(columns: list[pa.Array], header: Sequence[str | None] | None) -> lis
     if header is None:
         rows = list(zip(*(cells[:_HEADER_ROWS].fill_null("").to_pylist() for cells in columns), strict=True))
         dates = [any(re.match(_DATE, cell) for cell in row) for row in rows]
-        titles = (n for n, row in enumerate(rows) if not dates[n] and {*map(meaning_of, row)} & {*_WHEN})
+        titles = (n for n, row in enumerate(rows) if not dates[n] and any(map(_titles_a_time, row)))
         above = [n for n in range(dates.index(True) if any(dates) else 0) if any(rows[n])]
         number = next(titles, above[-1] if above else -1)
         header = rows[number] if number >= 0 else [""] * len(columns)
@@ -91,20 +91,25 @@ def _titled(columns: list[pa.Array], header: Sequence[str | None] | None) -> lis
     ]
 
 
+def _titles_a_time(title: str) -> bool:
+    """In such a table "data" or "epoch" may well title values, and dates show by their cells."""
+    return meaning_of(title, Edition.TRUSTING) in WHEN
+
+
 def _mostly(cells: pa.Array, pattern: str) -> bool:
     return 2 * matches(cells.cast(pa.string()), pattern).sum() > len(cells) - cells.null_count
 
 
 def _when(columns: Sequence[Column], path: Path) -> tuple[Column, Column | None]:
     """The column of dates or times, and that of the time of day if it stands apart."""
-    titled = [each for each in columns if meaning_of(each[0]) in _WHEN]
+    titled = [each for each in columns if _titles_a_time(each[0])]
     clocks = [each for each in columns if _mostly(each[1], _CLOCK)]
     if not clocks and {meaning_of(title) for title, _ in titled} == {"day", "clock"}:
         clocks = [each for each in titled if meaning_of(each[0]) == "clock" and not _mostly(each[1], _DATE)]
     dates = [
         each
         for each in columns
-        if (meaning_of(each[0]) in _WHEN or _mostly(each[1], _DATE)) and all(each is not c for c in clocks)
+        if (_titles_a_time(each[0]) or _mostly(each[1], _DATE)) and all(each is not c for c in clocks)
     ]
     if not dates:
         raise DataError(f"{path} has no column of dates or times. Add one, with the title date or time.")
@@ -184,7 +189,7 @@ def _values(
         word = re.sub(r"\W+", "_", title.lower()).strip("_")[:40] or "value"
         if f"{name}.{word}" in values or word in TIMING:
             raise DataError(f"{path}: the name {word} is taken. Give the column {title!r} another title.")
-        values[f"{name}.{word}"] = numbers({word: text}, {}, str(path))[word]
+        values[f"{name}.{word}"] = numbers({word: text}, str(path))[word]
         closes += [f"{name}.{word}"] * (meaning_of(title) == "close")
     if len(featured := closes if len(closes) == 1 else list(values)) > MOST_COLUMNS:
         raise DataError(f"{path} has {len(featured):,} columns of numbers. Keep at most {MOST_COLUMNS}.")

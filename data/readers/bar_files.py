@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from data.editions import Edition
 from data.readers import sidecars
 from data.readers.dbn import BAR_SCHEMAS, OFF_EXCHANGE_PUBLISHERS, TRADE_SCHEMAS, DbnFile, is_dbn
 from data.readers.files import DataFile
@@ -23,29 +24,34 @@ _TRADE_COLUMNS = dict.fromkeys(_BAR_COLUMNS, "price") | {"volume": "size"}
 class BarFile:
     """Opening reads a DBN file's header, or the whole of a table."""
 
-    def __init__(self, file: DataFile, source: Source) -> None:
+    def __init__(self, file: DataFile, source: Source, edition: Edition = Edition.TODAY) -> None:
         self.path, self.named = file.path, file.named
         self.name = file.path.name
         self.streamed, self.simulated = is_dbn(self.path), False
         self.intervals: list[Interval] = []
         self.chunks: Callable[[], Iterator[Any]]  # the records, in pieces
-        report = Report()
+        self.doubtful_price, report = "", Report()
+        by_name = symbol_in_name(self.name, source.symbols) if file.product is None else file.product
         if self.streamed:
             dbn = DbnFile(self.path)
             self.schema, self.intervals, self.simulated = dbn.schema, dbn.intervals, dbn.simulated
             columns, has_ids, self.chunks = [], True, dbn.chunks
-            self._has_publishers = True
+            self._has_publishers, self.is_of_a_vendor = True, False
         else:
             from data.readers.table import read_table  # DuckDB and Arrow are slow to import
 
-            table = read_table(self.path, source, report)
-            self.schema, columns = table.schema, table.symbols
+            table = read_table(self.path, source, report, edition)
+            self.schema, self.doubtful_price = table.schema, table.doubtful_price
+            product = by_name or ("" if source.is_universe else source.symbol or "")
+            columns = table.contracts.symbols(parse_symbol(product).root)
             has_ids = bool(np.any(table.records.get("instrument_id", 0)))
             self._has_publishers = "publisher_id" in table.records
-            waiting = [table.records | {"symbol": table.code}]
+            self.is_of_a_vendor = self.schema in ("bars", "trades") and not has_ids
+            waiting = [table.records | {"symbol": table.contracts.code}]
             # A table is read once, and its memory is needed for what follows.
             self.chunks = lambda: (waiting.pop() for _ in range(len(waiting)))
         self.dropped = report.dropped[self.name]  # rows that `chunks` leaves out, by reason
+        self.warnings = report.warnings
         if self.schema in TRADE_SCHEMAS:
             self.schema = "trades"
         self.has_bars = self.schema in (*BAR_SCHEMAS, "bars", "trades")
@@ -54,7 +60,6 @@ class BarFile:
             self.intervals = sidecars.symbology(self.path.parent)
         # Where nothing inside names the product, the file's name may.
         self.goes_by_name = not self._has_column and not self.intervals
-        by_name = symbol_in_name(self.name, source.symbols) if file.product is None else file.product
         self._fallback = by_name if self.goes_by_name else ""
         if has_ids:  # one contract's name cannot stand for several instruments
             self._fallback = parse_symbol(self._fallback).root

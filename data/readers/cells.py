@@ -6,12 +6,21 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.readers.fractions import fractions
+from data.readers.titles import naming
 
 Columns = dict[str, pa.Array]
+Floats = NDArray[np.float64]
+
+# A remark may hold digits, but it starts with a word that is no month or weekday.
+_DATE_WORDS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
+LOOKS_LIKE_A_TIME = rf"(?i)^(\d|({_DATE_WORDS})[a-z]*\W+(\w+\W+)?\d)"
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _NO_VALUE = r"(?i)^(null|nan|none|#?n/?a|<na>|-+|[-+]?inf)?$"
-_ORNAMENTS = r"[$\s\x{a0}\x{202f}]"
+_ORNAMENTS = r"[$€£¥\s\x{a0}\x{202f}]"
+_APOSTROPHES = r"['\x{2019}]"
+_MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
 
 
 def is_text(column: pa.Array) -> bool:
@@ -27,41 +36,124 @@ def example(column: pa.Array, where: NDArray[np.bool_]) -> str:
     return repr(str(column[int(np.argmax(where))].as_py())[:40])
 
 
-def numbers(prices: Columns, counts: Columns, name: str) -> dict[str, NDArray[np.float64]]:
-    """Each column as floats, with NaN for an empty cell. The prices settle the decimal mark."""
-    columns = prices | counts
-    if not any(is_text(column) for column in columns.values()):
-        return {title: _floats(column) for title, column in columns.items()}
-    texts = {title: column.cast(pa.string()) for title, column in columns.items()}
-    if not any(matches(text, r"[^-\d.]|^[-.]+$|\d-|\..*\.|--").any() for text in texts.values()) and not any(
-        matches(texts[title], r"\.\d{3}$").any() for title in counts
-    ):
-        return {title: _floats(text) for title, text in texts.items()}
+def column_of(cells: pa.Table, index: int) -> pa.Array:
+    """Text is trimmed, and null where it is empty."""
+    column = cells.column(index).combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if is_text(column):
+        column = pc.utf8_trim_whitespace(column)
+        column = pc.if_else(pc.equal(column, ""), None, column)
+    return column
 
-    texts = {
-        title: pc.replace_substring_regex(text.fill_null(""), _ORNAMENTS, "") for title, text in texts.items()
-    }
-    comma = _has_decimal_comma(pa.concat_arrays([texts[title] for title in prices]), name)
-    grouping, mark = (".", ",") if comma else (",", ".")
-    values = {}
-    for title, text in texts.items():
-        text = pc.replace_substring(text, "\u2212", "-")
-        text = _without(text, f"[{grouping}]", rf"^[-+]?\d{{1,3}}([{grouping}]\d{{3}})+([{mark}]\d*)?$")
-        if title in counts:
-            text = _without(text, "'", r"^\d{1,3}('\d{3})+$")
-        if comma:  # a point that is left over groups nothing, and must not pass for the mark
-            text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
-        readable = matches(text, _NUMBER)
-        if (unreadable := ~readable & ~matches(text, _NO_VALUE)).any():
-            raise DataError(
-                f"{name}: {example(columns[title], unreadable)} in the {title} column is not a number. "
-                "Write prices and volumes as plain decimals, such as 110.515625."
-            )
-        values[title] = _floats(pc.if_else(readable, text, None))
+
+def numbers(columns: Columns, name: str) -> dict[str, Floats]:
+    """Each column as floats, with NaN for an empty cell. Together they settle the decimal mark."""
+    values, doubtful = prices(columns, name)
+    if "," in doubtful:
+        raise either_mark(name, doubtful)
     return values
 
 
-def _floats(column: pa.Array) -> NDArray[np.float64]:
+def prices(columns: Columns, name: str, trusting: bool = False) -> tuple[dict[str, Floats], str]:
+    """As `numbers`, and one such as 43,351 if each may be a thousand times what it is read as.
+
+    With `trusting`, a lone point always marks decimals.
+    """
+    if not any(is_text(column) for column in columns.values()):
+        return {title: _floats(column) for title, column in columns.items()}, ""
+    texts = {title: column.cast(pa.string()) for title, column in columns.items()}
+    distinct = pa.concat_arrays(list(texts.values())).dictionary_encode()
+    cells = pc.replace_substring_regex(distinct.dictionary, r"^(.*\d)s$", r"\1")  # Barchart's settlement
+    if matches(cells, r"\d[-'^:/\x{2019}]\d").any() and (found := fractions(cells.to_pylist())):
+        cells = pa.array([repr(found[cell]) if cell in found else cell for cell in cells.to_pylist()])
+    cells = _without_ornaments(cells)
+    mark, doubtful = _decimal_mark(cells, trusting)
+    values = _read(cells, mark)
+    result = {}
+    for number, (title, column) in enumerate(columns.items()):
+        indices = distinct.indices.slice(number * len(column), len(column)).fill_null(len(cells))
+        result[title] = _checked(np.append(values, np.nan)[indices.to_numpy()], title, column, name)
+    return result, doubtful
+
+
+def counts(column: pa.Array, title: str, name: str, trusting: bool = False) -> Floats:
+    """Whole numbers, so a mark before three digits groups them. They may be shortened, as 1.29K."""
+    if not is_text(column):
+        return _floats(column)
+    distinct = column.cast(pa.string()).dictionary_encode()
+    cells = _without_ornaments(distinct.dictionary)
+    multiple = np.ones(len(cells))
+    for letter, size in _MULTIPLES.items():
+        multiple[matches(cells, rf"(?i)\d{letter}$")] = size
+    cells = pc.replace_substring_regex(cells, r"(?i)^(.*\d)[kmb]$", r"\1")
+    mark, doubtful = _decimal_mark(cells.filter(multiple > 1) if (multiple > 1).any() else cells, trusting)
+    if doubtful and (multiple == 1).all() and ("," in doubtful or matches(cells, r"\.\d*[1-9]").any()):
+        mark = "." if "," in doubtful else ","
+    values = np.append(_read(cells, mark) * multiple, np.nan)
+    return _checked(values[distinct.indices.fill_null(len(cells)).to_numpy()], title, column, name)
+
+
+def either_mark(name: str, cell: str) -> DataError:
+    return DataError(
+        f"{name}: the comma in the price {cell!r} may mark thousands or decimals. Save the file with a "
+        "decimal point and no thousands separator."
+    )
+
+
+def _without_ornaments(cells: pa.Array) -> pa.Array:
+    cells = pc.replace_substring(pc.replace_substring_regex(cells, _ORNAMENTS, ""), "\u2212", "-")
+    return _without(cells, _APOSTROPHES, rf"^[-+]?\d{{1,3}}({_APOSTROPHES}\d{{3}})+([.,]\d*)?$")
+
+
+def _decimal_mark(cells: pa.Array, trusting: bool) -> tuple[str, str]:
+    """And a cell in which it may as well mark thousands, if none shows that it does not."""
+    marked = cells.filter(matches(cells, r"\d[.,]\d"))
+    for mark, proof in (
+        (".", r",\d{3}\.|,\d\d\d?,"),
+        (",", r",(\d\d?|\d{4,})$|\.\d{3}[,.]|^-?(0|\d{4,}),\d+$"),
+        (".", r"\.(\d\d?|\d{4,})$|^-?(0|\d{4,})\.|\d[eE]"),
+    ):
+        if matches(marked, proof).any():
+            return mark, ""
+    with_comma = matches(marked, ",")
+    if not len(marked) or (trusting and not with_comma.any()) or 0 < with_comma.sum() < len(marked):
+        return ".", ""
+    mark, other = (",", ".") if with_comma.any() else (".", ",")
+    whole = _floats(cells.filter(matches(cells, r"^[1-9]\d*$")))
+    if not len(whole):
+        return mark, marked[0].as_py()
+    # Beside 998, 1.002 is a thousand and two. Beside 110, 110.125 has decimals.
+    if np.median(whole) > 30 * np.median(np.abs(_read(marked, mark))) and whole.max() < 1000:
+        return other, ""
+    return mark, ""
+
+
+def _read(cells: pa.Array, mark: str) -> Floats:
+    """NaN for a cell without a value, and infinity for one that cannot be read."""
+    grouping = "." if mark == "," else ","
+    cells = _without(
+        cells, f"[{grouping}]", rf"^[-+]?\d{{1,3}}([{grouping}]\d\d)*([{grouping}]\d{{3}})+([{mark}]\d*)?$"
+    )
+    if mark == ",":  # a point that is left over groups nothing, and must not pass for the mark
+        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    readable = matches(cells, _NUMBER)
+    values = np.nan_to_num(
+        _floats(pc.if_else(readable, cells, None)), nan=np.nan, posinf=np.nan, neginf=np.nan
+    )
+    return np.where(readable | matches(cells, _NO_VALUE), values, np.inf)
+
+
+def _checked(values: Floats, title: str, column: pa.Array, name: str) -> Floats:
+    if (unreadable := np.isinf(values)).any():
+        raise DataError(
+            f"{name}: {example(column, unreadable)} in the {title} column is not a number. Write it as a "
+            f"plain decimal, such as 110.515625, or name another column {naming(title)}"
+        )
+    return values
+
+
+def _floats(column: pa.Array) -> Floats:
     if pa.types.is_float32(column.type):  # by way of its shortest decimal, so that 1.16035 stays on the tick
         column = column.cast(pa.string())
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -70,18 +162,4 @@ def _floats(column: pa.Array) -> NDArray[np.float64]:
 def _without(text: pa.Array, marks: str, where: str) -> pa.Array:
     return pc.if_else(
         pc.match_substring_regex(text, where), pc.replace_substring_regex(text, marks, ""), text
-    )
-
-
-def _has_decimal_comma(prices: pa.Array, name: str) -> bool:
-    with_comma = matches(prices, r"\d,\d")
-    if not with_comma.any():
-        return False
-    if matches(prices, r",\d{3}\.|,\d{3},").any():
-        return False
-    if matches(prices, r",(\d\d?|\d{4,})$|\.\d{3},|^-?(0|\d{4,}),\d+$").any():
-        return True
-    raise DataError(
-        f"{name}: the comma in the price {example(prices, with_comma)} may mark thousands or decimals. "
-        "Save the file with a decimal point and no thousands separator."
     )

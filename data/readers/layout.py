@@ -2,95 +2,138 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from data.editions import Edition
 from data.errors import DataError
-from data.report import listed
+from data.readers.titles import OHLC, WHEN, bare_title, known_titles, naming, plain_title
+from data.report import Report, listed
 
 Layout = dict[str, int]  # a meaning, and the column that has it
+Row = Sequence[str | None]
 
-OHLC = ("open", "high", "low", "close")
-
-# For each meaning, its titles in letters and digits alone. An earlier title beats a later one.
-_TITLES = {
-    "moment": "tsrecv tsevent datetime timestamp ts opentime starttime bartime dt t",
-    "day": "date day tradedate dtyyyymmdd",
-    "clock": "time",
-    "open": "open o openprice first",
-    "high": "high h highprice max",
-    "low": "low l lowprice min",
-    "close": "close last c closeprice lastprice closelast latest settle",
-    "price": "price tradeprice",
-    "volume": "volume totalvolume vol v size qty quantity",
-    "up": "up upvol upvolume",
-    "down": "down downvol downvolume",
-    "symbol": "symbol rawsymbol contract localsymbol ticker instrument",
-    "instrument_id": "instrumentid",
-    "publisher_id": "publisherid",
-    "rtype": "rtype",
-    "tick_volume": "tickvol tickvolume",
-    "definition": "minpriceincrement",
-}
-_KNOWN = {title: meaning for meaning, titles in _TITLES.items() for title in titles.split()}
-_ZONE_SUFFIX = re.compile(r"(?<=.{4})(utc|gmt|et|est|ct|cst|local)$|^(utc|gmt|local)(?=.{4})")
+_OF_THE_BAR = ("periodvolume", "barvolume", "lastsize", "tradesize", "size")  # and so of no whole session
 
 
-def plain_title(title: str | None) -> str:
-    return re.sub(r"[^a-z0-9]", "", (title or "").lower())
+@dataclass(frozen=True)
+class LayoutReader:
+    name: str  # of the file
+    named: dict[str, list[str]]  # by --columns
+    edition: Edition
+    report: Report
 
+    def is_header(self, row: Row) -> bool:
+        named = {bare_title(title) for titles in self.named.values() for title in titles}
+        known = known_titles(self.edition)
+        titles = {bare_title(cell) for cell in row if cell and not cell.isdigit()}
+        return sum(title in known or title in named for title in titles - {""}) >= 3
 
-def says_utc(title: str | None) -> bool:
-    match = _ZONE_SUFFIX.search(plain_title(title))
-    return match is not None and match[0] in ("utc", "gmt")
-
-
-def _without_zone(title: str | None) -> str:
-    """The end of "contract" is no zone."""
-    plain = plain_title(title)
-    return plain if plain in _KNOWN else _ZONE_SUFFIX.sub("", plain)
-
-
-def meaning_of(title: str | None) -> str:
-    return _KNOWN.get(_without_zone(title), "")
-
-
-def is_header(row: Sequence[str | None]) -> bool:
-    return len({*map(_without_zone, row)} & _KNOWN.keys()) >= 3
-
-
-def titled_layout(header: Sequence[str | None], name: str) -> Layout:
-    titles = [_without_zone(title) for title in header]
-    layout = {}
-    for meaning, candidates in _TITLES.items():
-        title = next((each for each in candidates.split() if each in titles), None)
-        if title and titles.count(title) > 1 and meaning in (*OHLC, "moment", "day", "clock"):
+    def titled(self, header: Row) -> Layout:
+        named = self._named(header)
+        titles = ["" if n in named.values() else bare_title(title) for n, title in enumerate(header)]
+        layout: Layout = {}
+        for title, meaning in known_titles(self.edition).items():
+            if title in titles:
+                layout.setdefault(meaning, titles.index(title))
+        if self.edition == Edition.TODAY:
+            layout |= _by_neighbours(layout, titles)
+        self._check_repeats(layout, titles)
+        layout = self._with(layout, named)
+        if not layout.keys() & {*WHEN} and titles[0] in ("", "price", "index", "unnamed0"):
+            # A pandas index has no title, and yfinance puts "Price" above its dates.
+            layout = {meaning: column for meaning, column in layout.items() if column} | {"moment": 0}
+        if "definition" in layout or "rtype" in layout:
+            return layout
+        if layout.keys() >= {"open", "high", "low", "price"}:
+            layout.setdefault("close", layout.pop("price"))
+        missing = [] if layout.keys() & {*WHEN} else ["time"]
+        if layout.keys() & {"open", "high", "low"} or not {"price", "volume"} <= layout.keys():
+            missing += [meaning for meaning in OHLC if meaning not in layout]
+        if missing:
             raise DataError(
-                f"{name} has several columns named {title}. Keep one instrument's, and save again."
+                f"{self.name} has no {' or '.join(missing)} column, only {_titles_of(header)}. Bars need "
+                f"time, open, high, low and close; trades need time, price and size. Say which is which "
+                f"{naming(*missing)}"
             )
-        if title:
-            layout[meaning] = titles.index(title)
-    if not layout.keys() & {"moment", "day", "clock"} and titles[0] in ("", "price", "index", "unnamed0"):
-        # A pandas index has no title, and yfinance puts "Price" above its dates.
-        layout = {meaning: column for meaning, column in layout.items() if column} | {"moment": 0}
-    if "definition" in layout or "rtype" in layout:
         return layout
-    missing = [] if layout.keys() & {"moment", "day", "clock"} else ["time"]
-    if layout.keys() & {"open", "high", "low"} or not {"price", "volume"} <= layout.keys():
-        missing += [meaning for meaning in OHLC if meaning not in layout]
-    if missing:
-        raise DataError(
-            f"{name} has no {' or '.join(missing)} column, only {listed(repr(t[:30]) for t in header if t)}. "
-            "Bars need time, open, high, low and close; trades need time, price and size."
-        )
-    return layout
+
+    def untitled(self, row: Row) -> Layout:
+        """Time, open, high, low, close, volume. The date and the time of day may have a column each."""
+        if any(not title.isdigit() for titles in self.named.values() for title in titles if title):
+            return self.titled(row)  # a header of which too little is named yet
+        named = self._named(row)
+        split = len(row) > 1 and re.match(r"\d\d?:\d\d", row[1] or "") is not None
+        meanings = (*(("day", "clock") if split else ("moment",)), *OHLC, "volume")
+        layout = {meaning: n for n, meaning in enumerate(meanings[: len(row)]) if n not in named.values()}
+        if "price" in named:
+            layout = {meaning: column for meaning, column in layout.items() if meaning not in OHLC}
+        layout = self._with(layout, named)
+        if "price" not in named and not layout.keys() >= {*OHLC}:
+            raise DataError(
+                f"{self.name} is not a table of bars: it has no header that names time, open, high, low and "
+                "close, and they are not its first columns. Check the --data path, or give their titles or "
+                f"numbers {naming('time', *OHLC)}"
+            )
+        return layout
+
+    def _named(self, header: Row) -> Layout:
+        """-1 for a meaning that no column has."""
+        plain, layout = [*map(plain_title, header)], {}
+        for meaning, titles in self.named.items():
+            columns = [
+                header.index(each) for each in titles if each and each in header and not each.isdigit()
+            ]
+            columns += [int(each) - 1 for each in titles if each.isdecimal() and 0 < int(each) <= len(header)]
+            columns += [plain.index(each) for each in map(plain_title, titles) if each and each in plain]
+            if not columns and "" not in titles:
+                raise DataError(
+                    f"{self.name} has no column {' or '.join(map(repr, titles))}, only {_titles_of(header)}. "
+                    f"Give a title, or a number from 1, {naming(meaning)}"
+                )
+            layout[meaning] = columns[0] if columns else -1
+        return layout
+
+    def _with(self, layout: Layout, named: Layout) -> Layout:
+        if "clock" in named and "day" not in layout and "moment" in layout:
+            layout = layout | {"day": layout["moment"]}  # it counts only if the named column has no dates
+        if named.keys() & {*WHEN}:
+            layout = {meaning: column for meaning, column in layout.items() if meaning != "moment"}
+        if "price" in named:
+            layout = {meaning: column for meaning, column in layout.items() if meaning not in OHLC}
+        return {meaning: column for meaning, column in (layout | named).items() if column >= 0}
+
+    def _check_repeats(self, layout: Layout, titles: Sequence[str]) -> None:
+        """A chart's studies repeat the titles after its bars. Alternating titles are of several markets."""
+        prices = [layout[each] for each in OHLC if each in layout]
+        for meaning in layout.keys() & {*OHLC, *WHEN} - self.named.keys():
+            others = [n for n, title in enumerate(titles) if title == titles[layout[meaning]]][1:]
+            if others and others[0] < max(prices, default=0):
+                raise DataError(
+                    f"{self.name} has several columns named {titles[others[0]]}. Keep one instrument's, or "
+                    f"give their numbers from 1 {naming(*OHLC).replace('TITLE', 'NUMBER')}"
+                )
+            if others and meaning in OHLC:
+                self.report.warn(
+                    "Several columns have the titles of prices, and the first of each are read. For others, "
+                    f"give their numbers from 1 {naming(*OHLC).replace('TITLE', 'NUMBER')}"
+                )
 
 
-def untitled_layout(row: Sequence[str | None], name: str) -> Layout:
-    """Time, open, high, low, close, volume. The date and the time of day may have a column each."""
-    split = len(row) > 1 and re.match(r"\d\d?:\d\d", row[1] or "") is not None
-    meanings = (*(("day", "clock") if split else ("moment",)), *OHLC, "volume")
-    if len(row) < len(meanings) - 1:
-        raise DataError(
-            f"{name} is not a table of bars: it has no header that names time, open, high, low and close, "
-            "and too few columns to be those in that order. Check the --data path, or add the header."
-        )
-    return {meaning: column for column, meaning in enumerate(meanings[: len(row)])}
+def _by_neighbours(layout: Layout, titles: Sequence[str]) -> Layout:
+    """Where the other titles of the row overrule a title's rank."""
+    found = {}
+    if title := next((each for each in _OF_THE_BAR if each in titles), None):
+        is_trades = "open" not in layout
+        if is_trades or title != "size":
+            found["volume"] = titles.index(title)
+        if is_trades and "price" not in layout and "last" in titles:
+            found["price"] = titles.index("last")
+    if layout.keys() >= {*OHLC} and "last" in titles:
+        others = [layout[each] for each in OHLC[:3]]
+        if titles.index("last") == max(others) + 1 < layout["close"] - 1:  # that close is a study's
+            found["close"] = titles.index("last")
+    return found
+
+
+def _titles_of(header: Row) -> str:
+    return listed((repr(title[:30]) for title in header if title), 16)

@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from data.contracts import CONTRACTS, RELEASED
+from data.contracts import CONTRACTS, RELEASED, family_of
+from data.editions import Edition
+from data.readers.contract_names import without_month
 from data.readers.files import DataFile
 from data.readers.symbols import parse_symbol
 
@@ -34,7 +36,7 @@ def with_products(
     listed: Collection[str],
     *,
     several: bool = False,
-    released: bool = False,
+    edition: Edition = Edition.TODAY,
 ) -> list[DataFile]:
     """Each file with what its name says.
 
@@ -43,10 +45,31 @@ def with_products(
     """
     asked = tuple(asked)
     names = [symbol_in_name(file.path.name, asked, listed) for file in files]
+    if edition == Edition.TODAY:
+        known = {*CONTRACTS, *listed, *_first_roots(asked)}
+        names = [
+            name or _before_month(file.path.name, known) for name, file in zip(names, files, strict=True)
+        ]
     roots = {parse_symbol(name).root for name in names if name}
-    if not released and (several or (parse_symbol(asked[0]).root in roots if asked else not roots)):
+    if edition > Edition.RELEASED and (
+        several or (parse_symbol(asked[0]).root in roots if asked else not roots)
+    ):
         names = [name or _built_in(file.path.name) for name, file in zip(names, files, strict=True)]
     return [replace(file, product=name) for file, name in zip(files, names, strict=True)]
+
+
+def doubt_about_name(file: DataFile, symbol: str) -> list[str]:
+    """--symbol beats a root that release 0.1.0 did not know, which may be in a name by chance."""
+    root = parse_symbol(_built_in(file.path.name)).root
+    if file.product or not root or family_of(root) == family_of(symbol):
+        return []
+    return [f"The name of {file.path.name} suggests {root}, and it is read as {symbol}. Check --symbol."]
+
+
+def _before_month(file_name: str, roots: Collection[str]) -> str:
+    """As in ES2025H or NQ202403."""
+    words = (root for word in _WORD.findall(file_name.upper()) for root in without_month(word))
+    return _the_one([word for word in words if word in roots])
 
 
 @lru_cache(4)

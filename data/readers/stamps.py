@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from data.errors import DataError
 from data.readers.cells import example, matches
+from data.readers.titles import naming
 from data.times import DAY_NS, HOUR_NS, LATEST_NS, SECOND_NS, find_zone, iso
 
 _PARTS = (
@@ -47,6 +48,10 @@ class StampReader:
             except pa.ArrowInvalid:
                 continue
         return self._spelled(text)
+
+    def dates(self, texts: list[str]) -> NDArray[np.int64]:
+        """Days since 1970, whatever time of day follows."""
+        return self._days([re.sub(r"[ T]+\d\d?:\d\d.*", "", text) for text in texts])
 
     def _timestamps(self, column: pa.Array) -> NDArray[np.int64]:
         try:
@@ -184,7 +189,8 @@ class StampReader:
 
     def _unreadable(self, cell: str) -> DataError:
         return DataError(
-            f"{self.name}: {cell} is not a time from 1970 to 2099. Write times like 2025-03-12T14:30:00Z."
+            f"{self.name}: {cell} is not a time from 1970 to 2099. Write times like 2025-03-12T14:30:00Z, "
+            f"or name another column {naming('time')}"
         )
 
 

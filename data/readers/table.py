@@ -1,44 +1,31 @@
 """CSV and Parquet. DuckDB and Arrow read the cells; this knows only what they mean."""
 
-import tempfile
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from data.bars import PRICE_SCALE
+from data.editions import Edition
 from data.errors import DataError
-from data.readers.cells import example, is_text, matches, numbers
-from data.readers.compression import decompressed, first_bytes
-from data.readers.layout import OHLC, Layout, is_header, plain_title, says_utc, titled_layout, untitled_layout
-from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE, check_size
+from data.readers.cells import LOOKS_LIKE_A_TIME, Columns, column_of, example, is_text, matches
+from data.readers.compression import first_bytes
+from data.readers.contract_columns import Contracts, contracts_of
+from data.readers.layout import LayoutReader, Row
+from data.readers.records import RecordReader, Records, as_trades
+from data.readers.rows import check_size
+from data.readers.sections import HEADER_ROWS, Section, by_ticker, text_sections, titles_and_tickers, top_rows
 from data.readers.stamps import StampReader
+from data.readers.symbols import parse_symbol
+from data.readers.text import read_text
+from data.readers.titles import OHLC, WHEN, bare_title, named_columns, naming, says_utc
 from data.report import Report
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS
 
-MAX_TEXT_BYTES = 4 << 30
-
-_HEADER_ROWS = 50  # how far down a header may stand
-# A remark may hold digits, but it starts with a word that is no month or weekday.
-_DATE_WORDS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
-_LOOKS_LIKE_A_TIME = rf"(?i)^(\d|({_DATE_WORDS})[a-z]*\W+(\w+\W+)?\d)"
-_EVERY_CELL_AS_TEXT: dict[str, Any] = {
-    "header": False,
-    "all_varchar": True,
-    "quotechar": '"',
-    "comment": "",
-    "null_padding": True,  # titles and footers are shorter than the rows
-    "parallel": False,
-}
-_COUNTS = ("volume", "up", "down", "tick_volume", "instrument_id", "publisher_id")
 _SCHEMA_OF_RTYPE = {
     **{0: "trades", 1: "mbp-1", 10: "mbp-10", 17: "bars", 19: "definition", 160: "mbo"},
     **{32: "ohlcv-1s", 33: "ohlcv-1m", 34: "ohlcv-1h", 35: "ohlcv-1d", 36: "ohlcv-eod"},
@@ -48,117 +35,89 @@ _SCHEMA_OF_RTYPE = {
 @dataclass(frozen=True)
 class Table:
     schema: str  # Databento's name for it, or "bars" where the file does not give their length
-    records: dict[str, NDArray[np.int64]]  # named as in DBN
-    symbols: list[str]  # empty without a symbol column
-    code: NDArray[np.int32]  # each row's index into `symbols`
+    records: Records = field(default_factory=dict)
+    contracts: Contracts = field(default_factory=Contracts)
+    doubtful_price: str = ""  # such as 43.370, if every price may be a thousand times what it is read as
 
 
-def read_table(path: Path, source: Source, report: Report) -> Table:
-    parquet = first_bytes(path, 4) == b"PAR1"
-    cells, header = _read_parquet(path) if parquet else _read_text(path)
-    if header is None:
-        first = next((row for row in _top_rows(cells) if sum(map(bool, row)) >= 5), [])
-        layout = untitled_layout(first, str(path))
+def read_table(path: Path, source: Source, report: Report, edition: Edition = Edition.TODAY) -> Table:
+    try:
+        return _table(path, source, report, edition)
+    except MemoryError:
+        raise DataError(
+            f"There is too little memory to read {path}: a table takes about ten times its text. Split it "
+            "into several files, or use DBN, which is streamed."
+        ) from None
+
+
+def read_cells(path: Path) -> tuple[list[pa.Array], Row | None]:
+    """The columns of any table, and its header if that is Parquet's or one of bars."""
+    header: Row | None = None
+    if _is_parquet(path):
+        cells, header = _read_parquet(path)
     else:
-        layout = titled_layout(header, str(path))
-    for index in layout.values():
-        if pa.types.is_nested(kind := cells.column(index).type):
-            raise DataError(
-                f"{path}: the column {cells.column_names[index]} holds {kind}. Save one value a cell."
-            )
-    schema = _schema(cells, layout, header or [])
-    if schema not in ("bars", "trades") and not schema.startswith("ohlcv"):
-        return Table(schema, {}, [], np.zeros(0, np.int32))
-    columns = {meaning: _column(cells, index) for meaning, index in layout.items()}
-    when = next((meaning for meaning in ("moment", "day", "clock") if meaning in layout), "")
-    prices = ("price",) if schema == "trades" else OHLC
-    if not when or not columns.keys() >= set(prices):
-        raise DataError(f"{path} lacks a time or a price column of {schema}. Export all the columns.")
-    if when == "moment" and "day" in columns and _is_clock(columns[when]):
-        when, columns["clock"] = "day", columns["moment"]
-    columns = _rows_with_a_time(columns, when, prices, path, report)
-    if not len(columns[when]):
-        return Table("empty", {}, [], np.zeros(0, np.int32))
+        cells, reader = read_text(path), LayoutReader(str(path), {}, Edition.TODAY, Report())
+        for number, row in enumerate(top_rows(cells)):
+            if reader.is_header(row):
+                cells, header = cells.slice(number + 1), row
+                break
+    return [column_of(cells, index) for index in range(cells.num_columns)], header
 
-    clock = columns.get("clock") if when == "day" else None
-    if clock is not None and matches(clock.cast(pa.string()), r"^\d+[-/.]\d+[-/.]\d|^\d{9}").all():
-        when, clock = "clock", None
-    titles = [header[layout[each]] for each in (when, "clock") if header and each in layout]
-    zone = "UTC" if any(map(says_utc, titles)) else source.timezone
-    time_ns = StampReader(str(path), zone, source.date_order).read(columns[when], clock)
-    databento = any(plain_title(title) in ("tsevent", "tsrecv") for title in titles)
-    records = _values(columns, prices, databento, str(path))
-    records["ts_recv" if schema == "trades" else "ts_event"] = time_ns
-    symbols, code = [], np.zeros(len(time_ns), np.int32)
-    if "symbol" in columns:
-        encoded = columns["symbol"].cast(pa.string()).fill_null("").dictionary_encode()
-        symbols, code = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    if clock is not None:
-        _check_calendar_dates(time_ns, code, path)
+
+def _table(path: Path, source: Source, report: Report, edition: Edition) -> Table:
+    reader = LayoutReader(str(path), named_columns(source.columns), edition, report)
+    if _is_parquet(path):
+        cells, header = _read_parquet(path)
+        sections = list(by_ticker(cells, *titles_and_tickers(header), reader))
+    else:
+        sections = text_sections(read_text(path), reader)
+    first = sections[0]
+    schema = _schema(first)
+    if schema not in ("bars", "trades") and not schema.startswith("ohlcv"):
+        return Table(schema)
+    prices = ("price",) if schema == "trades" else OHLC
+    ignores_tickers = reader.named.get("symbol") == [""]
+    parts = [
+        _timed(replace(each, ticker="") if ignores_tickers else each, prices, path, report)
+        for each in sections
+    ]
+    if not (parts := [part for part in parts if len(part.columns["time"])]):
+        return Table("empty")
+    columns, titles = _joined(parts, path), parts[0].titles
+
+    stamps = StampReader(str(path), "UTC" if parts[0].in_utc else source.timezone, source.date_order)
+    time_ns = stamps.read(columns["time"], columns.get("clock"))
+    databento = titles["time"] in ("tsevent", "tsrecv")
+    contracts = contracts_of(columns, stamps, respell=edition == Edition.TODAY and "rtype" not in titles)
+    if "clock" in columns:
+        _check_calendar_dates(time_ns, contracts.code, path)
     if time_ns[0] > time_ns[-1] and (np.diff(time_ns) <= 0).all():
         # Newest first. Among trades of one second, only the order of the rows tells which came last.
-        records, code = {name: values[::-1] for name, values in records.items()}, code[::-1]
-    return Table(schema, records, symbols, code)
+        columns = {meaning: column[::-1] for meaning, column in columns.items()}
+        time_ns, contracts = time_ns[::-1], replace(contracts, code=contracts.code[::-1])
+    values = RecordReader(str(path), databento, edition, report)
+    records, doubtful = values.read(columns, prices, time_ns, contracts.code, titles.get("volume", ""))
+    if (
+        schema == "bars"
+        and edition == Edition.TODAY
+        and (trades := as_trades(records, time_ns, contracts.code))
+    ):
+        schema, records = "trades", trades
+    records["ts_recv" if schema == "trades" else "ts_event"] = time_ns
+    return Table(schema, records, contracts, doubtful)
 
 
-def read_cells(path: Path) -> tuple[list[pa.Array], list[str | None] | None]:
-    """The columns of any table, and its header if that is Parquet's or one of bars."""
-    cells, header = _read_parquet(path) if first_bytes(path, 4) == b"PAR1" else _read_text(path)
-    return [_column(cells, index) for index in range(cells.num_columns)], header
+def _is_parquet(path: Path) -> bool:
+    return first_bytes(path, 4) == b"PAR1"
 
 
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config=dict(settings))
-    database.execute("SET enable_progress_bar = false")
-    return database
-
-
-def _read_text(path: Path) -> tuple[pa.Table, list[str | None] | None]:
-    too_large = DataError(
-        f"{path} is past the limit of 4 GiB of text a file. Split it, or use DBN or Parquet."
-    )
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise too_large
-    # DuckDB gets a copy: it would take a cut archive for a whole one, and a name with [ or * for a pattern.
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "table.csv")
-        with copy.open("wb") as file:
-            for piece in decompressed(path):
-                file.write(piece.replace(b"\r", b"\n"))  # files that were appended to mix their line ends
-                if file.tell() > MAX_TEXT_BYTES:
-                    raise too_large
-        try:
-            cells = _database().read_csv(str(copy), **_EVERY_CELL_AS_TEXT).to_arrow_table()
-        except duckdb.Error as error:
-            cause = str(error).splitlines()[0].replace(str(copy), path.name)[:200]
-            raise DataError(
-                f"{path} is not DBN, Parquet or a UTF-8 table ({cause}). Save it as CSV in UTF-8."
-            ) from None
-    check_size(len(cells), str(path))
-    for number, row in enumerate(_top_rows(cells)):
-        if is_header(row):
-            _check_width(cells.slice(number + 1), row, path)
-            return cells.slice(number + 1), row
-    return cells, None
-
-
-def _check_width(cells: pa.Table, header: list[str | None], path: Path) -> None:
-    """A volume written 1,500 without quotes would be read as 1."""
-    width = max(number for number, title in enumerate(header, 1) if title)
-    if width < len(header) and (split := matches(extra := _column(cells, width), r"^\d{3}$")).any():
-        raise DataError(
-            f"{path}: {example(extra, split)} stands beyond the header's last column, as if a thousands "
-            "separator had split a number. Save the file without those, or give the column a title."
-        )
-
-
-def _read_parquet(path: Path) -> tuple[pa.Table, list[str | None] | None]:
+def _read_parquet(path: Path) -> tuple[pa.Table, Row]:
     try:
         with pq.ParquetFile(path) as file:
             check_size(file.metadata.num_rows, str(path))
             cells = file.read()
+    except MemoryError:  # Arrow's own is an ArrowException too
+        raise
     except (pa.ArrowException, OSError) as error:
         raise DataError(
             f"{path} is damaged or cut short ({str(error).strip()[:120]}). Fetch it again."
@@ -169,23 +128,63 @@ def _read_parquet(path: Path) -> tuple[pa.Table, list[str | None] | None]:
     ]
 
 
-def _top_rows(cells: pa.Table) -> list[list[str | None]]:
-    top = cells.slice(0, _HEADER_ROWS).to_pylist()
-    return [[cell and cell.strip() for cell in row.values()] for row in top]
+@dataclass(frozen=True)
+class _Part:
+    """A section's rows that have a time. That is in "time", but for a time of day that is in "clock"."""
+
+    columns: Columns
+    titles: dict[str, str]
+    in_utc: bool
 
 
-def _column(cells: pa.Table, index: int) -> pa.Array:
-    column = cells.column(index).combine_chunks()
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if is_text(column):
-        column = pc.utf8_trim_whitespace(column)
-        column = pc.if_else(pc.equal(column, ""), None, column)
-    return column
+def _timed(section: Section, prices: tuple[str, ...], path: Path, report: Report) -> _Part:
+    cells, layout = section.cells, dict(section.layout)
+    for meaning, index in layout.items():
+        if pa.types.is_nested(kind := cells.column(index).type):
+            raise DataError(
+                f"{path}: the column {cells.column_names[index]} holds {kind}. Save one value a cell, or "
+                f"name another column {naming(meaning)}"
+            )
+    when = next((meaning for meaning in WHEN if meaning in layout), "")
+    if missing := [each for each in (when or "time", *prices) if each not in layout]:
+        raise DataError(
+            f"{path} has no {' or '.join(missing)} column. Export it, or name it {naming(*missing)}"
+        )
+    columns = {meaning: column_of(cells, index) for meaning, index in layout.items()}
+    if when == "moment" and "day" in layout and _is_clock(columns[when]):
+        when, layout["clock"], columns["clock"] = "day", layout["moment"], columns["moment"]
+    columns = _rows_with_a_time(columns, when, prices, path, report)
+    if when == "day" and "clock" in layout and _has_dates(columns["clock"]):
+        when = "clock"
+    meanings = {"time": when} | {each: each for each in layout if each not in WHEN}
+    meanings |= {"clock": "clock"} if when == "day" and "clock" in layout else {}
+    columns = {name: columns[meaning] for name, meaning in meanings.items()}
+    if parse_symbol(section.ticker).root:
+        columns.setdefault("symbol", pa.repeat(section.ticker, len(columns["time"])))
+    titles = {name: section.header[layout[each]] if section.header else "" for name, each in meanings.items()}
+    in_utc = says_utc(titles["time"]) or says_utc(titles.get("clock"))
+    return _Part(columns, {name: bare_title(title) for name, title in titles.items()}, in_utc)
+
+
+def _has_dates(column: pa.Array) -> bool:
+    return bool(matches(column.cast(pa.string()), r"^\d+[-/.]\d+[-/.]\d|^\d{9}|^\d{8}\D|\pL{3}.*\d\d").all())
+
+
+def _joined(parts: Sequence[_Part], path: Path) -> Columns:
+    if len(parts) == 1:
+        return parts[0].columns
+    if len({(part.in_utc, "clock" in part.columns) for part in parts}) > 1:
+        raise DataError(
+            f"{path} has a second header, under which times are written otherwise. Move those rows to a file "
+            "of their own."
+        )
+    tables = [pa.table(part.columns) for part in parts]
+    joined = pa.concat_tables(tables, promote_options="permissive")
+    return {name: joined[name].combine_chunks() for name in joined.column_names}
 
 
 def _is_clock(column: pa.Array) -> bool:
-    return bool(matches(column.slice(0, _HEADER_ROWS).cast(pa.string()), r"^\d\d?:\d\d").any())
+    return bool(matches(column.slice(0, HEADER_ROWS).cast(pa.string()), r"^\d\d?:\d\d").any())
 
 
 def _check_calendar_dates(time_ns: NDArray[np.int64], code: NDArray[np.int32], path: Path) -> None:
@@ -203,18 +202,19 @@ def _check_calendar_dates(time_ns: NDArray[np.int64], code: NDArray[np.int32], p
         )
 
 
-def _schema(cells: pa.Table, layout: Layout, header: list[str | None]) -> str:
+def _schema(section: Section) -> str:
+    cells, layout, header = section.cells, section.layout, section.header
     if "definition" in layout:
         return "definition"
     if "rtype" not in layout:
         return "bars" if "open" in layout else "trades"
-    rtype = _column(cells, layout["rtype"])
-    if "moment" in layout and is_text(stamp := _column(cells, layout["moment"])):
-        rtype = rtype.filter(matches(stamp, _LOOKS_LIKE_A_TIME))  # a row of totals is no record
+    rtype = column_of(cells, layout["rtype"])
+    if "moment" in layout and is_text(stamp := column_of(cells, layout["moment"])):
+        rtype = rtype.filter(matches(stamp, LOOKS_LIKE_A_TIME))  # a row of totals is no record
     rtypes = [str(each) for each in rtype.unique().to_pylist()]
     schemas = {_SCHEMA_OF_RTYPE.get(int(each), f"record type {each}") for each in rtypes if each.isdecimal()}
     if schemas == {"mbp-1"} and "action" in header:
-        actions = set(_column(cells, header.index("action")).unique().to_pylist())
+        actions = set(column_of(cells, header.index("action")).unique().to_pylist())
         return "trades" if actions == {"T"} else "mbp-1"
     if not schemas:
         return "bars" if "open" in layout else "empty"
@@ -229,7 +229,7 @@ def _rows_with_a_time(
     filled = np.any([each.is_valid().to_numpy(zero_copy_only=False) for each in columns.values()], axis=0)
     timed = stamp.is_valid().to_numpy(zero_copy_only=False)
     if is_text(stamp):
-        timed = matches(stamp, _LOOKS_LIKE_A_TIME)
+        timed = matches(stamp, LOOKS_LIKE_A_TIME)
         others = [column for meaning, column in columns.items() if meaning != when]
         timed &= np.any([each.is_valid().to_numpy(zero_copy_only=False) for each in others], axis=0)
     if timed.all():
@@ -239,43 +239,8 @@ def _rows_with_a_time(
     if priced.sum() > max(1, timed.sum() // 100) or (priced.any() and not timed.any()):
         raise DataError(
             f"{path}: {priced.sum():,} rows have prices, but no time where it belongs "
-            f"({example(stamp, priced)}). Name the columns in a header: time, open, high, low, close, volume."
+            f"({example(stamp, priced)}). Mend them, or name the column of times {naming('time')}"
         )
     report.drop(path.name, "no time", priced.sum())
     report.drop(path.name, "not a bar", (filled & ~timed & ~priced).sum())
     return {meaning: column.filter(timed) for meaning, column in columns.items()}
-
-
-def _values(
-    columns: dict[str, pa.Array], prices: tuple[str, ...], databento: bool, name: str
-) -> dict[str, NDArray[np.int64]]:
-    counts = [each for each in _COUNTS if each in columns]
-    values = numbers({each: columns[each] for each in prices}, {each: columns[each] for each in counts}, name)
-    quoted = np.abs(np.concatenate([values[each] for each in prices]))
-    quoted = quoted[quoted < 9e18]
-    fixed_point = databento and len(quoted) > 0 and quoted.max() >= 1e6 and not (quoted % 1).any()
-    scale = 1 if fixed_point else PRICE_SCALE
-    if len(quoted) and np.median(quoted) * scale > MAX_PRICE:
-        raise DataError(
-            f"{name} has prices near {np.median(quoted):.3g}, past the limit of {MAX_PRICE // PRICE_SCALE:,} "
-            "points. If they are Databento's fixed-point prices, keep its header, with ts_event."
-        )
-    records = {}
-    for each in prices:
-        defined = np.abs(values[each]) <= MAX_PRICE / scale
-        scaled = np.rint(np.where(defined, values[each], 0) * scale).astype(np.int64)
-        records[each] = np.where(defined, scaled, UNDEFINED_PRICE)
-
-    unknown = np.full(len(records[prices[0]]), np.nan)
-    volume = values.get("volume", values.get("up", unknown) + values.get("down", unknown))
-    if not (volume > 0).any():
-        volume = values.get("tick_volume", volume)
-    records["size" if prices == ("price",) else "volume"] = _whole(volume, -1)
-    records["instrument_id"] = _whole(values.get("instrument_id", unknown), 0)
-    if "publisher_id" in values:
-        records["publisher_id"] = _whole(values["publisher_id"], 0)
-    return records
-
-
-def _whole(values: NDArray[np.float64], default: int) -> NDArray[np.int64]:
-    return np.rint(np.where((values >= 0) & (values < 2**32), values, default)).astype(np.int64)

@@ -1,9 +1,118 @@
 """The titles that vendors give their columns, and --columns for any other."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+
+from data.editions import Edition
+from data.errors import DataError
+
+OHLC = ("open", "high", "low", "close")
+WHEN = ("moment", "day", "clock")
+
+# For each meaning, its titles in letters and digits alone. An earlier title beats a later one, and the
+# earlier editions know only those before the bar.
+_TITLES = {
+    "moment": "tsrecv tsevent datetime timestamp ts opentime starttime bartime dt t | windowstart "
+    "timeperiodstart periodstart barstart barstarttime begin unix unixtime unixtimestamp epoch tradetime "
+    "timeopen zeitstempel",
+    "day": "date day tradedate dtyyyymmdd | dates tradingday tradingdate exchangedate bardate traddt "
+    "fhtimestamp datum fecha data 日期",
+    "clock": "time | timeofday uhrzeit zeit hora heure czas 时间",
+    "open": "open o openprice first | priceopen pxopen openpx opening openingprice opnpric fhopeningprice "
+    "eroffnung eroffn eroffnungskurs erster apertura abertura ouverture ouv otwarcie 开盘 开盘价",
+    "high": "high h highprice max | pricehigh pxhigh highpx highestprice hghpric fhtradehighprice hoch "
+    "tageshoch maximo maxima massimo plushaut najwyzszy 最高 最高价",
+    "low": "low l lowprice min | pricelow pxlow lowpx lowestprice lwpric fhtradelowprice tief tagestief "
+    "minimo minima plusbas najnizszy 最低 最低价",
+    "close": "close last c closeprice lastprice closelast latest settle | priceclose pxlast closepx closing "
+    "closingprice clspric fhclosingprice trdprc1 schluss schlusskurs zuletzt cierre ultimo fechamento "
+    "chiusura cloture dernier zamkniecie 收盘 收盘价 settlement settleprice settlementprice pxsettle",
+    "price": "price tradeprice | kurs",
+    "volume": "volume totalvolume vol v size qty quantity | periodvolume barvolume lastsize tradesize "
+    "lastvolume tradevolume tradedvolume volumetraded pxvolume realvolume contracts noofcontracts "
+    "ttltradgvol totalvol cumvolume cumulativevolume volumen volumi wolumen 成交量",
+    "up": "up upvol upvolume |",
+    "down": "down downvol downvolume |",
+    "symbol": "symbol rawsymbol contract localsymbol ticker instrument | tckrsymb tradingsymbol contractname "
+    "contractcode fhsymbol sym 合约 合约代码",
+    "expiry": "| contractmonth deliverymonth expirymonth maturitymonthyear lasttradedateorcontractmonth "
+    "expiry expirydate expirydt expiration expirationdate expdate xprydt fhexpirydt maturity maturitydate",
+    "strike": "| strike strikeprice strikepr strkpric",
+    "instrument_id": "instrumentid |",
+    "publisher_id": "publisherid |",
+    "rtype": "rtype |",
+    "tick_volume": "tickvol tickvolume |",
+    "definition": "minpriceincrement |",
+}
+_NAMEABLE = {"time": "clock", "date": "day"} | {
+    each: each for each in (*OHLC, "volume", "price", "symbol", "expiry")
+}
+_OTHER_NAMES = {"datetime": "time", "timestamp": "time", "size": "volume", "contract": "symbol"}
+_ZONE_SUFFIX = re.compile(r"(?<=.{4})(utc|gmt|et|est|ct|cst|local)$|^(utc|gmt|local)(?=.{4})")
+
+
+@lru_cache
+def known_titles(edition: Edition) -> dict[str, str]:
+    """Each title's meaning, the better titles first."""
+    return {
+        title: meaning
+        for meaning, titles in _TITLES.items()
+        for title in (titles.replace("|", "") if edition == Edition.TODAY else titles.split("|")[0]).split()
+        if (title, edition) != ("contract", Edition.RELEASED)
+    }
+
+
+def plain_title(title: str | None) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKD", title or "").casefold())
+
+
+def says_utc(title: str | None) -> bool:
+    match = _ZONE_SUFFIX.search(plain_title(title))
+    return match is not None and match[0] in ("utc", "gmt")
+
+
+@lru_cache(4096)
+def bare_title(title: str | None) -> str:
+    """Without its zone, or the number that Alpha Vantage puts first. The end of "contract" is no zone."""
+    plain = plain_title(re.sub(r"^\d\. ", "", title or ""))
+    latin = re.sub(r"[^a-z0-9]", "", plain) or plain  # of a title in two scripts
+    return latin if latin in known_titles(Edition.TODAY) else _ZONE_SUFFIX.sub("", latin)
+
+
+def meaning_of(title: str | None, edition: Edition = Edition.TODAY) -> str:
+    return known_titles(edition).get(bare_title(title), "")
 
 
 def as_pairs(given: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
+    """--columns in one spelling. Pairs may also be joined by commas or spaces."""
     if isinstance(given, Mapping):
-        return tuple(f"{meaning}={title}" for meaning, title in given.items())
-    return (given,) if isinstance(given, str) else tuple(given or ())
+        given = [f"{meaning}={title}" for meaning, title in given.items()]
+    pairs = []
+    for text in (given,) if isinstance(given, str) else given or ():
+        for pair in re.split(rf"(?i)[,\s]+(?=(?:{'|'.join(_NAMEABLE)})=)", text.strip().rstrip(",")):
+            name, is_pair, title = pair.partition("=")
+            name = _OTHER_NAMES.get(name.strip().lower(), name.strip().lower())
+            if not is_pair or name not in _NAMEABLE:
+                raise DataError(
+                    f"--columns {pair[:60]!r} is not MEANING=TITLE, as in --columns time=window_start. The "
+                    f"meanings are {', '.join(_NAMEABLE)}."
+                )
+            pairs.append(f"{name}={title.strip()}")
+    return tuple(pairs)
+
+
+def named_columns(pairs: Iterable[str]) -> dict[str, list[str]]:
+    """By meaning, its titles or numbers. Files of several vendors may need one each."""
+    named: dict[str, list[str]] = {}
+    for name, _, title in (pair.partition("=") for pair in pairs):
+        named.setdefault(_NAMEABLE[name], []).append(title)
+    return named
+
+
+def naming(*meanings: str) -> str:
+    """The end of a refusal about these columns."""
+    names = {"moment": "time", "clock": "time", "day": "date", "up": "volume", "down": "volume"}
+    pairs = (f"{name}=TITLE" for each in meanings if (name := names.get(each, each)) in _NAMEABLE)
+    return f"with --columns {' '.join(pairs) or 'MEANING=TITLE'}."

@@ -48,7 +48,7 @@ class Assembler:
 
     def read(self, source: Source, opened: Sequence[BarFile], report: Report) -> Reading:
         """What this refuses is a fault of the one market."""
-        native, series = series_of(opened, source, report, self._entries.edition)
+        native, series = series_of(opened, source, report, self._entries.edition, self._entries.listings)
         nearby = self._entries.sidecars([DataFile(file.path, file.named) for file in opened])
         nearby += [file.path for file in series.definitions]
         root = (self._entries.released and series.choice.written) or series.choice.root

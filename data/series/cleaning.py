@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from data.errors import DataError
 from data.readers.rows import MAX_PRICE, Rows
+from data.readers.titles import OHLC, naming
 from data.report import Report, listed
 from data.rolling import starts_of_runs
 from data.times import LATEST_NS, SECOND_NS, iso
@@ -35,7 +36,7 @@ def without_damage(rows: Rows, names: Sequence[str], report: Report) -> Rows:
         raise DataError(
             f"{names[rows.file[row]]}: in {impossible.sum():,} of {len(rows):,} bars, from "
             f"{iso(rows.time_ns[row])}, the high and low do not enclose the open and close. Check that the "
-            "header names the columns rightly."
+            f"header is right, or say which column is which {naming(*OHLC)}"
         )
     rows = rows.without(undefined, "undefined price", names, report)
     rows = rows.without(inverted[~undefined], "high below low", names, report)
@@ -58,7 +59,8 @@ def in_order(rows: Rows, names: Sequence[str], report: Report) -> Rows:
         raise DataError(
             f"{files}: conflicting duplicates. {differs.sum():,} of the times, first "
             f"{iso(rows.time_ns[row])}, have two different bars. Remove the wrong rows or file. If they are "
-            "different contracts, add a symbol column."
+            "different contracts, name each file for its own (ESH25.csv), or name the column that tells them "
+            f"apart {naming('symbol')}"
         )
     return rows.without(repeated, "duplicate", names, report)
 
@@ -71,8 +73,8 @@ def check_opens(rows: Rows, names: Sequence[str]) -> None:
     for distance, finding in (
         (
             closes[later] - opens[later - 1],
-            "each close follows on from the open before it, as if those two columns were swapped. Name the "
-            "columns in a header: time, open, high, low, close, volume.",
+            "each close follows on from the open before it, as if those two columns were swapped. Say "
+            f"which is which {naming('open', 'close')}",
         ),
         (
             opens[later] - (opens + closes)[later - 1] / 2,

@@ -19,7 +19,6 @@ _BREAK_SINCE_NS = parse_time_ns("2015-09-21")  # earlier, sessions ran past 16:0
 _ALL_WEEK_SINCE_NS = parse_time_ns("2026-05-29")  # crypto has no daily break from then on
 _HOLE_NS = 5 * DAY_NS  # longer than any holiday weekend
 _ROLL_JUMP = 8.0  # times the typical move of a bar
-_THIN_SHARE = 0.05  # of a session's volume; and of the sessions, which allows one at each monthly roll
 _UNTRADED_SHARE = 0.25  # of the bars
 _WILD_SHARE, _WILD_JUMP = 0.25, 30  # of the price, and times the median bar's reach: a bad print is both
 
@@ -61,20 +60,6 @@ def doubts_about_rows(
         until_ns = _ALL_WEEK_SINCE_NS if family_of(contract.root) in ("BTC", "ETH") else 2**62
         yield from _clock_doubts(
             rows.time_ns[(rows.time_ns >= _BREAK_SINCE_NS) & (rows.time_ns < until_ns)], bar_ns
-        )
-
-
-def doubts_about_front_month(rows: Rows, front: NDArray[np.bool_]) -> Iterator[str]:
-    """A far contract that leads once, because a nearer one's bars are missing, is held from then on."""
-    session = session_clock(rows.time_ns)[0]
-    starts = np.flatnonzero(starts_of_runs(session))
-    volume, of_front = (np.add.reduceat(each, starts) for each in (rows.volume, rows.volume * front))
-    thin = session[starts][of_front < _THIN_SHARE * volume].astype("datetime64[D]")
-    if len(thin) > _THIN_SHARE * len(starts):
-        yield (
-            f"The front month has under {_THIN_SHARE:.0%} of the volume in {len(thin):,} of {len(starts):,} "
-            f"sessions, from {thin[0]} to {thin[-1]}, and its fills there are not to be believed. Check that "
-            "no contract's bars are missing, or start later than a farther one's."
         )
 
 

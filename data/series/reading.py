@@ -1,26 +1,33 @@
 """From the files given with --data to one clean front-month series."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from data.contracts import CONTRACTS
+from data.contracts_file import Listing
 from data.editions import Edition
 from data.errors import DataError
 from data.readers import sidecars
 from data.readers.bar_files import BarFile
+from data.readers.contract_names import usual_spelling
 from data.readers.dbn import BAR_SCHEMAS, BOOK_LEVELS
 from data.readers.files import DataFile
 from data.readers.rows import Rows, check_size, concatenated
 from data.readers.symbols import Choice, choose
 from data.report import Report, counted, listed
 from data.series.cleaning import DAMAGE, check_opens, in_order, without_damage
-from data.series.front_month import front_month
-from data.series.quality import doubts_about_delivery, doubts_about_front_month
-from data.series.resampling import bar_length, resampled, spans_to_bars, trades_to_spans
+from data.series.front_month import doubts_about_front_month, front_month
+from data.series.lengths import Length, bar_length, check_one_length, common_length, to_the_second
+from data.series.named_months import with_named_months
+from data.series.quality import doubts_about_delivery
+from data.series.resampling import resampled, spans_to_bars, trades_to_spans
+from data.series.units import in_points
+from data.series.vendor_rows import as_traded
 from data.source import Source
-from data.times import DAY_NS, MINUTE_NS, SECOND_NS, bar_name, iso, parse_bar_ns
+from data.times import DAY_NS, MINUTE_NS, iso, parse_bar_ns
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,12 @@ class Series:
     definitions: list[DataFile]  # found among the data
 
 
-def read_series(
-    files: Sequence[DataFile], source: Source, report: Report, progress: Callable[[str], None]
-) -> tuple[Series, Series]:
-    return series_of(open_files(files, source, report, progress), source, report)
-
-
 def open_files(
-    files: Sequence[DataFile], source: Source, report: Report, progress: Callable[[str], None]
+    files: Sequence[DataFile],
+    source: Source,
+    report: Report,
+    progress: Callable[[str], None],
+    edition: Edition = Edition.TODAY,
 ) -> list[BarFile]:
     hashes = sidecars.manifest_hashes(files, report)
     opened = []
@@ -50,23 +55,41 @@ def open_files(
             progress(f"Reading {file.path.name}" + (f" ({number} of {len(files)})" if len(files) > 1 else ""))
         if not file.named_as_book:
             sidecars.verify(file.path, hashes.get(file.path))
-        opened.append(BarFile(file, source))
+        opened.append(BarFile(file, source, edition))
     return opened
 
 
 def series_of(
-    opened: Sequence[BarFile], source: Source, report: Report, edition: Edition = Edition.TODAY
+    opened: Sequence[BarFile],
+    source: Source,
+    report: Report,
+    edition: Edition = Edition.TODAY,
+    listings: Mapping[str, Listing] | None = None,
 ) -> tuple[Series, Series]:
     """The series as the files have it, and at the length that --bar asks for."""
-    released = edition == Edition.RELEASED
     asked_ns = parse_bar_ns(source.bar) if source.bar else None
     for file in opened:
         for reason, count in file.dropped.items():
             report.drop(file.name, reason, count)
+        for warning in file.warnings:
+            report.warn(warning)
     usable = _usable(opened, asked_ns, report)
-    choice = replace(_choice(usable, source), off_exchange=released)
+    choice = replace(_choice(usable, source, edition), off_exchange=edition == Edition.RELEASED)
     names = [file.name for file in usable]
-    rows, bar_ns = _read(usable, choice, source, asked_ns, report)
+    tick_size = _tick_size(choice.root, source, listings or {})
+    parts, lengths = _read(usable, choice, source, tick_size, report, edition)
+    if edition == Edition.TODAY:
+        choice = with_named_months(parts, names, choice, source.symbol, report)
+    bar_ns = common_length(lengths, parts, choice, edition)
+    if source.stamp == "close":
+        stamped = [number for number in parts if number >= 0 and usable[number].schema == "bars"]
+        parts |= {number: _from_close_stamps(parts[number], bar_ns) for number in stamped}
+        if not stamped:
+            report.warn(
+                "--stamp close was not applied: it is for other vendors' bars, not Databento's or trades."
+            )
+    rows = concatenated(list(parts.values()))
+    del parts
     used = [usable[number] for number in np.flatnonzero(np.bincount(rows.file))]
     if len({file.simulated for file in used}) > 1:
         simulated = listed(file.name for file in used if file.simulated)
@@ -79,11 +102,11 @@ def series_of(
             f"Volume is missing on {missing:,} of {len(rows):,} bars, where the volume features say nothing."
         )
         rows = replace(rows, volume=np.maximum(rows.volume, 0))
-    front = front_month(rows, choice, before_delivery=not released)
-    for doubt in doubts_about_front_month(rows, front):
+    front = front_month(rows, choice, edition)
+    for doubt in doubts_about_front_month(rows, front, choice):
         report.warn(doubt)
     rows = rows.without(~front, "not the front month", names, report)
-    _check_one_length(rows, bar_ns, names)
+    check_one_length(rows, bar_ns, names, lengths)
     if not source.adjusted:
         for doubt in doubts_about_delivery(rows, choice):
             report.warn(doubt)
@@ -129,6 +152,9 @@ def _usable(files: Sequence[BarFile], asked_ns: int | None, report: Report) -> l
         fitting = [each for each in schemas if target % BAR_SCHEMAS.get(each, 1) == 0]
         best = max(fitting or schemas, key=lambda each: BAR_SCHEMAS.get(each, 1) * (1 if fitting else -1))
         usable = [file for file in usable if file.schema in (best, "bars")]
+    report.unread += [file.name for file in files if file not in usable and file.schema != "definition"]
+    if empty := [file.name for file in files if file.schema == "empty"]:
+        report.warn(f"No records in {listed(empty, 3)}.")
     if skipped := [
         f for f in files if f not in usable and f.schema not in ("definition", "empty", *BOOK_LEVELS)
     ]:
@@ -139,30 +165,52 @@ def _usable(files: Sequence[BarFile], asked_ns: int | None, report: Report) -> l
     return usable
 
 
-def _choice(files: Sequence[BarFile], source: Source) -> Choice:
+def _choice(files: Sequence[BarFile], source: Source, edition: Edition) -> Choice:
+    symbols, asked = {text for file in files for text in file.symbols}, source.symbol
+    if asked and edition == Edition.TODAY and usual_spelling(asked) in symbols:
+        asked = usual_spelling(asked)
     try:
-        return choose((text for file in files for text in file.symbols), source.symbol, source.instrument_ids)
+        return choose(symbols, asked, source.instrument_ids)
     except DataError as error:
         if named := [file.name for file in files if file.goes_by_name and any(file.symbols)]:
             raise DataError(
                 f"{error} Without a symbol column, a file goes by its name: {listed(named, 3)}."
             ) from None
+        if len(symbols) == 1 and all(file.schema == "bars" and not file.goes_by_name for file in files):
+            raise DataError(
+                f"{error} If the file's own symbol is wrong, ignore it with --columns symbol="
+            ) from None
         raise
 
 
+def _tick_size(root: str, source: Source, listings: Mapping[str, Listing]) -> float | None:
+    """As far as it is known before the terms are, to tell in which unit prices are written."""
+    terms = listings.get(root) or CONTRACTS.get(root)
+    return source.tick_size or (terms.tick_size if terms else None)
+
+
 def _read(
-    files: Sequence[BarFile], choice: Choice, source: Source, asked_ns: int | None, report: Report
-) -> tuple[Rows, int]:
+    files: Sequence[BarFile],
+    choice: Choice,
+    source: Source,
+    tick_size: float | None,
+    report: Report,
+    edition: Edition,
+) -> tuple[dict[int, Rows], dict[int, Length]]:
+    """By each file's number, and -1 for the bars of all trades."""
     names = [file.name for file in files]
     declared = [BAR_SCHEMAS[file.schema] for file in files if file.schema in BAR_SCHEMAS]
-    trade_bar_ns = math.gcd(MINUTE_NS, asked_ns or MINUTE_NS, *declared)
+    trade_bar_ns = math.gcd(MINUTE_NS, parse_bar_ns(source.bar or "1m"), *declared)
     parts: dict[int, Rows] = {}
-    lengths: dict[str, tuple[int, float]] = {}  # by file: its bar length, and how many bars show that
+    lengths: dict[int, Length] = {}
     spans, count, empty = [], 0, []
     for number, file in enumerate(files):
-        chunks: Iterable[Rows] = (
-            without_damage(each, names, report) for each in file.rows(choice, number, report)
-        )
+        chunks: Iterable[Rows] = file.rows(choice, number, report)
+        if edition == Edition.TODAY and file.is_of_a_vendor:
+            whole = concatenated(list(chunks))
+            whole = in_points(whole, tick_size, file.doubtful_price, source.adjusted, str(file.path), report)
+            chunks = [as_traded(whole, names, report) if file.schema == "bars" else whole]
+        chunks = (without_damage(each, names, report) for each in chunks)
         if file.schema == "trades":
             spans += trades_to_spans(chunks, trade_bar_ns)
             continue
@@ -173,17 +221,16 @@ def _read(
         if not pieces:
             empty.append(file.name)
         elif len(rows := concatenated(pieces)):
-            if file.schema == "bars":  # a close may be written as 14:30:59.999
-                rows = replace(rows, time_ns=(rows.time_ns + SECOND_NS // 2) // SECOND_NS * SECOND_NS)
-            parts[number] = rows
-            lengths[file.name] = (
-                bar_length(rows) if file.schema == "bars" else (BAR_SCHEMAS[file.schema], math.inf)
+            parts[number] = rows = to_the_second(rows) if file.schema == "bars" else rows
+            found = (
+                bar_length(rows, edition) if file.schema == "bars" else (BAR_SCHEMAS[file.schema], math.inf)
             )
+            lengths[number] = Length(file.name, *found)
     if empty:
         report.warn(f"No records in {listed(empty, 3)}.")
     if any(len(rows) for rows, _ in spans):
         parts[-1] = spans_to_bars(spans, trade_bar_ns, names, report)
-        lengths["the trades"] = (trade_bar_ns, math.inf)
+        lengths[-1] = Length("the trades", trade_bar_ns, math.inf)
     if not parts:
         dropped = report.description()["dropped"]
         why = (
@@ -194,35 +241,7 @@ def _read(
         raise DataError(
             f"{listed(names, 3)}: no bars of {choice.series}{why}. Check --symbol, or fetch the data again."
         )
-    bar_ns = _common_length(lengths)
-    if source.stamp == "close":
-        stamped = [number for number in parts if number >= 0 and files[number].schema == "bars"]
-        parts |= {number: _from_close_stamps(parts[number], bar_ns) for number in stamped}
-        if not stamped:
-            report.warn("--stamp close was not applied: Databento stamps every bar at its open.")
-    return concatenated(list(parts.values())), bar_ns
-
-
-def _common_length(lengths: dict[str, tuple[int, float]]) -> int:
-    known = {name: length for name, (length, _) in lengths.items() if length}
-    if not known:
-        return MINUTE_NS
-    shortest = min(known, key=known.__getitem__)
-    if known[shortest] > DAY_NS and lengths[shortest][1] >= 30:
-        raise DataError(
-            f"{shortest} has bars of {bar_name(known[shortest])}, and profit is measured session by session. "
-            "Give --data bars of a day or less."
-        )
-    for name, length in known.items():
-        # A few bars far apart are no proof of a longer bar.
-        if length != known[shortest] and (
-            lengths[name][1] >= 30 or length % known[shortest] or length >= DAY_NS
-        ):
-            raise DataError(
-                f"{shortest} has bars of {bar_name(known[shortest])}, and {name} of {bar_name(length)}. "
-                "Give --data files of one length."
-            )
-    return known[shortest]
+    return parts, lengths
 
 
 def _from_close_stamps(rows: Rows, bar_ns: int) -> Rows:
@@ -232,15 +251,6 @@ def _from_close_stamps(rows: Rows, bar_ns: int) -> Rows:
     stamps = np.unique(rows.time_ns)
     opens = np.maximum(stamps - bar_ns, np.concatenate([[0], stamps[:-1]]))
     return replace(rows, time_ns=opens[np.searchsorted(stamps, rows.time_ns)])
-
-
-def _check_one_length(rows: Rows, bar_ns: int, names: Sequence[str]) -> None:
-    if (crowded := rows.time_ns[2:] - rows.time_ns[:-2] < bar_ns).any():
-        row = int(crowded.argmax())
-        raise DataError(
-            f"{names[rows.file[row]]}: most bars are {bar_name(bar_ns)} long, but from "
-            f"{iso(rows.time_ns[row])} they are shorter. Keep bars of one length."
-        )
 
 
 def _report_damage(used: Sequence[BarFile], rows: Rows, report: Report) -> None:

@@ -11,7 +11,7 @@ from data.readers.rows import Rows, concatenated
 from data.report import Report
 from data.rolling import starts_of_runs
 from data.series.cleaning import overlapped
-from data.times import DAY_NS, HOUR_NS, bar_name, iso, session_shift_ns
+from data.times import bar_name, iso, session_shift_ns
 
 Spans = tuple[Rows, NDArray[np.int64]]  # parts of bars, timed at their first trade; the time of their last
 
@@ -65,18 +65,3 @@ def resampled(rows: Rows, from_ns: int, to_ns: int, names: Sequence[str], report
         stretch != stretch[opens][np.cumsum(opens) - 1], "after a roll inside a bar", names, report
     )
     return rows.merged(np.flatnonzero(starts_of_runs(rows.time_ns)))
-
-
-def bar_length(rows: Rows) -> tuple[int, int]:
-    """The commonest step between a contract's bars, and how many steps there are to go by."""
-    order = np.lexsort((rows.time_ns, rows.contract))
-    steps = np.diff(rows.time_ns[order])[np.diff(rows.contract[order]) == 0]
-    steps = steps[steps > 0]
-    if not len(steps):
-        return 0, 0
-    # Daily bars are an hour more or less apart when the clocks change, and more over a weekend.
-    steps = np.where(steps >= DAY_NS - HOUR_NS, (steps + HOUR_NS) // DAY_NS * DAY_NS, steps)
-    lengths, counts = np.unique(steps, return_counts=True)
-    commonest = int(lengths[counts.argmax()])
-    few_and_sparse = len(steps) < 30 and not (lengths % lengths[0]).any()
-    return int(lengths[0]) if few_and_sparse else commonest, len(steps)

@@ -98,7 +98,7 @@ def test_a_market_from_shared_files_is_the_one_that_loads_alone(load_all, load, 
         alone = load_markets(Source(tmp_path, market.symbol, cache_dir=tmp_path / ".other"))
         assert_same_bars(market, alone)
         np.testing.assert_array_equal(market.features, alone.features)
-        assert market.description == alone.description
+        assert market.description == alone.description | {"unread_files": []}
         assert load(tmp_path, symbol=market.symbol).description["cache"] == "hit"
 
 

@@ -51,7 +51,7 @@ EXPORTS = [
     ),
     ("tradingview_ES_1min.csv", [], "2022-01-16T23:00", 4667, 3000),
     ("yahoo_ES=F_daily.csv", [], "2018-03-15T00:00", 2751.5, 746),
-    ("yfinance_multiheader_ES=F_daily.csv", [], "2000-09-18T00:00", 1467.5, 2990),
+    ("yfinance_multiheader_ES=F_daily.csv", [], "2000-09-18T00:00", 1467.5, 3000),
 ]
 TOPSTEPX = [
     ("6E_1min_20260308_20260415.csv.zst", [("--timezone", UTC)], "2026-03-08T22:00", 1.16035, 37_655),

@@ -1,0 +1,115 @@
+"""A table's rows, taken apart wherever its columns change their meaning or their market."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data.editions import Edition
+from data.errors import DataError
+from data.readers.cells import LOOKS_LIKE_A_TIME, column_of, example, matches
+from data.readers.layout import Layout, LayoutReader, Row
+from data.readers.titles import OHLC, naming, plain_title
+
+HEADER_ROWS = 50  # how far down the first header may stand
+
+_TICKER_ROWS = ("ticker", "tickers", "symbol", "symbols")
+_WORD = r"^\W*(\d\. )?\pL"
+
+
+@dataclass(frozen=True)
+class Section:
+    cells: pa.Table
+    header: Row  # empty if it has none
+    layout: Layout
+    ticker: str = ""  # what a row beside the header calls these columns
+
+
+def top_rows(cells: pa.Table) -> list[list[str | None]]:
+    columns = (column.to_pylist() for column in cells.slice(0, HEADER_ROWS).columns)
+    return [[cell and cell.strip() for cell in row] for row in zip(*columns, strict=True)]
+
+
+def text_sections(cells: pa.Table, reader: LayoutReader) -> list[Section]:
+    top = top_rows(cells)
+    first = next((number for number, row in enumerate(top) if reader.is_header(row)), None)
+    headers: dict[int, Row] = {} if first is None else {first: top[first]}
+    if reader.edition == Edition.TODAY:
+        headers = _every_header(cells, reader) | headers
+    starts, sections = sorted(headers), []
+    above = cells.slice(0, starts[0]) if starts else cells
+    row = next((row for row in top[: len(above)] if sum(map(bool, row)) >= (3 if reader.named else 5)), [])
+    if not starts or (reader.edition == Edition.TODAY and _is_bar(row)):
+        sections.append(Section(above, [], reader.untitled(row)))
+    for start, end in zip(starts, [*starts[1:], len(cells)], strict=False):
+        header, rows = headers[start], cells.slice(start + 1, end - start - 1)
+        _check_width(rows, header, reader)
+        beside = top_rows(cells.slice(max(start - 1, 0), 3)) if reader.edition == Edition.TODAY else []
+        labelled = (
+            row for row in beside if plain_title(row[0]) in _TICKER_ROWS and not reader.is_header(row)
+        )
+        sections += by_ticker(rows, header, [None, *next(labelled, header[:1])[1:]], reader)
+    return sections
+
+
+def by_ticker(cells: pa.Table, header: Row, tickers: Row, reader: LayoutReader) -> Iterator[Section]:
+    """yfinance names each column's market, in a row of its own or in its title."""
+    for ticker in dict.fromkeys(filter(None, tickers)) or [""]:
+        own = [
+            title if of_column in (ticker, None, "") else None
+            for title, of_column in zip_longest(header, tickers)
+        ]
+        yield Section(cells, own, reader.titled(own), ticker)
+
+
+def titles_and_tickers(header: Row) -> tuple[Row, Row]:
+    """pandas writes a title of two levels as ('Close', 'NQ=F')."""
+    pairs = [re.fullmatch(r"\('(.*)', '(.*)'\)", title or "") for title in header]
+    titles = [pair[1] if pair else title for pair, title in zip(pairs, header, strict=True)]
+    return titles, [pair and pair[2] for pair in pairs]
+
+
+def _every_header(cells: pa.Table, reader: LayoutReader) -> dict[int, Row]:
+    """By row, each header that differs from the one before it."""
+    rows = np.arange(len(cells))
+    for column in cells.columns[:4]:  # of a bar's first cells, one is a number
+        rows = rows[~matches(column.take(rows), r"^\s*[-+]?\d[^a-z]*$")]
+    words = np.sum([matches(column.take(rows), _WORD) for column in cells.columns], axis=0)
+    times = np.any(
+        [matches(column.take(rows), LOOKS_LIKE_A_TIME + r"\d") for column in cells.columns], axis=0
+    )
+    rows = rows[(words >= 3) & ~times]
+    headers: dict[int, Row] = {}
+    last: Row = []
+    for number, *row in zip(rows.tolist(), *(c.to_pylist() for c in cells.take(rows).columns), strict=True):
+        # A second ticker's download has the same header, so each one with a ticker's row counts.
+        row = [cell and cell.strip() for cell in row]
+        if (row != last or plain_title(row[0]) == "price") and reader.is_header(row):
+            headers[number] = last = row
+    return headers
+
+
+def _is_bar(row: Row) -> bool:
+    cells = pa.array(row[:6], pa.string())
+    return len(row) > 0 and matches(cells, LOOKS_LIKE_A_TIME).sum() >= 5
+
+
+def _check_width(cells: pa.Table, header: Row, reader: LayoutReader) -> None:
+    """A volume written 1,500 without quotes would be read as 1, and a price so written shifts the rest."""
+    width = max(number for number, title in enumerate(header, 1) if title)
+    if width == len(header):
+        return
+    extra = column_of(cells, width)
+    split = matches(extra, r"^\d{3}$")
+    if reader.edition == Edition.TODAY and 2 * extra.null_count > len(extra):
+        split = pc.is_valid(extra).to_numpy(zero_copy_only=False) & matches(extra, r"^[\d.]+$")
+    if split.any() and max(reader.named.get("volume", [""])) != str(width + 1):
+        raise DataError(
+            f"{reader.name}: {example(extra, split)} stands beyond the header's last column, in the row of "
+            f"{example(column_of(cells, 0), split)}, as if a thousands separator had split a number. Mend "
+            f"that row, or give the column a title, and name any other {naming(*OHLC[3:], 'volume')}"
+        )

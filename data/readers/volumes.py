@@ -1,0 +1,41 @@
+"""A volume that counts from the session's open, which would tell an agent only the time of day."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from data.readers.cells import Floats
+from data.rolling import Integers, starts_of_runs
+from data.times import DAY_NS
+
+_JUDGED_ROWS = 5000  # the latest
+_LEAST_STEPS, _LEAST_IF_TITLED = 30, 3
+
+
+def is_running_total(volume: Floats, time_ns: Integers, code: NDArray[np.int32], title: str) -> bool:
+    """It rises, and falls only to start again, about once a day. Some vendors' "total" is one bar's."""
+    since_ns = np.partition(time_ns, first := max(len(time_ns) - _JUDGED_ROWS, 0))[first]
+    rows = np.flatnonzero((time_ns >= since_ns) & (volume > 0))
+    rows = rows[np.lexsort((time_ns[rows], code[rows]))]
+    goes_on = ~starts_of_runs(code[rows])[1:]
+    before, steps = volume[rows][:-1][goes_on], np.diff(volume[rows])[goes_on]
+    rises, falls = steps[steps > 0], steps < 0
+    days = starts_of_runs(code[rows], time_ns[rows] // DAY_NS).sum()
+    if any(word in title for word in ("total", "cum", "ttl")):
+        enough = len(rises) >= _LEAST_IF_TITLED and (falls.any() or days < len(rows) or len(rises) >= 10)
+    else:
+        enough = len(rises) >= _LEAST_STEPS and len(np.unique(rises)) > 3
+    restarts = np.count_nonzero(steps < -before / 2)
+    return bool(enough and falls.sum() <= min(days, len(rises) / 4) and restarts >= 0.8 * falls.sum())
+
+
+def increments(total: Floats, time_ns: Integers, code: NDArray[np.int32]) -> Floats:
+    """What each row added. That is unknown for a contract's first row, which is given its second's."""
+    rows = np.flatnonzero(total >= 0)
+    rows = rows[np.lexsort((time_ns[rows], code[rows]))]
+    steps = np.diff(total[rows], prepend=0)
+    steps = np.where(steps < 0, total[rows], steps)
+    first = np.flatnonzero(starts_of_runs(code[rows]))
+    steps[first] = np.minimum(total[rows][first], np.append(steps[1:], 0)[first])
+    volume = np.full(len(total), np.nan)
+    volume[rows] = steps
+    return volume
