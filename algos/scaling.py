@@ -26,7 +26,9 @@ def fit_scaling(rules: Tables, window: Window) -> Scaling:
     parts = [rules.market.features[slice(*piece)] for piece in rules.pieces(window)]
     count = sum(map(len, parts))
     mean = np.sum([part.sum(0, np.float64) for part in parts], 0) / count
-    deviation = np.sqrt(np.sum([np.square(part - mean).sum(0) for part in parts], 0) / count)
+    # A few rows at a time, which stay in the processor's cache.
+    chunks = (part[start : start + 1024] - mean for part in parts for start in range(0, len(part), 1024))
+    deviation = np.sqrt(np.sum([np.einsum("ij,ij->j", chunk, chunk) for chunk in chunks], 0) / count)
     least = LEAST_DEVIATION * np.array(rules.market.feature_bounds)
     account = len(rules.settings.account_features)
     return Scaling(

@@ -131,12 +131,13 @@ def _parts(plain: Gradients) -> tuple[Optimizer, Callable[..., tuple[Tensor, Ten
     if plain.tensors.device.type != "cpu" or not plain.job.settings.train.fast:
         return Optimizer(*arguments), plain, ReplayBuffer
     # Imported here, so that a GPU machine needs no Numba.
-    from algos.cpu.gradients import twin_of
+    from algos.cpu import forecast_gradients, gradients
     from algos.cpu.optimizer import CompiledOptimizer
     from algos.cpu.replay_buffer import CompiledReplayBuffer
 
     optimizer = CompiledOptimizer(*arguments)
-    return optimizer, twin_of(plain, optimizer.flat) or plain, CompiledReplayBuffer
+    twin = gradients.twin_of(plain, optimizer.flat) or forecast_gradients.twin_of(plain, optimizer.flat)
+    return optimizer, twin or plain, CompiledReplayBuffer
 
 
 def prefixed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:

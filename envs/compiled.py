@@ -2,7 +2,6 @@
 
 import inspect
 
-import numba
 import numpy as np
 import torch
 from numba.extending import register_jitable
@@ -12,6 +11,7 @@ from torch import Tensor
 from data.jit import cached_jit
 from envs import ledger
 from envs.ledger import Account, Bar, Terms
+from envs.prefetch import AHEAD, prefetch
 from envs.rules import Tables
 from envs.tensors import TensorRules
 
@@ -74,6 +74,7 @@ def _step(
     terminated: NDArray,
 ) -> None:
     for i in range(len(action)):
+        prefetch(table, min(state[0, min(i + AHEAD, len(action) - 1)] + 1, len(table) - 1), 0, table.shape[1])
         until = min(state[1, i], next_decision[state[0, i]]) if terms.step_bars > 1 else state[1, i]
         account = _account(state[2:], i, terms)
         result = ledger.step(state[0, i], until, account, action[i], _read_bar, table, terms)
@@ -95,8 +96,10 @@ def _observe(
 ) -> None:
     market_size = out.shape[1] - len(account_columns)
     for i in range(len(out)):
+        prefetch(features, state[0, min(i + AHEAD, len(out) - 1)], 0, max(market_size, 1))
+        row, seen = out[i], features[state[0, i]]
         for column in range(market_size):
-            out[i, column] = features[numba.uint64(state[0, i]), column]
+            row[column] = seen[column]
     for i in range(len(out)):
         bar, account = state[0, i], _account(state[2:], i, terms)
         figures = ledger.account_figures(account, typical_move[bar], order_cost[bar], terms)

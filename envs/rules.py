@@ -111,7 +111,8 @@ class Tables(ABC):
 
     def steps(self, window: Window) -> NDArray[np.int64]:
         """Likewise for an episode, which starts with a decision wherever the clock stands."""
-        return np.union1d(0, self.decisions(window))
+        decisions = self.decisions(window)
+        return np.append(0, decisions[decisions > 0])
 
     def observation_space(self) -> gymnasium.spaces.Box:
         bounds = [*self.market.feature_bounds, *[1.0] * len(self.settings.account_features)]

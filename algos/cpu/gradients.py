@@ -14,12 +14,26 @@ from torch import Tensor
 
 from algos.cpu import inference
 from algos.cpu.distributions import expect, log, project
-from algos.cpu.jit import AHEAD, inner, kernel, on_threads, prefetch, thread_count
-from algos.cpu.layers import BLOCK, Scaling, Shape, aligned, embed, head, q_values, to_parameters, to_stack
+from algos.cpu.jit import inner, kernel, on_threads, thread_count
+from algos.cpu.layers import (
+    BLOCK,
+    Backward,
+    Scaling,
+    Shape,
+    aligned,
+    backward,
+    clear,
+    embed,
+    head,
+    q_values,
+    to_parameters,
+    to_stack,
+)
 from algos.cpu.optimizer import Flat
-from algos.cpu.products import NO_FLOOR, multiply, transpose
 from algos.gradients import MAIN_FIGURES, Gradients
+from algos.network import QNetwork
 from algos.replay_buffer import SCALAR_COLUMNS, Transitions
+from envs.prefetch import AHEAD, prefetch
 
 LOSS, C51, MSE, EDGE_MASS = map(MAIN_FIGURES.index, ("loss", "loss_c51", "loss_mse", "edge_mass"))
 
@@ -27,10 +41,8 @@ LOSS, C51, MSE, EDGE_MASS = map(MAIN_FIGURES.index, ("loss", "loss_c51", "loss_m
 class Scratch(NamedTuple):
     """What one thread works in."""
 
-    stacks: NDArray  # the online network, the target network and the gradient
-    block: NDArray
-    slopes: NDArray  # like `block`: the gradient in each layer's output
-    turned: NDArray  # [BLOCK, units] one of those, transposed
+    stacks: NDArray  # the online network and the target network
+    trunk: Backward
     observations: NDArray  # [batch, observation]
     target: NDArray  # [batch, atoms]
     target_q: NDArray  # [batch]
@@ -46,10 +58,8 @@ class CompiledGradients:
         self._shared = flat, shape, *(tensor.numpy() for tensor in fitted)
         self._scratch = [
             Scratch(
-                stacks := shape.empty_stack(3),
-                shape.empty_block(),
-                shape.empty_block(),
-                aligned(BLOCK, stacks.shape[-1]),
+                shape.empty_stack(2),
+                Backward.empty(shape),
                 aligned(batch, shape.widths[0]),
                 aligned(batch, shape.atoms),
                 aligned(batch),
@@ -74,7 +84,9 @@ class CompiledGradients:
 
 def twin_of(plain: Gradients, flat: Flat) -> CompiledGradients | None:
     """It covers `Gradients` itself with no loss term, on a covered network, if they agree on a batch."""
-    if type(plain) is not Gradients or plain.term_weights or not inference.twin_of(plain.network):
+    if type(plain) is not Gradients or plain.term_weights or type(plain.network) is not QNetwork:
+        return None
+    if not inference.twin_of(plain.network):
         return None
     job, twin, generator = plain.job, CompiledGradients(flat, plain), torch.Generator().manual_seed(0)
     size = len(job.members), min(job.batch_size, 32)
@@ -111,7 +123,7 @@ def _gradients(
     error: NDArray,
 ) -> None:
     """`whole` and `real` are the packed transitions, read as integers and as floats."""
-    online, gradient = scratch.stacks[0], scratch.stacks[2]
+    online, gradient = scratch.stacks[0], scratch.trunk.gradient
     scaling, support, weight = (means[member, 0], deviations[member, 0]), supports[member], weights[member]
     to_stack(flat.online[member], shape, online)
     to_stack(flat.target[member], shape, scratch.stacks[1])
@@ -120,7 +132,7 @@ def _gradients(
     _fill_target(shape, scaling, support, real[member], scratch)
     _observe(features, whole[member], real[member], np.intp(0), observations)
 
-    _clear(gradient.ravel())
+    clear(gradient.ravel())
     taken, block_figures = np.empty(len(weight), np.int64), np.empty((6, BLOCK), np.float32)
     for i in range(len(weight)):
         taken[i] = whole[member, i, 2]
@@ -128,10 +140,10 @@ def _gradients(
     c51 = mse = edge_mass = total_weight = 0.0
     for index in range(len(blocks)):
         action, chosen = blocks[index, 0], order[blocks[index, 1] : blocks[index, 2]]
-        embed(online, shape, scaling, scratch.observations, chosen, scratch.block)
-        logits = head(online, shape, action, len(chosen), scratch.block)
+        embed(online, shape, scaling, scratch.observations, chosen, scratch.trunk.block)
+        logits = head(online, shape, action, len(chosen), scratch.trunk.block)
         _loss(logits, support, weight, chosen, warming_up, scratch, block_figures)
-        _backward(shape, action, len(chosen), scratch)
+        backward(online, shape, action, len(chosen), scratch.trunk)
         for i, sample in enumerate(chosen):
             divergence, miss = block_figures[3, i], block_figures[4, i]
             error[sample] = abs(miss) if warming_up else divergence
@@ -148,7 +160,7 @@ def _gradients(
 @inner
 def _fill_target(shape: Shape, scaling: Scaling, support: NDArray, real: NDArray, scratch: Scratch) -> None:
     """The online network chooses the next action, and the target network values it."""
-    batch, block, target_network = len(real), scratch.block, scratch.stacks[1]
+    batch, block, target_network = len(real), scratch.trunk.block, scratch.stacks[1]
     ahead, best = np.empty((batch, shape.actions), np.float32), np.zeros(batch, np.int64)
     steps, figures = np.empty((2, batch), np.float32), np.empty((3, BLOCK), np.float32)
     q_values(scratch.stacks[0], shape, scaling, support, scratch.observations, block, ahead)
@@ -157,7 +169,7 @@ def _fill_target(shape: Shape, scaling: Scaling, support: NDArray, real: NDArray
         for action in range(1, shape.actions):
             best[i] += (action - best[i]) * (ahead[i, action] > ahead[i, best[i]])
 
-    _clear(scratch.target.ravel())
+    clear(scratch.target.ravel())
     order, blocks = _blocks_by_action(best, shape.actions)
     for index in range(len(blocks)):
         action, chosen = blocks[index, 0], order[blocks[index, 1] : blocks[index, 2]]
@@ -187,7 +199,7 @@ def _loss(
         share[i], divergence[i], miss[i] = float32(1) / share[i], 0, q[i] - scratch.target_q[sample]
         scale[i] = weight[sample] / float32(len(weight))
     for j in range(len(logits)):
-        row, slope, atom = logits[j], scratch.slopes[-1, j], support[j]
+        row, slope, atom = logits[j], scratch.trunk.slopes[-1, j], support[j]
         for i in range(count):
             slope[i] = scratch.target[uint64(chosen[i]), j]
         for i in range(count):
@@ -199,26 +211,6 @@ def _loss(
         else:
             for i in range(count):
                 slope[i] = scale[i] * (row[i] - slope[i])
-
-
-@inner
-def _backward(shape: Shape, action: int, count: int, scratch: Scratch) -> None:
-    """Adds a block's share to the gradient, from the logits' slopes down."""
-    online, gradient, block, slopes = scratch.stacks[0], scratch.stacks[2], scratch.block, scratch.slopes
-    depth, outputs = len(shape.widths) - 1, shape.atoms
-    for level in range(depth, -1, -1):
-        layer, inputs = depth + action if level == depth else level, shape.widths[level]
-        transpose(slopes[level + 1], scratch.turned, outputs, count)
-        size = inputs + 1, count, outputs
-        multiply(block[level], scratch.turned, gradient[layer], size, np.True_, NO_FLOOR)
-        if level:
-            size = inputs, outputs, count
-            multiply(online[layer], slopes[level + 1], slopes[level], size, np.False_, NO_FLOOR)
-            for j in range(inputs):
-                slope, active = slopes[level, j], block[level, j]
-                for i in range(count):
-                    slope[i] *= float32(active[i] > 0)
-        outputs = inputs
 
 
 @inner
@@ -252,9 +244,3 @@ def _blocks_by_action(action: NDArray, actions: int) -> tuple[NDArray, NDArray]:
             blocks[count, 0], blocks[count, 1], blocks[count, 2] = wanted, start, min(start + BLOCK, end)
             count += 1
     return order, blocks[:count]
-
-
-@inner
-def _clear(values: NDArray) -> None:
-    for i in range(len(values)):
-        values[i] = 0

@@ -1,12 +1,17 @@
 """Q-values from weights that will not change for a while, as during an epoch's acting or a validation."""
 
+from collections.abc import Callable
+from typing import cast
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from algos.cpu.forecast import CompiledForecast, is_covered
 from algos.cpu.jit import kernel
 from algos.cpu.layers import Shape, q_values, to_stack
+from algos.forecast.network import ForecastNetwork
 from algos.network import Network, QNetwork
 
 PARTS = {"trunk", "advantage", "value", "auxiliary", "mean", "deviation", "support", "reward_unit_usd"}
@@ -30,13 +35,19 @@ class FrozenNetwork:
 
 
 @torch.no_grad()
-def twin_of(network: Network) -> FrozenNetwork | None:
-    """It covers `QNetwork` itself, with PARTS alone, for as long as the two agree on a few observations."""
-    if type(network) is not QNetwork or {name.partition(".")[0] for name in network.state_dict()} - PARTS:
-        return None
-    twin = FrozenNetwork(network)
+def twin_of(network: Network) -> Callable[[Tensor], Tensor] | None:
+    """It covers `QNetwork` itself, with PARTS alone, and `ForecastNetwork`, while they agree on a probe."""
+    twin: Callable[[Tensor], Tensor]
     noise = torch.randn(4, network.shape["observation"], generator=torch.Generator().manual_seed(0))
     probe = network.mean + noise * network.deviation
+    if is_covered(network):
+        # Flat, and at a usual cost, or that would drown the rest of each Q-value.
+        probe[..., network.shape["columns"][:2]] = torch.tensor([0, 0.05])
+        twin = CompiledForecast(cast(ForecastNetwork, network))
+    elif type(network) is QNetwork and not {name.partition(".")[0] for name in network.state_dict()} - PARTS:
+        twin = FrozenNetwork(network)
+    else:
+        return None
     return twin if agree(twin(probe), network(probe)) else None
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from algos.cpu.distributions import expect
 from algos.cpu.jit import inner
-from algos.cpu.products import NO_FLOOR, multiply, padded
+from algos.cpu.products import NO_FLOOR, multiply, padded, transpose
 from algos.network import QNetwork
 
 BLOCK = padded(128)
@@ -42,6 +42,20 @@ class Shape(NamedTuple):
         block = aligned(len(self.widths) + 1, max(self.widths.max() + 1, self.atoms), BLOCK)
         block[np.arange(len(self.widths)), self.widths] = 1
         return block
+
+
+class Backward(NamedTuple):
+    """What a block's backward pass works in."""
+
+    gradient: NDArray  # a stack
+    block: NDArray
+    slopes: NDArray  # like `block`: the gradient in each layer's output
+    turned: NDArray  # [BLOCK, units] one of those, transposed
+
+    @classmethod
+    def empty(cls, shape: Shape) -> "Backward":
+        stack = shape.empty_stack()
+        return cls(stack, shape.empty_block(), shape.empty_block(), aligned(BLOCK, stack.shape[-1]))
 
 
 def aligned(*shape: int) -> NDArray[np.float32]:
@@ -147,3 +161,29 @@ def q_values(
             expect(logits, support, len(chosen), figures)
             for i in range(len(chosen)):
                 out[start + i, action] = figures[0, i]
+
+
+@inner
+def backward(online: NDArray, shape: Shape, action: int, count: int, scratch: Backward) -> None:
+    """Adds a block's share to the gradient, from the logits' slopes down."""
+    gradient, block, slopes = scratch.gradient, scratch.block, scratch.slopes
+    depth, outputs = len(shape.widths) - 1, shape.atoms
+    for level in range(depth, -1, -1):
+        layer, inputs = depth + action if level == depth else level, shape.widths[level]
+        transpose(slopes[level + 1], scratch.turned, outputs, count)
+        size = inputs + 1, count, outputs
+        multiply(block[level], scratch.turned, gradient[layer], size, np.True_, NO_FLOOR)
+        if level:
+            size = inputs, outputs, count
+            multiply(online[layer], slopes[level + 1], slopes[level], size, np.False_, NO_FLOOR)
+            for j in range(inputs):
+                slope, active = slopes[level, j], block[level, j]
+                for i in range(count):
+                    slope[i] *= float32(active[i] > 0)
+        outputs = inputs
+
+
+@inner
+def clear(values: NDArray) -> None:
+    for i in range(len(values)):
+        values[i] = 0

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from algos.cpu.distributions import exp, log
-from algos.cpu.jit import AHEAD, kernel, prefetch
+from algos.cpu.jit import kernel
 from algos.priorities import FAN_OUT
 from algos.replay_buffer import MAX_ERROR, ReplayBuffer
+from envs.prefetch import AHEAD, prefetch
 
 
 class CompiledReplayBuffer(ReplayBuffer):

@@ -29,26 +29,26 @@ class ForecastGradients(Gradients):
         super().__init__(network, target, tensors, job)
         self.figures = (*self.figures, "loss_continuation", "loss_prior")
         outcomes, device = outcomes_of(tensors.rules), tensors.device
-        self._following = torch.from_numpy(outcomes.following).to(device)
+        self.following = torch.from_numpy(outcomes.following).to(device)
         columns = (
             (outcomes.move / outcomes.noise).clip(-SUPPORT_EDGE, SUPPORT_EDGE),
             outcomes.noise,
             outcomes.holds,
             outcomes.carries,
         )
-        self._outcomes = torch.stack([torch.from_numpy(each).float() for each in columns], 1).to(device)
+        self.outcomes = torch.stack([torch.from_numpy(each).float() for each in columns], 1).to(device)
         end = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
-        self._states = _states(network, tensors, end)
-        self._first_state = self._states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
+        self.states = _states(network, tensors, end)
+        self._first_state = self.states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
         windows, step = job.member_windows, job.settings.env.decision_bars
-        self._decisions = torch.tensor([window.bars / step for window in windows], device=device)
+        self.decisions = torch.tensor([window.bars / step for window in windows], device=device)
 
     def network_replaced(self) -> None:
-        self._states.copy_(_states(self.network, self.tensors, self._states.shape[1]))
+        self.states.copy_(_states(self.network, self.tensors, self.states.shape[1]))
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
-        network, following = self.network, self._following.take(batch.bar)
-        surprise, noise, holds, carries = rows(self._outcomes, batch.bar).unbind(-1)
+        network, following = self.network, self.following.take(batch.bar)
+        surprise, noise, holds, carries = rows(self.outcomes, batch.bar).unbind(-1)
         # The prior is weighed against the mean of the samples, so their weights must have a mean of 1.
         last_bar = self.last_bar(batch.bar)
         known = holds * (following < last_bar)  # the window's last outcomes lie beyond it
@@ -66,7 +66,7 @@ class ForecastGradients(Gradients):
         figures = {
             "loss_c51": (weight * loss).mean(1),
             "loss_continuation": (weight[few] * (misses * (network.positions != 0)).mean(-1)).mean(1),
-            "loss_prior": GAIN**2 * squares / 2 / self._decisions,
+            "loss_prior": GAIN**2 * squares / 2 / self.decisions,
         }
         figures["loss"] = torch.stack(list(figures.values())).sum(0)
         figures["loss_mse"] = (weight * (surprise - forecast.detach() / noise).square()).mean(1)
@@ -82,7 +82,7 @@ class ForecastGradients(Gradients):
         return divergence, divergence, logits
 
     def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State]:
-        table = rows(self._states.flatten(0, 1), bar + self._first_state)
+        table = rows(self.states.flatten(0, 1), bar + self._first_state)
         state = State(table[..., 2:], table[..., 0].long(), table[..., 1])
         return network.forecast(rows(self.tensors.features, bar), state), state
 

@@ -1,0 +1,250 @@
+"""`ForecastNetwork` as compiled loops over blocks of samples. Its own file has the formulas."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import float32, uint64
+from numpy.typing import NDArray
+from torch import Tensor
+
+from algos.cpu.distributions import exp, log
+from algos.cpu.jit import inner, kernel
+from algos.cpu.layers import BLOCK, Shape, head, to_stack
+from algos.cpu.products import multiply
+from algos.forecast.network import GAIN, LEAST_COST, STATE_INPUTS, ForecastNetwork
+from algos.forecast.screen import INPUT_EDGE, SLOTS, TERMS_A_SIGNAL
+from data.times import SESSION_MINUTES
+
+SLOT, COST, SIGNALS = 0, 1, 2  # the rows of a block's state, as in the table of `ForecastGradients`
+PARAMETERS = ("signal_weight", "linear_weight", "clock_bias", "trunk", "keeping")
+
+
+class Fitted(NamedTuple):
+    """What no update changes. The arrays share the network's memory, and have the members first."""
+
+    shape: Shape  # of the trunk, with the continuation as the head of its one action
+    features: int
+    signals: int
+    gamma: float
+    only: int
+    takes_orders: bool
+    positions: NDArray
+    mean: NDArray
+    deviation: NDArray
+    linear_prior: NDArray
+    typical: NDArray
+    risk: NDArray
+
+    @classmethod
+    def of(cls, network: ForecastNetwork) -> "Fitted":
+        widths = np.array([network.signals + STATE_INPUTS, *network.shape["hidden"]], np.int64)
+        sizes = network.features, network.signals, float(network.gamma), network.shape["only"]
+        arrays = (getattr(network, name).numpy() for name in cls._fields[6:])
+        return cls(Shape(widths, 1, len(network.positions), False), *sizes, network.takes_orders, *arrays)
+
+
+class Weights(NamedTuple):
+    """One member's, ready for use."""
+
+    signal: NDArray  # [signals] with the gain
+    slopes: NDArray  # [features + 1] on the features as they are, and last the intercept
+    clock: NDArray  # [SLOTS, hidden]
+    stack: NDArray
+
+    @classmethod
+    def empty(cls, fitted: Fitted) -> "Weights":
+        sizes = fitted.signals, fitted.features + 1, (SLOTS, fitted.shape.widths[1])
+        signal, slopes, clock = (np.zeros(size, np.float32) for size in sizes)
+        return cls(signal, slopes, clock, fitted.shape.empty_stack())
+
+
+def is_covered(network: object) -> bool:
+    if type(network) is not ForecastNetwork or network.mean.dtype != torch.float32:
+        return False
+    return (
+        tuple(dict.fromkeys(name.partition(".")[0] for name, _ in network.named_parameters())) == PARAMETERS
+    )
+
+
+class CompiledForecast:
+    """Q-values for acting and validation, from the weights as they are now."""
+
+    def __init__(self, network: ForecastNetwork) -> None:
+        fitted, shape = Fitted.of(network), network.shape
+        flat = torch.cat([parameter.detach().flatten(1) for parameter in network.parameters()], 1).numpy()
+        terms = network.factors.numpy(), network.shapes.numpy(), network.hours.numpy()
+        clock = np.array(shape["columns"]), shape["bar_minutes"], float(shape["decision_bars"])
+        scratch = Weights.empty(fitted), fitted.shape.empty_block()
+        self._arguments, self._actions = (fitted, flat, *terms, *clock, *scratch), shape["actions"]
+
+    def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
+        out = np.empty((*observation.shape[:2], self._actions), np.float32)
+        _q_values(*self._arguments, np.ascontiguousarray(observation.numpy()), out)
+        return torch.from_numpy(out)
+
+
+@kernel
+def _q_values(
+    fitted: Fitted,
+    flat: NDArray,
+    factors: NDArray,
+    shapes: NDArray,
+    hours: NDArray,
+    columns: NDArray,
+    bar_minutes: int,
+    decision_bars: float,
+    weights: Weights,
+    block: NDArray,
+    observations: NDArray,
+    out: NDArray,
+) -> None:
+    positions, most, root = fitted.positions, len(fitted.positions) // 2, float32(math.sqrt(decision_bars))
+    state, forecast = np.empty((SIGNALS + fitted.signals, BLOCK), np.float32), np.empty(BLOCK, np.float32)
+    for member in range(len(out)):
+        read_weights(fitted, member, flat[member], weights)
+        for start in range(0, out.shape[1], BLOCK):
+            seen, q_values = observations[member, start : start + BLOCK], out[member, start : start + BLOCK]
+            for i in range(len(seen)):
+                forecast[i], share, slot = linear(weights.slopes, seen, i), seen[i, columns[1]], 0
+                if len(columns) > 2:
+                    angle = math.atan2(seen[i, columns[2]], seen[i, columns[3]])
+                    slot = (
+                        (round(angle * (SESSION_MINUTES / 2 / math.pi)) + bar_minutes) % SESSION_MINUTES // 30
+                    )
+                cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
+                state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
+            _signals(fitted, member, factors[member, 0], shapes[member], hours[member], seen, state)
+            add_signals(weights, state, len(seen), forecast)
+            worth = keeping(fitted, member, weights, state, forecast, len(seen), block)
+            to_worth(fitted, member, state, forecast, len(seen), worth)
+            for i in range(len(seen)):
+                held = seen[i, columns[0]]
+                first = round((held + 1) * most) - 1 if fitted.takes_orders else 0
+                for action in range(out.shape[2]):
+                    p = min(max(first + action, 0), 2 * most)
+                    q_values[i, action] = worth[p, i] - state[COST, i] * abs(positions[p] - held)
+
+
+@inner
+def _signals(
+    fitted: Fitted,
+    member: int,
+    factors: NDArray,
+    shapes: NDArray,
+    hours: NDArray,
+    seen: NDArray,
+    state: NDArray,
+) -> None:
+    terms, inputs = len(factors) // 2, np.empty((4, BLOCK), np.float32)
+    for row in range(SIGNALS, len(state)):
+        for i in range(len(seen)):
+            state[row, i] = 0
+    for term in range(terms):
+        is_plain, is_sign, is_tail = shapes[0, term], shapes[1, term], shapes[2, term]
+        if not is_plain + is_sign + is_tail:
+            continue
+        for side in range(2):
+            column = factors[side * terms + term] - 1
+            mean = fitted.mean[member, 0, column] if column >= 0 else float32(-1)
+            deviation = fitted.deviation[member, 0, column] if column >= 0 else float32(1)
+            for i in range(len(seen)):
+                inputs[2 + side, i] = seen[i, uint64(column)] if column >= 0 else float32(0)
+            for i in range(len(seen)):
+                inputs[side, i] = within((inputs[2 + side, i] - mean) / deviation, float32(INPUT_EDGE))
+        signal = state[SIGNALS + term // TERMS_A_SIGNAL]
+        for i in range(len(seen)):
+            first, sign = inputs[0, i], float32(inputs[2, i] > 0) - float32(inputs[2, i] < 0)
+            value = first * is_plain + sign * is_sign + (first - within(first, float32(1))) * is_tail
+            signal[i] += value * inputs[1, i] * hours[uint64(state[SLOT, i]), term]
+
+
+@inner
+def read_weights(fitted: Fitted, member: int, flat: NDArray, weights: Weights) -> None:
+    """From one member's parameters, end to end in the order of PARAMETERS."""
+    signals, features, clock = fitted.signals, fitted.features, weights.clock.ravel()
+    for s in range(signals):
+        weights.signal[s] = float32(GAIN) * flat[s]
+    scale = float32(GAIN) * fitted.linear_prior[member, 0, 0]
+    intercept = scale * flat[signals]
+    for j in range(features):
+        weights.slopes[j] = scale * flat[signals + 1 + j] / fitted.deviation[member, 0, j]
+        intercept -= weights.slopes[j] * fitted.mean[member, 0, j]
+    weights.slopes[features] = intercept
+    later = flat[signals + 1 + features :]
+    for j in range(len(clock)):
+        clock[j] = later[j]
+    to_stack(later[len(clock) :], fitted.shape, weights.stack)
+
+
+@inner
+def linear(slopes: NDArray, table: NDArray, row: int) -> np.float32:
+    total = float32(0)
+    for j in range(len(slopes) - 1):
+        total += slopes[j] * table[uint64(row), j]
+    return total + slopes[len(slopes) - 1]
+
+
+@inner
+def add_signals(weights: Weights, state: NDArray, count: int, forecast: NDArray) -> None:
+    for s in range(len(weights.signal)):
+        for i in range(count):
+            forecast[i] += weights.signal[s] * state[SIGNALS + s, i]
+
+
+@inner
+def keeping(
+    fitted: Fitted,
+    member: int,
+    weights: Weights,
+    state: NDArray,
+    forecast: NDArray,
+    count: int,
+    block: NDArray,
+) -> NDArray:
+    """The continuation's logits [positions, BLOCK], in `block`."""
+    widths, edge = fitted.shape.widths, float32(INPUT_EDGE)
+    size, usual_cost = fitted.typical[member, 0, 0], fitted.typical[member, 0, 1]
+    for i in range(count):
+        block[0, 0, i] = within(forecast[i] / size, edge)
+        block[0, 1, i] = within(float32(4) * forecast[i] / state[COST, i], edge)
+        block[0, 2, i] = within(log(state[COST, i] / usual_cost), edge)
+    for s in range(fitted.signals):
+        scale, row = weights.signal[s] / size, block[0, STATE_INPUTS + s]
+        for i in range(count):
+            row[i] = within(state[SIGNALS + s, i] * scale, edge)
+    first = block[1]
+    for i in range(count):
+        slot = uint64(state[SLOT, i])
+        for j in range(widths[1]):
+            first[j, i] = weights.clock[slot, j]
+    for layer in range(len(widths) - 1):
+        sizes = widths[layer + 1], widths[layer] + 1, count
+        multiply(weights.stack[layer].T, block[layer], block[layer + 1], sizes, layer == 0, float32(0))
+    return head(weights.stack, fitted.shape, np.intp(0), count, block)
+
+
+@inner
+def to_worth(
+    fitted: Fitted, member: int, state: NDArray, forecast: NDArray, count: int, logits: NDArray
+) -> None:
+    """Writes G over the continuation's logits."""
+    for p, position in enumerate(fitted.positions):
+        risk, carried = fitted.risk[member, 0, 0] * position * position, float32(fitted.gamma) * abs(position)
+        row, is_allowed = logits[p], float32(position * fitted.only >= 0)
+        for i in range(count):
+            ahead = carried * state[COST, i] * (float32(2) * sigmoid(row[i]) - float32(1))
+            row[i] = is_allowed * (forecast[i] * position - risk + ahead)
+
+
+@inner
+def sigmoid(x: np.float32) -> np.float32:
+    return float32(1) / (float32(1) + exp(-within(x, float32(40))))
+
+
+@inner
+def within(x: np.float32, edge: np.float32) -> np.float32:
+    """A NaN passes through."""
+    x = edge if x > edge else x
+    return -edge if x < -edge else x

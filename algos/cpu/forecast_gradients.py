@@ -1,0 +1,286 @@
+"""The gradients of `ForecastGradients`, written out by hand."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import float32, uint64
+from numpy.typing import NDArray
+from torch import Tensor
+
+from algos.cpu import forecast as network
+from algos.cpu.distributions import exp, expect, log
+from algos.cpu.forecast import COST, SIGNALS, SLOT, Fitted, Weights
+from algos.cpu.inference import agree
+from algos.cpu.jit import inner, kernel, on_threads, thread_count
+from algos.cpu.layers import BLOCK, Backward, aligned, backward, clear, to_parameters
+from algos.cpu.optimizer import Flat
+from algos.forecast.gradients import ForecastGradients
+from algos.forecast.network import GAIN, SUPPORT_EDGE
+from algos.gradients import Gradients
+from algos.replay_buffer import row_columns
+from envs.prefetch import AHEAD, prefetch
+
+FIGURES = ("loss_c51", "loss_continuation", "loss_prior", "loss_mse", "edge_mass", "loss")
+C51, CONTINUATION, PRIOR, MSE, EDGE_MASS, LOSS = range(len(FIGURES))
+SURPRISE, NOISE, HOLDS, CARRIES = range(4)  # the columns of the outcomes
+
+
+class Tables(NamedTuple):
+    features: NDArray  # [bars, features]
+    states: NDArray  # [members, bars, 2 + signals]
+    outcomes: NDArray  # [bars, 4]
+    following: NDArray  # [bars]
+    decisions: NDArray  # [members]
+    log_histogram: NDArray  # [members, 1, atoms]
+    support: NDArray  # [atoms]
+
+
+class Scratch(NamedTuple):
+    """What one thread works in. Most have a column for each sample of a block."""
+
+    online: Weights
+    target: Weights
+    trunk: Backward
+    state: NDArray
+    forecast: NDArray
+    weight: NDArray  # 0 where the outcome is not known
+    outcome: NDArray  # [4, BLOCK]
+    logits: NDArray  # [atoms, BLOCK]
+    wanted: NDArray  # [positions, BLOCK] the continuation's targets
+    work: NDArray  # [5, BLOCK]
+
+
+class CompiledForecastGradients:
+    """Stands where `plain` does, if `twin_of` says that it can."""
+
+    def __init__(self, flat: Flat, plain: ForecastGradients) -> None:
+        fitted, online, self._plain = Fitted.of(plain.network), plain.network, plain
+        tables = (plain.tensors.features, plain.states, plain.outcomes, plain.following, plain.decisions)
+        arrays = (each.numpy() for each in (*tables, online.log_histogram, online.support))
+        self._shared = flat, fitted, Tables(*arrays)
+        self._rows = [plain.figures.index(name) for name in FIGURES]
+        rows = (SIGNALS + fitted.signals,), (), (), (4,), online.support.shape, online.positions.shape, (5,)
+        self._scratch = [
+            Scratch(
+                Weights.empty(fitted),
+                Weights.empty(fitted),
+                Backward.empty(fitted.shape),
+                *(aligned(*size, BLOCK) for size in rows),
+            )
+            for _ in range(thread_count(len(plain.job.members)))
+        ]
+
+    def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
+        bar, threads = packed[..., 0].long(), len(self._scratch)
+        batch = bar.numpy(), self._plain.last_bar(bar).expand_as(bar).contiguous().numpy(), weight.numpy()
+        found, error = np.zeros((len(bar), len(FIGURES)), np.float32), np.empty(bar.shape, np.float32)
+        continued = min(self._plain.continued or bar.shape[1], bar.shape[1])
+
+        def work(thread: int) -> None:
+            for member in range(thread, len(bar), threads):
+                own = (each[member] for each in (*batch, found, error))
+                _gradients(member, *self._shared, continued, self._scratch[thread], *own)
+
+        on_threads(threads, work)
+        figures = np.zeros((len(self._plain.figures), len(bar)), np.float32)
+        figures[self._rows] = found.T
+        return torch.from_numpy(figures), torch.from_numpy(error)
+
+
+def twin_of(plain: Gradients, flat: Flat) -> CompiledForecastGradients | None:
+    """It covers `ForecastGradients` itself, on a covered network, if they agree on a batch."""
+    if type(plain) is not ForecastGradients or not network.is_covered(plain.network):
+        return None
+    twin, random, kept = CompiledForecastGradients(flat, plain), np.random.default_rng(0), flat.online.copy()
+    pieces = (plain.tensors.rules.pieces(window)[0] for window in plain.job.member_windows)
+    packed = torch.tensor(np.array([random.integers(*piece, (32, 1)) for piece in pieces], np.int32))
+    packed = (
+        packed
+        if plain.reads_bars_alone
+        else packed.repeat(1, 1, row_columns(len(plain.job.settings.env.account_features)))
+    )
+    weight = torch.from_numpy(random.random(packed.shape[:2], np.float32))
+    flat.online[:] += random.normal(0, 0.03, kept.shape)  # a new network forecasts nothing
+    found = [(*each(packed, weight, False), torch.tensor(flat.gradient)) for each in (twin, plain)]
+    flat.online[:], flat.gradient[:] = kept, 0
+    return twin if all(map(agree, *found)) else None
+
+
+@kernel
+def _gradients(
+    member: int,
+    flat: Flat,
+    fitted: Fitted,
+    tables: Tables,
+    continued: int,
+    scratch: Scratch,
+    bars: NDArray,
+    last_bars: NDArray,
+    weights: NDArray,
+    figures: NDArray,
+    error: NDArray,
+) -> None:
+    parameters, gradient, linear_end = (
+        flat.online[member],
+        flat.gradient[member],
+        fitted.signals + 1 + fitted.features,
+    )
+    network.read_weights(fitted, member, parameters, scratch.online)
+    network.read_weights(fitted, member, flat.target[member], scratch.target)
+    clear(gradient)
+    clear(scratch.trunk.gradient.ravel())
+    ahead, total_weight = np.empty(len(bars), np.int64), float32(0)
+    for i in range(len(bars)):
+        ahead[i] = min(tables.following[uint64(bars[i])], last_bars[i])
+        total_weight += weights[i]
+
+    for start in range(0, len(bars), BLOCK):
+        count, few = min(BLOCK, len(bars) - start), min(BLOCK, continued - start)
+        if few > 0:
+            _at(member, tables, scratch.target, ahead[start:], few, scratch)
+            _continuation(fitted, member, few, scratch)
+        _at(member, tables, scratch.online, bars[start:], count, scratch)
+        for i in range(count):
+            for column in range(4):
+                scratch.outcome[column, i] = tables.outcomes[uint64(bars[start + i]), column]
+            is_known = scratch.outcome[HOLDS, i] * float32(ahead[start + i] < last_bars[start + i])
+            scratch.weight[i], error[start + i] = weights[start + i] / total_weight * is_known, is_known
+        _learn_move(member, tables, bars[start : start + count], scratch, gradient, figures, error[start:])
+        if few > 0:
+            share = float32(len(bars) / continued / len(fitted.positions))
+            _learn_continuation(fitted, member, few, share, scratch, gradient[linear_end:], figures)
+
+    to_parameters(scratch.trunk.gradient, fitted.shape, gradient[linear_end + scratch.online.clock.size :])
+    scale, of_constant = float32(GAIN) * fitted.linear_prior[member, 0, 0], gradient[fitted.signals]
+    for j in range(fitted.features):  # so far, the sums are over the features as they are
+        centred = gradient[fitted.signals + 1 + j] - of_constant * fitted.mean[member, 0, j]
+        gradient[fitted.signals + 1 + j] = centred / fitted.deviation[member, 0, j]
+    prior = float32(GAIN * GAIN) / tables.decisions[member]
+    for j in range(linear_end):
+        gradient[j] = gradient[j] * (float32(GAIN) if j < fitted.signals else scale) + prior * parameters[j]
+        figures[PRIOR] += prior * parameters[j] * parameters[j] / float32(2)
+    figures[LOSS] = figures[C51] + figures[CONTINUATION] + figures[PRIOR]
+
+
+@inner
+def _at(member: int, tables: Tables, weights: Weights, bars: NDArray, count: int, scratch: Scratch) -> None:
+    """The state and the forecast at the first `count` of `bars`."""
+    states, state, forecast = tables.states[member], scratch.state, scratch.forecast
+    for i in range(count):
+        soon = bars[min(i + AHEAD, len(bars) - 1)]
+        prefetch(tables.features, soon, np.intp(0), tables.features.shape[1])
+        prefetch(states, soon, np.intp(0), len(state))
+        prefetch(tables.outcomes, soon, np.intp(0), np.intp(1))
+        forecast[i] = network.linear(weights.slopes, tables.features, bars[i])
+        for row in range(len(state)):
+            state[row, i] = states[uint64(bars[i]), row]
+    network.add_signals(weights, state, count, forecast)
+
+
+@inner
+def _continuation(fitted: Fitted, member: int, count: int, scratch: Scratch) -> None:
+    """As `continuation` of the target network, into `scratch.wanted`."""
+    state, value, most = scratch.state, scratch.wanted, len(fitted.positions) // 2
+    worth = network.keeping(
+        fitted, member, scratch.target, state, scratch.forecast, count, scratch.trunk.block
+    )
+    network.to_worth(fitted, member, state, scratch.forecast, count, worth)
+    step, flat_value = float32(1 / most), scratch.work[0]
+    source = worth if fitted.takes_orders else value  # an order reaches only the next position
+    for i in range(count):
+        value[0, i] = worth[0, i]
+    for p in range(1, 2 * most + 1):
+        for i in range(count):
+            value[p, i] = max(worth[p, i], source[p - 1, i] - step * state[COST, i])
+    for p in range(2 * most - 1, -1, -1):
+        for i in range(count):
+            value[p, i] = max(value[p, i], source[p + 1, i] - step * state[COST, i])
+    for i in range(count):
+        flat_value[i] = value[most, i]
+    for p, position in enumerate(fitted.positions):
+        size = max(abs(position), step)
+        for i in range(count):
+            value[p, i] = network.within((value[p, i] - flat_value[i]) / (state[COST, i] * size), float32(1))
+
+
+@inner
+def _learn_move(
+    member: int,
+    tables: Tables,
+    bars: NDArray,
+    scratch: Scratch,
+    gradient: NDArray,
+    figures: NDArray,
+    error: NDArray,
+) -> None:
+    """C51 on the move. `error` comes as 1 where the outcome is known, and leaves as the priority."""
+    histogram, support, count, work = tables.log_histogram[member, 0], tables.support, len(bars), scratch.work
+    surprise, noise, tilt, slope = scratch.outcome[SURPRISE], scratch.outcome[NOISE], work[3], work[4]
+    variance, last, signals = float32(0), len(support) - 1, len(scratch.state) - SIGNALS
+    for j in range(len(support)):
+        variance += exp(histogram[j]) * support[j] * support[j]
+    for i in range(count):
+        tilt[i] = scratch.forecast[i] / noise[i] / variance
+    for j in range(len(support)):
+        row = scratch.logits[j]
+        for i in range(count):
+            row[i] = histogram[j] + tilt[i] * support[j]
+    expect(scratch.logits, support, count, work)
+    c51 = mse = edge_mass = float32(0)
+    for i in range(count):
+        place = (surprise[i] - support[0]) * float32(last / 2 / SUPPORT_EDGE)
+        below = min(np.int32(place), np.int32(last - 1))
+        upper, weight = max(place - float32(below), float32(0)), scratch.weight[i]
+        lower = max(float32(1) - upper, float32(0))
+        own = lower * (log(lower) - histogram[uint64(below)]) + upper * (
+            log(upper) - histogram[uint64(below + 1)]
+        )
+        divergence = own - tilt[i] * surprise[i] + work[2, i] + log(work[1, i])
+        error[i] = divergence if error[i] > 0 else float32(1)
+        slope[i] = weight * (work[0, i] - surprise[i]) / (noise[i] * variance)
+        c51 += weight * divergence
+        mse += weight * (surprise[i] - tilt[i] * variance) ** 2
+        edge_mass += weight * float32(abs(surprise[i]) == SUPPORT_EDGE)
+    figures[C51], figures[MSE] = figures[C51] + c51, figures[MSE] + mse
+    figures[EDGE_MASS] += edge_mass
+
+    for s in range(signals + 1):  # the constant follows the signals
+        total = float32(0)
+        for i in range(count):
+            total += slope[i] * (scratch.state[SIGNALS + s, i] if s < signals else float32(1))
+        gradient[s] += total
+    of_features, features = gradient[signals + 1 :], tables.features
+    for i in range(count):
+        bar, size = uint64(bars[i]), slope[i]
+        for j in range(features.shape[1]):
+            of_features[j] += size * features[bar, j]
+
+
+@inner
+def _learn_continuation(
+    fitted: Fitted,
+    member: int,
+    count: int,
+    share: float,
+    scratch: Scratch,
+    of_clock: NDArray,
+    figures: NDArray,
+) -> None:
+    trunk, hidden, loss = scratch.trunk, fitted.shape.widths[1], float32(0)
+    logits = network.keeping(
+        fitted, member, scratch.online, scratch.state, scratch.forecast, count, trunk.block
+    )
+    for p, position in enumerate(fitted.positions):
+        slope, counts = trunk.slopes[-1, p], share * float32(position != 0)
+        for i in range(count):
+            logit, weight = logits[p, i], counts * scratch.weight[i]
+            wanted = scratch.outcome[CARRIES, i] * (float32(1) + scratch.wanted[p, i]) / float32(2)
+            loss += weight * (max(logit, float32(0)) - logit * wanted + log(float32(1) + exp(-abs(logit))))
+            slope[i] = weight * (network.sigmoid(logit) - wanted)
+    figures[CONTINUATION] += loss
+    backward(scratch.online.stack, fitted.shape, np.intp(0), count, trunk)
+    for i in range(count):  # `backward` leaves the first layer's slopes transposed
+        row = of_clock[np.intp(scratch.state[SLOT, i]) * hidden :]
+        for j in range(hidden):
+            row[j] += trunk.turned[i, j]

@@ -1,0 +1,55 @@
+"""The forecast learner's compiled loops, against autograd and the network itself."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from algos.cpu.forecast import CompiledForecast
+from algos.cpu.forecast_gradients import CompiledForecastGradients
+from algos.cpu.inference import twin_of
+from algos.forecast import gradients
+from algos.forecast.network import ForecastNetwork
+from tests.training import TWO_FOLDS, forecast_job, loop_for, trained
+
+VARIANTS = {
+    "two layers and six members": {"network": {"ensemble": 3}},
+    "the default network": {"network": {"hidden": (32,), "atoms": 21}, "learner": {"batch_size": 700}},
+    "three contracts": {"env": {"max_position": 3}},
+    "orders": {"env": {"max_position": 2, "action_mode": "order"}},
+    "long only": {"env": {"sides": "long"}},
+    "hours and longer steps": {"env": {"trading_hours": ("08:30", "15:00"), "decision_bars": 5}},
+    "no signals": {"learner": {"signals": 0}},
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_gradients_and_q_values_equal_torchs(variant):
+    loop = trained(forecast_job(TWO_FOLDS, train={"epochs": 1}, **VARIANTS[variant]))
+    trainer, random = loop.trainer, torch.Generator().manual_seed(0)
+    assert isinstance(trainer.gradients, CompiledForecastGradients)
+    with torch.no_grad():
+        for parameter in (*trainer.parameters, *trainer.target.parameters()):
+            parameter += 0.05 * torch.randn(parameter.shape, generator=random)
+    packed, _, weight = trainer.buffer.sample(loop.job.batch_size, 0.7, random)
+    found = [
+        (*each(packed, weight, False), *(parameter.grad.clone() for parameter in trainer.parameters))
+        for each in (trainer.gradients, trainer.autograd)
+    ]
+    for compiled, plain in zip(*found, strict=True):
+        assert_close(compiled, plain, rtol=1e-3, atol=1e-4 * float(plain.abs().max()) if plain.numel() else 0)
+
+    seen, twin = loop.actor.observation.unflatten(0, (len(loop.job.members), -1)), twin_of(loop.network)
+    assert isinstance(twin, CompiledForecast)
+    assert_close(twin(seen), loop.network(seen).detach(), rtol=1e-4, atol=1e-5)
+    assert_close(twin(seen.repeat(1, 7, 1))[:, -5:], twin(seen[:, -5:]))  # from a second block
+
+
+def test_an_edit_to_the_target_or_to_the_network_is_what_runs(monkeypatch):
+    monkeypatch.setattr(gradients, "continuation", lambda network, view: torch.ones_like(view.keeping))
+    loop = loop_for(forecast_job())
+    assert loop.trainer.gradients is loop.trainer.autograd
+    stock = ForecastNetwork.worth
+    monkeypatch.setattr(
+        ForecastNetwork, "worth", lambda self, view: stock(self, view) + 0.01 * self.positions
+    )
+    assert twin_of(loop.network) is None
