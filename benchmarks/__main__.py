@@ -15,7 +15,8 @@ from data.commands import run
 # Each benchmark's name, and the peers that it imports
 PEERS = {
     "training": ["stable_baselines3"],
-    "profit": ["stable_baselines3"],
+    "edge": ["stable_baselines3", "lightgbm"],
+    "compiled": [],
     "envs": ["gym_trading_env"],
     "replay": ["cpprb"],
     "data": [],
@@ -28,7 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PEERS, default=list(PEERS), help="(default: all)")
     parser.add_argument(
-        "--repeats", type=int, choices=range(1, 100), default=3, metavar="N", help="(default: 3)"
+        "--repeats", type=int, choices=range(1, 100), default=5, metavar="N", help="(default: 5)"
     )
     parser.add_argument("--data", type=Path, metavar="FILE", help="a year of DBN bars (default: simulated)")
     parser.add_argument("--symbol", help="the product, if the file holds several")
@@ -53,12 +54,13 @@ def main() -> None:
 def measure(name: str, repeats: int, bars: Path | None, symbol: str | None) -> Iterable[Figure]:
     import torch
 
-    from benchmarks import data_speed, environments, many_markets, replay, search, training
+    from benchmarks import compiled, data_speed, environments, many_markets, race, replay, search, training
 
     torch.set_num_threads(1)
     benchmarks: dict[str, Callable[[], Iterable[Figure]]] = {
         "training": partial(training.throughput, repeats),
-        "profit": partial(training.time_to_profit, repeats),
+        "edge": partial(race.time_to_edge, repeats),
+        "compiled": partial(compiled.gains, repeats),
         "envs": partial(environments.steps, repeats),
         "replay": partial(replay.sampling, repeats),
         "data": partial(data_speed.building, repeats, bars, symbol),

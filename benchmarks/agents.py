@@ -1,7 +1,7 @@
 """Our DQN and its peers, set up alike on one task. Each `train` returns the samples that it trained on."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 import torch
@@ -12,22 +12,28 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.utils.metrics import LEARNER_RESULTS, NUM_MODULE_STEPS_TRAINED
 from torch import Tensor
 
-from algos.job import Job
+from algos.job import Fold, Job
 from algos.rllib.config import FuturesDQNConfig
 from algos.rllib.embedded_ray import start_embedded_ray
 from algos.rllib.ppo import ScaledEnv
 from algos.scaling import fit_scaling, fit_support
 from algos.settings import AgentSettings
-from benchmarks.planted import PlantedEdge
+from data.market import Market
+from envs.rules import Rules
 from tune_configs.search.algorithms import CALLBACKS
 
 EXPLORATION = 0.25  # for all, throughout, since a race to a profit has no known length
 REPLAY_CAPACITY = 1_000_000
 
 
+class Task(NamedTuple):
+    market: Market  # with the features that the settings ask for
+    fold: Fold
+
+
 class Ours:
-    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
-        self.task, self.job = task, Job(settings, (task.fold,))
+    def __init__(self, task: Task, settings: AgentSettings) -> None:
+        self.job = Job(settings, (task.fold,))
         config = FuturesDQNConfig().futures(task.market, self.job, use_gpu=False)
         self.algorithm = config.callbacks(list(CALLBACKS)).build_algo()
 
@@ -35,35 +41,33 @@ class Ours:
         self.algorithm.train()
         return self.job.updates_per_epoch * self.job.batch_size
 
-    def profit_usd(self) -> float:
-        return self.task.greedy(self.algorithm.network)[0]
+    def choose(self, observation: Tensor) -> Tensor:
+        return self.algorithm.network(observation[None])[0].argmax(-1)
 
 
 class Peer:
-    """It gets our single env, with our scaling of observations and rewards."""
+    """It gets our scaling of observations and rewards, and the classic learner's weight decay."""
 
-    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
-        start_embedded_ray()
-        self.task, self.settings = task, settings
-        self.scaling = fit_scaling(task.tensors.rules, task.fold.train)
-        self.env_config = {
-            "market_ref": ray.put(task.market),
-            "settings": settings.env,
-            "scaling": self.scaling,
-            "window": task.fold.train,
-        }
-        self.batch_size = Job(settings, (task.fold,)).batch_size
+    def __init__(self, task: Task, settings: AgentSettings) -> None:
+        self.settings, self.rules, job = (
+            settings,
+            Rules(task.market, settings.env),
+            Job(settings, (task.fold,)),
+        )
+        self.scaling = fit_scaling(self.rules, task.fold.train)
+        self.batch_size, self.weight_decay = job.batch_size, job.weight_decay
         # The peers copy their target network whole. This interval gives it the age that ours has.
         self.target_env_steps = math.ceil(1 / settings.learner.target_tau) * settings.env.num_envs
+
+    def train(self) -> int:
+        raise NotImplementedError
 
     def actions(self, observation: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @torch.no_grad()
-    def profit_usd(self) -> float:
+    def choose(self, observation: Tensor) -> Tensor:
         mean, deviation = map(torch.from_numpy, self.scaling[:2])
-        observe = self.task.tensors.observe
-        return self.task.run(lambda state: self.actions((observe(state) - mean) / deviation))[0]
+        return self.actions((observation - mean) / deviation)
 
 
 class QuietDQN(DQN):
@@ -72,13 +76,15 @@ class QuietDQN(DQN):
 
 
 class StockRllib(Peer):
-    """Double, dueling C51 with prioritized replay."""
+    """Double, dueling C51 with prioritized replay. It steps our single env, which is little of its time."""
 
-    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
+    def __init__(self, task: Task, settings: AgentSettings) -> None:
         super().__init__(task, settings)
         learner = settings.learner
-        low, high = fit_support(task.tensors.rules, task.fold.train, learner.gamma)
-        config = DQNConfig().environment(ScaledEnv, env_config=self.env_config)
+        low, high = fit_support(self.rules, task.fold.train, learner.gamma)
+        start_embedded_ray()
+        env = {"market_ref": ray.put(task.market), "settings": settings.env, "scaling": self.scaling}
+        config = DQNConfig().environment(ScaledEnv, env_config=env | {"window": task.fold.train})
         config.env_runners(
             num_env_runners=0, num_envs_per_env_runner=settings.env.num_envs, rollout_fragment_length=1
         )
@@ -106,6 +112,10 @@ class StockRllib(Peer):
             min_time_s_per_iteration=0, min_sample_timesteps_per_iteration=4 * settings.env.num_envs
         )
         self.algorithm = QuietDQN(config.debugging(seed=settings.seed, log_sys_usage=False))
+        decay = {"weight_decay": self.weight_decay, "decoupled_weight_decay": True}
+        self.algorithm.learner_group.foreach_learner(
+            lambda learner: learner.get_optimizer(DEFAULT_MODULE_ID).param_groups[0].update(decay)
+        )
 
     def train(self) -> int:
         return int(self.algorithm.train()[LEARNER_RESULTS][DEFAULT_MODULE_ID][NUM_MODULE_STEPS_TRAINED])
@@ -115,18 +125,19 @@ class StockRllib(Peer):
 
 
 class StableBaselines(Peer):
-    """Plain DQN with uniform replay: one output an action, and no second network for the next action."""
+    """Plain DQN on our compiled vector env. It has uniform replay, and one output an action."""
 
     STEPS = 32
 
-    def __init__(self, task: PlantedEdge, settings: AgentSettings) -> None:
+    def __init__(self, task: Task, settings: AgentSettings) -> None:
         import stable_baselines3
-        from stable_baselines3.common.vec_env import DummyVecEnv
+
+        from benchmarks.sb3_env import ScaledVecEnv
 
         super().__init__(task, settings)
         self.model: Any = stable_baselines3.DQN(
             "MlpPolicy",
-            DummyVecEnv([lambda: ScaledEnv(self.env_config)] * settings.env.num_envs),
+            ScaledVecEnv(self.rules, task.fold.train, self.scaling, settings.seed),
             learning_rate=settings.learner.lr,
             buffer_size=REPLAY_CAPACITY,
             learning_starts=0,
@@ -136,7 +147,11 @@ class StableBaselines(Peer):
             target_update_interval=self.target_env_steps,
             exploration_initial_eps=EXPLORATION,
             exploration_final_eps=EXPLORATION,
-            policy_kwargs={"net_arch": list(settings.network.hidden)},
+            policy_kwargs={
+                "net_arch": list(settings.network.hidden),
+                "optimizer_class": torch.optim.AdamW,
+                "optimizer_kwargs": {"weight_decay": self.weight_decay},
+            },
             seed=settings.seed,
             device="cpu",
         )

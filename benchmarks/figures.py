@@ -1,5 +1,7 @@
 """A measurement beside its reference from the same run, and how both are taken."""
 
+import json
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -16,6 +18,7 @@ class Figure:
     reference: Sequence[float]
     least: float | None = None  # the target for `ratio`
     most: float | None = None
+    remark: str = ""
 
     @property
     def ratio(self) -> float:
@@ -28,13 +31,18 @@ class Figure:
         )
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"ratio": self.ratio, "met": self.met}
+        """JSON has no infinity, so a run that never finished is null."""
+        fields = asdict(self) | {"ratio": self.ratio, "met": self.met}
+        return json.loads(json.dumps(fields), parse_constant=lambda _: None)
 
     def row(self) -> tuple[str, ...]:
         bounds = [f"{sign} {bound:g}" for sign, bound in (("≥", self.least), ("≤", self.most)) if bound]
         target = f"{bounds[0]}: {'met' if self.met else 'MISSED'}" if bounds else ""
-        reference = f"{self.against}: {_spread(self.reference)}"
-        return f"{self.title} ({self.unit})", _spread(self.ours), reference, _digits(self.ratio), target
+        reference = f"{self.against}: {_spread(self.reference)}" + (
+            f" ({self.remark})" if self.remark else ""
+        )
+        ratio = _digits(self.ratio) if 0 < self.ratio < math.inf else ""
+        return f"{self.title} ({self.unit})", _spread(self.ours), reference, ratio, target
 
 
 HEADINGS = ("Measure", "Ours", "Reference", "Ratio", "Target")
@@ -66,7 +74,10 @@ def rate(work: Callable[[], float], seconds: float = 2.0) -> Callable[[], float]
 
 
 def _spread(values: Sequence[float]) -> str:
-    """The median, and half the range as a share of it."""
+    """The median, and half the range as a share of it. Infinity is a run that never finished."""
+    if never := sum(map(math.isinf, values)):
+        finished = ", ".join(_digits(each) for each in sorted(values)[:-never])
+        return f"never in {never} of {len(values)}" + (f", else {finished}" if finished else "")
     middle = median(values)
     return _digits(middle) + (f" ±{(max(values) - min(values)) / 2 / middle:.0%}" if len(values) > 1 else "")
 

@@ -15,7 +15,7 @@ START_SECONDS = 15.0
 
 
 def overheads(bars: Path | None, symbol: str | None) -> Iterator[Figure]:
-    """16 trials by 3 folds of the classic smoke profile, once, on `bars` or on a simulated year."""
+    """16 trials by 3 folds of the smoke profile, once, on `bars` or on a simulated year."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         if bars is None:
@@ -34,7 +34,6 @@ def overheads(bars: Path | None, symbol: str | None) -> Iterator[Figure]:
             "16",
             "--folds",
             "3",
-            "--set=learner.kind=classic",
             "--no-holdout",
             "--out",
             f"{folder}/run",
