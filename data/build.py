@@ -14,6 +14,7 @@ from data.errors import DataError
 from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, compute_features, warmup_bars
 from data.features.targets import TARGET_BARS, compute_targets
 from data.market import Market
+from data.rolls.describing import no_rolls_suspected
 from data.sessions import calendar_for, with_calendar
 from data.times import MINUTE_NS, bar_name, iso, parse_time_ns, session_clock
 
@@ -47,6 +48,7 @@ def build_market(
                 bars.time_ns[bars.rolled], contracts[:-1], contracts[1:], strict=True
             )
         ],
+        **no_rolls_suspected(),
         "dropped": {},
         "features": list(FEATURE_NAMES),
         "warnings": [],

@@ -16,6 +16,8 @@ from data.calendars import Calendar
 from data.contracts import Contract
 from data.errors import DataError
 from data.market import Market
+from data.rolls.describing import may_have_hidden_rolls, no_rolls_suspected, suspicions
+from data.rolls.finding import find_rolls
 from data.sessions import calendar_for, with_calendar
 from data.universe import Markets, Universe
 
@@ -134,6 +136,9 @@ def fetch(folder: Path) -> Markets:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(folder, error) from None
     markets = fetch_markets([folder / str(number) for number in range(record["markets"])])
+    for market in markets:
+        about = record["description"]["markets"][market.symbol]
+        about |= {name: market.description[name] for name in no_rolls_suspected()}
     return Universe(tuple(markets), record["description"])
 
 
@@ -160,10 +165,20 @@ def fetch_market(folder: Path, mapped: bool = True) -> Market:
             record[name] = tuple(record[name])
         if found == 4:
             market = Market(**record | arrays)
-            return with_calendar(market, calendar_for(market))
-        return Market(**record | arrays | {"calendar": Calendar(**record["calendar"])})
+            return _with_likely_rolls(with_calendar(market, calendar_for(market)))
+        return _with_likely_rolls(Market(**record | arrays | {"calendar": Calendar(**record["calendar"])}))
     except (OSError, ValueError, KeyError, TypeError, EOFError, AttributeError) as error:
         raise damaged(folder, error) from None
+
+
+def _with_likely_rolls(market: Market) -> Market:
+    """An entry from before they were listed has only its bars to find them in."""
+    if "likely_rolls" not in market.description:
+        market.description.update(no_rolls_suspected())
+        if may_have_hidden_rolls(market.description):
+            bars = market.bars
+            market.description.update(suspicions(find_rolls(bars, market.symbol), bars, bars))
+    return market
 
 
 def damaged(entry: Path, error: Exception) -> DataError:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from data.commands import add_data_flags, note, run, source_from
-from data.report import listed
+from data.report import counted, listed
 
 _MOST_THREADS = 8
 _SIMULATED = " (SIMULATED: these are not market prices)"
@@ -57,6 +57,7 @@ def _several(description: dict[str, Any]) -> str:
 
 def _one(description: dict[str, Any]) -> str:
     terms, rolls, calendar = description["contract"], description["rolls"], description["calendar"]
+    likely = description["likely_rolls"]
     lines = [
         ("Symbol", _traded(description) + _SIMULATED * description["simulated"]),
         ("Terms", f"tick {terms['tick_size']:.10g}, ${terms['point_value_usd']:,.10g} a point"),
@@ -66,6 +67,7 @@ def _one(description: dict[str, Any]) -> str:
         ("First", f"{description['first_bar']}, close {description['first_close']}"),
         ("Last", f"{description['last_bar']}, close {description['last_close']}"),
         ("Rolls", listed((f"{roll['to']} at {roll['time']}" for roll in rolls), 4) or "none"),
+        *([("Unmarked", f"{counted(len(likely), 'likely roll')}; --rolls auto marks all")] if likely else []),
         (
             "Dropped",
             listed((f"{rows:,} {why}" for why, rows in description["dropped"].items()), 20) or "nothing",

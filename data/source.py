@@ -12,6 +12,7 @@ from data.readers.titles import as_pairs
 from data.report import listed
 
 ALL = "all"  # as a symbol, every product in the files
+AUTO = "auto"  # as a time in --rolls, all the rolls that are suspected
 
 
 def default_cache_dir() -> Path:
@@ -30,7 +31,7 @@ class Source:
     point_value: float | None = None  # dollars
     cache_dir: Path = field(default_factory=default_cache_dir)
     date_order: Literal["mdy", "dmy", "ymd"] | None = None  # for dates such as 01/02/2024
-    rolls: tuple[str, ...] = ()  # when a file without contract names changes contract: TIME, or SYMBOL=TIME
+    rolls: tuple[str, ...] = ()  # when a file without contract names changes contract: [SYMBOL=]TIME or auto
     instrument_ids: tuple[int, ...] = ()  # the product's ids, nearest expiry first, in files without symbols
     features: tuple[Path, ...] = ()  # Python files with features of the user's own
     calendar: str | None = None  # by name, or as hours such as "08:30-13:20 America/Chicago"
@@ -57,6 +58,7 @@ class Source:
         if "" in self.trade_as:
             raise DataError("--trade-as names nothing. Give a size, such as MNQ, or leave the flag out.")
         object.__setattr__(self, "known_ahead", _texts(self.known_ahead))
+        object.__setattr__(self, "rolls", tuple(map(_with_plain_auto, _texts(self.rolls))))
         object.__setattr__(self, "columns", as_pairs(self.columns))
         object.__setattr__(
             self, "context", tuple(_at(each, os.path.expanduser) for each in _texts(self.context))
@@ -84,7 +86,8 @@ class Source:
         if self.bar is not None:
             parse_bar_ns(self.bar)
         for text in self.rolls:
-            parse_time_ns(text.rpartition("=")[2])
+            if not is_auto(text):
+                parse_time_ns(text.rpartition("=")[2])
 
     @property
     def symbols(self) -> tuple[str, ...]:
@@ -95,15 +98,16 @@ class Source:
         return self.symbol == ALL or len(self.symbols) > 1
 
     def rolls_by_product(self, roots: Sequence[str]) -> dict[str, tuple[str, ...]]:
-        """The times in --rolls, for each of these markets."""
+        """The times in --rolls, for each of these markets. `AUTO` may be among them."""
         times: dict[str, tuple[str, ...]] = dict.fromkeys(roots, ())
         for text in self.rolls:
             name, _, time = text.rpartition("=")
-            if (root := name.strip().upper() or roots[0]) not in times:
-                raise DataError(
-                    f"--rolls {text} names none of the markets ({listed(roots, 20)}). Correct it."
-                )
-            times[root] += (time,)
+            for root in roots if text == AUTO else [name.strip().upper() or roots[0]]:
+                if root not in times:
+                    raise DataError(
+                        f"--rolls {text} names none of the markets ({listed(roots, 20)}). Correct it."
+                    )
+                times[root] += (time,)
         return times
 
     def resolved(self) -> "Source":
@@ -138,8 +142,18 @@ class Source:
         ):
             if value:
                 raise DataError(f"{flag} is for one market. {fix}, or give --symbol one product.")
-        if bare := [text for text in self.rolls if not text.rpartition("=")[0].strip()]:
+        if bare := [text for text in self.rolls if text != AUTO and not text.rpartition("=")[0].strip()]:
             raise DataError(f"Among several markets, --rolls names the one that rolls: --rolls ES={bare[0]}")
+
+
+def is_auto(roll: str) -> bool:
+    """Of a word of --rolls."""
+    return roll.rpartition("=")[2].strip().lower() == AUTO
+
+
+def _with_plain_auto(roll: str) -> str:
+    name = roll.rpartition("=")[0].strip().upper()
+    return roll if not is_auto(roll) else f"{name}={AUTO}" if name else AUTO
 
 
 def _texts(given: str | Iterable[str] | None) -> tuple[str, ...]:

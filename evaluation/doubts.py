@@ -5,6 +5,7 @@ from typing import Any
 
 from data.features.other_data import not_checked
 from data.features.sets import group_of
+from data.report import counted
 from data.universe import Markets
 from evaluation.wording import dollars
 
@@ -27,6 +28,15 @@ def about_a_market(data: Description) -> Description:
 def of_a_summary(data: Description, sharpe: float) -> list[str]:
     """From a run's description of its data, and a Sharpe ratio that it reached."""
     return [*_unchecked(data), *([] if data.get("simulated") else too_good(sharpe, None))]
+
+
+def unmarked_rolls(data: Description) -> Iterator[str]:
+    """For figures that, unlike the verdict, take the gaps for profit."""
+    if count := sum(len(each.get("likely_rolls", ())) for each in data.get("markets", {"": data}).values()):
+        yield (
+            f"Its data has {counted(count, 'suspected roll')}, whose gaps count as profit or loss here. Run "
+            "it again with --rolls auto."
+        )
 
 
 def _unchecked(data: Description) -> Iterator[str]:

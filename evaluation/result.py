@@ -26,6 +26,7 @@ from evaluation.importance import importance
 from evaluation.limits import account_rules, exit_figures
 from evaluation.markets import market_figures
 from evaluation.portfolio import Portfolio, Record
+from evaluation.roll_gaps import roll_gap_figures
 from evaluation.sizes import size_notices
 from evaluation.skill import stay_out_notices
 from evaluation.statement import Statement
@@ -237,6 +238,7 @@ class Result:
             "daily_pnl_usd": statistics.by_date(statement),
             "first_margin_breach": breach,
             **limits,
+            "roll_gaps": roll_gap_figures(statement),
             "target_volatility": statement.rules.settings.target_volatility,
             "peak_margin_usd": int(statement.margin.max()) / MICRO,
             "baselines": compared,

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from data.report import counted, listed
-from evaluation.doubts import about_a_market, leading_feature, of_a_summary
+from evaluation.doubts import about_a_market, leading_feature, of_a_summary, unmarked_rolls
 from evaluation.wording import whole_dollars
 
 MOST_SUGGESTIONS = 3
@@ -28,6 +28,7 @@ def _of_validation(summary: Figures) -> Iterator[str]:
         return
     best = f"The best validation score is {search['best_sharpe']:.2f}"
     is_luck = search["best_sharpe"] <= max(search["hurdle_sharpe"], 0)
+    yield from unmarked_rolls(summary["data"])
     yield from (doubts := of_a_summary(summary["data"], 0 if is_luck else search["best_sharpe"]))
     if is_luck:
         yield f"{best}, no more than luck gives. Keep the holdout unseen, and add {NEW_INPUTS}."
@@ -39,6 +40,11 @@ def _of_validation(summary: Figures) -> Iterator[str]:
 
 
 def _of_holdout(holdout: Figures, data: Figures, settings: Figures) -> Iterator[str]:
+    if (gaps := holdout.get("roll_gaps")) and gaps["held"]:
+        yield (
+            f"Run again with --rolls auto: the gaps of suspected rolls came to {whole_dollars(gaps['pnl_usd'])}, "
+            "and the agent has learned from those before them. If the series is adjusted, give --adjusted."
+        )
     if holdout["doubts"]:
         yield _about_leaks(holdout, data)
     if ended := holdout["account_ended"]:

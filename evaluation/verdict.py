@@ -10,8 +10,10 @@ from scipy import fft, special
 
 from algos.validation import sharpe
 from data.features.built_in import LOOKBACK
+from envs.ledger import MICRO
 from evaluation.limits import account_rules, gain_over_closes
 from evaluation.portfolio import Record
+from evaluation.roll_gaps import gap_moves, gap_profit, roll_gap_figures
 from evaluation.statement import Statement
 from evaluation.wording import dollars, ending, p_value
 
@@ -36,16 +38,11 @@ def judge(record: Record) -> Verdict:
 
 
 def _tested(record: Record, gained: str) -> Verdict:
-    daily = record.session_profit_usd()
-    profit_p = profit_p_value(daily)
-    # A fill inside a bar assumes a path that the bar does not show, so it earns the timing nothing.
-    assumed = max(sum(map(gain_over_closes, record.statements)), 0)
-    gross = int(record.profit.sum() + record.costs.sum()) - assumed
-    sized = record.rules.settings.target_volatility is not None
-    markets = (
-        (rows, *_timed(each, sized)) for each, rows in zip(record.statements, record.steps, strict=True)
-    )
-    timing_p = joint_timing_p_value(markets, len(record.profit), gross)
+    """The tests must pass both with and without the gaps of suspected rolls, which may yet be real moves."""
+    daily, gaps = record.session_profit_usd(), roll_gap_figures(record)
+    profit_p, timing_p = _p_values(record, without_gaps=False)
+    if gaps:
+        profit_p, timing_p = map(max, (profit_p, timing_p), _p_values(record, without_gaps=True))
     sessions, detectable = len(daily), detectable_sharpe(len(daily), record.sessions_a_year)
     tests = profit_p, timing_p, detectable
     if detectable is None:
@@ -57,6 +54,11 @@ def _tested(record: Record, gained: str) -> Verdict:
         finding = "The agent never traded"
     elif record.net_pnl_usd <= 0:
         finding = f"The agent lost {dollars(abs(record.net_pnl_usd))} after costs"
+    elif gaps and gaps["pnl_usd"] > 0 and max(profit_p, timing_p) > LEVEL:
+        finding = (
+            f"{made}, but {dollars(gaps['net_pnl_without_usd'])} without the gaps of suspected rolls, which "
+            f"shows no edge ({p_value(max(profit_p, timing_p))})"
+        )
     elif profit_p > LEVEL:
         finding = f"{made}, but luck could explain that ({p_value(profit_p)})"
     elif timing_p > LEVEL:
@@ -69,6 +71,21 @@ def _tested(record: Record, gained: str) -> Verdict:
         return Verdict("edge", reason, *tests)
     reason = f"{finding}; {sessions:,} sessions could have shown a Sharpe of {detectable:.1f} or more."
     return Verdict("no edge", reason, *tests)
+
+
+def _p_values(record: Record, without_gaps: bool) -> tuple[float, float]:
+    """Of the profit test and the timing test."""
+    profit = record.profit - gap_profit(record) if without_gaps else record.profit
+    # A fill inside a bar assumes a path that the bar does not show, so it earns the timing nothing.
+    assumed = max(sum(map(gain_over_closes, record.statements)), 0)
+    gross = int(profit.sum() + record.costs.sum()) - assumed
+    sized = record.rules.settings.target_volatility is not None
+    markets = (
+        (rows, *_timed(each, sized, without_gaps))
+        for each, rows in zip(record.statements, record.steps, strict=True)
+    )
+    daily = np.bincount(record.session, profit) / MICRO
+    return profit_p_value(daily), joint_timing_p_value(markets, len(profit), gross)
 
 
 def profit_p_value(daily: NDArray[np.float64]) -> float:
@@ -113,10 +130,10 @@ def joint_timing_p_value(
     return min(1.0, (1 + 2 * int(rivals)) / len(fair))
 
 
-def _timed(statement: Statement, sized: bool) -> tuple[NDArray, NDArray]:
+def _timed(statement: Statement, sized: bool, without_gaps: bool) -> tuple[NDArray, NDArray]:
     """Under sizing, a position is a side, and a move is that of as many contracts as a side then has."""
     position, bars = statement.position, statement.bars
-    move = bars.body + np.append(bars.gap[1:], 0)
+    move = bars.body + np.append(bars.gap[1:], 0) - (gap_moves(statement) if without_gaps else 0)
     if not (sized and position.any()):
         return position, move
     deviation = statement.rules.deviation_usd[statement.window.start - 1 : statement.window.end - 1]

@@ -80,6 +80,18 @@ def exits_line(exits: dict[str, Any]) -> str:
     )
 
 
+def roll_gaps_line(gaps: dict[str, Any]) -> str:
+    """`gaps` is a `holdout`'s `roll_gaps`."""
+    rolls = counted(gaps["suspected"], "suspected roll")
+    if not gaps["held"]:
+        return f"Rolls: no position was held across the {rolls}."
+    return (
+        f"Rolls: positions were held across {len(gaps['held']):,} of {rolls}, whose gaps came to "
+        f"{dollars(gaps['pnl_usd'])}. Without them: net {dollars(gaps['net_pnl_without_usd'])}. "
+        "--rolls auto marks them."
+    )
+
+
 def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
     """`result` is summary.json's `holdout`, or a backtest's equal of it."""
     is_portfolio, is_sized = "correlation" in result, bool(result.get("target_volatility"))
@@ -104,6 +116,8 @@ def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
         lines[0] += f", worst day {dollars(worst['net_pnl_usd'])} ({worst['date']})"
     if result.get("exits"):
         lines.append(exits_line(result["exits"]))
+    if gaps := result.get("roll_gaps"):
+        lines.append(roll_gaps_line(gaps))
     if rest := result.get("without_best_market"):
         gainers = sum(each["net_pnl_usd"] > 0 for each in result["by_market"].values())
         lines.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +11,23 @@ from data.book.features import with_book
 from data.book.jobs import summaries_of
 from data.build import build_market
 from data.calendars import Calendar
+from data.editions import Edition
 from data.entries import Entries
-from data.errors import DataError
 from data.market import Market
 from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
 from data.report import Report
 from data.rolling import starts_of_runs
+from data.rolls.describing import doubts_about_rolls, suspicions
+from data.rolls.finding import find_rolls
+from data.rolls.marking import marked, marked_like, rows_at
 from data.series.inputs import Inputs
-from data.series.quality import doubts_about_rolls, doubts_about_rows
+from data.series.quality import doubts_about_rows
 from data.series.reading import Series, series_of
 from data.series.terms import Terms, TermsFinder
 from data.sessions import calendar_for
-from data.source import Source
-from data.times import DAY_NS, iso, parse_time_ns
+from data.source import AUTO, Source
+from data.times import DAY_NS, iso
 
 _LIQUID_NS = 120 * DAY_NS
 
@@ -33,6 +37,7 @@ class Reading:
     """One market's bars and terms, before any feature."""
 
     source: Source
+    native: Series  # before --bar
     series: Series
     terms: Terms
     report: Report
@@ -57,12 +62,12 @@ class Assembler:
             native.rows, native.bar_ns, terms.quoted, series.vendor, source.adjusted
         ):
             report.warn(doubt)
-        return Reading(source, series, terms, report)
+        return Reading(source, native, series, terms, report)
 
     def build(self, reading: Reading, progress: Callable[[str], None]) -> Market:
         source, series, terms, report = reading.source, reading.series, reading.terms, reading.report
         root = terms.quoted.root
-        bars = _bars(series, terms.traded.tick_size, source.rolls_by_product([root])[root])
+        bars, about_rolls = _with_rolls(reading, self._entries.edition)
 
         def calendar(market: Market) -> Calendar:
             name = source.calendar or terms.calendar
@@ -72,15 +77,13 @@ class Assembler:
         firsts = np.concatenate([[0], np.flatnonzero(bars.rolled)])
         names = [series.choice.contract_name(number) for number in series.rows.contract[firsts].tolist()]
         described = {"symbol": root} | ({"trade_as": terms.traded.root} if terms.traded.root != root else {})
+        described |= about_rolls
         market = build_market(
             bars, terms.traded, contracts=names, simulated=series.simulated, calendar=calendar, **described
         )
         market = replace(market, symbol=root)
         for doubt in market.description["warnings"]:
             report.warn(doubt)
-        if _may_hide_rolls(series) and not source.adjusted:
-            for doubt in doubts_about_rolls(market):
-                report.warn(doubt)
 
         if self._entries.book:
             schema, summaries = summaries_of(
@@ -111,17 +114,36 @@ def _may_hide_rolls(series: Series) -> bool:
     return series.goes_by_name and int(np.ptp(rows.time_ns)) > len(np.unique(rows.contract)) * _LIQUID_NS
 
 
-def _bars(series: Series, tick_size: float, marked_rolls: Sequence[str]) -> Bars:
-    rows = series.rows
-    rolled = starts_of_runs(rows.contract)
-    for text in marked_rolls:
-        row = int(np.searchsorted(rows.time_ns, parse_time_ns(text)))
-        if not 0 < row < len(rows):
-            raise DataError(
-                f"--rolls {text} is not inside the data, which runs from {iso(rows.time_ns[0])} "
-                f"to {iso(rows.time_ns[-1])}. Give the time of the new contract's first bar."
-            )
-        rolled[row] = True
+def _with_rolls(reading: Reading, edition: Edition) -> tuple[Bars, dict[str, Any]]:
+    """The bars with the rolls of --rolls, and what the description says of any others.
+
+    Rolls are looked for before --bar, which would hide most of them inside bars.
+    """
+    source, terms, report, root = reading.source, reading.terms, reading.report, reading.terms.quoted.root
+    asked = source.rolls_by_product([root])[root]
+    times, about = [each for each in asked if each != AUTO], dict[str, Any]()
+    native = _bars(reading.native, terms.quoted.tick_size)
+    bars = _bars(reading.series, terms.traded.tick_size)
+    if edition < Edition.TODAY:  # it marked the next bar, and left a gap that lay inside one
+        bars = marked(bars, rows_at(bars, times))
+        times = [iso(each) for each in bars.time_ns[bars.rolled]]
+    native = marked(native, rows_at(native, times))
+    if _may_hide_rolls(reading.series) and not source.adjusted:
+        found = find_rolls(native, root)
+        if AUTO in asked:
+            about["accepted_rolls"] = [iso(each) for each in native.time_ns[found.rows]]
+            native, found = marked(native, found.rows), found._replace(rows=found.rows[:0])
+        about |= suspicions(found, native, bars)
+        for doubt in doubts_about_rolls(found, native, root):
+            report.warn(doubt)
+    if asked and edition >= Edition.TODAY:
+        bars, dropped = marked_like(bars, native)
+        report.drop("--rolls", "after a roll inside a bar", dropped)
+    return bars, about
+
+
+def _bars(series: Series, tick_size: float) -> Bars:
+    rolled = starts_of_runs(series.rows.contract)
     rolled[0] = False
-    columns = {name: getattr(rows, name) for name in BAR_COLUMNS if name != "rolled"}
+    columns = {name: getattr(series.rows, name) for name in BAR_COLUMNS if name != "rolled"}
     return Bars(series.bar_ns, tick_size, **columns, rolled=rolled)

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from data.bars import PRICE_SCALE
 from data.contracts import CONTRACTS, Contract, family_of
 from data.delivery import DELIVERIES, leave_dates
-from data.market import Market
 from data.readers.rows import Rows
 from data.readers.symbols import Choice
 from data.report import listed
@@ -18,20 +17,9 @@ from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SESSION_MINUTES, iso, parse_t
 _BREAK_SINCE_NS = parse_time_ns("2015-09-21")  # earlier, sessions ran past 16:00
 _ALL_WEEK_SINCE_NS = parse_time_ns("2026-05-29")  # crypto has no daily break from then on
 _HOLE_NS = 5 * DAY_NS  # longer than any holiday weekend
-_ROLL_JUMP = 8.0  # times the typical move of a bar
 _THIN_SHARE = 0.05  # of a session's volume; and of the sessions, which allows one at each monthly roll
 _UNTRADED_SHARE = 0.25  # of the bars
 _WILD_SHARE, _WILD_JUMP = 0.25, 30  # of the price, and times the median bar's reach: a bad print is both
-
-# For each family: the months in which it rolls, and the days of the month between which it does.
-_QUARTERS = (3, 6, 9, 12)
-_ROLL_SEASONS = {
-    ("ES", "MES", "NQ", "MNQ", "YM", "MYM", "RTY", "M2K", "EMD"): (_QUARTERS, 7, 21),
-    ("6E", "M6E", "E7", "6A", "M6A", "6B", "M6B", "6C", "6J", "6M", "6N", "6S"): (_QUARTERS, 5, 19),
-    ("ZT", "ZF", "ZN", "TN", "ZB", "UB"): ((2, 5, 8, 11), 20, 31),
-    ("CL", "QM", "MCL"): (tuple(range(1, 13)), 12, 23),
-    ("GC", "MGC"): ((1, 3, 5, 7, 11), 22, 31),
-}
 
 
 def doubts_about_rows(
@@ -158,35 +146,3 @@ def _clock_doubts(time_ns: NDArray[np.int64], bar_ns: int) -> Iterator[str]:
         f"CME's daily break is from 16:00 to 17:00 in Chicago, but in this data it {found}: "
         f"{in_break.sum():,} bars lie in that hour. Check --timezone and --stamp."
     )
-
-
-def doubts_about_rolls(market: Market) -> Iterator[str]:
-    """For a series whose files do not say where one contract ends and the next begins."""
-    seasons = next((season for roots, season in _ROLL_SEASONS.items() if market.symbol in roots), None)
-    days = market.session.astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    month, day = months.astype(np.int64), (days - months).astype(np.int64) + 1
-    if seasons is None:
-        in_season = np.full(len(market), market.session[-1] - market.session[0] > 30)
-    else:
-        in_season = np.isin(month % 12 + 1, seasons[0]) & (seasons[1] <= day) & (day <= seasons[2])
-    in_season &= ~np.isin(month, month[market.rolled])
-    in_season[: market.warmup_bars + 1] = False
-    if not in_season.any():
-        return
-    gap = np.concatenate([[0], market.open[1:] - market.close[:-1]]) / PRICE_SCALE
-    size = np.abs(gap) / np.roll(market.volatility, 1)
-    rows = np.flatnonzero(in_season & (size > _ROLL_JUMP))
-    largest = {month[row]: row for row in rows[np.argsort(size[rows])]} if seasons else {}
-    if jumps := sorted(largest.values()):
-        yield (
-            "A jump near expiry looks like an unmarked roll, and would count as profit or loss: "
-            f"{listed((f'{gap[row]:+.10g} at {iso(market.time_ns[row])}' for row in jumps), 4)}. "
-            f"If it is one, add --rolls {' '.join(iso(market.time_ns[row]) for row in jumps)}"
-        )
-    elif not market.rolled.any():
-        yield (
-            "The data marks no change of contract, yet spans a time when one is usual. If it joins contracts "
-            "without adjusting them, the gaps count as profit or loss: mark them with --rolls. If it is "
-            "adjusted, say so with --adjusted."
-        )

@@ -13,7 +13,7 @@ from scipy import special
 from algos.validation import sharpe
 from evaluation.comparison.differences import differences, recipe_of
 from evaluation.comparison.profits import daily_profits, members_profits_usd
-from evaluation.doubts import of_a_summary
+from evaluation.doubts import of_a_summary, unmarked_rolls
 from evaluation.holdout import runs_that_used
 from evaluation.runs import Run
 from evaluation.selection import difference_error
@@ -124,6 +124,7 @@ def _figures(
 
 def _doubts(run: Run, ratio: float) -> Iterator[str]:
     yield from of_a_summary({"simulated": run.plan["simulated"]} | run.summary.get("data", {}), ratio)
+    yield from unmarked_rolls(run.summary.get("data", {}))
     if run.summary["status"] != "complete":
         yield "It did not finish, so this is its best trial so far. Resume it for a fair comparison."
 

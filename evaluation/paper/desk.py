@@ -1,6 +1,7 @@
 """All that a paper account knows, and what each event does to it. It reads no clock and writes no file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from data.feeds.spelling import contract_named
 from data.market import Market
 from data.report import listed
 from data.rolling import starts_of_runs
-from data.source import Source
+from data.source import Source, is_auto
 from data.times import DAY_NS, LATEST_NS, iso, parse_time_ns
 from envs.ledger import MICRO
 from envs.sizing import LONG_SESSIONS
@@ -43,7 +44,10 @@ class Desk:
     def __init__(self, policy: Policy, markets: Sequence[Market], source: Source) -> None:
         self.policy, self.bar_ns, own = policy, policy.info.bar_ns, OwnInputs(policy, source.features, source)
         traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in markets]
-        rolls = source.rolls_by_product([each.symbol for each in traded])
+        times = tuple(
+            each for each in source.rolls if not is_auto(each)
+        )  # `auto` needs the bars after a roll
+        rolls = replace(source, rolls=times).rolls_by_product([each.symbol for each in traded])
         self.readers = {
             each.symbol: BarReader(policy, each, source.timezone, [*map(parse_time_ns, rolls[each.symbol])])
             for each in traded

@@ -5,7 +5,7 @@ from dataclasses import replace
 from algos.policy import Policy
 from data.features.sets import group_of
 from data.market import Market
-from data.source import Source
+from data.source import AUTO, Source
 from data.times import parse_time_ns
 from data.universe import markets_of
 from evaluation.replay import as_traded, load_for
@@ -42,6 +42,6 @@ def _without_later_rolls(policy: Policy, source: Source) -> Source:
         f"{market.symbol}={text}"
         for market in markets
         for text in times[market.symbol]
-        if parse_time_ns(text) <= market.time_ns[-1]
+        if text == AUTO or parse_time_ns(text) <= market.time_ns[-1]
     ]
     return replace(source, rolls=tuple(earlier))

@@ -79,6 +79,7 @@ def _holdout(run: Run) -> dict[str, Any] | None:
             name: each for name, each in fresh["baselines"].items() if name == "holding"
         }
         holdout = fresh | holdout | {"notices": fresh["notices"], "baselines": baselines}
+    holdout = {"roll_gaps": fresh["roll_gaps"]} | holdout
     return holdout | {"reason": reason, "doubts": fresh["doubts"], "importance": run.holdout.importance}
 
 

@@ -11,7 +11,15 @@ from markupsafe import Markup, escape
 
 from data.report import counted
 from evaluation.statistics import in_use
-from evaluation.wording import baseline_title, dollars, exits_line, p_value, table_dollars, whole_dollars
+from evaluation.wording import (
+    baseline_title,
+    dollars,
+    exits_line,
+    p_value,
+    roll_gaps_line,
+    table_dollars,
+    whole_dollars,
+)
 
 
 @cache
@@ -39,6 +47,7 @@ def template(name: str) -> jinja2.Template:
         "setting": _setting,
         "p_value": p_value,
         "exits_line": exits_line,
+        "roll_gaps_line": roll_gaps_line,
     }
     return environment.get_template(name)
 

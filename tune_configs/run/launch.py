@@ -15,7 +15,14 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import fitted
 from tune_configs.run.pipeline import Pipeline
-from tune_configs.run.plan import introduce, plan_of, prepared, require_same_data, suited_to
+from tune_configs.run.plan import (
+    introduce,
+    plan_of,
+    prepared,
+    require_same_data,
+    suited_to,
+    with_planned_rolls,
+)
 from tune_configs.run.request import Request
 from tune_configs.run.summary import show
 from tune_configs.run.supervisor import Supervisor
@@ -48,7 +55,7 @@ def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, sto
 
 
 def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Supervisor) -> dict[str, Any]:
-    folder, plan = request.folder, request.plan
+    folder, plan, request = request.folder, request.plan, with_planned_rolls(request)
     market = load_markets(
         request.source,
         map_files=map if request.address else map_files,  # a cluster's workers do not have the files

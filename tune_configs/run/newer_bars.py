@@ -15,7 +15,7 @@ from data.market import Market
 from data.membership import universe_of
 from data.report import counted, listed
 from data.sessions import with_calendar
-from data.source import ALL, Source
+from data.source import ALL, Source, is_auto
 from data.times import bar_name, parse_time_ns
 from data.universe import Markets, markets_of
 from evaluation.runs import as_planned
@@ -32,7 +32,13 @@ def source_for(recipe: Recipe, given: Source, stamp: str | None, cache_dir: Path
     changes |= {"stamp": stamp} if stamp else {}
     changes |= {"cache_dir": given.cache_dir} if cache_dir or given.paths else {}
     changes |= {"demo": False} if given.paths else {}
-    return replace(TypeAdapter(Source).validate_python(recipe.plan["source"]), **changes)
+    planned = recipe.plan["source"] | {"rolls": _planned_rolls(recipe)}
+    return replace(TypeAdapter(Source).validate_python(planned), **changes)
+
+
+def _planned_rolls(recipe: Recipe) -> list[str]:
+    """The run's times, and its `auto` for the rolls since."""
+    return [*recipe.plan["source"].get("rolls", ()), *recipe.plan.get("auto_rolls", ())]
 
 
 def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Markets:
@@ -56,7 +62,7 @@ def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) ->
 
 def _without_passed_rolls(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Source:
     """A time in --rolls must lie inside the data, and the run's own may lie before it."""
-    if not source.rolls or list(source.rolls) != recipe.plan["source"]["rolls"]:
+    if not source.rolls or list(source.rolls) != _planned_rolls(recipe):
         return source
     unmarked = markets_of(load_markets(replace(source, rolls=()), progress=say))
 
@@ -65,7 +71,7 @@ def _without_passed_rolls(recipe: Recipe, source: Source, say: Callable[[str], N
         named = (each for each in unmarked if symbol.strip().upper() in ("", each.symbol))
         return any(each.time_ns[0] < parse_time_ns(time) <= each.time_ns[-1] for each in named)
 
-    return replace(source, rolls=tuple(filter(is_inside, source.rolls)))
+    return replace(source, rolls=tuple(each for each in source.rolls if is_auto(each) or is_inside(each)))
 
 
 def _require_same_markets(policy: Policy, ours: list[str], market: Markets, others_pass: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from algos.policy import span
 from algos.validation import session_edges
 from data.report import counted, listed
+from data.source import Source, is_auto
 from data.times import DAY_NS, iso
 from data.universe import Markets, Universe, markets_of, with_warnings
 from envs.pool import rules_for
@@ -61,8 +62,31 @@ def plan_of(request: Request, market: Markets, settings: RunSettings, windows: S
         "folds": windows.fold_times(market),
         "holdout": {"start": start, "end": end} if request.judges_holdout else None,
         "batch_size": settings.learner.batch_size,
-        **request.recorded(),
+        **(recorded := request.recorded()),
+        "source": recorded["source"] | {"rolls": _rolls_as_times(request.source, market)},
+        "auto_rolls": (request.plan or {}).get("auto_rolls", [*filter(is_auto, request.source.rolls)]),
     }
+
+
+def _rolls_as_times(source: Source, market: Markets) -> list[str]:
+    """With the times that `auto` accepted in its place, since a later release may find others."""
+    if not any(map(is_auto, source.rolls)):  # a market that is built already takes no flags
+        return list(source.rolls)
+    return [each for each in source.rolls if not is_auto(each)] + [
+        f"{own.symbol}={time}" if source.is_universe else time
+        for own in markets_of(market)
+        for time in own.description["accepted_rolls"]
+    ]
+
+
+def with_planned_rolls(request: Request) -> Request:
+    """On a resume, `auto` means what it meant when the run began."""
+    plan, given = request.plan, {*request.source.rolls}
+    if not (
+        plan and any(map(is_auto, given)) and given <= {*plan["source"]["rolls"], *plan.get("auto_rolls", ())}
+    ):
+        return request
+    return replace(request, source=replace(request.source, rolls=tuple(plan["source"]["rolls"])))
 
 
 def require_same_data(plan: dict[str, Any], request: Request, market: Markets) -> None:
