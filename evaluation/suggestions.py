@@ -42,8 +42,8 @@ def _of_validation(summary: Figures) -> Iterator[str]:
 def _of_holdout(holdout: Figures, data: Figures, settings: Figures) -> Iterator[str]:
     if (gaps := holdout.get("roll_gaps")) and gaps["held"]:
         yield (
-            f"Run again with --rolls auto: the gaps of suspected rolls came to {whole_dollars(gaps['pnl_usd'])}, "
-            "and the agent has learned from those before them. If the series is adjusted, give --adjusted."
+            "Run again with --rolls auto, or with --adjusted if the series is: the gaps of suspected rolls "
+            f"came to {whole_dollars(gaps['pnl_usd'])}, and the agent was trained and chosen on such gaps."
         )
     if holdout["doubts"]:
         yield _about_leaks(holdout, data)

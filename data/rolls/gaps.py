@@ -18,6 +18,7 @@ _NEARBY_DAYS = 5  # either side, whose ranges say how lively the market is
 _LEAST_ALIKE, _MOST_GROUPS = 50, 200  # a kind is measured in stretches, since trading hours change
 _QUANTILE, _SCALES_AT_QUANTILE = 0.7, 1.25  # of a gap's size, under Student's t
 _LEAST_NOISE = 0.005  # of a day's range: a thin contract's spread is wider than the file's usual one
+_LEAST_BAD_PRINT = 0.5  # of a day's range: smaller gaps are often undone by chance
 
 # A real gap over a pause grows with these powers of the range and volume after it. They are NQ's.
 _RANGE_POWER, _VOLUME_POWER, _VOLUME_POWER_AFTER_NIGHT = 0.5, 0.7, 0.25
@@ -64,7 +65,16 @@ def gaps_of(bars: Bars) -> Gaps:
             unit = day_range[rows] * np.exp((stir[rows] - np.median(stir[rows])).clip(-_MOST_STIR, most))
             noise[rows] = unit * _scale(np.abs(size[rows]) / unit, pause_ns[rows])
     noise = np.hypot(noise, np.maximum(bars.tick_size / 2, _LEAST_NOISE * day_range))
-    return Gaps(size, noise, (pause == 0) & (not is_daily), day_range, date, minute)
+    is_adjacent = (pause == 0) & (not is_daily)
+    is_bad_print = is_adjacent & (np.abs(size) > _LEAST_BAD_PRINT * day_range) & _is_undone(size, bars)
+    return Gaps(size, np.where(is_bad_print, np.abs(size), noise), is_adjacent, day_range, date, minute)
+
+
+def _is_undone(size: Floats, bars: Bars) -> NDArray[np.bool_]:
+    """Whether the price has just come as far the other way, or goes straight back."""
+    body = (bars.close - bars.open) / PRICE_SCALE
+    others = (np.roll(size, 1), np.roll(body, 1), body, np.roll(size, -1))
+    return np.logical_or.reduce([np.abs(size + each) < 0.1 * np.abs(size) for each in others])
 
 
 def _scale(sizes: Floats, pause_ns: Integers) -> Floats:
