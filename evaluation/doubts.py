@@ -35,7 +35,7 @@ def unmarked_rolls(data: Description) -> Iterator[str]:
     if count := sum(len(each.get("likely_rolls", ())) for each in data.get("markets", {"": data}).values()):
         yield (
             f"Its data has {counted(count, 'suspected roll')}, whose gaps count as profit or loss here. Run "
-            "it again with --rolls auto."
+            "it again with `--rolls auto`."
         )
 
 

@@ -42,7 +42,7 @@ def _of_validation(summary: Figures) -> Iterator[str]:
 def _of_holdout(holdout: Figures, data: Figures, settings: Figures) -> Iterator[str]:
     if (gaps := holdout.get("roll_gaps")) and gaps["held"]:
         yield (
-            "Run again with --rolls auto, or with --adjusted if the series is: the gaps of suspected rolls "
+            "Run again with `--rolls auto`, or --adjusted if the series is: the gaps of suspected rolls "
             f"came to {whole_dollars(gaps['pnl_usd'])}, and the agent was trained and chosen on such gaps."
         )
     if holdout["doubts"]:

@@ -115,4 +115,4 @@ def test_a_run_shows_the_gaps_in_its_summary_its_text_and_its_report(tmp_path):
     assert roll_gaps_line(gaps) not in result_lines(summary["holdout"])
     folder.write_summary(summary)
     write_report(folder, market)
-    assert roll_gaps_line(gaps) in visible(folder.report_file.read_text())
+    assert roll_gaps_line(gaps).replace("`", "") in visible(folder.report_file.read_text())
