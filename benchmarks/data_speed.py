@@ -1,5 +1,6 @@
 """How fast `data` builds features, as ratios to Databento's own reader in the same run."""
 
+import json
 import multiprocessing
 import resource
 import sys
@@ -8,6 +9,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from timeit import timeit
 
@@ -24,7 +27,16 @@ BOOK_UPDATES = 500  # a minute: 690,000 records a session, 254 MB decoded
 def building(repeats: int, bars: Path | None, symbol: str | None) -> list[Figure]:
     """`bars` is a DBN file; without one, a simulated year is read."""
     with tempfile.TemporaryDirectory() as scratch:
-        return [*_bar_figures(Path(scratch), repeats, bars, symbol), *_book_figures(Path(scratch), repeats)]
+        folder = Path(scratch)
+        of_bars = _bar_figures(folder, repeats, bars, symbol)
+        of_batches = (
+            _batch_figure(title, folder, repeats, sessions, path, symbol)
+            for title, sessions, path in (
+                ("A year", YEAR_SESSIONS, bars),
+                ("15 years", 15 * YEAR_SESSIONS, None),
+            )
+        )
+        return [*of_bars, *of_batches, *_book_figures(folder, repeats)]
 
 
 def _bar_figures(folder: Path, repeats: int, path: Path | None, symbol: str | None) -> list[Figure]:
@@ -48,6 +60,40 @@ def _bar_figures(folder: Path, repeats: int, path: Path | None, symbol: str | No
         Figure("A year of bars to stored features", "s", ours, "to_df", theirs, most=1),
         Figure("Ten years of bars", "s", ten_years, "one, ten times", ten_ones, most=1.25),
     ]
+
+
+def _batch_figure(
+    title: str, scratch: Path, repeats: int, sessions: int, path: Path | None, symbol: str | None
+) -> Figure:
+    import pandas as pd
+
+    if path is None:
+        write_dbn(Simulation(sessions), path := scratch / f"{sessions}.dbn.zst")
+        symbol = None
+    days = write_batch(path, folder := scratch / title)
+    ours, theirs = _seconds(
+        repeats, partial(_build, folder, symbol), lambda: [pd.read_csv(day) for day in days]
+    )
+    return Figure(f"{title} as {len(days):,} CSV files", "s", ours, "pandas.read_csv", theirs, most=2)
+
+
+def write_batch(path: Path, folder: Path) -> list[Path]:
+    """As Databento delivers a batch: one CSV a day, with symbols and a manifest."""
+    import databento
+
+    folder.mkdir()
+    with warnings.catch_warnings(action="ignore"):
+        databento.DBNStore.from_file(path).to_csv(whole := folder / "whole.csv")
+    days = []
+    with whole.open("rb") as lines:
+        header = next(lines)
+        for date, rows in groupby(lines, lambda line: line[:10].decode()):
+            days.append(folder / f"glbx-mdp3-{date.replace('-', '')}.ohlcv-1m.csv")
+            days[-1].write_bytes(b"".join((header, *rows)))
+    whole.unlink()
+    files = [{"filename": day.name, "hash": f"sha256:{sha256(day.read_bytes()).hexdigest()}"} for day in days]
+    (folder / "manifest.json").write_text(json.dumps({"files": files}))
+    return days
 
 
 def _book_figures(folder: Path, repeats: int) -> list[Figure]:

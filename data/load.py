@@ -147,7 +147,9 @@ def _build(
     from data.series.reading import open_files
 
     assembler, report = Assembler(source, entries, map_files), Report()
-    reading = assembler.read(source, open_files(files, source, report, progress, entries.edition), report)
+    reading = assembler.read(
+        source, open_files(files, source, report, progress, entries.edition, entries.digest), report
+    )
     market, series = assembler.build(reading, progress), reading.series
     symbol = series.choice.written or series.choice.root
     return entries.keep(market, source, files, keys[series.goes_by_name], symbol)

@@ -46,6 +46,7 @@ class Month(NamedTuple):
         return f"{root} {month + 1:02}-{(70 + year) % 100:02}"
 
 
+@lru_cache(4096)
 def month_written(text: str) -> Month | None:
     """Of a cell such as 202503, MAR25 or H25."""
     text = text.strip().upper().removesuffix(".0")
@@ -70,7 +71,11 @@ def month_in_name(file_name: str, root: str) -> Month | None:
 
 def without_month(word: str) -> list[str]:
     """What may be the product in a word such as ES2025H."""
-    return [word[:end] for end in range(2, min(len(word) - 2, 6)) if month_written(word[end:])]
+    return [
+        word[:end]
+        for end in range(2, min(len(word) - 2, 6))
+        if not word[:end].isdigit() and month_written(word[end:])
+    ]
 
 
 @lru_cache(1 << 16)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -46,15 +47,7 @@ def verify(path: Path, sha256: str | None, fix: str = "Fetch it again.") -> None
 
 
 def symbology(folder: Path) -> list[Interval]:
-    def intervals(content: Any) -> list[Interval]:
-        return [
-            Interval(symbol, int(span["s"]), date.fromisoformat(span["d0"]), date.fromisoformat(span["d1"]))
-            for symbol, spans in content["result"].items()
-            for span in spans
-            if span["s"]
-        ]
-
-    return _read(folder, "symbology", intervals) or []
+    return _read(folder, "symbology", _intervals) or []
 
 
 def doubtful_days(folder: Path) -> list[str]:
@@ -63,6 +56,20 @@ def doubtful_days(folder: Path) -> list[str]:
         folder, "condition", lambda all: [str(d["date"]) for d in all if d["condition"] != "available"]
     )
     return days or []
+
+
+def _intervals(content: Any) -> list[Interval]:
+    return [
+        Interval(symbol, int(span["s"]), date.fromisoformat(span["d0"]), date.fromisoformat(span["d1"]))
+        for symbol, spans in content["result"].items()
+        for span in spans
+        if span["s"]
+    ]
+
+
+@lru_cache(3)  # each of a batch's files asks for the same
+def _parsed(content: bytes, interpret: Callable[[Any], Any]) -> Any:
+    return interpret(json.loads(content))
 
 
 def _hashes(content: Any) -> dict[str, str]:
@@ -74,7 +81,7 @@ def _read(folder: Path, stem: str, interpret: Callable[[Any], T]) -> T | None:
         if path.is_file():
             content = b"".join(decompressed(path))
             try:
-                return interpret(json.loads(content))
+                return _parsed(content, interpret)
             except (ValueError, KeyError, TypeError, AttributeError):
                 raise DataError(
                     f"{path} is not Databento's {stem} file, or is damaged. Fetch it again, or move it away."

@@ -14,13 +14,14 @@ from data.errors import DataError
 from data.readers.cells import LOOKS_LIKE_A_TIME, Columns, column_of, example, is_text, matches
 from data.readers.compression import first_bytes
 from data.readers.contract_columns import Contracts, contracts_of
+from data.readers.databento_csv import databento_bars
 from data.readers.layout import LayoutReader, Row
 from data.readers.records import RecordReader, Records, as_trades
 from data.readers.rows import check_size
 from data.readers.sections import HEADER_ROWS, Section, by_ticker, text_sections, titles_and_tickers, top_rows
 from data.readers.stamps import StampReader
 from data.readers.symbols import parse_symbol
-from data.readers.text import read_text
+from data.readers.text import cells_as_text, whole_text
 from data.readers.titles import OHLC, WHEN, bare_title, named_columns, naming, says_utc
 from data.report import Report
 from data.source import Source
@@ -56,7 +57,10 @@ def read_cells(path: Path) -> tuple[list[pa.Array], Row | None]:
     if _is_parquet(path):
         cells, header = _read_parquet(path)
     else:
-        cells, reader = read_text(path), LayoutReader(str(path), {}, Edition.TODAY, Report())
+        cells, reader = (
+            cells_as_text(path, whole_text(path)),
+            LayoutReader(str(path), {}, Edition.TODAY, Report()),
+        )
         for number, row in enumerate(top_rows(cells)):
             if reader.is_header(row):
                 cells, header = cells.slice(number + 1), row
@@ -70,7 +74,11 @@ def _table(path: Path, source: Source, report: Report, edition: Edition) -> Tabl
         cells, header = _read_parquet(path)
         sections = list(by_ticker(cells, *titles_and_tickers(header), reader))
     else:
-        sections = text_sections(read_text(path), reader)
+        text = whole_text(path)
+        if not source.columns and (bars := databento_bars(text)):
+            return Table(_SCHEMA_OF_RTYPE[bars[0]], *bars[1:])
+        sections = text_sections(cells_as_text(path, text), reader)
+        del text
     first = sections[0]
     schema = _schema(first)
     if schema not in ("bars", "trades") and not schema.startswith("ohlcv"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from data.errors import DataError
@@ -41,9 +42,9 @@ _NO_TABLES = {
 }
 
 
-def read_text(path: Path) -> pa.Table:
-    """Every row, titles and footers too, with each cell as text."""
-    text = _whole_text(path)
+def cells_as_text(path: Path, text: bytes) -> pa.Table:
+    """Every row of the file's `text`, titles and footers too."""
+    text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")  # files that were appended to mix their ends
     # DuckDB swallows Ctrl-C in the thread that calls it. Given a path, it would take a cut archive for a
     # whole one, and a name with [ or * for a pattern.
     with ThreadPoolExecutor(1) as thread:
@@ -71,7 +72,7 @@ def _database() -> duckdb.DuckDBPyConnection:
     return database
 
 
-def _whole_text(path: Path) -> bytes:
+def whole_text(path: Path) -> bytes:
     pieces, size, line_feeds, returns = [], 0, 0, 0
     for piece in decompressed(path):
         if not size:
@@ -81,13 +82,12 @@ def _whole_text(path: Path) -> bytes:
             raise DataError(
                 f"{path} is past the limit of 4 GiB of text a file. Split it, or use DBN or Parquet."
             )
-        line_feeds += (feeds := piece.count(b"\n"))
+        line_feeds += (feeds := int(np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("\n"))))
         returns += 0 if feeds else piece.count(b"\r")
         check_size(line_feeds + returns - 1, str(path))
         if size <= _HELD_BYTES:
             pieces.append(piece)
-    text = b"".join(pieces if size <= _HELD_BYTES else decompressed(path))
-    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")  # files that were appended to mix their ends
+    return b"".join(pieces if size <= _HELD_BYTES else decompressed(path))
 
 
 def _check_kind(path: Path, head: bytes) -> None:

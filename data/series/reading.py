@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -47,13 +48,15 @@ def open_files(
     report: Report,
     progress: Callable[[str], None],
     edition: Edition = Edition.TODAY,
+    digest: Callable[[Path], str] | None = None,
 ) -> list[BarFile]:
+    """`digest` is the cache's, which for a small file is the hash that a manifest lists."""
     hashes = sidecars.manifest_hashes(files, report)
     opened = []
     for number, file in enumerate(files, 1):
         if number == 1 or number % 25 == 0:
             progress(f"Reading {file.path.name}" + (f" ({number} of {len(files)})" if len(files) > 1 else ""))
-        if not file.named_as_book:
+        if not file.named_as_book and hashes.get(file.path) != (digest and digest(file.path)):
             sidecars.verify(file.path, hashes.get(file.path))
         opened.append(BarFile(file, source, edition))
     return opened
