@@ -83,7 +83,11 @@ def as_trades(records: Records, time_ns: Integers, code: NDArray[np.int32]) -> R
 
     Sierra Chart puts the bid and the ask in the low and the high, and may leave the open at zero.
     """
-    if len(time_ns) < 3 or np.mean((records["open"] == records["close"]) | (records["open"] == 0)) < 0.99:
+    opens, closes = records["open"], records["close"]
+    if (
+        len(time_ns) < 3
+        or np.mean((opens == closes) | (opens == 0) | (np.maximum(opens, closes) > MAX_PRICE)) < 0.99
+    ):
         return None
     order = np.lexsort((time_ns, code))
     steps = np.diff(time_ns[order])[np.diff(code[order]) == 0]

@@ -13,7 +13,7 @@ from data.editions import Edition
 from data.errors import DataError
 from data.readers.cells import LOOKS_LIKE_A_TIME, column_of, example, matches
 from data.readers.layout import Layout, LayoutReader, Row
-from data.readers.titles import OHLC, naming, plain_title
+from data.readers.titles import OHLC, meaning_of, naming, plain_title
 
 HEADER_ROWS = 50  # how far down the first header may stand
 
@@ -58,9 +58,10 @@ def text_sections(cells: pa.Table, reader: LayoutReader) -> list[Section]:
 
 def by_ticker(cells: pa.Table, header: Row, tickers: Row, reader: LayoutReader) -> Iterator[Section]:
     """yfinance names each column's market, in a row of its own or in its title."""
-    for ticker in dict.fromkeys(filter(None, tickers)) or [""]:
+    of_prices = (each for each, title in zip(tickers, header, strict=False) if meaning_of(title) in OHLC)
+    for ticker in dict.fromkeys(filter(None, of_prices)) or [""]:
         own = [
-            title if of_column in (ticker, None, "") else None
+            title if not ticker or of_column in (ticker, None, "") else None
             for title, of_column in zip_longest(header, tickers)
         ]
         yield Section(cells, own, reader.titled(own), ticker)
