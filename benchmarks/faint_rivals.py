@@ -11,6 +11,7 @@ from torch import Tensor
 
 from algos.forecast.gradients import ForecastGradients
 from algos.forecast.outcomes import outcomes_of
+from data.market import Market
 from data.rolling import Integers
 from envs.rules import Rules, Window
 from evaluation.rivals import FITTED_SHARE, banded, best_band
@@ -21,6 +22,8 @@ TREES = {
     "min_data_in_leaf": 2000,
     "feature_fraction": 0.5,
     "max_bin": 63,
+    "num_threads": 1,
+    "verbosity": -1,
 }
 
 
@@ -29,20 +32,48 @@ def lightgbm(rules: Rules, train: Window, window: Window) -> Integers:
     import lightgbm
 
     market, outcomes = rules.market, outcomes_of(rules)
-    inputs, rows = np.column_stack((market.features, market.session_minute)), outcomes.known_in(rules, train)
+    inputs, rows = _inputs(market), outcomes.known_in(rules, train)
     early, late = np.split(rows, [int(FITTED_SHARE * len(rows))])
     fitted, held_back, whole = (
         lightgbm.Dataset(inputs[part], outcomes.move[part].clip(-4, 4)) for part in (early, late, rows)
     )
-    options = TREES | {"num_threads": 1, "verbosity": -1}
     stop = lightgbm.early_stopping(40, verbose=False)
-    model = lightgbm.train(options, fitted, 400, valid_sets=[held_back], callbacks=[stop])
+    model = lightgbm.train(TREES, fitted, 400, valid_sets=[held_back], callbacks=[stop])
     choosing = Window(late[0] + 1, train.end)
     band = best_band(
         rules, choosing, np.asarray(model.predict(inputs[choosing.start - 1 : choosing.end - 1]))
     )
-    model = lightgbm.train(options, whole, model.best_iteration)
+    model = lightgbm.train(TREES, whole, model.best_iteration)
     return banded(np.asarray(model.predict(inputs[window.start - 1 : window.end - 1])), *band[1:])
+
+
+class GrowingTrees:
+    """The same trees, a few at a time, for a race. Choosing the band is not part of `train`."""
+
+    def __init__(self, rules: Rules, train: Window) -> None:
+        import lightgbm
+
+        outcomes, self._rules, self._inputs = outcomes_of(rules), rules, _inputs(rules.market)
+        rows = outcomes.known_in(rules, train)
+        early = rows[: int(FITTED_SHARE * len(rows))]
+        self._choosing = Window(early[-1] + 2, train.end)
+        fitted = lightgbm.Dataset(self._inputs[early], outcomes.move[early].clip(-4, 4), params=TREES)
+        self._model = lightgbm.Booster(TREES, fitted)
+
+    def train(self) -> None:
+        for _ in range(5):
+            self._model.update()
+
+    def positions(self, window: Window) -> Integers:
+        choosing, traded = (
+            np.asarray(self._model.predict(self._inputs[start - 1 : end - 1]))
+            for start, end in (self._choosing, window)
+        )
+        return banded(traded, *best_band(self._rules, self._choosing, choosing)[1:])
+
+
+def _inputs(market: Market) -> np.ndarray:
+    return np.column_stack((market.features, market.session_minute))
 
 
 class Part(NamedTuple):

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from algos.job import Fold
 from algos.memory_plan import FORECAST_BATCH
-from algos.settings import AgentSettings
 from benchmarks.agents import Ours, StableBaselines, StockRllib, Task
 from benchmarks.faint_markets import FaintMarket
-from benchmarks.faint_rivals import lightgbm
+from benchmarks.faint_rivals import GrowingTrees
 from benchmarks.figures import Figure
 from benchmarks.training import settings_of
 from data.rolling import Integers
@@ -53,26 +52,33 @@ def _heat(seed: int, patience: float) -> dict[str, Outcome]:
     task = Task(market, Fold(Window(market.warmup_bars, unseen.start), unseen))
     tensors = TensorRules(Rules(market, ours.env))
 
-    def race(kind: Any, settings: AgentSettings) -> Outcome:
-        """It is looked at after each half more of its time. The unseen bars say when it may stop."""
+    def of_agent(agent: Any) -> Integers:
+        return _positions(agent.choose, tensors, unseen)
+
+    def race(build: Callable[[], Any], positions: Callable[[Any], Integers] = of_agent) -> Outcome:
+        """It is looked at after each quarter more of its time. The unseen bars say when it may stop."""
         started, best = time.perf_counter(), -math.inf
-        agent = kind(task, settings)
+        agent = build()
         seconds = time.perf_counter() - started
         while True:
-            look_at, started = min(1.5 * seconds, patience) * (best > -math.inf), time.perf_counter()
+            look_at, started = min(1.25 * seconds, patience) * (best > -math.inf), time.perf_counter()
             agent.train()
             while seconds + time.perf_counter() - started < look_at:
                 agent.train()
             seconds += time.perf_counter() - started
-            best = max(best, faint.share(_positions(agent.choose, tensors, unseen)))
+            best = max(best, faint.share(positions(agent)))
             if best >= SHARE or seconds >= patience:
                 return Outcome(seconds if best >= SHARE else math.inf, best)
 
-    outcomes, started = {"ours": race(Ours, ours)}, time.perf_counter()
-    position = lightgbm(Rules(market, ours.env), task.fold.train, unseen)
-    seconds, share = time.perf_counter() - started, faint.share(position)
-    outcomes["LightGBM"] = Outcome(seconds if share >= SHARE else math.inf, share)
-    return outcomes | {"SB3": race(StableBaselines, theirs), "stock RLlib": race(StockRllib, theirs)}
+    return {
+        "ours": race(lambda: Ours(task, ours)),
+        "LightGBM": race(
+            lambda: GrowingTrees(Rules(market, ours.env), task.fold.train),
+            lambda trees: trees.positions(unseen),
+        ),
+        "SB3": race(lambda: StableBaselines(task, theirs)),
+        "stock RLlib": race(lambda: StockRllib(task, theirs)),
+    }
 
 
 @torch.no_grad()
