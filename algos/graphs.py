@@ -1,6 +1,8 @@
 """A step of training as one CUDA graph, used only if it does what the eager step does."""
 
+import gc
 from collections.abc import Callable, Sequence
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Generator, Tensor
@@ -10,23 +12,35 @@ Capture = Callable[[Step, Sequence[Generator]], Step]
 
 WARM_UP_STEPS = 3  # cuBLAS and autograd set themselves up on the first calls, which a graph cannot hold
 TOLERANCE = 0.05  # of the eager step's own change: a GPU sums in no fixed order
+STREAMS = 32  # that torch hands out, in rotation
+_GRAPH_ON: WeakValueDictionary[torch.cuda.Stream, torch.cuda.CUDAGraph] = WeakValueDictionary()
 
 
 def cuda_graph(step: Step, generators: Sequence[Generator]) -> Step:
-    stream = torch.cuda.Stream()
+    stream = _free_stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(WARM_UP_STEPS):
             step()
     torch.cuda.current_stream().wait_stream(stream)
-    graph = torch.cuda.CUDAGraph()
-    for generator in generators:
-        graph.register_generator_state(generator)
+    graph = _GRAPH_ON[stream] = torch.cuda.CUDAGraph()
+    if torch.__version__ < "2.14":  # from then on, a capture finds its generators itself
+        for generator in generators:
+            graph.register_generator_state(generator)
     # Thread-local, so that a thread that reads the GPU's load does not break the capture.
     # The outer context restores the stream when a capture fails, which torch's own does not.
     with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
         step()
     return graph.replay
+
+
+def _free_stream() -> torch.cuda.Stream:
+    """One that no graph has: the end of a graph frees its stream's cuBLAS workspace, whoever else uses it."""
+    gc.collect()  # an abandoned graph gives up its stream now, and not in the middle of the capture
+    for _ in range(STREAMS):
+        if (stream := torch.cuda.Stream()) not in _GRAPH_ON:
+            return stream
+    raise RuntimeError("every stream has a graph already")
 
 
 def checked(
@@ -54,8 +68,9 @@ def checked(
         restore()
         captured()
         agrees = all(map(_same_change, before, expected, state))
-    except RuntimeError as error:
-        return step, f"capturing a CUDA graph failed ({str(error).splitlines()[0]})"
+    except Exception as error:  # the eager step has just worked, so the fault is the capture's
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        return step, f"capturing a CUDA graph failed ({cause})"
     finally:
         restore()
     return (captured, None) if agrees else (step, "a captured CUDA graph differed from the eager step")

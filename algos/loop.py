@@ -4,7 +4,7 @@ from algos.acting import Actor
 from algos.job import Job
 from algos.learners import learner_of
 from algos.trainer import Trainer
-from algos.validation import Validation, validate
+from algos.validation import Validation, Validator
 from envs.tensors import TensorRules
 
 
@@ -13,6 +13,7 @@ class Loop:
         self.tensors, self.job = tensors, job
         self.network = learner_of(job).new_network(tensors.rules, job).to(tensors.device)
         self.actor, self.trainer = Actor(tensors, job), Trainer(self.network, tensors, job)
+        self.validator = Validator(self.network, tensors, job)
         self.epochs_done = 0
 
     def epoch(self) -> dict[str, float]:
@@ -21,4 +22,4 @@ class Loop:
         return figures
 
     def validate(self) -> Validation:
-        return validate(self.network, self.tensors, self.job)
+        return self.validator()

@@ -6,6 +6,7 @@ window is one episode. Under sizing and in a universe, the orders then go throug
 """
 
 import math
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from algos import graphs
 from algos.acting import Activity, Played, free_steps
 from algos.job import Job
 from algos.network import Network
-from algos.scoring import scorer
+from algos.scoring import Scorer, scorer
 from data.rolling import Integers
 from data.times import DAY_NS
 from data.universe import Markets
@@ -29,6 +30,7 @@ from envs.rules import Tables, Window
 from envs.tensors import Episodes, TensorRules
 
 _CHUNK = 4096  # episodes that a CPU scores at once
+_Run = Callable[[Tensor, int, int], list[Tensor]]
 
 
 class Validation(NamedTuple):
@@ -56,8 +58,30 @@ def session_edges(market: Markets, window: Window) -> NDArray[np.int64]:
     return np.concatenate(([window.start], changes, [window.end]))
 
 
+class Validator:
+    """Validates `network` as it is at each call. Keep it, since on a GPU the first call captures graphs."""
+
+    def __init__(self, network: Network, tensors: TensorRules, job: Job) -> None:
+        self._parts = network, tensors, job
+        self._steps: dict[tuple[torch.Size, int], _Steps] = {}
+
+    def __call__(self) -> Validation:
+        return _validate(*self._parts, self._run)
+
+    @property
+    def graphed_steps(self) -> list[graphs.Graphed]:
+        return [steps.graphed for steps in self._steps.values()]
+
+    def _run(self, state: Tensor, steps: int, recorded: int) -> list[Tensor]:
+        """Steps `state` in place. Returns each step's bar, halt, action, wanted position, reward and
+        Q-values, which the next validation writes over."""
+        if (key := (state.shape, recorded)) not in self._steps:
+            self._steps[key] = _Steps(*self._parts, state, recorded)
+        return self._steps[key].run(state, steps)
+
+
 @torch.no_grad()
-def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
+def _validate(network: Network, tensors: TensorRules, job: Job, run: _Run) -> Validation:
     """The first order of a session is placed at the close before it, so every bar of a window is traded."""
     rules, joins = tensors.rules, job.settings.learner.kind == "forecast"
     whole = not joins and rules.market.bar_ns >= DAY_NS
@@ -70,12 +94,10 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
     if joins and tensors.terms.exits:
         _carry_trades_in(network, tensors, state, job)
     elif joins:
-        carried = _carried_in(network, tensors, state, is_last.tolist(), steps, job).to(tensors.device)
+        carried = _carried_in(run, tensors, state, is_last.tolist(), steps).to(tensors.device)
         Episodes.of(state).account.position.copy_(tensors.in_contracts(carried, first_bar))
     start = state.clone()
-    bar, halted, action, wanted, reward, q_values = _run(
-        network, tensors, state, steps, job, joins, recorded=steps
-    )
+    bar, halted, action, wanted, reward, q_values = run(state, steps, steps)
     account, running = Episodes.of(state).account, bar < last_bar
     if tensors.terms.goal:  # it pays once, though the session goes on
         reward = reward * ((reward > 0).cumsum(0) == 1)
@@ -103,7 +125,7 @@ def validate(network: Network, tensors: TensorRules, job: Job) -> Validation:
         net_worth[running[0]].double() / MICRO,
         free_steps(rules, bar[running], halted[running]),
     )
-    played = Played(start, action, reward, running.sum(0))
+    played = Played(start, action.clone(), reward, running.sum(0))
     return Validation(profit_usd, unpadded(reward.sum(0) - closing_reward), activity, played, by_episode)
 
 
@@ -136,14 +158,14 @@ def _as_one_account(rules: Tables, window: Window, closes: Integers, wanted: Int
 
 
 def _carried_in(
-    network: Network, tensors: TensorRules, state: Tensor, is_last: list[list[int]], steps: int, job: Job
+    run: _Run, tensors: TensorRules, state: Tensor, is_last: list[list[int]], steps: int
 ) -> Tensor:
     """The position that each session inherits. Every one is first run from every position."""
     most, sessions = tensors.terms.max_position, state.shape[-1]
     tried = state.repeat(1, 1, 2 * most + 1)
     position = Episodes.of(tried).account.position
     position.copy_(torch.arange(-most, most + 1, device=tensors.device).repeat_interleave(sessions))
-    _run(network, tensors, tried, steps, job, joins=True, recorded=1)
+    run(tried, steps, 1)
     ends = asked_for(position, tensors.terms).unflatten(1, (-1, sessions)).mT.tolist()
 
     def inherited(held: int, session: tuple[list[int], int]) -> int:
@@ -194,26 +216,35 @@ def _carry_trades_in(network: Network, tensors: TensorRules, state: Tensor, job:
                 field[index, own] = torch.from_numpy(getattr(before, name)[row[own]]).to(field.device)
 
 
-def _run(
-    network: Network, tensors: TensorRules, state: Tensor, steps: int, job: Job, joins: bool, recorded: int
-) -> list[Tensor]:
-    """Steps `state` in place. Returns each step's bar, halt, action, wanted position, reward and Q-values."""
-    fast, terms = job.settings.train.fast, tensors.terms
-    score, row = scorer(network, job.members, fast), state.new_zeros(1)
-    bar = state.new_zeros(recorded, *state.shape[1:])
-    taken = [
-        bar,
-        *(bar.clone() for _ in range(3)),
-        bar.double(),
-        network.mean.new_zeros(*bar.shape, network.actions),
-    ]
-    at_once = _CHUNK if state.is_cpu else state.shape[-1]
+class _Steps:
+    """Greedy steps of episodes of one shape. Its tensors never move, so that one CUDA graph serves always."""
 
-    def step() -> None:
-        q_values = torch.cat([score(tensors.observe(part)) for part in state.split(at_once, -1)], 1)
+    def __init__(self, network: Network, tensors: TensorRules, job: Job, like: Tensor, recorded: int) -> None:
+        self._network, self._tensors, self._job = network, tensors, job
+        self._state, self._row = torch.zeros_like(like), like.new_zeros(1)
+        bar = like.new_zeros(recorded, *like.shape[1:])
+        q_values = network.mean.new_zeros(*bar.shape, network.actions)
+        self._taken = [bar, *(bar.clone() for _ in range(3)), bar.double(), q_values]
+        self._score: Scorer
+        capture = graphs.capture_for(tensors.device, job.settings.train.fast)
+        self.graphed = graphs.Graphed(self._step, [self._state, self._row, *self._taken], [], capture)
+
+    def run(self, state: Tensor, steps: int) -> list[Tensor]:
+        self._score = scorer(self._network, self._job.members, self._job.settings.train.fast)
+        self._state.copy_(state)
+        self._row.zero_()
+        for _ in range(steps):
+            self.graphed()
+        state.copy_(self._state)
+        return self._taken
+
+    def _step(self) -> None:
+        tensors, terms, state = self._tensors, self._tensors.terms, self._state
+        parts = state.split(_CHUNK if state.is_cpu else state.shape[-1], -1)
+        q_values = torch.cat([self._score(tensors.observe(part)) for part in parts], 1)
         action, account = q_values.argmax(-1), Episodes.of(state).account
         held = account.position
-        if joins:  # a session may begin between two decisions
+        if self._job.settings.learner.kind == "forecast":  # a session may begin between two decisions
             keep = (
                 1 + account.stopped
                 if terms.orders
@@ -222,12 +253,7 @@ def _run(
             action = action.where(tensors.decides.take(state[0]), keep)
         after, reward, _ = tensors.step(state, action)
         values = state[0], account.halted, action, wanted_position(action, held, terms), reward, q_values
-        for field, value in zip(taken, values, strict=True):
-            field.index_copy_(0, row, value[None])
+        for field, value in zip(self._taken, values, strict=True):
+            field.index_copy_(0, self._row, value[None])
         state.copy_(after)
-        row.add_(1).remainder_(recorded)
-
-    graphed = graphs.Graphed(step, [state, row, *taken], [], graphs.capture_for(tensors.device, fast))
-    for _ in range(steps):
-        graphed()
-    return taken
+        self._row.add_(1).remainder_(len(self._taken[0]))

@@ -112,6 +112,7 @@ class BatchedDQN(Algorithm):
         self.selection.end_epoch(epoch, self.eval_env_runner.latest)
         fallbacks = self.on_runners(lambda runner: runner.actor.graphed_step.fallback)
         fallbacks += self.on_learners(lambda learner: learner.graph_fallback())
+        fallbacks += [step.fallback for step in self.eval_env_runner.validator.graphed_steps]
         if reason := next(filter(None, fallbacks), None):
             result["warnings"] = {"graphs": f"Training eagerly, which is slower: {reason}."}
         result |= {"epsilon": job.epsilon(epoch), "seconds": {"acting": self._acting_seconds}}

@@ -1,5 +1,6 @@
 """EnvRunners that step every episode of every member in one call."""
 
+from functools import cached_property
 from inspect import getattr_static
 from typing import Any
 
@@ -21,7 +22,7 @@ from algos.rllib.episodes import Tally, Totals, episode, shown, summary
 from algos.rllib.fields import HOOKS
 from algos.rllib.module import C51Module
 from algos.rllib.shards import shard_of
-from algos.validation import Validation, validate
+from algos.validation import Validation, Validator
 from envs.ledger import MICRO
 
 
@@ -132,8 +133,13 @@ class ValidationRunner(BatchedRunner):
 
     latest: Validation | None = None
 
+    @cached_property
+    def validator(self) -> Validator:
+        """Made at its first use, by when the Learner's module is shared."""
+        return Validator(self.module.network, self.tensors, self.job)
+
     def sample(self, **kwargs: Any) -> list[Any]:
-        latest = self.latest = validate(self.module.network, self.tensors, self.job)
+        latest = self.latest = self.validator()
         assert latest.played is not None
         scale = (
             self.job.members.fold_means(self.module.network.reward_unit_usd).double() / self._reward_unit_usd

@@ -25,7 +25,7 @@ from algos.network import ActorNetwork, Layer, set_scaling
 from algos.rllib.markets import market_rules, tensor_rules
 from algos.scaling import fit_scaling
 from algos.trainer import DivergedError
-from algos.validation import validate
+from algos.validation import Validator
 from envs.rules import Tables
 from envs.single import FuturesEnv
 
@@ -69,6 +69,7 @@ class PPOBaseline:
             len(job.members), size, job.settings.network.hidden, job.settings.env.num_actions
         )
         set_scaling(self.network, rules, job)
+        self.validator = Validator(self.network, self.tensors, job)
         self.selection = ModelSelection(rules.market, job, self.network, folder)
         self.callbacks = [callback() for callback in callbacks]
         self._sampled: list[list[Any]] = []  # episodes
@@ -96,7 +97,7 @@ class PPOBaseline:
         validation = None
         if self.job.validates(self.iteration):
             self._fire("on_evaluate_start", algorithm=self)
-            validation = validate(self.network, self.tensors, self.job)
+            validation = self.validator()
             evaluated = result[EVALUATION_RESULTS] = {
                 ENV_RUNNER_RESULTS: self._metrics([validation.activity])
             }

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from algos.network import new_network
-from algos.validation import sharpe, validate
+from algos.validation import Validator, sharpe
 from envs.rules import Rules
 from envs.vector import place
 from tests.training import SESSION, TWO_FOLDS, market, small_job
@@ -15,7 +15,7 @@ def validation_of_always(action, fast=True, **env):
     network = new_network(rules, job)
     with torch.no_grad():
         network.advantage.bias.view(2, 3, -1)[:, action, -1] = 20
-    return validate(network, place(rules, fast=fast), job)
+    return Validator(network, place(rules, fast=fast), job)()
 
 
 def test_the_sharpe_ratio_has_its_worked_value():
