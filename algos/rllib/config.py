@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import ray
-import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
+from algos.devices import find_gpus
 from algos.job import Fold, Job
 from algos.memory_plan import fit_to_device, this_device
 from algos.rllib import fields
@@ -70,7 +70,7 @@ class FuturesDQNConfig(AlgorithmConfig):
         market_ref = ray.put(observed(market, job.settings.env)) if isinstance(market, Markets) else market
         self.given, self.folder = (market_ref, job), folder
         if use_gpu is None:
-            use_gpu = bool(self.num_gpus_per_learner) or torch.cuda.is_available()
+            use_gpu = bool(self.num_gpus_per_learner or find_gpus().usable)
         return self.learners(num_gpus_per_learner=(self.num_gpus_per_learner or 1) if use_gpu else 0)
 
     def spread(self, env_runners: int, learners: int, cpus: float = 1, gpus: float = 0) -> Self:

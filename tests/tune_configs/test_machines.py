@@ -1,15 +1,18 @@
 """How trials are laid on cores and GPUs, and the batch size that follows. The GPUs here are pretended."""
 
 import pytest
+import torch
 
+from algos.devices import find_gpus
 from algos.memory_plan import Device
 from ops.errors import RunError
 from tests.training import market
 from tune_configs.cluster import nodes as cluster
-from tune_configs.cluster.machines import Machines, find_machines
+from tune_configs.cluster.machines import Machines, find_machines, start_ray_here
 from tune_configs.console.stopping import Stop
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import fitted
+from tune_configs.run.retraining import _device
 from tune_configs.settings.dotted import build
 
 CARD = Device("cuda", 80 * 10**9)
@@ -50,6 +53,73 @@ def test_cores_can_be_the_limit_and_remote_processes_take_room(laid_on):
 def test_a_request_that_no_node_can_meet_is_an_error(laid_on, values, message):
     with pytest.raises(RunError, match=message):
         laid_on([{"CPU": 4}] * 2, **values)
+
+
+def pretend_a_card(monkeypatch, capability=(9, 0), init=lambda: None):
+    calls = {"device_count": 1, "get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"]}
+    for name, answer in (
+        calls | {"get_device_capability": capability, "get_device_name": "GTX 1080"}
+    ).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *index, answer=answer: answer)
+    monkeypatch.setattr(torch.cuda, "init", init)
+
+
+@pytest.fixture
+def old_driver(monkeypatch):
+    """NVML counts the GPU, and CUDA does not start. Gives what is said of it."""
+    cause = "The NVIDIA driver on your system is too old (found version 12020)"
+
+    def init():
+        raise RuntimeError(f"{cause}. Please update your GPU driver by downloading and installing a new one.")
+
+    pretend_a_card(monkeypatch, init=init)
+    return f"{cause}. Update the NVIDIA driver, or install a torch that is built for it."
+
+
+@pytest.mark.parametrize(("capability", "usable"), [((6, 1), 0), ((7, 5), 1), ((12, 1), 1)])
+def test_a_card_that_is_older_than_torchs_kernels_is_not_used(monkeypatch, capability, usable):
+    pretend_a_card(monkeypatch, capability)
+    fault = "The GTX 1080 is too old for this torch. Install one that is built for it"
+    assert find_gpus() == (usable, None if usable else fault)
+
+
+def test_with_an_old_driver_auto_says_so_and_uses_the_cpu_and_cuda_is_an_error(old_driver, monkeypatch):
+    warning = f"training on the CPU, since torch cannot use the GPU. {old_driver}"
+    machines = find_machines(build({}), None)
+    assert (machines.device.kind, machines.bundle, machines.warning) == ("cpu", {"CPU": 1}, warning)
+    assert find_machines(build({"resources.device": "cpu"}), None).warning is None
+    with pytest.raises(RunError, match=r'"cuda", but .* too old .* Or set "auto"'):
+        find_machines(build({"resources.device": "cuda"}), None)
+
+    said = []
+    assert (_device("auto", said.append), said) == ("cpu", [f"warning: {warning}"])
+    with pytest.raises(RunError, match=r"too old .* Or add --device cpu"):
+        _device("cuda", said.append)
+
+    monkeypatch.setattr(
+        "tune_configs.cluster.machines.start_embedded_ray", lambda **given: said.append(given)
+    )
+    start_ray_here()
+    assert said[-1]["num_gpus"] == 0
+
+
+def test_a_cluster_uses_its_cpus_only_if_torch_can_use_none_of_its_gpus(old_driver, monkeypatch):
+    good = []
+
+    def ask_nodes(bundle, ask, use_gpu, **options):
+        return [*good, ("the node 10.0.0.2", ask(use_gpu))]
+
+    monkeypatch.setattr(cluster, "join", lambda address: None)
+    monkeypatch.setattr(cluster, "alive", lambda: {"a": {"CPU": 4, "GPU": 1}})
+    monkeypatch.setattr(cluster, "_ask_nodes", ask_nodes)
+    machines = find_machines(build({}), "auto")
+    assert (machines.device.kind, machines.bundle) == ("cpu", {"CPU": 1})
+    assert machines.warning.endswith(f"On the node 10.0.0.2: {old_driver}")
+    with pytest.raises(RunError, match=r'"cuda", but .* 10\.0\.0\.2: .* too old'):
+        find_machines(build({"resources.device": "cuda"}), "auto")
+    good.append(("the node 10.0.0.1", CARD))
+    with pytest.raises(RunError, match=r"10\.0\.0\.2: .* too old .* take that node out"):
+        find_machines(build({}), "auto")
 
 
 def test_a_run_stops_when_the_nodes_that_are_left_have_no_room(monkeypatch):

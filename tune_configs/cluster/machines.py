@@ -1,14 +1,14 @@
 """What the machines can run: the resources of a trial, and how many trials at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray
-import torch
 
+from algos.devices import find_gpus
 from algos.memory_plan import Device, this_device
 from algos.rllib.embedded_ray import start_embedded_ray
 from ops.errors import RunError
@@ -26,6 +26,7 @@ class Machines:
     processes: int  # of one trial
     concurrent_trials: int
     room_on_device: int  # in processes
+    warning: str | None = None  # of a GPU that is left unused
 
     def sharing(self, trials: int) -> int:
         """The most processes that share a device while this many trials run."""
@@ -44,20 +45,36 @@ def ray_left_as_found() -> Iterator[None]:
 
 
 def start_ray_here() -> None:
-    start_embedded_ray(num_cpus=usable_cores(), num_gpus=torch.cuda.device_count())
+    start_embedded_ray(num_cpus=usable_cores(), num_gpus=find_gpus().usable)
 
 
 def find_machines(settings: RunSettings, address: str | None) -> Machines:
     """For this machine, the answer comes without starting Ray."""
-    offered: Sequence[Mapping[str, float]] = [{"CPU": usable_cores(), "GPU": torch.cuda.device_count()}]
-    if address is not None:
+    asked = settings.resources.device
+    if address is None:
+        gpus, fault = find_gpus()
+        offered: list[nodes.Resources] = [{"CPU": usable_cores(), "GPU": gpus}]
+    else:
         nodes.join(address)
-        offered = list(nodes.alive().values())
+        offered, fault = list(nodes.alive().values()), None
+    if asked == "cpu":
+        return _laid_out(settings, offered, address, use_gpu=False)
+    if any(node.get("GPU") for node in offered):
+        try:
+            return _laid_out(settings, offered, address, use_gpu=True)
+        except nodes.NoUsableGpuError as error:
+            fault = str(error)
+    if asked == "cuda":
+        advice = f'{fault}. Or set "auto".' if fault else 'Set "auto".'
+        raise RunError(f'resources.device = "cuda", but no machine has a GPU that torch can use. {advice}')
+    warning = fault and f"training on the CPU, since torch cannot use the GPU. {fault}."
+    return replace(_laid_out(settings, offered, address, use_gpu=False), warning=warning)
+
+
+def _laid_out(
+    settings: RunSettings, offered: Sequence[nodes.Resources], address: str | None, use_gpu: bool
+) -> Machines:
     resources, processes = settings.resources, settings.remote.processes
-    has_gpu = any(node.get("GPU") for node in offered)
-    use_gpu = resources.device == "cuda" or (resources.device == "auto" and has_gpu)
-    if use_gpu and not has_gpu:
-        raise RunError('resources.device = "cuda", but no machine has a GPU that torch can use. Set "auto".')
     bundle = {"CPU": resources.cpus_per_trial}
     if use_gpu:
         bundle["GPU"] = math.floor(1e4 / resources.trials_per_gpu) / 1e4  # Ray counts in ten-thousandths

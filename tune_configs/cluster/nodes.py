@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 from ray import tune
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from algos.devices import find_gpus
 from algos.memory_plan import Device, this_device
 from algos.rllib.embedded_ray import PathAsGiven
 from ops.errors import RunError
@@ -25,6 +25,10 @@ ANSWER_SECONDS = 180  # a node first fetches our packages and imports torch
 NO_ROOM_SECONDS = 300  # time for a lost node to be replaced
 LEAST_GPU = 0.0001
 Resources = Mapping[str, float]
+
+
+class NoUsableGpuError(RunError):
+    """Ray counts GPUs, and torch can use none of them."""
 
 
 def join(address: str) -> None:
@@ -56,10 +60,11 @@ def room(node: Resources, bundle: Resources) -> int:
 def smallest_device(bundle: Resources) -> Device:
     use_gpu = "GPU" in bundle
     devices = _ask_nodes(bundle, _device, use_gpu, num_gpus=LEAST_GPU * use_gpu)
-    if blind := [name for name, device in devices if device is None]:
+    if faults := [f"On {name}: {answer}" for name, answer in devices if isinstance(answer, str)]:
+        if len(faults) == len(devices):
+            raise NoUsableGpuError(faults[0])
         raise RunError(
-            f"Ray counts a GPU on {blind[0]}, but torch cannot use it there. Install torch for CUDA, or "
-            'set resources.device = "cpu".'
+            f"Ray counts a GPU that torch cannot use. {faults[0]}. Or take that node out of the cluster."
         )
     return min((device for _, device in devices), key=lambda device: device.memory_bytes)
 
@@ -119,8 +124,11 @@ def _ask_nodes(bundle: Resources, ask: Callable[[Any], Any], what: Any, **option
     return answers
 
 
-def _device(use_gpu: bool) -> Device | None:
-    return None if use_gpu and not torch.cuda.is_available() else this_device(use_gpu)
+def _device(use_gpu: bool) -> Device | str:
+    """Or what is wrong with the GPU."""
+    if use_gpu and not (gpus := find_gpus()).usable:
+        return gpus.fault or "Its torch sees no GPU. Install torch for CUDA"
+    return this_device(use_gpu)
 
 
 def _can_write_beside(marker: Path) -> bool:

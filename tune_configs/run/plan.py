@@ -122,6 +122,8 @@ def introduce(
         f"batch {settings.learner.batch_size}, {machines.concurrent_trials} at a time on "
         f"{machines.device.kind}"
     )
+    if machines.warning:
+        terminal.say(f"warning: {machines.warning}")
     if settings.search.trials > 1 and not settings.search.space:
         terminal.say("warning: nothing is left to search, so every trial will be the same.")
     copied = f", and copying to {request.mirror.bucket.uri}" if request.mirror else ""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from algos.devices import find_gpus
 from algos.job import Job
 from algos.loop import Loop
 from algos.memory_plan import fit_to_device, this_device
@@ -41,7 +42,7 @@ Say = Callable[[str], None]
 
 def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: Say) -> dict[str, Any]:
     """Returns what retrain.json holds. Whatever can be refused is refused before `out` is touched."""
-    folder, device = RetrainFolder(out), _device(device or recipe.settings.resources.device)
+    folder, device = RetrainFolder(out), _device(device or recipe.settings.resources.device, say)
     earlier = folder.earlier(recipe.folder, recipe.policy)
     market = newer_markets(recipe, source, say)
     _require_newer(market, earlier.policy)
@@ -123,12 +124,14 @@ def _following(recipe: Recipe, trained: Policy, entries: list[dict[str, Any]]) -
     return trained.staying_out([lack_of_skill(np.append(recipe.evidence_usd(), [*since.values()]))])
 
 
-def _device(asked: str) -> str:
-    if asked == "cuda" and not torch.cuda.device_count():
-        raise RunError(
-            "The device is cuda, but this machine has no GPU that torch can use. Add --device cpu."
-        )
-    return "cuda" if asked != "cpu" and torch.cuda.device_count() else "cpu"
+def _device(asked: str, say: Say) -> str:
+    usable, fault = (0, None) if asked == "cpu" else find_gpus()
+    if asked == "cuda" and not usable:
+        advice = f"{fault}. Or add --device cpu." if fault else "Add --device cpu."
+        raise RunError(f"The device is cuda, but this machine has no GPU that torch can use. {advice}")
+    if fault:
+        say(f"warning: training on the CPU, since torch cannot use the GPU. {fault}.")
+    return "cuda" if usable else "cpu"
 
 
 def _require_newer(market: Markets, policy: Policy) -> None:
