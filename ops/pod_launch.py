@@ -4,6 +4,7 @@ The pod writes its run to the volume, which S3 shows from outside, so it is give
 """
 
 import argparse
+import io
 import json
 import shlex
 import shutil
@@ -18,11 +19,12 @@ from ops.bucket import Bucket, StorageError
 from ops.errors import RunError
 from ops.heartbeat import Heartbeat
 from ops.location import S3Run
-from ops.runpod import PodError, RunPod
+from ops.run_folder import STAGED
+from ops.runpod import Pod, PodError, RunPod
 from ops.text import note, usd
 from ops.watch import EXIT_STATUS, Watch
 
-MOUNT, STAGED, SCRIPT = "/workspace", "staged", "pod_start.sh"
+MOUNT, SCRIPT, PRICE = "/workspace", "pod_start.sh", "usd_per_hour"
 CHECKOUT = Path(__file__).parents[1]
 LOG_LINES = 30
 LEAST_CUDA = "13.0"  # of the host's driver: the pod installs PyPI's torch, which is built for it
@@ -50,6 +52,7 @@ def launch(args: argparse.Namespace) -> int:
     earlier = bucket.files().get(Heartbeat.FILE)
     pod = api.create(request)
     print(pod.id, flush=True)
+    _send_price(pod, bucket)
     note(f"Pod {pod.id} is {pod.status}, at {usd(pod.usd_per_hour)} an hour. To follow it:")
     note(f"  python -m ops pods logs {shlex.quote(pod.id)}")
     note(f"  python -m ops watch {shlex.join([bucket.uri, *bucket.flags])}")
@@ -137,8 +140,17 @@ def _upload(staged: Path, bucket: Bucket) -> None:
         with path.open("rb") as file:
             bucket.upload(name, file)
     for name in bucket.files().keys() - files.keys():
-        if name.startswith(f"{STAGED}/") and name.endswith((".whl", "/exit_status")):  # an earlier pod's
-            bucket.delete(name)
+        if name.startswith(f"{STAGED}/") and name.endswith((".whl", "/exit_status", f"/{PRICE}")):
+            bucket.delete(name)  # an earlier pod's
+
+
+def _send_price(pod: Pod, bucket: Bucket) -> None:
+    """It is known only once the pod is rented. The pod reads it minutes later, after its install."""
+    try:
+        if pod.usd_per_hour:
+            bucket.upload(f"{STAGED}/{PRICE}", io.BytesIO(f"{pod.usd_per_hour}\n".encode()))
+    except StorageError as error:  # the pod is rented, so this is no failed launch
+        note(f"warning: the pod was not told its price, and will ask RunPod for it. {error}")
 
 
 def _monitor(api: RunPod, pod_id: str, bucket: Bucket, earlier: object, every_seconds: float) -> int:

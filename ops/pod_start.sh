@@ -9,11 +9,30 @@ rm -f exit_status
 
 train() {
     python3 -m pip install --quiet --break-system-packages --constraint constraints.txt ./*.whl || return
+    # The launch has sent this by now, so a budget does not depend on what the pod's own key may read.
+    if [ -s usd_per_hour ]; then
+        export FRONTMONTH_POD_USD_PER_HOUR=$(<usd_per_hour)
+    fi
     if [ -e ../run.json ]; then
         # The staged settings are given again, so that a raised budget counts.
         set -- "$@" --resume
     fi
     exec python3 -m "tune_configs.$command" --data market --config settings.toml --out .. "$@"
+}
+
+ask_api() {
+    # The key goes through standard input, where no list of processes shows it.
+    printf 'Authorization: Bearer %s\n' "$RUNPOD_API_KEY" |
+        curl --silent --show-error --fail --max-time 60 --retry 10 --output /dev/null --header @- \
+            --header 'Content-Type: application/json' --data "{\"action\": \"$at_end\"}" \
+            "${RUNPOD_API_URL:-https://api.runpod.io}/v2/pods/$RUNPOD_POD_ID/action"
+}
+
+ask_runpodctl() {
+    echo "warning: the API would not $at_end this pod. Asking runpodctl to stop it instead."
+    # Older releases have the second spelling. The output is dropped: a pod's description holds its env.
+    timeout 60 runpodctl pod stop "$RUNPOD_POD_ID" &>/dev/null ||
+        timeout 60 runpodctl stop pod "$RUNPOD_POD_ID" &>/dev/null
 }
 
 train "$@" > >(tee -a pod.log) 2>&1 &
@@ -25,11 +44,8 @@ trap - TERM
 sync
 
 if [ "$at_end" != keep ]; then
-    # The key goes through standard input, where no list of processes shows it.
-    printf 'Authorization: Bearer %s\n' "$RUNPOD_API_KEY" |
-        curl --silent --show-error --fail --retry 10 --output /dev/null --header @- \
-            --header 'Content-Type: application/json' --data "{\"action\": \"$at_end\"}" \
-            "${RUNPOD_API_URL:-https://api.runpod.io}/v2/pods/$RUNPOD_POD_ID/action" ||
-        echo "error: could not $at_end this pod. It is STILL RUNNING, and is billed." | tee -a pod.log
+    {
+        ask_api || ask_runpodctl || echo "error: could not $at_end this pod. It is STILL RUNNING, and is billed."
+    } 2>&1 | tee -a pod.log
 fi
 exec sleep infinity

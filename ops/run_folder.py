@@ -16,6 +16,7 @@ PLAN_FORMAT, SUMMARY_FORMAT = 4, 1
 HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
+STAGED, STAGED_MARKET = "staged", "staged/market"  # what `pods launch` sends ahead of a run
 OTHER_NAMES = (
     *(REFIT_POLICY, "trades.csv", "equity.csv", "fills.csv", "run.log", SYSTEM_CSV, Heartbeat.FILE),
     *("trials", HOLDOUT, REFIT, SYSTEM),

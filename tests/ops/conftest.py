@@ -1,9 +1,11 @@
+import os
 from typing import NamedTuple
 
 import pytest
 
 from ops.__main__ import main
-from tests.ops.runpod_server import running_runpod
+from ops.pods import PRICE_VARIABLE
+from tests.ops.runpod_server import POD_SECRET, running_runpod
 from tests.ops.s3_server import relayed, running_server
 
 
@@ -19,7 +21,7 @@ def no_real_service(monkeypatch):
     monkeypatch.setenv("RUNPOD_API_URL", "unset")
     monkeypatch.setenv("AWS_ENDPOINT_URL", "unset")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    for name in ("RUNPOD_API_KEY", "RUNPOD_POD_ID"):
+    for name in ("RUNPOD_API_KEY", "RUNPOD_POD_ID", PRICE_VARIABLE):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -39,6 +41,24 @@ def s3(no_real_service, s3_server, tmp_path, monkeypatch):
 def runpod(no_real_service, monkeypatch):
     with running_runpod(monkeypatch) as server:
         yield server
+
+
+@pytest.fixture
+def runpodctl(tmp_path, monkeypatch):
+    """Puts a fake first on the path, which knows one spelling. Gives the file that lists its calls."""
+
+    def install(spelling):
+        program, calls = tmp_path / "bin" / "runpodctl", tmp_path / "calls"
+        program.parent.mkdir()
+        calls.touch()
+        program.write_text(
+            f'#!/bin/sh\necho "$*" >>"{calls}"\necho "env: {POD_SECRET}"\n[ "$1 $2" = "{spelling}" ]\n'
+        )
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+        return calls
+
+    return install
 
 
 @pytest.fixture

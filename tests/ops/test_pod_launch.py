@@ -16,7 +16,7 @@ import pytest
 
 from ops.pod_launch import MOUNT, SCRIPT
 from ops.run_folder import RunFolder
-from tests.ops.runpod_server import KEY, check, spec
+from tests.ops.runpod_server import KEY, POD_SECRET, check, spec
 from tests.ops.runs import beat, contents, start_run
 from tests.ops.s3_server import BUCKET, SECRET, until
 from tests.own_modules import with_own_modules
@@ -37,12 +37,12 @@ def data_flags(tmp_path_factory):
 
 
 @contextmanager
-def container(words, tmp_path):
+def container(words, tmp_path, **variables):
     """pip installs the wheel alone, into a folder that comes first on the path."""
     site = str(tmp_path / "site")
     environment = {"PIP_TARGET": site, "PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1", "PYTHONPATH": site}
     environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "RUNPOD_POD_ID": "new001"}
-    with psutil.Popen(words, env=os.environ | environment, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen(words, env=os.environ | environment | variables, stdout=subprocess.DEVNULL) as process:
         try:
             yield process
         finally:
@@ -131,12 +131,28 @@ def test_a_pod_whose_install_fails_says_why_and_stops_itself(runpod, tmp_path):
 
 
 @needs_curl
+@pytest.mark.parametrize(("spelling", "tries"), [("pod stop", 1), ("stop pod", 2), ("neither", 2)])
+def test_a_pod_whose_key_is_refused_asks_runpodctl(runpod, runpodctl, tmp_path, spelling, tries):
+    runpod.add("new001")
+    script, calls = shutil.copy(ROOT / "ops" / SCRIPT, tmp_path), runpodctl(spelling)
+    (tmp_path / "bin" / "python3").symlink_to(shutil.which("false"))  # an install that fails at once
+    given = {"RUNPOD_API_KEY": "rpa_POD", "PATH": os.environ["PATH"]}
+    with container(["bash", script, "terminate", "train"], tmp_path, **given) as process:
+        until(lambda: process.name() == "sleep")
+    assert calls.read_text().splitlines() == ["pod stop new001", "stop pod new001"][:tries]
+    log = (tmp_path / "pod.log").read_text()
+    assert ("401" in log, "STILL RUNNING" in log) == (True, spelling == "neither")
+    assert not any(hidden in log for hidden in ("rpa_", POD_SECRET))
+
+
+@needs_curl
 @pytest.mark.ray
 def test_on_ray_a_launched_pod_trains_from_the_wheel_without_raw_files(s3, runpod, ops, data_flags, tmp_path):
     volume = RunFolder(tmp_path / "volume" / s3.prefix)
 
     def be_the_pod():
-        until(lambda: "new001" in runpod.pods)
+        until(lambda: "staged/usd_per_hour" in s3.names())
+        runpod.pods["new001"]["cost"] = 99  # which the run would show if it asked
         try:
             for name, content in s3.contents().items():
                 (volume.path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ops.errors import RunError
-from ops.pods import OwnPod
+from ops.pods import PRICE_VARIABLE, OwnPod, price_from_launch
 from ops.runpod import PodError, RunPod
 from tests.ops.runpod_server import KEY, POD_SECRET, event
 
@@ -141,3 +141,53 @@ def test_a_pod_is_not_released_over_results_that_would_go_with_it(runpod, monkey
     for action in {"stop", "terminate"} - safe:
         with pytest.raises(RunError, match="would erase"):
             pod.require_outlives(Path(folder), action)
+
+
+@pytest.mark.parametrize("action", ["stop", "terminate"])
+@pytest.mark.parametrize(
+    ("key", "spelling", "expected"),
+    [
+        (KEY, "pod stop", []),
+        ("rpa_POD", "pod stop", ["pod stop abc123"]),
+        ("", "stop pod", ["pod stop abc123", "stop pod abc123"]),
+    ],
+)
+def test_a_pod_whose_key_is_refused_is_stopped_by_runpodctl(
+    runpod, runpodctl, monkeypatch, capfd, action, key, spelling, expected
+):
+    runpod.add()
+    monkeypatch.setenv("RUNPOD_POD_ID", "abc123")
+    monkeypatch.setenv("RUNPOD_API_KEY", key)
+    monkeypatch.setattr("os.sync", lambda: None)
+    calls, pod = runpodctl(spelling), OwnPod(print)
+    pod.require_releasable()
+    pod.release(action)
+    assert calls.read_text().splitlines() == expected
+    assert any(each["status"] == "RUNNING" for each in runpod.pods.values()) == (key != KEY)
+    printed = "".join(capfd.readouterr())
+    assert not any(hidden in printed for hidden in ("rpa_", POD_SECRET))
+
+
+def test_a_pod_that_nothing_can_stop_says_so(runpod, runpodctl, monkeypatch, tmp_path):
+    runpod.add()
+    monkeypatch.setenv("RUNPOD_POD_ID", "abc123")
+    monkeypatch.setenv("RUNPOD_API_KEY", "rpa_POD")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("os.sync", lambda: None)
+    with pytest.raises(RunError, match="401"):  # before the training, where there is no runpodctl
+        OwnPod(print).require_releasable()
+    with pytest.raises(RunError, match="Cannot tell whether /workspace/run outlasts the pod"):
+        OwnPod(print).require_outlives(Path("/workspace/run"), "stop")
+    with pytest.raises(RunError, match=r"STILL RUNNING.*401"):
+        OwnPod(print).release("stop")
+    calls = runpodctl("neither")
+    with pytest.raises(RunError, match=r"STILL RUNNING.*401"):
+        OwnPod(print).release("stop")
+    assert len(calls.read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize("text", ["free", "0", "-1", "nan", "inf"])
+def test_a_price_that_could_never_reach_a_limit_is_refused(monkeypatch, text):
+    monkeypatch.setenv(PRICE_VARIABLE, text)
+    with pytest.raises(RunError, match="is no price"):
+        price_from_launch()

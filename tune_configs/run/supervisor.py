@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from callbacks.monitor import Budget, Monitor
 from ops.alarms import Alarm, alarm, finding
 from ops.errors import RunError
-from ops.pods import OwnPod
+from ops.pods import OwnPod, price_from_launch
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.request import Request
@@ -21,12 +21,8 @@ class Supervisor:
     def __init__(self, request: Request, terminal: Terminal, stop: Stop) -> None:
         self._request, self._say, self._stop = request, terminal.say, stop
         self._began = time.monotonic()
-        self._pod = self._own_pod()
-        cost = request.settings.cost
-        price = self._pod.usd_per_hour if self._pod and cost.usd_per_hour is None else cost.usd_per_hour
-        if cost.max_usd is not None and not price:
-            raise RunError("cost.max_usd needs a price. Set cost.usd_per_hour too.")
-        self._budget = None if price is None else Budget(price, cost.max_usd)
+        self._pod = self._pod_to_release()
+        self._budget = self._new_budget()
         self.has_results = False  # a command that is refused is no run, and leaves the pod alone
 
     @contextmanager
@@ -69,22 +65,33 @@ class Supervisor:
                     f"answers, this sends them, and trains whatever is left:\n  {request.resume_command}"
                 )
             self._say(f"Stored in {mirror.bucket.uri}", logged=False)
-        if self._pod and action != "keep":
+        if self._pod:
             self._pod.release(action)
 
-    def _own_pod(self) -> OwnPod | None:
-        request, cost = self._request, self._request.settings.cost
-        if cost.pod_at_end != "keep":
-            pod = OwnPod(lambda line: self._say(line, logged=False))
-            if request.mirror is None:
-                pod.require_outlives(request.folder.path, cost.pod_at_end)
-            return pod
-        if cost.usd_per_hour is None and "RUNPOD_POD_ID" in os.environ:
+    def _pod_to_release(self) -> OwnPod | None:
+        request, action = self._request, self._request.settings.cost.pod_at_end
+        if action == "keep":
+            return None
+        pod = OwnPod(lambda line: self._say(line, logged=False))
+        if request.mirror is None:
+            pod.require_outlives(request.folder.path, action)
+        pod.require_releasable()
+        return pod
+
+    def _new_budget(self) -> Budget | None:
+        cost, plan, on_pod = self._request.settings.cost, self._request.plan, "RUNPOD_POD_ID" in os.environ
+        price = price_from_launch() if cost.usd_per_hour is None else cost.usd_per_hour
+        if price is None and on_pod:
             try:
-                return OwnPod(self._say)
+                price = (self._pod or OwnPod(self._say)).usd_per_hour
             except RunError as error:
                 self._say(f"warning: this pod's price is unknown; set cost.usd_per_hour. {error}")
-        return None
+        if cost.max_usd is None or price:
+            return None if price is None else Budget(price, cost.max_usd)
+        if plan and plan["settings"].get("cost.max_usd") == cost.max_usd and not on_pod:
+            self._say("warning: this machine has no price, so the run's cost.max_usd does not apply here.")
+            return Budget(0, None)  # what the pod spent stays on record
+        raise RunError("cost.max_usd needs a price. Set cost.usd_per_hour too.")
 
     def _stop_for(self, cause: Alarm) -> None:
         is_budget = cause["rule"] == "budget"  # the user's own limit, and so no failure
