@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from algos import graphs
+from algos.devices import restore_generator
 from algos.job import Job
 from algos.network import Network
 from algos.scaling import reward_unit_usd
@@ -130,8 +131,8 @@ class Actor:
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.env.state.copy_(state["episodes"])
-        self.env.generator.set_state(state["episode_generator"])
-        self.generator.set_state(state["generator"])
+        restore_generator(self.env.generator, state["episode_generator"])
+        restore_generator(self.generator, state["generator"])
         self.observation.copy_(self.tensors.observe(self.env.state))
 
 

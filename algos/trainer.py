@@ -10,6 +10,7 @@ from torch import Tensor
 
 from algos import graphs
 from algos.acting import Rollout
+from algos.devices import restore_generator
 from algos.experience import bars_visited, experience
 from algos.gradients import Gradients
 from algos.job import Job
@@ -104,7 +105,7 @@ class Trainer:
         }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.generator.set_state(state["generator"])
+        restore_generator(self.generator, state["generator"])
         self.network.load_state_dict(under("network", state))
         self.target.load_state_dict(under("target", state))
         self.autograd.network_replaced()

@@ -8,6 +8,7 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
+from algos.devices import find_gpus
 from algos.job import Fold, Job
 from algos.rllib import fields
 from algos.rllib.embedded_ray import start_embedded_ray
@@ -54,4 +55,6 @@ def read_recipe(folder: Path, recipe: bytes) -> Any:
     # As a reference, which is taken as it is: the job's features were chosen before it was stored.
     config = config_class().futures(ray.put(cache.fetch(folder / MARKET)), job, use_gpu=False)
     vars(config).update(chosen)
+    if config.num_gpus_per_learner and not find_gpus().usable:  # it was saved on another machine
+        config.num_gpus_per_learner = config.num_gpus_per_env_runner = 0
     return config

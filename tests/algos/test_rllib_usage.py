@@ -17,6 +17,7 @@ from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
+from algos.devices import Gpus
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
 from data.build import with_features
 from data.market import PRICE_SCALE
@@ -251,3 +252,14 @@ def test_a_checkpoint_whose_job_dropped_a_feature_of_ones_own_is_rebuilt(tmp_pat
     algorithm.train()
     again = Algorithm.from_checkpoint(algorithm.save_to_path(tmp_path / "checkpoint"))
     np.testing.assert_equal(again.get_weights(), algorithm.get_weights())
+
+
+def test_a_checkpoint_from_a_gpu_is_rebuilt_on_a_machine_without_one(tmp_path, monkeypatch):
+    algorithm = config().build_algo()
+    algorithm.train()
+    vars(algorithm.config)["num_gpus_per_learner"] = 1
+    folder = algorithm.save_to_path(tmp_path / "checkpoint")
+    monkeypatch.setattr("algos.rllib.rebuilding.find_gpus", lambda: Gpus(0))
+    again = Algorithm.from_checkpoint(folder)
+    np.testing.assert_equal(again.get_weights(), algorithm.get_weights())
+    assert (again.config.num_gpus_per_learner, again.train()["epoch"]) == (0, 2)

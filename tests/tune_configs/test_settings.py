@@ -157,6 +157,16 @@ def test_a_resume_lets_go_of_a_pod_only_if_it_says_so_itself(tmp_path):
     assert request(*shlex.split(first.resume_command)[3:]).settings.cost.pod_at_end == "terminate"
 
 
+def test_a_resume_insists_on_a_gpu_only_if_it_says_so_itself(tmp_path):
+    def request(*flags):
+        return read_request("train", parser_for("train", None).parse_args([f"--out={tmp_path}", *flags]))
+
+    first = request("--set=resources.device=cuda")
+    first.folder.write_plan(first.recorded() | {"holdout": None})
+    assert request("--resume").settings.resources.device == "auto"
+    assert request(*shlex.split(first.resume_command)[3:]).settings.resources.device == "cuda"
+
+
 def test_no_setting_is_dead():
     packages = ("algos", "callbacks", "envs", "evaluation", "ops", "tune_configs")
     source = "".join(file.read_text() for package in packages for file in (ROOT / package).rglob("*.py"))

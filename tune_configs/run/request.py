@@ -17,7 +17,7 @@ from data.source import Source
 from ops.bucket import Bucket, is_s3
 from ops.errors import RunError
 from ops.mirror import Mirror
-from ops.run_folder import RunFolder
+from ops.run_folder import STAGED_MARKET, RunFolder
 from ops.text import note
 from tune_configs.settings import overrides
 from tune_configs.settings.dotted import SPACE, build, flatten
@@ -27,6 +27,7 @@ from tune_configs.settings.schema import RunSettings
 # They do not change what an epoch learns.
 FREE_ON_RESUME = ("resources.", "health.", "cost.", "monitor.", "train.checkpoint_minutes")
 POD_AT_END = "cost.pod_at_end"  # never inherited: a resume may be on another pod
+DEVICE = "resources.device"  # nor is "cuda": a resume may be on a laptop
 _SOURCE = TypeAdapter(Source)
 
 
@@ -51,6 +52,7 @@ class Request:
         flags = ["--out", *out, "--resume", *address] + ["--set", f"{POD_AT_END}={at_end}"] * (
             at_end != "keep"
         )
+        flags += ["--set", f"{DEVICE}=cuda"] * (self.settings.resources.device == "cuda")
         return f"python -m tune_configs.{self.command} {shlex.join(flags)}"
 
     @property
@@ -99,6 +101,9 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     if replace(source, cache_dir=Path()) == Source(cache_dir=Path()):  # no data flags: the run's own
         stored = _SOURCE.validate_python(plan["source"])
         source = replace(stored, cache_dir=args.cache_dir or stored.cache_dir)
+        staged = folder.path / STAGED_MARKET  # a pod's market moves with its run
+        if staged.is_dir() and [path.match(STAGED_MARKET) for path in stored.paths] == [True]:
+            source = replace(source, paths=(staged,))
     elif not source.paths and plan["source"].get("demo"):
         source = replace(source, demo=True)
     return Request(
@@ -146,7 +151,7 @@ def _settings(
     base, remark = (plan["settings"], None) if plan else new_run_defaults(file | flags)
     if plan is None or args.profile:
         base = base | overrides.from_profile(args.profile or "smoke", base[KIND])
-    base = base | {POD_AT_END: "keep"}
+    base = base | {POD_AT_END: "keep"} | ({DEVICE: "auto"} if base.get(DEVICE) == "cuda" else {})
     if command == "hyperopt":
         return overrides.combine(base, file, flags), remark
 
