@@ -13,17 +13,22 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import ray
+import safetensors.numpy
 
+from algos.devices import Gpus
 from algos.policy import Policy
-from ops.checkpoints import Checkpoints
+from ops.checkpoints import TENSORS, Checkpoints, read_checkpoint, write_checkpoint
+from ops.heartbeat import Heartbeat
 from ops.run_folder import RunFolder
 from tests.tune_configs.runs import (
     ROOT,
+    TINY,
     Driver,
     all_end,
     assert_same_result,
     command_line,
     contents,
+    learning,
     needs_mounts,
     run_here,
     sets,
@@ -31,6 +36,7 @@ from tests.tune_configs.runs import (
     write_bars,
 )
 from tune_configs.search.trial import Trial
+from tune_configs.stage import stage as stage_for_a_pod
 
 pytestmark = pytest.mark.usefixtures("embedded_ray")
 
@@ -234,6 +240,49 @@ def test_a_bug_is_shown_once_fails_the_run_and_can_be_resumed_once_mended(bars, 
     assert [trial["status"] for trial in mended.summary["trials"]] == ["complete"] * 7
     assert mended.summary["beats_staying_out"] is False  # at that fee
     assert "No trial beat staying out" in mended.output
+
+
+def test_a_process_that_met_a_cuda_error_is_given_no_other_trial(bars, tmp_path, monkeypatch):
+    class Faulty(Trial):
+        def _start_algorithm(self):
+            cause = (
+                "CUDA error: an illegal memory access was encountered" if self.spec.id == "001" else "a bug"
+            )
+            raise RuntimeError(f"{os.getpid()} {cause}")
+
+    monkeypatch.setattr("tune_configs.search.tuner.Trial", Faulty)
+    run = run_here("hyperopt", tiny(bars, tmp_path / "run", "--trials=3", "--no-holdout"))
+    first, second, third = (trial.stop_reason.split()[1] for trial in run.folder.trials())
+    assert first == second != third
+    assert third.isdecimal()
+    assert run.summary["alarms"] == []
+
+
+def test_a_pods_run_goes_on_elsewhere_without_its_gpu_its_price_or_its_paths(
+    stopped, search, bars, monkeypatch
+):
+    """It is given what a pod's run has: generators of 16 bytes, the device, a budget and a staged market."""
+    stage_for_a_pod(stopped.path / "staged", "hyperopt", ["--config", str(TINY), "--data", str(bars)])
+    plan = stopped.read_plan()
+    plan["settings"] |= {"resources.device": "cuda", "cost.max_usd": 20}
+    plan["source"]["paths"] = ["/workspace/runs/first/staged/market"]
+    stopped.write_plan(plan)
+    beat = Heartbeat.load(stopped.path)
+    beat.cost = {"usd_per_hour": 2.0, "max_usd": 20, "spent_usd": 7.0, "projected_usd": 8.0}
+    beat.save(stopped.path)
+    latest = Checkpoints(stopped.holdout().folder).all()[-1]
+    state, arrays = read_checkpoint(latest), safetensors.numpy.load_file(latest / TENSORS)
+    arrays |= {name: array[:16] for name, array in arrays.items() if name.endswith("generator")}
+    write_checkpoint(latest, lambda file: safetensors.numpy.save_file(arrays, file), state)
+    monkeypatch.setattr("tune_configs.cluster.machines.find_gpus", lambda: Gpus(0, "Its driver is too old"))
+
+    run = run_here("hyperopt", resume(stopped)).succeeded()
+    assert "warning: training on the CPU, since torch cannot use the GPU. Its driver" in run.output
+    assert "cost.max_usd does not apply here" in run.output
+    assert (run.summary["status"], run.summary["cost"]["spent_usd"]) == ("complete", 7)
+    ours, theirs = (learning(folder.holdout()) for folder in (stopped, search.folder))
+    assert ours[: state["epoch"]] == theirs[: state["epoch"]]
+    assert ours[-1] != theirs[-1]
 
 
 def test_a_trial_that_diverges_ends_with_its_reason_and_its_last_good_weights(bars, tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ from tune_configs.search.messages import Report, TrialSpec
 
 REPORTED = ("epoch", "scalars", "histograms", "best", "throughput", "warnings", "stop_reason", "seconds")
 VALIDATED = ("evaluation/", "best/")
+SPOILED = "spoiled"  # in a result: after most CUDA errors, every later call in that process fails too
 OUT_OF_MEMORY = (
     "It ran out of memory. Too many trials share the device, or this one is too large: lower "
     "resources.trials_per_gpu, learner.batch_size or learner.replay_capacity."
@@ -40,6 +41,7 @@ class Trial(tune.Trainable):
         self.checkpoints, self.tracker = Checkpoints(self.folder), FileTracker(self.folder)
         self.algorithm: Any = None
         self.recorded_epochs = 0
+        self.met_cuda_error = False
         self.last_report: dict[str, Any] | None = None
         self.checkpointed_at = time.monotonic()
 
@@ -71,6 +73,7 @@ class Trial(tune.Trainable):
             return {
                 "done": done,
                 "report": Report(report, None if self.spec.folder else self.tracker.changes()),
+                SPOILED: self.met_cuda_error,
             }
         except OSError as error:
             return {"done": True, "report": Report({"write_error": str(error)}, None)}
@@ -95,6 +98,7 @@ class Trial(tune.Trainable):
         except (DataError, RunError) as error:
             return {"error": str(error)}
         except Exception as error:
+            self.met_cuda_error = "CUDA" in traceback.format_exc()  # those of cuBLAS have no class
             # On a CPU, torch has no class of its own for this.
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
                 return {"error": "out of memory", "fatal": {"memory": OUT_OF_MEMORY}}

@@ -12,6 +12,7 @@ from unittest import mock
 from ray import tune
 from ray.air.execution._internal import RayActorManager
 from ray.exceptions import ObjectLostError, RayActorError
+from ray.tune.execution.tune_controller import TuneController
 from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
@@ -20,7 +21,7 @@ from ops.trial_record import TrialRecord, is_candidate
 from tune_configs.cluster.machines import Machines
 from tune_configs.console.stopping import Stop
 from tune_configs.search.messages import TrialSpec
-from tune_configs.search.trial import Trial
+from tune_configs.search.trial import SPOILED, Trial
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import corners
 
@@ -131,6 +132,14 @@ class _ActorManager(RayActorManager):
         super()._actor_task_failed(tracked_actor_task, RayActorError() if lost else exception)
 
 
+class _Controller(TuneController):
+    """Tune can reuse every actor or none. One that refused its reset would fail the next trial."""
+
+    def _maybe_cache_trial_actor(self, trial: Any) -> bool:
+        return not trial.run_metadata.last_result.get(SPOILED) and super()._maybe_cache_trial_actor(trial)
+
+
+@mock.patch("ray.tune.tune.TuneController", _Controller)
 @mock.patch("ray.tune.execution.tune_controller.RayActorManager", _ActorManager)
 def run_trials(
     specs: Iterator[TrialSpec | None], machines: Machines, callbacks: Sequence[Any], stop: Stop, asha: Asha
