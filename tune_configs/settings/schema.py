@@ -82,9 +82,9 @@ class ResourceSettings(Section):
     cpus_per_trial: float = Field(1, ge=0.01, le=4096)
     """Cores reserved for each process of a trial. It runs that many torch threads, one at least."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` trains on CUDA when there is a GPU."""
+    """`auto` trains on CUDA when torch can use a GPU. A resume takes the run's `cuda` as `auto`."""
     trials_per_gpu: int = Field(1, ge=1, le=100)
-    """Trials that share one GPU. Each remote EnvRunner or Learner counts as one more."""
+    """Trials that take turns on one GPU. Each remote EnvRunner or Learner counts as one more."""
     max_concurrent_trials: int | None = Field(None, ge=1)
     """Most trials at a time. Unset: as many as the cores and GPUs allow."""
 
