@@ -1,4 +1,4 @@
-"""The GPU's tests, then its benchmark of the core loop. It needs no Ray, Numba, Databento or DuckDB."""
+"""The GPU's tests, then its benchmark of the core loop. It starts no Ray."""
 
 import argparse
 import json
@@ -10,27 +10,31 @@ from pathlib import Path
 
 import torch
 
+from algos.devices import find_gpus
 from algos.job import Job
 from algos.loop import Loop
 from algos.settings import MAX_BATCH_SIZE
 from benchmarks.figures import HEADINGS, Figure, in_turn, markdown, rate
 from benchmarks.planted import PlantedEdge, profile_settings
-from envs.rules import Rules
+from envs.rules import Rules, observed
 from envs.vector import place
 
 MILLION_BARS = 725  # sessions
 SAMPLES_A_SECOND, SECONDS = 10_000_000, 60.0  # the targets on an H100
+KINDS = ("forecast", "classic")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     args = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("error: torch finds no CUDA device. Run this on a GPU, with a CUDA build of torch.")
-    tests = [sys.executable, "-m", "pytest", "--noconftest", "tests/gpu"]
+    if not (gpus := find_gpus()).usable:
+        advice = gpus.fault or "Run this on a GPU, with a CUDA build of torch"
+        sys.exit(f"error: torch finds no CUDA device that it can use. {advice}.")
+    tests = [sys.executable, "-m", "pytest", "--noconftest", "tests/gpu", "-k", "not pretended"]
     failed = subprocess.run(tests, cwd=Path(__file__).parents[1], stdout=sys.stderr, check=False).returncode
-    figures = list(core_loop(PlantedEdge("trend", sessions=(MILLION_BARS, 2, 2), device="cuda")))
+    task = PlantedEdge("trend", sessions=(MILLION_BARS, 2, 2), device="cuda")
+    figures = [figure for kind in KINDS for figure in core_loop(task, kind)]
     if args.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
@@ -38,28 +42,38 @@ def main() -> None:
     sys.exit(failed)
 
 
-def core_loop(task: PlantedEdge, epochs: int = 100, repeats: int = 3) -> Iterator[Figure]:
+def core_loop(
+    task: PlantedEdge, kind: str, epochs: int = 100, repeats: int = 3, seconds: float = 2.0
+) -> Iterator[Figure]:
     """The production profile. Each epoch ends by reading its loss, so the device's time is counted."""
 
     def new_loop(fast: bool, members: int = 1) -> Loop:
         settings = profile_settings(
             "production",
+            kind=kind,
             network={"ensemble": members},
             learner={"batch_size": MAX_BATCH_SIZE},
             train={"fast": fast, "epochs": epochs},
         )
-        return Loop(place(Rules(task.market, settings.env), task.tensors.device), Job(settings, (task.fold,)))
+        rules = Rules(observed(task.market, settings.env), settings.env)
+        return Loop(place(rules, task.tensors.device), Job(settings, (task.fold,)))
 
-    loops = {"graphs": new_loop(True), "eager": new_loop(False), "members": new_loop(True, 8)}
-    rates = in_turn({name: rate(_epoch_of(loop)) for name, loop in loops.items()}, repeats)
-    yield Figure("One member", "samples/s", rates["graphs"], "target", [SAMPLES_A_SECOND], least=1)
-    yield Figure("One member", "samples/s", rates["graphs"], "eager", rates["eager"], least=3)
-    yield Figure("Eight members", "samples/s", rates["members"], "one member", rates["graphs"])
+    # The last one sets the precision of all, so the eager steps too have TF32, and differ only by the graphs.
+    loops = {"eager": new_loop(False), "graphs": new_loop(True), "members": new_loop(True, 8)}
+    rates = in_turn({name: rate(_epoch_of(loop), seconds) for name, loop in loops.items()}, repeats)
+    for name, loop in loops.items():
+        for step in (loop.actor.graphed_step, *loop.trainer.graphed_updates.values()):
+            if step.fallback:
+                print(f"warning: a step of {kind}, {name} ran eagerly: {step.fallback}.", file=sys.stderr)
+    one, eight = (f"{kind.title()}, {count}" for count in ("one member", "eight members"))
+    yield Figure(one, "samples/s", rates["graphs"], "target", [SAMPLES_A_SECOND], least=1)
+    yield Figure(one, "samples/s", rates["graphs"], "eager", rates["eager"], least=3)
+    yield Figure(eight, "samples/s", rates["members"], "one member", rates["graphs"])
 
     started, loop = time.perf_counter(), new_loop(True)
     for _ in range(epochs):
         loop.epoch()
-    title = f"{epochs} epochs of {task.fold.train.bars:,} bars"
+    title = f"{kind.title()}, {epochs} epochs of {task.fold.train.bars:,} bars"
     yield Figure(title, "s", [time.perf_counter() - started], "target", [SECONDS], most=1)
 
 

@@ -17,6 +17,7 @@ LONG_FIXTURES = {"shared", "finished_run", "s3_server", "wheel"}
 LONG_FILES = {
     "test_learning.py",
     "test_graphs.py",
+    "test_gpu.py",
     "test_live.py",
     "test_live_faults.py",
     "test_paper.py",
