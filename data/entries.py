@@ -14,6 +14,7 @@ from data.contracts_file import read_contracts
 from data.delivery import DELIVERIES
 from data.editions import Edition
 from data.errors import DataError
+from data.features.beside import features_digest
 from data.market import Market
 from data.readers.files import DataFile, find_files, find_sidecars
 from data.readers.names import symbol_in_name
@@ -55,7 +56,10 @@ class Entries:
         for path in source.features:
             if not path.is_file():
                 raise DataError(f"{path} is not a file. Give --features a Python file.")
-        self._features = [self.digest(path) for path in source.features]
+        # Earlier editions saw a features file alone, without the modules that it imports.
+        self._features = [
+            *map(features_digest if edition > Edition.TRUSTING else self.digest, source.features)
+        ]
         book = find_files(source.book, "--book", skip=source.cache_dir)
         self.book = {file: self.digest(file.path, book=True) for file in book}
 

@@ -8,9 +8,10 @@ def body(bars):
 """
 
 import runpy
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from numpy.typing import ArrayLike, NDArray
 from data.bars import BAR_COLUMNS, Bars, Context
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES
+from data.features.importing import Importer
 
 Formula = Callable[[Bars], ArrayLike]
 
@@ -29,6 +31,7 @@ class Feature:
     name: str
     bound: float
     formula: Formula
+    importer: Importer | None = None  # if its file imports modules beside it
 
     def __call__(self, bars: Bars) -> NDArray[np.float32]:
         """One value a bar, clipped to the bound. NaN, as from a window that is not full yet, becomes 0."""
@@ -36,7 +39,7 @@ class Feature:
         own_copy = replace(
             bars, **{name: getattr(bars, name).copy() for name in BAR_COLUMNS}, context=context
         )
-        with _blamed(f"The feature {self.name}"), np.errstate(all="ignore"):
+        with _running(f"The feature {self.name}", self.importer), np.errstate(all="ignore"):
             values = np.asarray(self.formula(own_copy), np.float64)
         if values.shape != (len(bars),):
             raise DataError(
@@ -57,9 +60,7 @@ def load_features(paths: Sequence[Path]) -> list[Feature]:
     """Runs each file, and collects the features that it defines, in order."""
     features: list[Feature] = []
     for path in paths:
-        with _blamed(str(path)):
-            found = [each for each in runpy.run_path(str(path)).values() if isinstance(each, Feature)]
-        if not found:
+        if not (found := _defined_in(path)):
             raise DataError(f"{path} defines no feature. Mark each function with @feature(bound=...).")
         for each in found:
             if each.name in (*FEATURE_NAMES, *(other.name for other in features)) or each.name.startswith(
@@ -70,15 +71,42 @@ def load_features(paths: Sequence[Path]) -> list[Feature]:
     return features
 
 
-@contextmanager
-def _blamed(culprit: str) -> Iterator[None]:
+def _defined_in(path: Path) -> list[Feature]:
+    with _running(str(path), None):
+        beside = Importer(path)
+    importer = beside if beside.modules else None
+    arguments, sys.argv = sys.argv, [str(path)]  # the command's flags are not for its argparse
     try:
-        yield
+        with _running(str(path), importer):
+            defined = runpy.run_path(str(path), {"__builtins__": importer.builtins} if importer else None)
+    finally:
+        sys.argv = arguments
+    return [replace(each, importer=importer) for each in defined.values() if isinstance(each, Feature)]
+
+
+@contextmanager
+def _running(culprit: str, importer: Importer | None) -> Iterator[None]:
+    """For the user's code, which is blamed for whatever it raises."""
+    try:
+        with importer.importing() if importer else nullcontext():
+            yield
+    except SystemExit as error:
+        raise DataError(
+            f"{culprit} called sys.exit({'' if error.code is None else repr(error.code)})"
+            f"{_where(error, importer)}. Remove that, or keep what is for a script under "
+            '`if __name__ == "__main__":`.'
+        ) from error
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [
-            frame for frame in frames if not frame.filename.startswith(("<", str(Path(__file__).parent)))
-        ]
-        theirs = [frame for frame in theirs if Path(frame.filename).name != "contextlib.py"]
-        where = f" at line {theirs[0].lineno}" if theirs else ""
-        raise DataError(f"{culprit} failed{where}: {type(error).__name__}: {error}") from error
+        raise DataError(
+            f"{culprit} failed{_where(error, importer)}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _where(error: BaseException, importer: Importer | None) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(("<", str(Path(__file__).parent)))]
+    theirs = [frame for frame in theirs if Path(frame.filename).name != "contextlib.py"]
+    beside = {str(each.path) for each in importer.modules.values()} if importer else ()
+    if inner := [frame for frame in theirs if frame.filename in beside]:
+        return f" at line {inner[-1].lineno} of {inner[-1].filename}"
+    return f" at line {theirs[0].lineno}" if theirs else ""

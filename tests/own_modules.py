@@ -1,6 +1,6 @@
 """A user's working folder, with modules that are named like our packages."""
 
-from tune_configs.cluster.nodes import PACKAGES
+from data.features.beside import PACKAGES
 
 FEATURES = """
 from data.own_features import feature

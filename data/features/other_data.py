@@ -7,11 +7,12 @@ import sys
 import threading
 import zoneinfo
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from data.features.beside import modules_beside
 from data.own_features import Feature, load_features
 from data.report import listed
 
@@ -29,7 +30,7 @@ def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
     """The files' features, and what was opened in defining them."""
     with noting_reads(found := set[str]()):
         features = load_features(paths)
-    for name in {name for path in paths for name in _libraries_in(path)}:
+    for name in {name for path in paths for name in _libraries_of(path)}:
         is_native = name in (*NATIVE_LIBRARIES, *NATIVE_FUNCTIONS)
         found.update([f"whatever {name} opens"] if is_native else _opened_on_import.get(name, ()))
     return features, found
@@ -46,8 +47,17 @@ def noting_reads(found: set[str]) -> Iterator[None]:
         _noting.remove(entry)
 
 
-def _libraries_in(path: Path) -> Iterator[str]:
-    for node in ast.walk(ast.parse(path.read_bytes())):
+def _libraries_of(path: Path) -> set[str]:
+    """The modules beside it count as part of it: they run anew each time that it does."""
+    beside, names = modules_beside(path), set[str]()
+    for code in (path.read_bytes(), *(each.code for each in beside.values())):
+        with suppress(SyntaxError, ValueError):  # in a module that only a feature imports, which then fails
+            names.update(_libraries_in(code))
+    return names - {name.partition(".")[0] for name in beside}
+
+
+def _libraries_in(code: bytes) -> Iterator[str]:
+    for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.alias):
             yield node.name.partition(".")[0]
         elif isinstance(node, ast.ImportFrom):

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from data import cache
 from data.bars import Bars
 from data.build import with_features
 from data.context.doubts import apart, doubts
 from data.context.joining import join, with_context
 from data.context.reading import read_context
 from data.errors import DataError, LookAheadError
+from data.features.beside import features_digest
 from data.features.built_in import LOOKBACK
 from data.features.causality import check_every_time, check_no_lookahead, check_nothing_kept
 from data.features.context import with_context_features
@@ -35,7 +35,7 @@ class Inputs:
         self._checks = checks
         self._own, self._other_data = features_and_reads(source.features)
         self._context = read_context(source)
-        self._digests = [cache.file_digest(path) for path in source.features]
+        self._digests = [features_digest(path) for path in source.features]
         self._several = source.is_universe
 
     def added_to(self, market: Market, report: Report, progress: Callable[[str], None]) -> Market:

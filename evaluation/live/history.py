@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike
 
 from algos.inputs import Inputs
 from algos.policy import MarketInfo, Policy
-from data import cache
 from data.bars import BAR_COLUMNS, Bars, bars_of
 from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
 from data.context.joining import with_context
 from data.context.stream import ContextStream
+from data.features.beside import features_digest
 from data.features.built_in import BOUNDS, FEATURE_NAMES, LOOKBACK, latest_values
 from data.features.context import context_bounds, with_context_features
 from data.features.sessions import sessions_read
@@ -39,6 +39,7 @@ class OwnInputs:
     def __init__(self, policy: Policy, features: Sequence[Path | str], context: Source | None) -> None:
         files, names = [Path(file).expanduser() for file in features], policy.info.feature_names
         self.features, self.context = load_features(files), ContextStream(context or Source())
+        policy.info.inputs.require_same(Inputs(feature_files=tuple(map(features_digest, files))), names)
         known = {*FEATURE_NAMES, *ADDED_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self.features)}
         known |= {name for series in self.context.series() for name in context_bounds(series)}
         if missing := [name for name in names if name not in known]:
@@ -47,7 +48,6 @@ class OwnInputs:
                 "the --features and --context of its run. From Python, pass --features as `features`, and "
                 "--context and --known-ahead as `context`."
             )
-        policy.info.inputs.require_same(Inputs(feature_files=tuple(map(cache.file_digest, files))), names)
 
 
 class History:
