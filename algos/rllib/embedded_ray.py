@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 from functools import cache, partial
 from typing import Any
 from unittest import mock
@@ -13,6 +14,11 @@ import ray
 from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 from ray.job_config import JobConfig
+
+from ops.errors import RunError
+
+SHORT_FOLDER = "/tmp"
+_ray_socket_file = Node._prepare_socket_file
 
 
 class PathAsGiven(JobConfig):
@@ -38,6 +44,7 @@ def start_embedded_ray(**options: Any) -> None:
     skip = mock.Mock()
     with (
         mock.patch.multiple(Node, start_api_server=skip, start_monitor=skip, start_log_monitor=skip),
+        mock.patch.object(Node, "_prepare_socket_file", _socket_file),
         mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
         mock.patch.object(
             services, "ConsolePopen", partial(services.ConsolePopen, process_group=_reaper().pid)
@@ -52,6 +59,26 @@ def start_embedded_ray(**options: Any) -> None:
             _system_config={"enable_worker_prestart": False},  # Tune's actors cannot use those workers
             **options,
         )
+
+
+def _socket_file(node: Node, given: str | None, default_prefix: str) -> str:
+    """A socket's path may have about 100 bytes, and Ray adds 68 to TMPDIR. Its other files stay there."""
+    try:
+        return _ray_socket_file(node, given, default_prefix)
+    except OSError:
+        return f"{_socket_folder().name}/{default_prefix}-{secrets.token_hex(4)}"
+
+
+@cache
+def _socket_folder() -> tempfile.TemporaryDirectory[str]:
+    """It is removed as this process ends."""
+    try:
+        return tempfile.TemporaryDirectory(prefix="frontmonth-", dir=SHORT_FOLDER)
+    except OSError as error:
+        raise RunError(
+            f"The temporary folder's path is too long for Ray's sockets, and {SHORT_FOLDER} cannot hold them "
+            f"({error.strerror}). Set RAY_TMPDIR to a folder whose path has at most 35 characters."
+        ) from None
 
 
 @cache
