@@ -1,6 +1,8 @@
 """What a run's folder says of one trial: trial.json, and a line of history.jsonl for each epoch."""
 
 import json
+import re
+import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -8,9 +10,13 @@ from typing import Any, ClassVar, Literal, Self
 from ops.alarms import Alarm
 from ops.errors import RunError
 from ops.files import read_json, write_atomically, write_json
+from ops.policy_file import read_policy_info
 
 FORMAT = 1  # of both files
 HISTORY = "history.jsonl"
+BEST = "*_best.safetensors"  # the weights that earned the score
+UNRECORDED = ".unrecorded-"  # begins a folder of weights that the trial has yet to report
+_NUMBERED = re.compile(r"[a-z]+_(epoch_|final_epoch)(\d+)\.safetensors")
 
 
 def is_candidate(trial_id: str) -> bool:
@@ -73,6 +79,8 @@ class TrialRecord:
         """Forget what came after `epoch`, which is about to be trained again."""
         kept = self.history()[:epoch]
         self.epoch = len(kept)
+        if (self.best_epoch or 0) > self.epoch:
+            self.best = None
         self.save()
         write_atomically(self.folder / HISTORY, "".join(json.dumps(line) + "\n" for line in kept).encode())
 
@@ -80,3 +88,25 @@ class TrialRecord:
         with (self.folder / HISTORY).open("a") as history:
             history.write(json.dumps(scalars) + "\n")
         self.epoch += 1
+
+    def drop_stale_weights(self) -> None:
+        """Those of an epoch that the history has not reached, and last ones that are the last no more."""
+        for file in self.folder.glob("*.safetensors"):
+            if (named := _NUMBERED.fullmatch(file.name)) and (
+                int(named[2]) > self.epoch or (named[1] == "final_epoch" and int(named[2]) < self.epoch)
+            ):
+                file.unlink(missing_ok=True)
+
+    def drop_unrecorded(self) -> None:
+        for folder in self.folder.glob(f"{UNRECORDED}*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def has_weights_of_its_score(self) -> bool:
+        """A crash between the two files, or a copy that was cut off there, leaves others."""
+        try:
+            kept = [
+                fold["epoch"] for file in self.folder.glob(BEST) for fold in read_policy_info(file)["folds"]
+            ]
+        except RunError:
+            return False
+        return max(kept, default=None) == self.best_epoch

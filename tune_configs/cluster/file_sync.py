@@ -1,10 +1,11 @@
-"""A trial's weights and checkpoints, carried through Ray for a node that does not see the run's folder."""
+"""A trial's weights, carried through Ray, and its checkpoints if its node does not see the run's folder."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from ops.checkpoints import Checkpoints, epoch_of
 from ops.files import write_atomically
+from ops.trial_record import BEST
 
 
 class FileChanges(NamedTuple):
@@ -20,6 +21,11 @@ class FileChanges(NamedTuple):
                 write_atomically(folder / name, content)
         if self.checkpoint:
             Checkpoints(folder).add(self.checkpoint_epoch, self._write_checkpoint)
+
+    def without_best(self) -> "FileChanges":
+        return self._replace(
+            weights={name: each for name, each in self.weights.items() if not Path(name).match(BEST)}
+        )
 
     def _write_checkpoint(self, path: Path) -> None:
         for name, content in self.checkpoint.items():

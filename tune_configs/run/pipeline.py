@@ -107,6 +107,7 @@ class Pipeline:
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
         for record in self.records.values():  # failed trials kept theirs, to be tried again
             Checkpoints(record.folder).clear()
+            record.drop_unrecorded()
         return results | {"status": "complete"}
 
     def _upkeep(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ class TrialSpec:
     id: str
     job: Job
     epochs: int  # the job's, or fewer: its schedules stay those of the whole job
-    folder: Path | None  # None if a node may not see it: files then travel with the reports
+    folder: Path | None  # None if a node may not see it: checkpoints then travel with the reports too
     market_ref: ray.ObjectRef
     bundle: dict[str, float]  # the resources of each of its processes
     remote: RemoteSettings

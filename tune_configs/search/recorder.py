@@ -11,8 +11,8 @@ from ray import tune
 from callbacks.board import Board
 from ops.alarms import Alarm, as_line, is_news
 from ops.checkpoints import Checkpoints
-from ops.trial_record import TrialRecord, is_candidate
-from tune_configs.cluster.file_sync import FileTracker
+from ops.trial_record import BEST, TrialRecord, is_candidate
+from tune_configs.cluster.file_sync import FileChanges, FileTracker
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.search.messages import TrialSpec
@@ -88,10 +88,11 @@ class Recorder(tune.Callback):
         self.terminal.trial_started(record, spec.epochs)
         with self.stop.on_write_errors():
             record.status, record.stop_reason = "running", None
+            record.drop_unrecorded()
             self._rewind(record, record.epoch)
             if spec.folder is None:
                 Checkpoints(record.folder).rewind(record.epoch)
-                files = FileTracker(record.folder).changes()
+                files = FileTracker(record.folder).changes()._replace(weights={})
         actor.go_on_from.remote(record.epoch, files)
 
     def on_trial_result(self, *, trial: Any, result: dict[str, Any], **info: Any) -> None:
@@ -103,15 +104,16 @@ class Recorder(tune.Callback):
             return
         started = time.perf_counter()
         with self.stop.on_write_errors():
-            if files:
-                files.apply(record.folder)
+            self._take_files(record, report, files)
             if not record.ended:
                 self._record(trial.config["spec"], report)
+            record.drop_stale_weights()
         if "epoch" in report and is_candidate(record.id):
             self.timing.add_epoch(report["seconds"], time.perf_counter() - started)
 
     def on_trial_error(self, *, trial: Any, **info: Any) -> None:
         record = self.records[trial.config["spec"].id]
+        record.drop_unrecorded()
         with self.stop.on_write_errors():
             if not record.ended:
                 last_failure = (
@@ -142,11 +144,20 @@ class Recorder(tune.Callback):
                 with self.stop.on_write_errors():
                     self.end(record, "interrupted", self.stop.reason)
 
+    def _take_files(self, record: TrialRecord, report: dict[str, Any], files: FileChanges | None) -> None:
+        """The best weights change only with an epoch that is recorded, and the score with them."""
+        is_recorded = "epoch" in report and not record.ended
+        if is_recorded and report["epoch"] <= record.epoch:  # it has gone back to a checkpoint, or the start
+            self._rewind(record, report["epoch"] - 1)
+            for file in record.folder.glob(BEST):
+                if not (files and file.name in files.weights):
+                    file.unlink()
+        if files:
+            (files if is_recorded else files.without_best()).apply(record.folder)
+
     def _record(self, spec: TrialSpec, report: dict[str, Any]) -> None:
         record = self.records[spec.id]
         if "epoch" in report:
-            if report["epoch"] <= record.epoch:
-                self._rewind(record, report["epoch"] - 1)
             record.add_epoch(report["scalars"])
             record.best, record.throughput = report["best"], report["throughput"]
             self.terminal.epoch_ended(record, spec.epochs, report["scalars"])
@@ -187,6 +198,8 @@ class Recorder(tune.Callback):
 
     def end(self, record: TrialRecord, status: Any, reason: str | None, shown: str | None = None) -> None:
         record.status, record.stop_reason = status, reason
+        if record.best and not record.has_weights_of_its_score():
+            record.best = None
         record.save()
         if status in ("complete", "stopped"):
             Checkpoints(record.folder).clear()

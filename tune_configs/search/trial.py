@@ -1,6 +1,7 @@
 """One trial as Tune runs it, on an actor that the next trial reuses."""
 
 import gc
+import secrets
 import shutil
 import tempfile
 import time
@@ -17,6 +18,7 @@ from algos.trainer import DivergedError
 from data.errors import DataError
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
+from ops.trial_record import UNRECORDED
 from tune_configs.cluster.file_sync import FileChanges, FileTracker
 from tune_configs.search.messages import Report, TrialSpec
 
@@ -31,13 +33,17 @@ OUT_OF_MEMORY = (
 class Trial(tune.Trainable):
     """A step is an epoch. The driver calls `go_on_from` before the first, and may call `end` before any.
 
-    Errors come back as results, so Tune restarts a trial only when one of its processes has died.
+    Errors come back as results, so Tune restarts a trial only when one of its processes has died. Weights go
+    to the driver with a report, so that no death or stall can part them from their score.
     """
 
     def setup(self, config: dict[str, Any]) -> None:
         self.spec: TrialSpec = config["spec"]
-        self.folder = self.spec.folder or Path(tempfile.mkdtemp(prefix="frontmonth-"))
-        self.checkpoints, self.tracker = Checkpoints(self.folder), FileTracker(self.folder)
+        if shared := self.spec.folder:
+            self.folder = shared / f"{UNRECORDED}{secrets.token_hex(4)}"
+        else:
+            self.folder = Path(tempfile.mkdtemp(prefix="frontmonth-"))
+        self.checkpoints, self.tracker = Checkpoints(shared or self.folder), FileTracker(self.folder)
         self.algorithm: Any = None
         self.recorded_epochs = 0
         self.last_report: dict[str, Any] | None = None
@@ -68,18 +74,17 @@ class Trial(tune.Trainable):
             done = "epoch" not in report or "stop_reason" in report or report["epoch"] == self.spec.epochs
             if done:
                 self._stop_algorithm()
-            return {
-                "done": done,
-                "report": Report(report, None if self.spec.folder else self.tracker.changes()),
-            }
+            files = self.tracker.changes()
+            if done:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            return {"done": done, "report": Report(report, files)}
         except OSError as error:
             return {"done": True, "report": Report({"write_error": str(error)}, None)}
 
     def cleanup(self) -> None:
-        with suppress(OSError):  # only a trial that is cut off has anything left to save
+        with suppress(OSError):  # only a trial that is cut off is still going
             self._stop_algorithm()
-        if self.spec.folder is None:
-            shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _report(self) -> dict[str, Any]:
         try:
