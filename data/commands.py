@@ -7,23 +7,24 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from data.endings import Interrupted, interruptible, lack_of_memory
 from data.errors import DataError
 from data.source import Source
 
 
 def run(command: Callable[[], None], refusal: type[Exception] = DataError) -> None:
-    """Runs a command, and turns a refusal or Ctrl-C into one line and an exit status."""
+    """Runs a command, and turns a refusal, a signal or a lack of memory into one line and an exit status."""
     try:
-        command()
-    except (DataError, refusal) as error:
-        sys.exit(f"error: {error}")
+        with interruptible():
+            command()
+    except (DataError, refusal, MemoryError) as error:
+        sys.exit(f"error: {lack_of_memory(error) or error}")
     except OSError as error:
-        sys.exit(
-            f"error: cannot use {error.filename or 'a file'} ({error.strerror or error}). Check the path."
-        )
-    except KeyboardInterrupt:
-        note("Interrupted. Run the same command to go on.")
-        sys.exit(130)
+        cause = f"cannot use {error.filename or 'a file'} ({error.strerror or error}). Check the path."
+        sys.exit(f"error: {lack_of_memory(error) or cause}")
+    except Interrupted as interruption:
+        note(f"{interruption} Run the same command to go on.")
+        sys.exit(interruption.exit_status)
 
 
 def note(line: str) -> None:

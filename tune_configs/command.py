@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from data.commands import add_data_flags
+from data.endings import Interrupted, interruptible, lack_of_memory
 from data.errors import DataError
 from ops.bucket import add_s3_flags
 from ops.errors import RunError
@@ -44,18 +45,25 @@ def parser_for(command: str, description: str | None) -> argparse.ArgumentParser
 def main(command: str, description: str | None, argv: Sequence[str] | None = None) -> int:
     args = parser_for(command, description).parse_args(argv)
     try:
-        from tune_configs.run.request import read_request
+        with interruptible():
+            return _train(command, args)
+    except (DataError, RunError, MemoryError) as error:
+        print(f"error: {lack_of_memory(error) or error}", file=sys.stderr)
+    except OSError as error:
+        cause = f"{error}. Check the path, its permissions and the free space."
+        print(f"error: {lack_of_memory(error) or cause}", file=sys.stderr)
+    except Interrupted as interruption:
+        print(interruption, file=sys.stderr)
+        return interruption.exit_status
+    return 1
 
+
+def _train(command: str, args: argparse.Namespace) -> int:
+    from tune_configs.run.request import read_request, with_own_folder
+
+    with with_own_folder(command, args) as args:
         request = read_request(command, args)
 
         from tune_configs.run.launch import launch
 
         return launch(request)
-    except (DataError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-    except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and the free space.", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 130
-    return 1

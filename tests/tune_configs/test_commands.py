@@ -3,11 +3,16 @@
 import subprocess
 import sys
 import tomllib
+from datetime import datetime
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.tune_configs.runs import ROOT, contents, sets, tiny
 from tune_configs.cli import COMMANDS
+from tune_configs.command import parser_for
+from tune_configs.run import request
 
 
 @pytest.mark.parametrize(
@@ -37,6 +42,17 @@ def test_what_an_out_folder_holds_is_never_overwritten(refusal, bars, tmp_path, 
     (tmp_path / name).write_text("mine")
     assert "Choose another --out" in refusal(tiny(bars, tmp_path))
     assert contents(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_runs_of_one_second_get_a_folder_each_and_leave_none_that_is_empty(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(request, "datetime", mock.Mock(now=lambda: datetime(2025, 1, 2, 3, 4, 5)))
+    monkeypatch.setattr(Path, "exists", lambda _: False)  # each looks before any has made its own
+    args = parser_for("train", None).parse_args([])
+    with request.with_own_folder("train", args) as first, request.with_own_folder("train", args) as second:
+        assert (first.out, second.out) == ("runs/train-20250102-030405", "runs/train-20250102-030405-2")
+        Path(second.out, "run.json").touch()
+    assert list(Path("runs").iterdir()) == [Path(second.out)]
 
 
 def frontmonth(*words):

@@ -14,6 +14,7 @@ from algos.rllib.embedded_ray import start_embedded_ray
 from ops.errors import RunError
 from ops.machine import usable_cores
 from tune_configs.cluster import nodes
+from tune_configs.console.stopping import sigterm_kept
 from tune_configs.settings.schema import RunSettings
 
 MANY_FILES = 8  # fewer are done sooner than Ray starts
@@ -44,7 +45,8 @@ def ray_left_as_found() -> Iterator[None]:
 
 
 def start_ray_here() -> None:
-    start_embedded_ray(num_cpus=usable_cores(), num_gpus=torch.cuda.device_count())
+    with sigterm_kept():
+        start_embedded_ray(num_cpus=usable_cores(), num_gpus=torch.cuda.device_count())
 
 
 def find_machines(settings: RunSettings, address: str | None) -> Machines:

@@ -16,10 +16,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from algos.memory_plan import Device, this_device
 from algos.rllib.embedded_ray import PathAsGiven
+from data.features.beside import PACKAGES
 from ops.errors import RunError
-from tune_configs.console.stopping import Stop
+from tune_configs.console.stopping import Stop, sigterm_kept
 
-PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "ops", "tune_configs")
 CONNECT_SECONDS = 10
 ANSWER_SECONDS = 180  # a node first fetches our packages and imports torch
 NO_ROOM_SECONDS = 300  # time for a lost node to be replaced
@@ -36,7 +36,10 @@ def join(address: str) -> None:
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
         shipped = {"py_modules": [str(Path(__file__).parents[2] / name) for name in PACKAGES]}
         job = PathAsGiven()
-        ray.init(address, runtime_env=shipped, job_config=job, log_to_driver=False, logging_level="CRITICAL")
+        with sigterm_kept():
+            ray.init(
+                address, runtime_env=shipped, job_config=job, log_to_driver=False, logging_level="CRITICAL"
+            )
     except (OSError, ValueError, RuntimeError, RayError) as error:
         raise RunError(
             f"Cannot join the Ray cluster at {address} ({_first_line(error)}). Run this on one of its nodes, "

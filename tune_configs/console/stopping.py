@@ -4,8 +4,18 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from data.endings import SIGNALS
+
+
+@contextmanager
+def sigterm_kept() -> Iterator[None]:
+    """While Ray starts. It would take that signal, in Python and again in C++, and exit with 15."""
+    handler = signal.getsignal(signal.SIGTERM)
+    with mock.patch("ray._private.utils.set_sigterm_handler"):
+        yield
+    signal.signal(signal.SIGTERM, handler)
 
 
 class Stop:

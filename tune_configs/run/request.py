@@ -4,6 +4,8 @@ import argparse
 import os
 import re
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import count
@@ -27,6 +29,7 @@ from tune_configs.settings.schema import RunSettings
 # They do not change what an epoch learns.
 FREE_ON_RESUME = ("resources.", "health.", "cost.", "monitor.", "train.checkpoint_minutes")
 POD_AT_END = "cost.pod_at_end"  # never inherited: a resume may be on another pod
+RUNS = Path("runs")
 _SOURCE = TypeAdapter(Source)
 
 
@@ -68,13 +71,31 @@ class Request:
         }
 
 
+@contextmanager
+def with_own_folder(command: str, args: argparse.Namespace) -> Iterator[argparse.Namespace]:
+    """Without --out, a run takes the first name that it can create. If it writes nothing, that is removed."""
+    if args.out is not None or args.resume:
+        yield args
+        return
+    RUNS.mkdir(exist_ok=True)
+    for path in _default_folders(command):
+        with suppress(FileExistsError):
+            path.mkdir()
+            break
+    try:
+        yield argparse.Namespace(**vars(args) | {"out": str(path)})
+    finally:
+        with suppress(OSError):
+            path.rmdir()
+
+
 def read_request(command: str, args: argparse.Namespace) -> Request:
     if args.resume and args.out is None:
         raise RunError("--resume needs --out, the folder of the run to go on with.")
     if args.out is not None and not args.out.strip():
         raise RunError("--out is empty. Name a folder, or leave the flag out.")
     mirror = _mirror(args)
-    folder = mirror.folder if mirror else RunFolder(args.out or _new_folder(command))
+    folder = mirror.folder if mirror else RunFolder(args.out or next(_default_folders(command)))
     plan = folder.read_plan() if args.resume else None
     if plan is None:
         folder.require_unused()
@@ -96,11 +117,10 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     judges_holdout = plan["holdout"] is not None
     if judges_holdout and args.no_holdout:
         raise RunError("Cannot resume with --no-holdout: the run began without it. Leave it out.")
-    if replace(source, cache_dir=Path()) == Source(cache_dir=Path()):  # no data flags: the run's own
-        stored = _SOURCE.validate_python(plan["source"])
-        source = replace(stored, cache_dir=args.cache_dir or stored.cache_dir)
-    elif not source.paths and plan["source"].get("demo"):
-        source = replace(source, demo=True)
+    if not source.paths:  # the run's own, with each flag that was given in its place
+        stored, unset = _SOURCE.validate_python(plan["source"]), vars(Source())
+        given = {name: value for name, value in vars(source).items() if value != unset[name]}
+        source = replace(replace(stored, **given), cache_dir=args.cache_dir or stored.cache_dir)
     return Request(
         command, settings, source, folder, address, judges_holdout, args.refit or plan["refit"], plan, mirror
     )
@@ -178,7 +198,7 @@ def _require_same(stored: dict[str, Any], given: dict[str, Any]) -> None:
         )
 
 
-def _new_folder(command: str) -> Path:
+def _default_folders(command: str) -> Iterator[Path]:
     stem = f"{command}-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (Path("runs", stem + (f"-{number}" if number > 1 else "")) for number in count(1))
-    return next(path for path in paths if not path.exists())
+    paths = (RUNS / (stem + f"-{number}" * (number > 1)) for number in count(1))
+    return (path for path in paths if not path.exists())
