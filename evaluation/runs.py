@@ -22,6 +22,7 @@ from envs.settings import EnvSettings
 from evaluation.holdout import read_holdout
 from evaluation.replay import Time, replay
 from evaluation.result import Result
+from evaluation.run_inputs import why_different, why_unreadable
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from ops.trial_record import TrialRecord
@@ -62,14 +63,9 @@ class Run:
         try:
             market = load_markets(self.source, fingerprint=self.plan["fingerprint"])
         except DataError as error:
-            raise RunError(
-                f"The run's data cannot be read. {error} If it has moved, give --data (in Python, `source`)."
-            ) from error
+            raise RunError(why_unreadable(self.folder, self.source, error)) from error
         if market.description["fingerprint"] != self.plan["fingerprint"]:
-            raise RunError(
-                "This is not the run's data: its content or the data flags differ. The run read "
-                f"{', '.join(self.plan['source']['paths']) or 'the demo market'}. Name a copy of that."
-            )
+            raise RunError(why_different(self.folder, self.source, market.description))
         return observed(as_planned(market, self.plan), env_settings(self.plan["settings"]))
 
     @property

@@ -144,9 +144,9 @@ def test_a_trial_whose_folder_is_gone_is_named(stopped, refusal):
 def test_a_resume_with_other_settings_or_data_names_the_difference(stopped, refusal, bars, tmp_path):
     assert "train.epochs was 10 and is now 11" in refusal(resume(stopped, *sets(train__epochs=11)))
     assert "search.trials was 4 and is now 9" in refusal(resume(stopped, "--trials=9"))
-    assert "bar was None and is now 5m" in refusal(resume(stopped, "--data", bars, "--bar=5m"))
+    assert "--bar was not given and is now 5m" in refusal(resume(stopped, "--data", bars, "--bar=5m"))
     other = write_bars(tmp_path / "other.csv", "2024-02-20T00:00:00Z")
-    assert f"is now ['{other}']" in refusal(resume(stopped, "--data", other))
+    assert f"{other} differs from {bars}" in refusal(resume(stopped, "--data", other))
     assert "started by tune_configs.hyperopt" in refusal(resume(stopped), "train")
 
 

@@ -4,8 +4,11 @@ import shlex
 from typing import Any
 
 from callbacks.nodes import ClusterNodes
+from data.errors import DataError
 from data.load import load_markets
+from data.universe import Markets
 from evaluation.report import write_report
+from evaluation.run_inputs import why_unreadable
 from evaluation.runs import as_planned
 from ops.errors import RunError
 from tune_configs.cluster import nodes
@@ -49,12 +52,7 @@ def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, sto
 
 def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Supervisor) -> dict[str, Any]:
     folder, plan = request.folder, request.plan
-    market = load_markets(
-        request.source,
-        map_files=map if request.address else map_files,  # a cluster's workers do not have the files
-        progress=terminal.say,
-        fingerprint=plan["fingerprint"] if plan else None,
-    )
+    market = _load(request, terminal)
     request = suited_to(market, request)
     settings = request.settings
     if plan is not None:
@@ -85,7 +83,7 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
             start_ray_here()  # unless a cluster has been joined
             if request.address:
                 monitor.nodes = ClusterNodes(machines.bundle)
-            with stop.on_signals(), terminal.showing_progress():  # Ray has just taken SIGTERM for itself
+            with terminal.showing_progress():
                 summary = Pipeline(
                     request, market, settings, windows, machines, terminal, stop, monitor
                 ).finish()
@@ -93,6 +91,20 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
                     with stop.on_write_errors():
                         write_report(folder, market)
     return summary
+
+
+def _load(request: Request, terminal: Terminal) -> Markets:
+    try:
+        return load_markets(
+            request.source,
+            map_files=map if request.address else map_files,  # a cluster's workers do not have the files
+            progress=terminal.say,
+            fingerprint=request.plan["fingerprint"] if request.plan else None,
+        )
+    except DataError as error:
+        if request.plan is None:
+            raise
+        raise RunError(f"Cannot resume. {why_unreadable(request.folder, request.source, error)}") from error
 
 
 def _finished(request: Request) -> dict[str, Any] | None:

@@ -13,6 +13,7 @@ from envs.pool import rules_for
 from envs.rules import Window, observed
 from envs.settings import DAILY_EPISODE_BARS
 from evaluation.behaviour import cost_warning
+from evaluation.run_inputs import input_files, why_different
 from evaluation.sizes import size_notices
 from evaluation.verdict import outlook
 from ops.errors import RunError
@@ -62,6 +63,7 @@ def plan_of(request: Request, market: Markets, settings: RunSettings, windows: S
         "holdout": {"start": start, "end": end} if request.judges_holdout else None,
         "batch_size": settings.learner.batch_size,
         **request.recorded(),
+        "files": input_files(request.source),
     }
 
 
@@ -72,18 +74,9 @@ def require_same_data(plan: dict[str, Any], request: Request, market: Markets) -
     )
     if plan["fingerprint"] == market.description["fingerprint"] and not other_calendar:
         return
-    then = (
-        {"calendar": None, "cash_session": None} | plan["source"] | {name: plan[name] for name in DATA_FACTS}
-    )
-    now = request.recorded()["source"] | {name: market.description[name] for name in DATA_FACTS}
-    differences = [
-        f"{name} was {then[name]} and is now {now[name]}"
-        for name in then
-        if then[name] != now.get(name) and name != "cache_dir"
-    ]
     raise RunError(
-        f"Cannot resume with other data: {'; '.join(differences) or 'the content of the files has changed'}. "
-        "Give the data that the run began with, or start a new run in another --out."
+        f"Cannot resume. {why_different(request.folder, request.source, market.description)} Or start a new "
+        "run in another --out."
     )
 
 

@@ -16,6 +16,7 @@ from algos.memory_plan import fit_to_device, this_device
 from algos.model_selection import ModelSelection
 from algos.policy import Policy, span
 from algos.trainer import DivergedError
+from data.features.sets import group_of
 from data.report import counted
 from data.source import Source
 from data.times import iso, parse_time_ns
@@ -26,6 +27,7 @@ from envs.vector import place
 from evaluation import statistics
 from evaluation.account import trade_policy
 from evaluation.limits import account_rules
+from evaluation.run_inputs import changed_files
 from evaluation.skill import lack_of_skill
 from evaluation.wording import dollars
 from ops.errors import RunError
@@ -43,6 +45,7 @@ def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: 
     """Returns what retrain.json holds. Whatever can be refused is refused before `out` is touched."""
     folder, device = RetrainFolder(out), _device(device or recipe.settings.resources.device)
     earlier = folder.earlier(recipe.folder, recipe.policy)
+    _require_same_features(recipe, source)
     market = newer_markets(recipe, source, say)
     _require_newer(market, earlier.policy)
     job = fit_to_device(recipe.job(market, say), market, this_device(device == "cuda"))
@@ -129,6 +132,15 @@ def _device(asked: str) -> str:
             "The device is cuda, but this machine has no GPU that torch can use. Add --device cpu."
         )
     return "cuda" if asked != "cpu" and torch.cuda.device_count() else "cpu"
+
+
+def _require_same_features(recipe: Recipe, source: Source) -> None:
+    """The other files may have grown with the bars."""
+    is_read = source.features and "own" in map(group_of, recipe.policy.info.feature_names)
+    if is_read and (changes := changed_files(recipe.folder, source, "features")):
+        raise RunError(
+            f"Since the run began, {'; '.join(changes)}. Give --features what it had, or start a new run."
+        )
 
 
 def _require_newer(market: Markets, policy: Policy) -> None:
