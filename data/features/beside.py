@@ -30,7 +30,7 @@ def modules_beside(path: Path) -> dict[str, Module]:
         name = wanted.pop()
         package, _, last = name.rpartition(".")
         if last == _EVERY:
-            wanted += [f"{package}.{each}".lstrip(".") for each in _names_in(path.parent, package)]
+            wanted += _names_in(path.parent, package)
         elif name not in found and (file := _file_of(name, path.parent)) and file != path:
             found[name] = module = Module(file, file.read_bytes())
             wanted += [*parents_of(name), *_imports(module.code, name if is_package(file) else package)]
@@ -74,8 +74,12 @@ def _found_in(folder: Path, name: str) -> Path | None:
 
 
 def _names_in(folder: Path, package: str) -> list[str]:
+    """Its modules, and all those of the packages in it."""
     inside = folder.joinpath(*package.split("."))
-    return [each.stem for each in inside.iterdir() if each.stem != "__init__"] if inside.is_dir() else []
+    names = [file.stem for file in inside.glob("*.py") if not is_package(file)]
+    packages = (file.parent.name for file in inside.glob("*/__init__.py"))
+    names += [each for name in packages if name.isidentifier() for each in (name, f"{name}.{_EVERY}")]
+    return [f"{package}.{name}".lstrip(".") for name in names]
 
 
 def _imports(code: bytes, package: str) -> Iterator[str]:
@@ -96,17 +100,20 @@ def _imports(code: bytes, package: str) -> Iterator[str]:
             taken = [each.name for each in node.names]
             if name and (node.level or not means_ours(name, taken)):
                 yield from (name, *(f"{name}.{each}" for each in taken))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_IMPORTERS):
+        elif (
+            isinstance(node, ast.Call)
+            and getattr(node.func, "attr", getattr(node.func, "id", "")) in _IMPORTERS
+        ):
             yield from _named_in_call(node, package)
 
 
 def _named_in_call(call: ast.Call, package: str) -> list[str]:
     """A name that is worked out as the file runs may be that of any module where it begins."""
     match call.args:
-        case [ast.Constant(str(name)), *_]:
-            return [] if means_ours(name, ()) else [_absolute(name, package)]
-        case [ast.JoinedStr([ast.Constant(str(start)), *_]), *_] if "." in start:
-            return [f"{_absolute(start[: start.rindex('.')] or '.', package)}.{_EVERY}"]
+        case [ast.Constant(str(name)), *_] if not name.startswith("."):
+            return [] if means_ours(name, ()) else [name]
+        case [ast.JoinedStr([ast.Constant(str(start)), *_]), *_] if start.find(".") > 0:
+            return [f"{start.rpartition('.')[0]}.{_EVERY}"]
     return [_EVERY, f"{package}.{_EVERY}"]
 
 

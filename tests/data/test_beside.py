@@ -54,6 +54,7 @@ def bars(tmp_path):
         ("import importlib", "pass", "importlib.import_module('sums').X", {}),
         ("import importlib", "pass", "importlib.import_module('su' + 'ms').X", {}),
         ("import importlib", "pass", "importlib.import_module(f'lib.{chr(98)}').X", {}),
+        ("import importlib", "pass", "importlib.import_module('.b', 'lib').X", {"lib__INIT": ""}),
         ("import pickle, first", "pass", "pickle.loads(pickle.dumps(first.Kept())).x", {
             "first": "import dataclasses, sums\n@dataclasses.dataclass\nclass Kept:\n  x: 'int' = sums.X"
         }),
