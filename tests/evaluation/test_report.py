@@ -136,7 +136,7 @@ def test_the_command_rebuilds_the_same_report_after_the_data_has_moved(
     before = write_report(run_copy, run_market).read_bytes()
     with pytest.raises(SystemExit, match=r"error: The run's data cannot be read.*gone\.dbn\.zst"):
         command("evaluation.report", run_copy.path, "--cache-dir", source.cache_dir)
-    with pytest.raises(SystemExit, match="error: This is not the run's data"):
+    with pytest.raises(SystemExit, match="--bar was not given and is now 5m"):
         command(
             "evaluation.report",
             run_copy.path,
