@@ -29,20 +29,20 @@ class Inputs(BaseModel, frozen=True):
 
     def require_same(self, given: "Inputs", feature_names: Sequence[str]) -> None:
         groups = set(map(group_of, feature_names))
-        if (
-            "own" in groups
-            and self.feature_files
-            and not {*(given.feature_files or ())} <= {*self.feature_files}
-        ):
+        if "own" in groups and self.feature_files and not all(map(self._knows, given.feature_files or ())):
             raise RunError(
-                "The features file is not the one that the policy was trained with: it has been edited, or "
-                "is another. Give the file as it was, or train again with this one."
+                "The features file is not the one that the policy was trained with: it or a module beside it "
+                "has been edited, or it is another. Give them as they were, or train again with these."
             )
         if "book" in groups and self.book_schema and given.book_schema not in (None, self.book_schema):
             raise RunError(
                 f"The policy was trained on a book of {self.book_schema}, and this is {given.book_schema}, "
                 f"whose depth means something else. Give {self.book_schema}."
             )
+
+    def _knows(self, digest: str) -> bool:
+        """Earlier policies have only what follows the +: the file's own, without the modules beside it."""
+        return not {digest, digest.rpartition("+")[2]}.isdisjoint(self.feature_files or ())
 
     def doubts(self, feature_names: Sequence[str]) -> Iterator[str]:
         groups = set(map(group_of, feature_names))

@@ -212,6 +212,7 @@ class Policy:
                 f"computes version {FEATURES_VERSION}. Use the release that trained it."
             )
         ours, theirs = self.info.feature_names, market.feature_names
+        self.info.inputs.require_same(Inputs.of(market), ours)  # first, since an edit may rename a feature
         if ours != theirs:
             missing, extra = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
             moved = [name for name, other in zip(ours, theirs, strict=False) if name != other]
@@ -222,7 +223,6 @@ class Policy:
             else:
                 cause = f"has the features {', '.join(moved)} in another order"
             raise RunError(f"The data {cause}. Load it with the data flags that the policy was trained with.")
-        self.info.inputs.require_same(Inputs.of(market), ours)
         if market.bar_ns != self.info.bar_ns:
             raise RunError(
                 f"The policy reads bars of {self.info.bar_ns / 1e9:g} s and the data has bars of "

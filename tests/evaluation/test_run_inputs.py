@@ -7,6 +7,9 @@ from types import SimpleNamespace
 import pytest
 from pydantic import TypeAdapter
 
+from algos.inputs import Inputs
+from data.cache import file_digest
+from data.features.beside import features_digest
 from data.load import load_market
 from data.source import Source
 from evaluation.live import LivePolicy
@@ -138,3 +141,12 @@ def test_a_policy_and_a_retraining_refuse_an_edited_module(run, tmp_path, source
         LivePolicy(saved(policy), "ES", "1m", source.features)
     with pytest.raises(RunError, match="has been edited"):
         replay(policy, load_market(source))
+
+
+def test_a_policy_from_when_modules_were_not_seen_still_takes_its_features_file(run, tmp_path):
+    file = tmp_path / "features.py"
+    earlier = Inputs(feature_files=(file_digest(file),))
+    earlier.require_same(Inputs(feature_files=(features_digest(file),)), ["own_body"])
+    edit(file, "bound=1", "bound=2")
+    with pytest.raises(RunError, match="has been edited"):
+        earlier.require_same(Inputs(feature_files=(features_digest(file),)), ["own_body"])
