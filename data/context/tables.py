@@ -190,7 +190,7 @@ def _values(
         if f"{name}.{word}" in values or word in TIMING:
             raise DataError(f"{path}: the name {word} is taken. Give the column {title!r} another title.")
         values[f"{name}.{word}"] = numbers({word: text}, str(path))[word]
-        closes += [f"{name}.{word}"] * (meaning_of(title) == "close")
+        closes += [f"{name}.{word}"] * (meaning_of(title, Edition.TRUSTING) == "close")
     if len(featured := closes if len(closes) == 1 else list(values)) > MOST_COLUMNS:
         raise DataError(f"{path} has {len(featured):,} columns of numbers. Keep at most {MOST_COLUMNS}.")
     return values, featured

@@ -42,8 +42,7 @@ class BarFile:
 
             table = read_table(self.path, source, report, edition)
             self.schema, self.doubtful_price = table.schema, table.doubtful_price
-            product = by_name or ("" if source.is_universe else source.symbol or "")
-            columns = table.contracts.symbols(parse_symbol(product).root)
+            columns = table.contracts.symbols(by_name, "" if source.is_universe else source.symbol or "")
             has_ids = bool(np.any(table.records.get("instrument_id", 0)))
             self._has_publishers = "publisher_id" in table.records
             self.is_of_a_vendor = self.schema in ("bars", "trades") and not has_ids

@@ -1,5 +1,7 @@
 """Columns of text as prices and volumes."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,21 +49,24 @@ def column_of(cells: pa.Table, index: int) -> pa.Array:
     return column
 
 
+class Prices(NamedTuple):
+    values: dict[str, Floats]  # NaN for an empty cell
+    mark: str = "."  # of decimals
+    doubtful: str = ""  # a cell such as 43,351, if each may be a thousand times what it is read as
+
+
 def numbers(columns: Columns, name: str) -> dict[str, Floats]:
-    """Each column as floats, with NaN for an empty cell. Together they settle the decimal mark."""
-    values, doubtful = prices(columns, name)
-    if "," in doubtful:
-        raise either_mark(name, doubtful)
-    return values
+    """Values of any kind, where nothing but the cells can settle the decimal mark."""
+    found = prices(columns, name, trusting=True)
+    if found.doubtful:
+        raise either_mark(name, found.doubtful)
+    return found.values
 
 
-def prices(columns: Columns, name: str, trusting: bool = False) -> tuple[dict[str, Floats], str]:
-    """As `numbers`, and one such as 43,351 if each may be a thousand times what it is read as.
-
-    With `trusting`, a lone point always marks decimals.
-    """
+def prices(columns: Columns, name: str, trusting: bool = False) -> Prices:
+    """Together the columns settle the mark. With `trusting`, a lone point is it, and a lone comma a doubt."""
     if not any(is_text(column) for column in columns.values()):
-        return {title: _floats(column) for title, column in columns.items()}, ""
+        return Prices({title: _floats(column) for title, column in columns.items()})
     texts = {title: column.cast(pa.string()) for title, column in columns.items()}
     distinct = pa.concat_arrays(list(texts.values())).dictionary_encode()
     cells = pc.replace_substring_regex(distinct.dictionary, r"^(.*\d)s$", r"\1")  # Barchart's settlement
@@ -69,15 +74,17 @@ def prices(columns: Columns, name: str, trusting: bool = False) -> tuple[dict[st
         cells = pa.array([repr(found[cell]) if cell in found else cell for cell in cells.to_pylist()])
     cells = _without_ornaments(cells)
     mark, doubtful = _decimal_mark(cells, trusting)
+    if doubtful and not trusting:
+        mark, doubtful = _by_whole_numbers(cells, mark, doubtful, name)
     values = _read(cells, mark)
     result = {}
     for number, (title, column) in enumerate(columns.items()):
         indices = distinct.indices.slice(number * len(column), len(column)).fill_null(len(cells))
         result[title] = _checked(np.append(values, np.nan)[indices.to_numpy()], title, column, name)
-    return result, doubtful
+    return Prices(result, mark, doubtful)
 
 
-def counts(column: pa.Array, title: str, name: str, trusting: bool = False) -> Floats:
+def counts(column: pa.Array, title: str, name: str, beside: Prices, trusting: bool) -> Floats:
     """Whole numbers, so a mark before three digits groups them. They may be shortened, as 1.29K."""
     if not is_text(column):
         return _floats(column)
@@ -87,16 +94,20 @@ def counts(column: pa.Array, title: str, name: str, trusting: bool = False) -> F
     for letter, size in _MULTIPLES.items():
         multiple[matches(cells, rf"(?i)\d{letter}$")] = size
     cells = pc.replace_substring_regex(cells, r"(?i)^(.*\d)[kmb]$", r"\1")
-    mark, doubtful = _decimal_mark(cells.filter(multiple > 1) if (multiple > 1).any() else cells, trusting)
-    if doubtful and (multiple == 1).all() and ("," in doubtful or matches(cells, r"\.\d*[1-9]").any()):
-        mark = "." if "," in doubtful else ","
+    mark, doubtful = _decimal_mark(cells.filter(multiple > 1) if (multiple > 1).any() else cells, False)
+    if trusting:
+        mark = beside.mark
+    elif doubtful and (multiple == 1).all():
+        # A program that gives every number three decimals writes 12 as 12.000.
+        are_decimals = mark == beside.mark and not beside.doubtful and matches(cells, r"[.,]000$").all()
+        mark = mark if are_decimals else _other(mark)
     values = np.append(_read(cells, mark) * multiple, np.nan)
     return _checked(values[distinct.indices.fill_null(len(cells)).to_numpy()], title, column, name)
 
 
 def either_mark(name: str, cell: str) -> DataError:
     return DataError(
-        f"{name}: the comma in the price {cell!r} may mark thousands or decimals. Save the file with a "
+        f"{name}: the comma in {cell!r} may mark thousands or decimals. Save the file with a "
         "decimal point and no thousands separator."
     )
 
@@ -119,19 +130,28 @@ def _decimal_mark(cells: pa.Array, trusting: bool) -> tuple[str, str]:
     with_comma = matches(marked, ",")
     if not len(marked) or (trusting and not with_comma.any()) or 0 < with_comma.sum() < len(marked):
         return ".", ""
-    mark, other = (",", ".") if with_comma.any() else (".", ",")
-    whole = _floats(cells.filter(matches(cells, r"^[1-9]\d*$")))
-    if not len(whole):
-        return mark, marked[0].as_py()
-    # Beside 998, 1.002 is a thousand and two. Beside 110, 110.125 has decimals.
-    if np.median(whole) > 30 * np.median(np.abs(_read(marked, mark))) and whole.max() < 1000:
-        return other, ""
+    return "," if with_comma.any() else ".", marked[0].as_py()
+
+
+def _by_whole_numbers(cells: pa.Array, mark: str, doubtful: str, name: str) -> tuple[str, str]:
+    """Beside 998, 1.002 is a thousand and two. Beside 110, 110.125 has decimals."""
+    if not len(whole := _floats(cells.filter(matches(cells, r"^[1-9]\d*$")))):
+        return mark, doubtful
+    ratio = np.median(whole) / np.median(np.abs(_read(cells.filter(matches(cells, r"\d[.,]\d")), mark)))
+    if ratio > 30 and whole.max() < 1000:
+        return _other(mark), ""
+    if mark == "," and not 1 / 3 < ratio < 3:
+        raise either_mark(name, doubtful)
     return mark, ""
+
+
+def _other(mark: str) -> str:
+    return "." if mark == "," else ","
 
 
 def _read(cells: pa.Array, mark: str) -> Floats:
     """NaN for a cell without a value, and infinity for one that cannot be read."""
-    grouping = "." if mark == "," else ","
+    grouping = _other(mark)
     cells = _without(
         cells, f"[{grouping}]", rf"^[-+]?\d{{1,3}}([{grouping}]\d\d)*([{grouping}]\d{{3}})+([{mark}]\d*)?$"
     )

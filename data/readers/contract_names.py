@@ -30,12 +30,15 @@ _SPELLINGS = (
     (r"(?P<year>\d\d)" + _NUMBER, False),
 )
 # Their last trade is this many months before the month that names them.
-_EXPIRES_EARLIER = dict.fromkeys(("CL", "MCL", "QM", "NG", "MNG", "QG", "HO", "RB"), 1) | {"BZ": 2, "BRN": 2}
+_EXPIRES_EARLIER = dict.fromkeys(("CL", "MCL", "QM", "NG", "MNG", "QG", "HO", "RB", "SB"), 1) | {
+    "BZ": 2,
+    "BRN": 2,
+}
 
 
 class Month(NamedTuple):
     number: int  # counted from January 1970
-    is_day: bool = False  # it was written as a date: the last trade's, if it is a contract's at all
+    is_day: bool = False  # it was written as a date after the first: the last trade's, if a contract's
     is_sure: bool = True
 
     def of_contract(self, root: str) -> int:
@@ -56,7 +59,9 @@ def month_written(text: str) -> Month | None:
 
 def month_in_name(file_name: str, root: str) -> Month | None:
     """The one month that a name holds, as a word of its own or right after the product."""
-    name = file_name.upper()
+    name = re.sub(
+        r"=F|(?<=[A-Z]{2})_F(?=[-_ ](19|20)\d\d)", "", file_name.upper()
+    )  # Yahoo's, and not January
     before = rf"(?:(?<![A-Z0-9]){re.escape(root)}|(?<![A-Z0-9]))"
     for pattern, is_sure in _SPELLINGS:
         if found := list(re.finditer(rf"{before}{pattern}(?![A-Z0-9])", name)):
@@ -92,7 +97,7 @@ def usual_spelling(text: str) -> str:
     for end in range(1, min(len(bare), 13)):
         root, month = bare[:end], month_written(bare[end:].lstrip("-_ ."))
         if month and re.fullmatch(r"\d?[A-Z][A-Z0-9]*", root) and (end > 1 or not bare[1].isalpha()):
-            return month.symbol(root)
+            return text if parse_symbol(root).kind == "dated" else month.symbol(root)
     return bare if parse_symbol(bare).root else text
 
 
@@ -105,7 +110,7 @@ def _month(match: re.Match[str] | None, is_sure: bool) -> Month | None:
         int(month) - 1 if month.isdigit() else _MONTHS.index(month) if month[1:] else MONTH_CODES.index(month)
     )
     return (
-        Month(12 * (year - 1970) + index, bool(match.groupdict().get("day")), is_sure)
+        Month(12 * (year - 1970) + index, int(match.groupdict().get("day") or 0) > 1, is_sure)
         if year >= 1970
         else None
     )

@@ -12,7 +12,8 @@ from data.report import Report, listed
 Layout = dict[str, int]  # a meaning, and the column that has it
 Row = Sequence[str | None]
 
-_OF_THE_BAR = ("periodvolume", "barvolume", "lastsize", "tradesize", "size")  # and so of no whole session
+# Volumes that are surely of one row, and not of a session so far
+_OF_A_BAR, _OF_A_TRADE = ("periodvolume", "barvolume"), ("lastsize", "tradesize", "size")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class LayoutReader:
             if title in titles:
                 layout.setdefault(meaning, titles.index(title))
         if self.edition == Edition.TODAY:
-            layout |= _by_neighbours(layout, titles)
+            layout = _by_neighbours(layout, titles)
         self._check_repeats(layout, titles)
         layout = self._with(layout, named)
         if not layout.keys() & {*WHEN} and titles[0] in ("", "price", "index", "unnamed0"):
@@ -121,17 +122,26 @@ class LayoutReader:
 
 def _by_neighbours(layout: Layout, titles: Sequence[str]) -> Layout:
     """Where the other titles of the row overrule a title's rank."""
-    found = {}
-    if title := next((each for each in _OF_THE_BAR if each in titles), None):
-        is_trades = "open" not in layout
-        if is_trades or title != "size":
-            found["volume"] = titles.index(title)
+    found, is_trades = dict(layout), "open" not in layout
+    if title := next((each for each in (_OF_A_TRADE if is_trades else _OF_A_BAR) if each in titles), None):
+        found["volume"] = titles.index(title)
         if is_trades and "price" not in layout and "last" in titles:
             found["price"] = titles.index("last")
     if layout.keys() >= {*OHLC} and "last" in titles:
-        others = [layout[each] for each in OHLC[:3]]
-        if titles.index("last") == max(others) + 1 < layout["close"] - 1:  # that close is a study's
-            found["close"] = titles.index("last")
+        if titles.index("last") == max(layout[each] for each in OHLC[:3]) + 1 < layout["close"] - 1:
+            found["close"] = titles.index("last")  # the other is a study's
+        if found["close"] == titles.index("last") and "settle" in titles:
+            found["settlement"] = titles.index("settle")
+    # Beside a plain title of times, "data" or "epoch" is something else.
+    plain = {
+        each for each in WHEN if each in layout and titles[layout[each]] in known_titles(Edition.TRUSTING)
+    }
+    if plain - {"day"}:
+        found = {
+            each: n
+            for each, n in found.items()
+            if each in plain or each not in ("moment", "day") or (each, plain) == ("day", {"clock"})
+        }
     return found
 
 

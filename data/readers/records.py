@@ -36,13 +36,18 @@ class RecordReader:
     ) -> tuple[Records, str]:
         """And a doubtful price, as from `prices`. `meanings` are the prices', and `title` is the volume's."""
         trusting = self.edition < Edition.TODAY
-        values, doubtful = prices({each: columns[each] for each in meanings}, self.name, trusting)
-        records = self._fixed_point(values)
+        found = prices({each: columns[each] for each in meanings}, self.name, trusting)
+        if "settlement" in columns:  # of a day on which the last trade is not given
+            settled = prices({"close": columns["settlement"]}, self.name).values["close"]
+            found.values["close"] = np.where(
+                np.nan_to_num(found.values["close"]) == 0, settled, found.values["close"]
+            )
+        records = self._fixed_point(found.values)
 
         def count(meaning: str) -> Floats:
             if meaning not in columns:
                 return np.full(len(time_ns), np.nan)
-            return counts(columns[meaning], meaning, self.name, trusting)
+            return counts(columns[meaning], meaning, self.name, found, trusting)
 
         volume = count("volume") if "volume" in columns else count("up") + count("down")
         if "tick_volume" in columns and not (volume > 0).any():
@@ -57,7 +62,7 @@ class RecordReader:
         records["instrument_id"] = _whole(count("instrument_id"), 0)
         if "publisher_id" in columns:
             records["publisher_id"] = _whole(count("publisher_id"), 0)
-        return records, doubtful
+        return records, found.doubtful
 
     def _fixed_point(self, values: dict[str, Floats]) -> Records:
         quoted = np.abs(np.concatenate(list(values.values())))
@@ -95,8 +100,7 @@ def as_trades(records: Records, time_ns: Integers, code: NDArray[np.int32]) -> R
     if not len(steps) or (not (whole_ns % MINUTE_NS).any() and (np.abs(whole_ns - time_ns) <= 10**6).all()):
         are_trades = len(steps) > 0 and np.mean(steps == 0) > 0.7 and (time_ns % (60 * MINUTE_NS)).any()
     else:
-        commonest = np.unique(steps, return_counts=True)[1].max()
-        are_trades = (steps < SECOND_NS).any() or (len(steps) >= 10 and 2 * commonest < len(steps))
+        are_trades = np.mean(steps < SECOND_NS) > 0.02 or np.mean(np.abs(whole_ns - time_ns) > 10**6) > 0.5
     if not are_trades:
         return None
     others = {name: values for name, values in records.items() if name not in (*OHLC, "volume")}

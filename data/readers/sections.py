@@ -14,6 +14,7 @@ from data.errors import DataError
 from data.readers.cells import LOOKS_LIKE_A_TIME, column_of, example, matches
 from data.readers.layout import Layout, LayoutReader, Row
 from data.readers.titles import OHLC, meaning_of, naming, plain_title
+from data.report import listed
 
 HEADER_ROWS = 50  # how far down the first header may stand
 
@@ -39,6 +40,7 @@ def text_sections(cells: pa.Table, reader: LayoutReader) -> list[Section]:
     first = next((number for number, row in enumerate(top) if reader.is_header(row)), None)
     headers: dict[int, Row] = {} if first is None else {first: top[first]}
     if reader.edition == Edition.TODAY:
+        _check_one_separator(cells, reader)
         headers = _every_header(cells, reader) | headers
     starts, sections = sorted(headers), []
     above = cells.slice(0, starts[0]) if starts else cells
@@ -91,7 +93,34 @@ def _every_header(cells: pa.Table, reader: LayoutReader) -> dict[int, Row]:
         row = [cell and cell.strip() for cell in row]
         if (row != last or plain_title(row[0]) == "price") and reader.is_header(row):
             headers[number] = last = row
+        elif row != last and number and sum(map(bool, row)) >= 5 and _lies_between_bars(cells, number):
+            raise DataError(
+                f"{reader.name} has a second header, of titles that are not known "
+                f"({listed(filter(None, row), 6)}). Give it the first one's, or move its rows to a file of "
+                f"their own and name them {naming(*OHLC)}"
+            )
+    has_numbers = any(title.isdigit() for titles in reader.named.values() for title in titles)
+    if has_numbers and len({tuple(map(plain_title, row)) for row in headers.values()}) > 1:
+        raise DataError(
+            f"{reader.name} has two headers, so a number names no one column. Give titles {naming(*OHLC)}"
+        )
     return headers
+
+
+def _lies_between_bars(cells: pa.Table, number: int) -> bool:
+    above, _, *below = top_rows(cells.slice(number - 1, 3))
+    return _is_bar(above) and any(map(_is_bar, below))
+
+
+def _check_one_separator(cells: pa.Table, reader: LayoutReader) -> None:
+    """A row with another one is a single cell, and would pass for a remark."""
+    if cells.num_columns > 1 and cells.column(1).null_count:
+        alone = cells.column(0).filter(cells.column(1).is_null())
+        if (is_bar := matches(alone, r'^"?\d[^,;|\t]*([,;|\t][ "]*-?\d[^,;|\t]*){4}')).any():
+            raise DataError(
+                f"{reader.name}: the row {example(alone, is_bar)} has another separator than the rest. Move "
+                "such rows to a file of their own."
+            )
 
 
 def _is_bar(row: Row) -> bool:

@@ -1,5 +1,6 @@
 """CSV and Parquet. DuckDB and Arrow read the cells; this knows only what they mean."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from data.errors import DataError
 from data.readers.cells import LOOKS_LIKE_A_TIME, Columns, column_of, example, is_text, matches
 from data.readers.compression import first_bytes
 from data.readers.contract_columns import Contracts, contracts_of
+from data.readers.contract_names import usual_spelling
 from data.readers.databento_csv import databento_bars
 from data.readers.layout import LayoutReader, Row
 from data.readers.records import RecordReader, Records, as_trades
@@ -96,7 +98,9 @@ def _table(path: Path, source: Source, report: Report, edition: Edition) -> Tabl
     stamps = StampReader(str(path), "UTC" if parts[0].in_utc else source.timezone, source.date_order)
     time_ns = stamps.read(columns["time"], columns.get("clock"))
     databento = titles["time"] in ("tsevent", "tsrecv")
-    contracts = contracts_of(columns, stamps, respell=edition == Edition.TODAY and "rtype" not in titles)
+    contracts = contracts_of(
+        columns, stamps, report, respell=edition == Edition.TODAY and "rtype" not in titles
+    )
     if "clock" in columns:
         _check_calendar_dates(time_ns, contracts.code, path)
     if time_ns[0] > time_ns[-1] and (np.diff(time_ns) <= 0).all():
@@ -167,8 +171,9 @@ def _timed(section: Section, prices: tuple[str, ...], path: Path, report: Report
     meanings = {"time": when} | {each: each for each in layout if each not in WHEN}
     meanings |= {"clock": "clock"} if when == "day" and "clock" in layout else {}
     columns = {name: columns[meaning] for name, meaning in meanings.items()}
-    if parse_symbol(section.ticker).root:
-        columns.setdefault("symbol", pa.repeat(section.ticker, len(columns["time"])))
+    if ticker := section.ticker:  # BTC-USD is no spread
+        ticker = ticker if parse_symbol(usual_spelling(ticker)).root else re.sub(r"\W", "_", ticker)
+        columns.setdefault("symbol", pa.repeat(ticker, len(columns["time"])))
     titles = {name: section.header[layout[each]] if section.header else "" for name, each in meanings.items()}
     in_utc = says_utc(titles["time"]) or says_utc(titles.get("clock"))
     return _Part(columns, {name: bare_title(title) for name, title in titles.items()}, in_utc)
@@ -188,7 +193,10 @@ def _joined(parts: Sequence[_Part], path: Path) -> Columns:
         )
     tables = [pa.table(part.columns) for part in parts]
     joined = pa.concat_tables(tables, promote_options="permissive")
-    return {name: joined[name].combine_chunks() for name in joined.column_names}
+    columns = {name: joined[name].combine_chunks() for name in joined.column_names}
+    if "symbol" in columns and len(only := columns["symbol"].drop_null().unique()) == 1:
+        columns["symbol"] = columns["symbol"].fill_null(only[0])  # under a header without one
+    return columns
 
 
 def _is_clock(column: pa.Array) -> bool:

@@ -7,6 +7,7 @@ from data.readers.cells import Floats
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
 
+_CORRECTION = 0.02  # of a total: a smaller fall takes back some trades, and starts nothing
 _JUDGED_ROWS = 5000  # the latest
 _LEAST_STEPS, _LEAST_IF_TITLED = 30, 3
 
@@ -18,14 +19,16 @@ def is_running_total(volume: Floats, time_ns: Integers, code: NDArray[np.int32],
     rows = rows[np.lexsort((time_ns[rows], code[rows]))]
     goes_on = ~starts_of_runs(code[rows])[1:]
     before, steps = volume[rows][:-1][goes_on], np.diff(volume[rows])[goes_on]
-    rises, falls = steps[steps > 0], steps < 0
+    rises, falls = steps[steps > 0], steps < -_CORRECTION * before
     days = starts_of_runs(code[rows], time_ns[rows] // DAY_NS).sum()
+    restarts, corrections = np.count_nonzero(steps < -before / 2), np.count_nonzero((steps < 0) & ~falls)
+    if falls.sum() > days or corrections > len(rises) / 10:
+        return False
     if any(word in title for word in ("total", "cum", "ttl")):
-        enough = len(rises) >= _LEAST_IF_TITLED and (falls.any() or days < len(rows) or len(rises) >= 10)
-    else:
-        enough = len(rises) >= _LEAST_STEPS and len(np.unique(rises)) > 3
-    restarts = np.count_nonzero(steps < -before / 2)
-    return bool(enough and falls.sum() <= min(days, len(rises) / 4) and restarts >= 0.8 * falls.sum())
+        enough = len(rises) >= _LEAST_IF_TITLED and (days < len(rows) or len(rises) >= 10)
+        return bool(enough and falls.sum() <= len(rises) / 2.5 and restarts >= falls.sum() / 2)
+    enough = len(rises) >= _LEAST_STEPS and len(np.unique(rises)) > 3
+    return bool(enough and falls.sum() <= len(rises) / 4 and restarts >= 0.8 * falls.sum())
 
 
 def increments(total: Floats, time_ns: Integers, code: NDArray[np.int32]) -> Floats:
@@ -33,7 +36,7 @@ def increments(total: Floats, time_ns: Integers, code: NDArray[np.int32]) -> Flo
     rows = np.flatnonzero(total >= 0)
     rows = rows[np.lexsort((time_ns[rows], code[rows]))]
     steps = np.diff(total[rows], prepend=0)
-    steps = np.where(steps < 0, total[rows], steps)
+    steps = np.where(steps < -_CORRECTION * (total[rows] - steps), total[rows], steps.clip(min=0))
     first = np.flatnonzero(starts_of_runs(code[rows]))
     steps[first] = np.minimum(total[rows][first], np.append(steps[1:], 0)[first])
     volume = np.full(len(total), np.nan)

@@ -23,19 +23,19 @@ class _Cycle(NamedTuple):
 
 
 _EVERY_MONTH = _CODES
-_STOCK_INDEX = _Cycle("HMUZ", "third Friday", -15, (-8, 0), 4)
+_STOCK_INDEX = _Cycle("HMUZ", "third Friday", -23, (-8, 0), 4)
 _CYCLES = {
     root: cycle
     for roots, cycle in (
         ("ES NQ YM RTY EMD FDAX FDXM FDXS FESX FSMI", _STOCK_INDEX),
         ("NKD NIY", _Cycle("HMUZ", "second Friday", -11, (-5, 0), 4)),
-        ("6A 6B 6C 6E 6J 6M 6N 6S J7", _Cycle("HMUZ", "delivery", -15, (-7, 2), 4)),
+        ("6A 6B 6C 6E 6J 6M 6N 6S J7", _Cycle("HMUZ", "delivery", -23, (-7, 2), 4)),
         ("ZN TN ZB UB", _Cycle("HMUZ", "delivery", -14, (-7, 3), 27)),
         ("ZT ZF", _Cycle("HMUZ", "delivery", -14, (-7, 3), 37)),
         ("FGBS FGBM FGBL FGBX", _Cycle("HMUZ", "delivery", -11, (-5, 1), 4)),
         ("SR3", _Cycle("HMUZ", "third Friday", -45, (-18, 0), 4)),
         ("ZQ", _Cycle(_EVERY_MONTH, "month's end", -25, (-10, 3), 4)),
-        ("CL", _Cycle(_EVERY_MONTH, "delivery", -18, (-8, 3), 4)),
+        ("CL", _Cycle(_EVERY_MONTH, "delivery", -24, (-8, 3), 4)),
         ("NG", _Cycle(_EVERY_MONTH, "delivery", -23, (-10, 3), 4)),
         ("HO RB", _Cycle(_EVERY_MONTH, "delivery", -25, (-18, 3), 4)),
         ("BZ BRN", _Cycle(_EVERY_MONTH, "end of the second month before", -25, (-12, 3), 4)),
@@ -70,6 +70,12 @@ class Seasons(NamedTuple):
 
 def has_cycle(root: str) -> bool:
     return family_of(root) in _CYCLES
+
+
+def liquid_days(root: str) -> int:
+    """How long one contract may well be the front month: a month more than its share of the year."""
+    cycle = _CYCLES.get(family_of(root), _STOCK_INDEX)
+    return 30 + 360 // sum(map(str.isupper, cycle.months))
 
 
 def is_stock_index(root: str) -> bool:

@@ -18,6 +18,7 @@ from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
 from data.report import Report
 from data.rolling import starts_of_runs
+from data.rolls.cycles import liquid_days
 from data.rolls.describing import doubts_about_rolls, suspicions
 from data.rolls.finding import find_rolls
 from data.rolls.marking import marked, marked_like, rows_at
@@ -28,8 +29,6 @@ from data.series.terms import Terms, TermsFinder
 from data.sessions import calendar_for
 from data.source import AUTO, Source
 from data.times import DAY_NS, iso
-
-_LIQUID_NS = 120 * DAY_NS
 
 
 @dataclass(frozen=True)
@@ -105,13 +104,14 @@ class Assembler:
 
 
 def _may_hide_rolls(series: Series) -> bool:
-    """A file that is named for one contract is believed, unless it is longer than a contract is liquid."""
+    """A vendor's contracts are believed, unless they last longer than the product's are liquid."""
     rows = series.rows
     if rows.instrument_id.any():
         return False
     if series.choice.kind != "dated":
         return True
-    return series.goes_by_name and int(np.ptp(rows.time_ns)) > len(np.unique(rows.contract)) * _LIQUID_NS
+    liquid_ns = len(np.unique(rows.contract)) * liquid_days(series.choice.root) * DAY_NS
+    return (series.vendor or series.goes_by_name) and int(np.ptp(rows.time_ns)) > liquid_ns
 
 
 def _with_rolls(reading: Reading, edition: Edition) -> tuple[Bars, dict[str, Any]]:

@@ -92,7 +92,7 @@ def _is_bad_volume(held: int, leader: int, recent: NDArray[np.float64]) -> bool:
     last, before, usual = recent[-1], recent[-2], np.median(recent[:-1], axis=0)
     sliver = _SLIVER * usual[held]
     is_steady = (
-        before[leader] / 2 <= last[leader] <= 2 * max(before[leader], usual[leader])
+        before[leader] / 2 <= last[leader] <= 4 * max(before[leader], usual[leader])
     )  # unlike a Sunday
     if last[leader] < sliver:
         return bool(is_steady or before[leader] < sliver)

@@ -56,7 +56,7 @@ def _are_contracts(parts: Mapping[int, Rows], months: Mapping[int, Month]) -> bo
     # Contracts that were cut at their rolls end inside their months, and pieces of a series at their ends.
     return bool(neighbours) and all(
         not month.is_day
-        and parts[number].time_ns.min() < starts_ns[number] - _AHEAD_NS
+        and _AHEAD_NS < starts_ns[number] - parts[number].time_ns.min() < _PAST_NS
         and parts[number].time_ns.max() < starts_ns[number] + 24 * DAY_NS
         for number, month in months.items()
     )

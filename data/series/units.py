@@ -13,7 +13,7 @@ from data.readers.titles import OHLC, naming
 from data.report import Report
 from data.rolling import Integers
 
-_LEAST_TICKS = 200  # in a price: no future's tick is half a percent of it
+_LEAST_TICKS = 150  # in a price: only the VIX's tick comes near such a share of it
 
 
 def in_points(
@@ -30,7 +30,9 @@ def in_points(
     ticks = closes / tick_size
     is_off_tick = np.mean(np.abs(ticks - np.rint(ticks)) > 0.01) > 0.5
     is_too_low = np.abs(ticks).max() < _LEAST_TICKS * 2 and np.median(np.abs(ticks)) < _LEAST_TICKS
-    if doubtful and (tick_size >= 1 or (is_too_low and (is_off_tick or "," in doubtful))):
+    is_whole = tick_size >= 1 and (is_too_low or not adjusted)
+    if doubtful and (is_whole or (is_too_low and "," in doubtful and not adjusted)):
+        report.warn(f"Prices such as {doubtful} are read as thousands, since the tick is {tick_size:.10g}.")
         return _with_prices(rows, _times_1000(np.array([getattr(rows, each) for each in OHLC])))
     if not is_off_tick:
         return rows

@@ -9,7 +9,7 @@ import numpy as np
 from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE, Rows
 from data.report import Report
 from data.series.lengths import steps_of, to_the_second
-from data.times import DAY_NS, HOUR_NS, MINUTE_NS
+from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS
 
 _FARTHEST_SHARE, _FARTHEST_RANGES = 0.1, 5  # of the price, and usual ranges: beyond both it is a bad print
 
@@ -34,9 +34,15 @@ def _are_quotes(rows: Rows, bar_ns: int) -> np.ndarray:
     if counts.max() < 0.75 * len(rows) or len(phases) == 1:
         return np.zeros(len(rows), np.bool_)
     usual = phases[counts.argmax()]
-    # A session's first or last bar may be short, but it lies on a minute, and has traded.
-    is_flat, is_last = rows.high == rows.low, rows.time_ns == rows.time_ns.max()
-    return (phase != usual) & (((phase - usual) % MINUTE_NS > 0) | (is_flat & ((rows.volume <= 0) | is_last)))
+    # A session's first or last bar may be short, and a stamp may be a little late. Those have a range.
+    is_flat, is_off_minute = (
+        rows.high == rows.low,
+        (phase - usual + 2 * SECOND_NS) % MINUTE_NS > 4 * SECOND_NS,
+    )
+    is_only = (rows.time_ns == rows.time_ns.max()) & (np.count_nonzero(phase != usual) == 1)
+    return (phase != usual) & (
+        (is_flat & (rows.volume <= 0)) | (is_flat & is_off_minute) | (is_only & (is_flat | is_off_minute))
+    )
 
 
 def _with_settlements(rows: Rows, report: Report) -> Rows:

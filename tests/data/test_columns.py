@@ -101,7 +101,7 @@ def test_a_refusal_about_a_column_shows_the_flag(refusal, table, header, columns
         ("YM", ["43.370", "43.351"], [43_370, 43_351]),
         ("YM", ["43,370", "43,351"], [43_370, 43_351]),
         ("YM", ["43'370", "43 351"], [43_370, 43_351]),
-        ("NQ", ["21.345", "21.101"], [21_345, 21_101]),
+        ("NQ", ["21,345", "21,101"], [21_345, 21_101]),
         ("ES", ["5,000", "5,250"], [5000, 5250]),
         ("ES", ["5.000,25", "5.001"], [5000.25, 5001]),
         ("ZS", ["998", "1.002"], [998, 1002]),
@@ -132,6 +132,7 @@ def test_32nds_behind_a_decimal_point_show_by_what_is_never_there(load, table):
     ("symbol", "cells", "cause"),
     [
         ("YM", ["43.37", "43.351"], "lost their thousands"),
+        ("NQ", ["21.345", "21.101"], "lost their thousands"),
         ("CL", ["71,234", "71,301"], "thousands or decimals"),
         ("ZN", ["110'35", "110'16"], "is not a number"),
     ],
@@ -150,6 +151,8 @@ def test_a_price_that_the_tick_does_not_settle_is_refused(refusal, table, symbol
         (["1.234.567", "980"], [1_234_567, 980]),
         (["1,23,456", "1,200"], [123_456, 1200]),
         (["12.000", "7.000"], [12, 7]),
+        (["950", "1,200", "150,000", "80", "230,000"], [950, 1200, 150_000, 80, 230_000]),
+        (["950", "150.000", "230.000"], [950, 150_000, 230_000]),
     ],
 )
 def test_volumes_are_read_as_they_are_written(load, table, cells, values):
@@ -227,3 +230,49 @@ def test_sierra_charts_ticks_have_the_quote_in_their_high_and_low(load, table):
     rows = (f"2025-03-10T14:30:0{second}Z,0,20,5,{price},2" for second, price in ((1, 10), (1, 12), (4, 11)))
     market = load(table(HEADER, *rows))
     assert (points(market.high), points(market.low), market.volume.tolist()) == ([12], [10], [6])
+
+
+def test_an_adjusted_price_keeps_its_decimals(load, table):
+    for symbol, price in (("ZS", 31.079), ("YM", 410.791)):
+        path = table(HEADER, f"2025-03-10,{f'{price},' * 4}9", name=f"{symbol}.csv")
+        assert points(load(path, adjusted=True).close) == [price]
+
+
+def test_a_running_total_may_take_some_trades_back(load, table):
+    totals = [1000, 2000, 1998, 3000, *range(4000, 13_000, 1000)]
+    rows = (f"{1741872600 + 60 * n},10,11,9,10,{total}" for n, total in enumerate(totals))
+    market = load(table("time,open,high,low,close,CumVolume", *rows))
+    assert market.volume.tolist() == [1000, 1000, 0, 1002] + [1000] * 9
+
+
+@pytest.mark.parametrize("title", ["Last Size", "Data", "Epoch", "TradeTime", "Maturity", "strike_price"])
+def test_a_column_of_something_else_changes_nothing(load, table, title):
+    cell = 2**63 - 1 if title == "strike_price" else 7
+    assert_clean(load(table(f"time,open,high,low,close,volume,{title}", *(f"{row},{cell}" for row in BARS))))
+
+
+def test_the_settlement_stands_in_for_a_last_trade_that_is_not_given(load, table):
+    rows = "2025-03-10,10,12,9,11,11.5", "2025-03-11,10,12,9,,10.5", "2025-03-12,10,12,9,0,9.5"
+    assert points(load(table("Date,Open,High,Low,Last,Settle", *rows)).close) == [11, 10.5, 9.5]
+
+
+def test_a_stamp_that_is_a_second_late_is_no_quote(load, table):
+    assert len(load(table(*(f"{1741872600 + 60 * n + (n % 10 == 9)},10,11,9,10,5" for n in range(50))))) == 50
+
+
+@pytest.mark.parametrize(
+    ("header", "separator", "cause"),
+    [
+        (HEADER, ";", "has another separator"),
+        ("when,final,top,bottom,first one,lots", ",", "titles that are not known"),
+    ],
+)
+def test_a_second_header_that_cannot_be_followed_is_refused(refusal, table, header, separator, cause):
+    rows = daily_rows(40)
+    later = (row.replace(",", separator) for row in (header, *rows[20:]))
+    assert cause in refusal(table(HEADER, *rows[:20], *later))
+
+
+def test_rows_above_a_header_that_adds_the_symbol_are_kept(load, table):
+    rows = daily_rows(40)
+    assert len(load(table(HEADER, *rows[:20], f"{HEADER},symbol", *(f"{row},ES" for row in rows[20:])))) == 40

@@ -66,7 +66,9 @@ def test_a_cell_gives_its_contract(text):
     assert (symbol.kind, symbol.root, symbol.month, symbol.year[-1]) == ("dated", "ES", 2, "5")
 
 
-@pytest.mark.parametrize("text", ["CL:BF F5-G5-H5", "UD:1V: GN 2584", "ESH5-ESM5", "ESH5:ESM5", "ESH5 C5000"])
+@pytest.mark.parametrize(
+    "text", ["CL:BF F5-G5-H5", "UD:1V: GN 2584", "ESH5-ESM5", "ESH5:ESM5", "ESH24-M24", "ESH5 C5000"]
+)
 def test_spreads_and_options_stay_so(text):
     assert parse_symbol(usual_spelling(text)).kind in ("spread", "option")
 
@@ -161,3 +163,17 @@ def test_longer_bars_of_a_contract_that_leads_are_refused(refusal, tmp_path):
 def test_a_thin_contract_alone_keeps_its_length(load, tmp_path):
     hours = np.cumsum([2, 2, 1, 2, 3] * 20 + [1] + [2, 2, 1, 2, 3] * 20)
     assert load(hourly(tmp_path / "CLZ25.csv", hours, 1)).description["bar"] == "1h"
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol"), [("ES=F_2021", ""), ("ES_F_2021", ""), ("a", "ESH21"), ("a", "ES MAR21")]
+)
+def test_no_label_hides_the_rolls_of_a_long_series(load, tmp_path, name, symbol):
+    market = load(daily_file(tmp_path / f"{name}.csv", symbol, jump=("2020-06-15", 300)))
+    assert market.description["likely_rolls"] == ["2020-06-15T00:00:00Z"]
+
+
+@pytest.mark.parametrize("expiry", ["2025-04-01", "4/1/2025 0:00", "1742495400000000000"])
+def test_an_expiry_is_the_first_of_its_month_or_the_last_trade(load, tmp_path, expiry):
+    path = saved(tmp_path / "CL.csv", "\n".join([f"{HEADER},expiry", *days(MARCH, 70, more=f",{expiry}")]))
+    assert load(path, date_order="mdy").description["first_contract"] == "CLJ5"
