@@ -92,7 +92,7 @@ def _titled(columns: list[pa.Array], header: Sequence[str | None] | None) -> lis
 
 
 def _titles_a_time(title: str) -> bool:
-    """In such a table "data" or "epoch" may well title values, and dates show by their cells."""
+    """In such a table "data" or "begin" may well title values, and dates show by their cells."""
     return meaning_of(title, Edition.TRUSTING) in WHEN
 
 

@@ -132,16 +132,12 @@ def _by_neighbours(layout: Layout, titles: Sequence[str]) -> Layout:
             found["close"] = titles.index("last")  # the other is a study's
         if found["close"] == titles.index("last") and "settle" in titles:
             found["settlement"] = titles.index("settle")
-    # Beside a plain title of times, "data" or "epoch" is something else.
+    # Beside a plain title of times, "data" or "begin" is something else.
     plain = {
         each for each in WHEN if each in layout and titles[layout[each]] in known_titles(Edition.TRUSTING)
     }
     if plain - {"day"}:
-        found = {
-            each: n
-            for each, n in found.items()
-            if each in plain or each not in ("moment", "day") or (each, plain) == ("day", {"clock"})
-        }
+        found = {each: n for each, n in found.items() if each in plain or each not in ("moment", "day")}
     return found
 
 

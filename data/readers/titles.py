@@ -15,7 +15,7 @@ WHEN = ("moment", "day", "clock")
 # earlier editions know only those before the bar.
 _TITLES = {
     "moment": "tsrecv tsevent datetime timestamp ts opentime starttime bartime dt t | windowstart "
-    "timeperiodstart periodstart barstart barstarttime begin unix unixtime unixtimestamp epoch tradetime "
+    "timeperiodstart periodstart barstart barstarttime begin unix unixtime unixtimestamp "
     "timeopen zeitstempel",
     "day": "date day tradedate dtyyyymmdd | dates tradingday tradingdate exchangedate bardate traddt "
     "fhtimestamp datum fecha data 日期",
@@ -23,16 +23,16 @@ _TITLES = {
     "open": "open o openprice first | priceopen pxopen openpx opening openingprice opnpric fhopeningprice "
     "eroffnung eroffn eroffnungskurs erster apertura abertura ouverture ouv otwarcie 开盘 开盘价",
     "high": "high h highprice max | pricehigh pxhigh highpx highestprice hghpric fhtradehighprice hoch "
-    "tageshoch maximo maxima massimo plushaut najwyzszy 最高 最高价",
+    "tageshoch maximo maxima massimo plushaut najwyzszy 高 最高 最高价",
     "low": "low l lowprice min | pricelow pxlow lowpx lowestprice lwpric fhtradelowprice tief tagestief "
-    "minimo minima plusbas najnizszy 最低 最低价",
+    "minimo minima plusbas najnizszy 低 最低 最低价",
     "close": "close last c closeprice lastprice closelast latest settle | priceclose pxlast closepx closing "
     "closingprice clspric fhclosingprice trdprc1 schluss schlusskurs zuletzt cierre ultimo fechamento "
     "chiusura cloture dernier zamkniecie 收盘 收盘价 settlement settleprice settlementprice pxsettle",
     "price": "price tradeprice | kurs",
     "volume": "volume totalvolume vol v size qty quantity | periodvolume barvolume lastsize tradesize "
     "lastvolume tradevolume tradedvolume volumetraded pxvolume realvolume contracts noofcontracts "
-    "ttltradgvol totalvol cumvolume cumulativevolume volumen volumi wolumen 成交量",
+    "ttltradgvol totalvol cumvolume cumulativevolume volumen volumi wolumen 成交量 交易量",
     "up": "up upvol upvolume |",
     "down": "down downvol downvolume |",
     "symbol": "symbol rawsymbol contract localsymbol ticker instrument | tckrsymb tradingsymbol contractname "

@@ -38,7 +38,11 @@ def in_points(
         return rows
     if "," in doubtful and not adjusted:
         raise either_mark(name, doubtful)
-    if tick_size in (1 / 32, 1 / 64, 1 / 128, 1 / 256) and (mended := _from_32nds(rows, closes)):
+    if (
+        not adjusted
+        and tick_size in (1 / 32, 1 / 64, 1 / 128, 1 / 256)
+        and (mended := _from_32nds(rows, closes))
+    ):
         report.warn(
             "No price has decimals of .32 or more, so they are read as 32nds: 110.165 is 110 16.5/32."
         )
@@ -58,10 +62,14 @@ def _times_1000(prices: Integers) -> Integers:
 
 
 def _from_32nds(rows: Rows, closes: np.ndarray) -> Rows | None:
-    """Decimals would fill the whole of a point, and these pass one without ever showing its upper part."""
+    """Decimals would fill the whole of a point and use every last digit. These do neither."""
     distinct, where = np.unique([getattr(rows, each) for each in OHLC], return_inverse=True)
     defined = distinct[np.abs(distinct) <= MAX_PRICE]
-    if len(np.unique(closes)) < 10 or np.ptp(closes // 1) < 1 or (defined % 10**6).any() or defined[0] < 0:
+    if (
+        len(np.unique(closes)) < (10 if np.ptp(closes // 1) else 25)
+        or (defined % 10**6).any()
+        or defined[0] < 0
+    ):
         return None
     texts = [f"{price // PRICE_SCALE}'{price % PRICE_SCALE // 10**6:03}" for price in defined.tolist()]
     if not (values := fractions(texts)):
