@@ -1,6 +1,7 @@
 """The flags that the three training commands share. Heavy imports wait until the flags have been checked."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from ops.bucket import add_s3_flags
 from ops.errors import RunError
 
 PROFILES = ("smoke", "local", "production")
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, collecting takes a sixth of the imports' time
 
 
 def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:
@@ -44,6 +46,7 @@ def parser_for(command: str, description: str | None) -> argparse.ArgumentParser
 
 def main(command: str, description: str | None, argv: Sequence[str] | None = None) -> int:
     args = parser_for(command, description).parse_args(argv)
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     try:
         with interruptible():
             return _train(command, args)

@@ -56,7 +56,13 @@ def start_embedded_ray(**options: Any) -> None:
             job_config=PathAsGiven(_py_driver_sys_path=sys.path[::-1]),  # each is put first in turn
             log_to_driver=False,
             logging_level=logging.ERROR,
-            _system_config={"enable_worker_prestart": False},  # Tune's actors cannot use those workers
+            _system_config={
+                "enable_worker_prestart": False,  # Tune's actors cannot use those workers
+                "prestart_worker_first_driver": False,  # nor these, which `init` would wait for
+                # The raylet often knocks before its own store listens. It would then wait a whole second.
+                "raylet_client_connect_timeout_milliseconds": 50,
+                "raylet_client_num_connect_attempts": 200,
+            },
             **options,
         )
 

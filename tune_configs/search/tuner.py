@@ -139,6 +139,8 @@ class _Controller(TuneController):
         return not trial.run_metadata.last_result.get(SPOILED) and super()._maybe_cache_trial_actor(trial)
 
 
+# Tune sets a variable for Lightning. An actor that has any to be set imports Ray twice, in two Pythons.
+@mock.patch("ray.tune.execution.class_cache.DEFAULT_ENV_VARS", {})
 @mock.patch("ray.tune.tune.TuneController", _Controller)
 @mock.patch("ray.tune.execution.tune_controller.RayActorManager", _ActorManager)
 def run_trials(
