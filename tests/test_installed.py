@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from algos.policy import Policy
 from tests.own_modules import with_own_modules
@@ -20,6 +21,23 @@ from tune_configs.cli import COMMANDS
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PACKAGES = [pattern.rstrip("*") for pattern in PROJECT["tool"]["setuptools"]["packages"]["find"]["include"]]
+
+
+@pytest.mark.parametrize("target", ["install", "run", "test", "check", "lint", "peers"])
+def test_a_fresh_clone_gets_the_test_tools_only_where_it_needs_them(tmp_path, target):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    commands = subprocess.check_output(["make", "--dry-run", target], cwd=tmp_path, text=True).splitlines()
+    installed = [command.split()[-1] for command in commands if "--editable" in command]
+    assert installed == (["."] if target in ("install", "run") else [".", "'.[dev]'"])
+
+
+def test_torch_is_held_to_the_series_that_is_tested():
+    [torch] = [each for each in map(Requirement, PROJECT["project"]["dependencies"]) if each.name == "torch"]
+    pins = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().split())
+    major, minor, _ = map(int, pins["torch"].split("."))
+    near = [f"{major}.{minor - 1}.0", pins["torch"], f"{pins['torch']}+cpu", f"{major}.{minor + 1}.0"]
+    assert [version in torch.specifier for version in near] == [False, True, True, False]
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,25 @@
 """Compiles the CPU's fast path ahead of the first run, by training for a moment. It is kept on disk."""
 
+import argparse
+
 from algos.job import Fold, Job
+from algos.learners import LEARNERS
 from algos.loop import Loop
-from algos.settings import AgentSettings, LearnerSettings
+from algos.settings import AgentSettings
 from data.simulated import Simulation, simulated_market
 from envs.rules import Rules
 from envs.vector import place
 
-if __name__ == "__main__":
-    settings = AgentSettings(learner=LearnerSettings(batch_size=512))
+
+def compile_loops(kind: str) -> None:
+    settings = AgentSettings.model_validate({"learner": {"kind": kind, "batch_size": 512}})
     rules = Rules(simulated_market(Simulation(sessions=2)), settings.env)
     Loop(place(rules), Job(settings, (Fold(rules.whole_window(), rules.whole_window()),))).epoch()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m algos.cpu", description=__doc__)
+    parser.add_argument("--learner", choices=LEARNERS, help="only what this one needs (default: both)")
+    only = parser.parse_args().learner
+    for kind in [only] if only else LEARNERS:
+        compile_loops(kind)
