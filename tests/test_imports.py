@@ -28,4 +28,4 @@ def test_the_packages_import_nothing_that_comes_only_with_the_test_tools():
     outside = {module.partition(".")[0] for module in graph.modules} - {*PACKAGES, *sys.stdlib_module_names}
     homes = metadata.packages_distributions()
     missing = {name for name in outside if installed.isdisjoint(map(canonicalize_name, homes.get(name, [])))}
-    assert missing == {"nautilus_trader"}  # the broker's strategy runs in an environment of its own
+    assert "torch" in outside and not missing
