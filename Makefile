@@ -3,8 +3,9 @@ BIN := .venv/bin
 
 # pip would compile every module. Python saves the few that are used, or each process would compile them again.
 export PYTHONDONTWRITEBYTECODE :=
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := PYTHONWARNINGS='ignore:Compat editable' $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 # The compat mode puts the checkout on the path, so that a user's own data/ folder cannot hide ours.
+# setuptools warns of that mode, which is nothing that a user can mend.
 EDITABLE := --config-settings editable_mode=compat --editable
 
 WORKERS ?= 2
