@@ -6,17 +6,38 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
+
 from data import cache
+from data.bars import PRICE_SCALE
 from data.load import load_market
 from data.simulated.files import write_dbn
 from data.simulated.market import Simulation
 from data.source import Source
+from data.times import iso
 from tests.tune_configs.runs import Driver, sets, tiny
 
 SMALL = sets(env__num_envs=8, learner__batch_size=64, learner__replay_capacity=200, train__epochs=4)
+# The default learner, eager enough to trade on so few bars.
+SMALL += sets(
+    learner__kind="forecast", learner__c51_warmup_epochs=0, learner__risk_price=0, learner__doubt=1e-6
+)
+SMALL += sets(holdout__stay_out=False, env__fee_usd=0, env__slippage_ticks=0.1, env__stop_loss_ticks=200)
+PAPER_BARS = 40  # the last ones, of which a paper account has had the first half
 LONG = sets(train__epochs=60, train__validate_every_epochs=20, train__save_every_epochs=60)
 # Rebuilt from the rest, or about the machine.
 LEFT_OUT = ("report.html", "equity.csv", "system.csv", "status.json", "run.log", ".lock", "events.out.*")
+
+
+def paper(folder, out, rows):
+    """Feeds these bars of the stored market to the stored policy."""
+    bars = load_market(Source(folder / "market")).bars[rows]
+    prices = {name: (getattr(bars, name) / PRICE_SCALE).tolist() for name in ("open", "high", "low", "close")}
+    table = pd.DataFrame({"time": map(iso, bars.time_ns), **prices, "volume": bars.volume})
+    flags = [folder / "complete/policy.safetensors", "--data", folder / "market", "--feed", "-", "--out", out]
+    feed = table.to_json(orient="records", lines=True)
+    subprocess.run([sys.executable, "-m", "evaluation.paper", *flags], input=feed, text=True, check=True)
+    return (out / "signals.jsonl").read_text().splitlines()
 
 
 def make(folder):
@@ -39,6 +60,7 @@ def make(folder):
         folder / "backtest",
     ]
     subprocess.run([sys.executable, "-m", "evaluation.backtest", *backtest], check=True)
+    paper(folder, folder / "paper", slice(-PAPER_BARS, -PAPER_BARS // 2))
 
     for pattern in LEFT_OUT:
         for path in folder.rglob(pattern):

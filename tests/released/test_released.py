@@ -13,6 +13,7 @@ from evaluation.replay import replay
 from evaluation.report import write_report
 from evaluation.runs import Run
 from ops.checkpoints import Checkpoints, epoch_of
+from tests.released.make import PAPER_BARS, paper
 from tests.tune_configs.runs import run_here
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/market"))
@@ -52,3 +53,13 @@ def test_the_winning_settings_train_again(stored, embedded_ray):
     flags = ["--config", stored / "complete" / "best.toml", "--data", stored / "market", "--no-holdout"]
     again = run_here("walk_forward", [*flags, "--out", stored / "again"]).succeeded().summary
     assert again["folds"] == json.loads((stored / "complete" / "summary.json").read_text())["folds"]
+
+
+@pytest.mark.parametrize(
+    "release", [each for each in RELEASES if (each / "paper").is_dir()], ids=lambda path: path.name
+)
+def test_a_paper_account_goes_on_as_one_that_never_stopped(release, tmp_path):
+    stored = shutil.copytree(release, tmp_path / "stored")
+    signals = paper(stored, stored / "paper", slice(-PAPER_BARS // 2, None))
+    assert signals == paper(stored, stored / "unbroken", slice(-PAPER_BARS, None))
+    assert len(signals) == PAPER_BARS and any(json.loads(line)["position"] for line in signals)
