@@ -23,7 +23,7 @@ def main() -> None:
     add("--fold", type=int, default=-1, metavar="N", help="of a trial's checkpoint, from 0 (default: last)")
     add_set_flag(parser)
     add("--out", type=Path, metavar="DIR", help=f"write {', '.join(FILES)} there")
-    add("--json", action="store_true", help="print only the figures, as JSON")
+    add("--json", action="store_true", help="print only the metrics, as JSON")
     add_data_flags(parser)
     args = with_path_after_symbols(parser, "policy")
     source, out = source_from(args), args.out and args.out.expanduser()

@@ -16,7 +16,7 @@ def main() -> None:
     add = parser.add_argument
     add("runs", nargs="+", metavar="RUN", help="two folders or more; each is set against the first")
     add("--holdout", action="store_true", help="compare the holdouts; choosing by them spends them")
-    add("--json", action="store_true", help="print only the figures, as JSON")
+    add("--json", action="store_true", help="print only the metrics, as JSON")
     args = parser.parse_args()
     for name in args.runs:  # a wrong folder is refused before the slow imports
         if "://" in name:

@@ -1,16 +1,71 @@
 """The manual's pages, against the code."""
 
+import argparse
 import re
+import shlex
+import sys
+
+import pytest
 
 from tests.board import scalars
 from tests.tune_configs import settings_page
 from tests.tune_configs.runs import ROOT
+from tune_configs import cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+class Parsed(BaseException):
+    """Ends a command once it has read its flags."""
+
+
+def commands_on(page):
+    """The words after `frontmonth`, in each line of the page's shell examples."""
+    text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)).replace("\\\n", " ")
+    for name, (module, _) in cli.COMMANDS.items():
+        text = text.replace(f"python -m {module} ", f"frontmonth {name} ")
+    return [shlex.split(words, comments=True) for words in re.findall(r"\bfrontmonth (.*)", text)]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def named_in_tables(text):
     """What the first column of the tables names in backticks."""
     cells = re.findall(r"^\| (`.*?) \|", text, re.MULTILINE)
     return {name for cell in cells for name in re.findall("`(.*?)`", cell)}
+
+
+@pytest.mark.filterwarnings("ignore:.* found in sys.modules:RuntimeWarning")  # other tests import commands
+def test_every_command_in_the_manual_parses(monkeypatch):
+    parse_args = argparse.ArgumentParser.parse_args
+
+    def parse_and_stop(parser, args=None):
+        parsed = parse_args(parser, args)
+        if parser.prog == "frontmonth":
+            return parsed
+        raise Parsed
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # `ops` would keep this process's SIGTERM
+    steps = {words[0] for words in commands_on(ROOT / "docs" / "study.md")}
+    assert steps == {"download", "precompute", "hyperopt", "walk-forward", "compare", "paper"}
+    for words in (words for page in PAGES for words in commands_on(page)):
+        monkeypatch.setattr(sys, "argv", ["frontmonth", *words])
+        with pytest.raises(Parsed):
+            cli.main()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in PAGES:
+        for name, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert broken == []
 
 
 def test_the_settings_page_is_current():
