@@ -55,7 +55,10 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--point-value", type=float, metavar="USD", help="what one point is worth on one contract")
     add("--calendar", metavar="HOURS", help='as "08:30-13:20 America/Chicago", or a name such as EUREX')
     add("--cash-session", metavar="HOURS", help="likewise (default for both: the product's)")
-    meaning = "when a file without contract names changes contract (UTC), or auto; among several, ES=TIME"
+    meaning = (
+        "when a file without contract names changes contract (UTC), or auto for the likely times; among "
+        "several markets, ES=TIME or ES=auto"
+    )
     add_list("--rolls", "TIME", meaning, str)
     add_list("--instrument-id", "ID", "the product's, nearest expiry first, in files without symbols", int)
     add_list("--features", "PATH", "Python files with features of your own")
