@@ -99,8 +99,8 @@ def test_the_pages_example_runs_and_a_fresh_process_goes_on_from_it(bars_csv, mo
     monkeypatch.chdir(bars_csv.parent)
     monkeypatch.setenv("XDG_CACHE_HOME", str(bars_csv.parent))
     exec(EXAMPLE, script := {"__name__": "__main__"})
-    figures, algorithm = script["figures"], script["algo"]
-    assert figures["net_worth"] == pytest.approx(100_000 + figures["episode_return_mean"])
+    metrics, algorithm = script["metrics"], script["algo"]
+    assert metrics["net_worth"] == pytest.approx(100_000 + metrics["episode_return_mean"])
     assert algorithm.config.job.folds == (((240, 2 * SESSION), (2 * SESSION, 3 * SESSION)),)
 
     moved = Path("checkpoint").rename("moved").absolute()
