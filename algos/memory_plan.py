@@ -21,7 +21,7 @@ from ops.machine import memory_limit_bytes
 USABLE_SHARE = 0.85
 PROCESS_BYTES = {"cpu": 500 * 10**6, "cuda": 700 * 10**6}  # torch and Ray in memory; a CUDA context
 LARGEST_BATCH = {"cpu": 512, "cuda": MAX_BATCH_SIZE}  # on a CPU, a larger one is no faster for each sample
-FORECAST_BATCH = 2048  # but the forecast learner runs in torch, which has a cost for each call
+FORECAST_BATCH = 2048  # but the forecast learner's samples are so cheap that a call's own cost counts
 SMALLEST_BATCH = 32
 LEAST_UPDATES_PER_EPOCH = 16
 

@@ -22,7 +22,7 @@ from data.sessions import calendar_for, with_calendar
 from data.universe import Markets, Universe
 
 FORMAT = 5  # raise it with any change to what is stored; 4 had no calendar
-KEY_VERSION = 4  # raise it with any change to how files are read
+KEY_VERSION = 4  # release 0.1.0's keys rest on it, so a change to how files are read is a new `Edition`
 WHOLE_BARS_BYTES = 256 << 20  # larger files are hashed by samples
 WHOLE_BOOK_BYTES = 16 << 20
 RECORD = "market.json"  # beside the arrays of an entry

@@ -104,9 +104,8 @@ class TrialRecord:
     def has_weights_of_its_score(self) -> bool:
         """A crash between the two files, or a copy that was cut off there, leaves others."""
         try:
-            kept = [
-                fold["epoch"] for file in self.folder.glob(BEST) for fold in read_policy_info(file)["folds"]
-            ]
+            infos = [read_policy_info(file) for file in self.folder.glob(BEST)]
         except RunError:
             return False
-        return max(kept, default=None) == self.best_epoch
+        epochs = (fold["epoch"] for info in infos for fold in info.get("folds", ()))
+        return bool(infos) and max(epochs, default=self.best_epoch) == self.best_epoch

@@ -2,7 +2,6 @@
 
 import bz2
 import io
-import os
 import signal
 import threading
 import zipfile
@@ -71,14 +70,18 @@ def test_too_many_rows_are_refused_before_any_is_parsed(refusal, tmp_path, monke
 
 def test_ctrl_c_stops_the_parser_and_is_not_lost(load, tmp_path, monkeypatch):
     def read():
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         assert database.interrupted.wait(60)
         raise duckdb.InterruptException
 
     database = Database(read)
     monkeypatch.setattr(text, "_database", lambda: database)
-    with pytest.raises(KeyboardInterrupt):
-        load(saved(tmp_path / "ES.csv", ROW))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            load(saved(tmp_path / "ES.csv", ROW))
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("symbol", ["ES", "all"])

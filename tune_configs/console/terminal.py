@@ -71,7 +71,7 @@ class Terminal:
     def trial_ended(self, trial: TrialRecord, reason: str | None) -> None:
         if trial.id in self._bars:
             self._progress.remove_task(self._bars.pop(trial.id))
-        best = f"; best validation score {trial.score:.2f} at epoch {trial.best_epoch}" if trial.best else ""
+        best = f"; it keeps epoch {trial.best_epoch}, which scored {trial.score:.2f}" if trial.best else ""
         self.say(f"{_name(trial)} {trial.status}{f': {reason}' if reason else ''}{best}")
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
