@@ -21,6 +21,7 @@ from data.readers.files import DataFile, find_files, find_sidecars
 from data.readers.names import symbol_in_name
 from data.readers.symbols import is_venue_contract, parse_symbol
 from data.source import Source
+from data.threads import in_threads
 from data.times import parse_bar_ns
 
 _OPTIONS = ("timezone", "stamp", "tick_size", "point_value", "date_order", "rolls", "instrument_ids")
@@ -92,7 +93,7 @@ class Entries:
             options["context"] = self._context
         options["symbol"] = source.symbol and source.symbol.strip().upper()
         options["bar"] = source.bar and parse_bar_ns(source.bar)
-        digests = [self.digest(file.path, file.named_as_book) for file in files]
+        digests = list(in_threads(lambda file: self.digest(file.path, file.named_as_book), files))
         named = [file.named and len(files) > 1 for file in files]
         key = cache.key_of(
             *self._versions,

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE, Bars
 from data.rolling import Integers, change, extreme, lagged, starts_of_runs
+from data.threads import in_threads
 from data.times import HOUR_NS, SESSION_MINUTES, session_clock
 
 Floats = NDArray[np.float32]
@@ -65,15 +66,18 @@ def compute_features(bars: Bars) -> tuple[Floats, Floats]:
     """The features [bars, 42], and the volatility [bars] in points."""
     features = np.empty((len(bars), len(BOUNDS)), np.float32)
     volatility = np.empty(len(bars), np.float32)
-    block = np.empty((len(BOUNDS), min(len(bars), _BLOCK_BARS)), np.float32)
-    for start in range(0, len(bars), _BLOCK_BARS):
+
+    def fill(start: int) -> None:
         end = min(start + _BLOCK_BARS, len(bars))
+        block = np.empty((len(BOUNDS), end - start), np.float32)
         history = min(start, LOOKBACK - 1)
         window = _Window(bars[start - history : end])
         for name, column in window.columns():
-            block[FEATURE_NAMES.index(name), : end - start] = column[history:]
-        features[start:end] = block[:, : end - start].clip(-_EDGES, _EDGES).T
+            block[FEATURE_NAMES.index(name)] = column[history:]
+        features[start:end] = block.clip(-_EDGES, _EDGES).T
         volatility[start:end] = window.volatility[history:] * (bars.tick_size / STEPS_A_TICK)
+
+    list(in_threads(fill, range(0, len(bars), _BLOCK_BARS)))
     return features, volatility
 
 

@@ -48,4 +48,8 @@ def databento_bars(text: bytes) -> tuple[int, Records, Contracts] | None:
         contracts = Contracts(
             tuple((each, None) for each in symbols.dictionary.to_pylist()), symbols.indices.to_numpy()
         )
-    return int(start["rtype"]), {name: each.astype(np.int64) for name, each in records.items()}, contracts
+    return (
+        int(start["rtype"]),
+        {name: each.astype(np.int64, copy=False) for name, each in records.items()},
+        contracts,
+    )

@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from data.readers.rows import check_size
 
 MAX_TEXT_BYTES = 4 << 30
 
+_ONE_AT_A_TIME = threading.Lock()  # there is one connection
 _HELD_BYTES = 256 << 20  # more text than this is measured before it is held
 _EVERY_CELL_AS_TEXT: dict[str, Any] = {
     "header": False,
@@ -47,7 +49,7 @@ def cells_as_text(path: Path, text: bytes) -> pa.Table:
     text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")  # files that were appended to mix their ends
     # DuckDB swallows Ctrl-C in the thread that calls it. Given a path, it would take a cut archive for a
     # whole one, and a name with [ or * for a pattern.
-    with ThreadPoolExecutor(1) as thread:
+    with _ONE_AT_A_TIME, ThreadPoolExecutor(1) as thread:
         database = _database()
         try:
             cells = thread.submit(

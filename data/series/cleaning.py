@@ -47,9 +47,10 @@ def in_order(rows: Rows, names: Sequence[str], report: Report) -> Rows:
     """Sorted by time and contract, each bar once. Two different bars for one moment are refused."""
     contracts = np.unique(rows.contract)
     key = rows.time_ns // SECOND_NS * len(contracts) + np.searchsorted(contracts, rows.contract)
-    order = np.argsort(key, kind="stable")
-    rows = rows[order]
-    repeated = ~starts_of_runs(key[order])
+    if (key[1:] < key[:-1]).any():
+        order = np.argsort(key, kind="stable")
+        rows, key = rows[order], key[order]
+    repeated = ~starts_of_runs(key)
     later = np.flatnonzero(repeated)
     columns = (rows.open, rows.high, rows.low, rows.close, rows.volume)
     differs = np.any([column[later] != column[later - 1] for column in columns], axis=0)

@@ -28,6 +28,7 @@ from data.series.resampling import resampled, spans_to_bars, trades_to_spans
 from data.series.units import in_points
 from data.series.vendor_rows import as_traded
 from data.source import Source
+from data.threads import in_threads
 from data.times import DAY_NS, MINUTE_NS, iso, parse_bar_ns
 
 
@@ -52,14 +53,16 @@ def open_files(
 ) -> list[BarFile]:
     """`digest` is the cache's, which for a small file is the hash that a manifest lists."""
     hashes = sidecars.manifest_hashes(files, report)
-    opened = []
-    for number, file in enumerate(files, 1):
-        if number == 1 or number % 25 == 0:
+
+    def open_one(numbered: tuple[int, DataFile]) -> BarFile:
+        number, file = numbered
+        if number == 1 or number % max(25, len(files) // 20) == 0:
             progress(f"Reading {file.path.name}" + (f" ({number} of {len(files)})" if len(files) > 1 else ""))
         if not file.named_as_book and hashes.get(file.path) != (digest and digest(file.path)):
             sidecars.verify(file.path, hashes.get(file.path))
-        opened.append(BarFile(file, source, edition))
-    return opened
+        return BarFile(file, source, edition)
+
+    return list(in_threads(open_one, list(enumerate(files, 1))))
 
 
 def series_of(
