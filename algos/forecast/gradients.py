@@ -1,5 +1,7 @@
 """The forecast learner's loss: C51 on the next move, and a Bellman target for every position at once."""
 
+from weakref import WeakKeyDictionary
+
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -13,6 +15,7 @@ from algos.replay_buffer import Transitions
 from envs.tensors import TensorRules, rows
 
 _CHUNK = 4096
+_LAST_STATES: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary()
 
 
 class ForecastGradients(Gradients):
@@ -38,7 +41,7 @@ class ForecastGradients(Gradients):
         )
         self.outcomes = torch.stack([torch.from_numpy(each).float() for each in columns], 1).to(device)
         end = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
-        self.states = _states(network, tensors, end)
+        self.states = _shared_states(network, tensors, end)
         self._first_state = self.states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
         windows, step = job.member_windows, job.settings.env.decision_bars
         self.decisions = torch.tensor([window.bars / step for window in windows], device=device)
@@ -85,6 +88,17 @@ class ForecastGradients(Gradients):
         table = rows(self.states.flatten(0, 1), bar + self._first_state)
         state = State(table[..., 2:], table[..., 0].long(), table[..., 1])
         return network.forecast(rows(self.tensors.features, bar), state), state
+
+
+def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
+    """The trials of a search mostly have the same signals, so a CPU keeps the last one's."""
+    if type(network) is not ForecastNetwork or not network.mean.is_cpu:
+        return _states(network, tensors, bars)
+    fitted = (network.mean, network.deviation, network.factors, network.shapes, network.hours)
+    asked = bars, *(each.numpy().tobytes() for each in fitted)
+    if _LAST_STATES.get(tensors, (None,))[0] != asked:
+        _LAST_STATES[tensors] = asked, _states(network, tensors, bars)
+    return _LAST_STATES[tensors][1].clone()
 
 
 @torch.no_grad()
