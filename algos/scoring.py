@@ -20,3 +20,13 @@ def scorer(network: Network, members: Members | None = None, fast: bool = True) 
     if members is None:
         return score
     return lambda observation: members.fold_means(score(members.from_folds(observation)))
+
+
+def scorer_from_every_position(network: Network, members: Members) -> Scorer | None:
+    """-> [folds, batch, positions, actions], if `network` is one that the CPU's forecast loops cover."""
+    from algos.cpu.forecast import CompiledForecast, is_covered
+    from algos.cpu.inference import twin_of
+
+    if not (is_covered(network) and isinstance(twin := twin_of(network), CompiledForecast)):
+        return None
+    return lambda observation: members.fold_means(twin.from_every_position(members.from_folds(observation)))

@@ -6,7 +6,6 @@ window is one episode. Under sizing and in a universe, the orders then go throug
 """
 
 import math
-from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -17,20 +16,18 @@ from torch import Tensor
 
 from algos import graphs
 from algos.acting import Activity, Played, free_steps
+from algos.greedy import CHUNK, Greedy
 from algos.job import Job
 from algos.network import Network
-from algos.scoring import Scorer, scorer
+from algos.scoring import scorer
 from data.rolling import Integers
 from data.times import DAY_NS
 from data.universe import Markets
 from envs import portfolio
-from envs.ledger import MICRO, asked_for, standing_order, wanted_position
+from envs.ledger import MICRO, asked_for, wanted_position
 from envs.record import Orders, followed
 from envs.rules import Tables, Window
 from envs.tensors import Episodes, TensorRules
-
-_CHUNK = 4096  # episodes that a CPU scores at once
-_Run = Callable[[Tensor, int, int], list[Tensor]]
 
 
 class Validation(NamedTuple):
@@ -62,26 +59,18 @@ class Validator:
     """Validates `network` as it is at each call. Keep it, since on a GPU the first call captures graphs."""
 
     def __init__(self, network: Network, tensors: TensorRules, job: Job) -> None:
-        self._parts = network, tensors, job
-        self._steps: dict[tuple[torch.Size, int], _Steps] = {}
+        self._parts, self._greedy = (network, tensors, job), Greedy(network, tensors, job)
 
     def __call__(self) -> Validation:
-        return _validate(*self._parts, self._run)
+        return _validate(*self._parts, self._greedy)
 
     @property
     def graphed_steps(self) -> list[graphs.Graphed]:
-        return [steps.graphed for steps in self._steps.values()]
-
-    def _run(self, state: Tensor, steps: int, recorded: int) -> list[Tensor]:
-        """Steps `state` in place. Returns each step's bar, halt, action, wanted position, reward and
-        Q-values, which the next validation writes over."""
-        if (key := (state.shape, recorded)) not in self._steps:
-            self._steps[key] = _Steps(*self._parts, state, recorded)
-        return self._steps[key].run(state, steps)
+        return self._greedy.graphed_steps
 
 
 @torch.no_grad()
-def _validate(network: Network, tensors: TensorRules, job: Job, run: _Run) -> Validation:
+def _validate(network: Network, tensors: TensorRules, job: Job, greedy: Greedy) -> Validation:
     """The first order of a session is placed at the close before it, so every bar of a window is traded."""
     rules, joins = tensors.rules, job.settings.learner.kind == "forecast"
     whole = not joins and rules.market.bar_ns >= DAY_NS
@@ -91,13 +80,14 @@ def _validate(network: Network, tensors: TensorRules, job: Job, run: _Run) -> Va
     padded = np.stack([np.pad(each, ((0, 0), (0, max(counts) - each.shape[1]))) for each in episodes], 1)
     first_bar, last_bar, is_last = torch.from_numpy(padded).to(tensors.device)
     state, steps = tensors.new_state(first_bar, last_bar), _most_steps(rules, *padded[:2])
+    greedy.refresh(state, steps)
     if joins and tensors.terms.exits:
         _carry_trades_in(network, tensors, state, job)
     elif joins:
-        carried = _carried_in(run, tensors, state, is_last.tolist(), steps).to(tensors.device)
+        carried = _carried_in(greedy, tensors, state, is_last.tolist()).to(tensors.device)
         Episodes.of(state).account.position.copy_(tensors.in_contracts(carried, first_bar))
     start = state.clone()
-    bar, halted, action, wanted, reward, q_values = run(state, steps, steps)
+    bar, halted, action, wanted, reward, q_values = greedy(state, steps)
     account, running = Episodes.of(state).account, bar < last_bar
     if tensors.terms.goal:  # it pays once, though the session goes on
         reward = reward * ((reward > 0).cumsum(0) == 1)
@@ -157,15 +147,13 @@ def _as_one_account(rules: Tables, window: Window, closes: Integers, wanted: Int
     return portfolio.session_profit_usd(rules, window, orders).tolist()
 
 
-def _carried_in(
-    run: _Run, tensors: TensorRules, state: Tensor, is_last: list[list[int]], steps: int
-) -> Tensor:
+def _carried_in(greedy: Greedy, tensors: TensorRules, state: Tensor, is_last: list[list[int]]) -> Tensor:
     """The position that each session inherits. Every one is first run from every position."""
     most, sessions = tensors.terms.max_position, state.shape[-1]
     tried = state.repeat(1, 1, 2 * most + 1)
     position = Episodes.of(tried).account.position
     position.copy_(torch.arange(-most, most + 1, device=tensors.device).repeat_interleave(sessions))
-    run(tried, steps, 1)
+    greedy(tried, 1)
     ends = asked_for(position, tensors.terms).unflatten(1, (-1, sessions)).mT.tolist()
 
     def inherited(held: int, session: tuple[list[int], int]) -> int:
@@ -197,7 +185,7 @@ def _carry_trades_in(network: Network, tensors: TensorRules, state: Tensor, job:
         Episodes.of(tried := tensors.new_state(bar, bar)).account.position.fill_(held)
         return wanted_position(score(tensors.observe(tried)).argmax(-1), held, terms).cpu()
 
-    parts = torch.from_numpy(padded).to(tensors.device).split(_CHUNK, -1)
+    parts = torch.from_numpy(padded).to(tensors.device).split(CHUNK, -1)
     positions = range(-terms.max_position, terms.max_position + 1)
     answers = torch.stack([torch.cat([wanted_from(held, bar) for bar in parts], 1) for held in positions], -1)
     for index, fold in enumerate(pieces):
@@ -214,46 +202,3 @@ def _carry_trades_in(network: Network, tensors: TensorRules, state: Tensor, job:
             for name in ("position", "to_stop", "to_target", "stopped"):
                 field = getattr(Episodes.of(state).account, name)
                 field[index, own] = torch.from_numpy(getattr(before, name)[row[own]]).to(field.device)
-
-
-class _Steps:
-    """Greedy steps of episodes of one shape. Its tensors never move, so that one CUDA graph serves always."""
-
-    def __init__(self, network: Network, tensors: TensorRules, job: Job, like: Tensor, recorded: int) -> None:
-        self._network, self._tensors, self._job = network, tensors, job
-        self._state, self._row = torch.zeros_like(like), like.new_zeros(1)
-        bar = like.new_zeros(recorded, *like.shape[1:])
-        q_values = network.mean.new_zeros(*bar.shape, network.actions)
-        self._taken = [bar, *(bar.clone() for _ in range(3)), bar.double(), q_values]
-        self._score: Scorer
-        capture = graphs.capture_for(tensors.device, job.settings.train.fast)
-        self.graphed = graphs.Graphed(self._step, [self._state, self._row, *self._taken], [], capture)
-
-    def run(self, state: Tensor, steps: int) -> list[Tensor]:
-        self._score = scorer(self._network, self._job.members, self._job.settings.train.fast)
-        self._state.copy_(state)
-        self._row.zero_()
-        for _ in range(steps):
-            self.graphed()
-        state.copy_(self._state)
-        return self._taken
-
-    def _step(self) -> None:
-        tensors, terms, state = self._tensors, self._tensors.terms, self._state
-        parts = state.split(_CHUNK if state.is_cpu else state.shape[-1], -1)
-        q_values = torch.cat([self._score(tensors.observe(part)) for part in parts], 1)
-        action, account = q_values.argmax(-1), Episodes.of(state).account
-        held = account.position
-        if self._job.settings.learner.kind == "forecast":  # a session may begin between two decisions
-            keep = (
-                1 + account.stopped
-                if terms.orders
-                else asked_for(standing_order(account, terms), terms) + terms.max_position
-            )
-            action = action.where(tensors.decides.take(state[0]), keep)
-        after, reward, _ = tensors.step(state, action)
-        values = state[0], account.halted, action, wanted_position(action, held, terms), reward, q_values
-        for field, value in zip(self._taken, values, strict=True):
-            field.index_copy_(0, self._row, value[None])
-        state.copy_(after)
-        self._row.add_(1).remainder_(len(self._taken[0]))

@@ -133,6 +133,13 @@ def standing_order(account: Account, terms: Terms) -> Whole:
     return account.position + account.stopped if terms.exits else account.position
 
 
+def standing_action(account: Account, terms: Terms) -> Whole:
+    """The action that gives the `standing_order`."""
+    if terms.orders:
+        return 1 + account.stopped
+    return asked_for(standing_order(account, terms), terms) + terms.max_position
+
+
 def permitted_position(wanted: Whole, account: Account, bar: Bar, terms: Terms) -> Whole:
     """What the trader's limits leave of `wanted` during `bar`."""
     if terms.loss_limit or terms.goal:

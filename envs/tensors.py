@@ -33,6 +33,8 @@ class Episodes(NamedTuple):
 class TensorRules:
     """The ledger in torch operations, on any device."""
 
+    is_compiled = False
+
     def __init__(self, rules: Tables, device: torch.device | str = "cpu") -> None:
         self.rules, self.terms, self.device = rules, rules.terms, torch.device(device)
         self.features = self._place(rules.market.features)  # [bars, features]

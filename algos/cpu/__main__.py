@@ -14,7 +14,9 @@ from envs.vector import place
 def compile_loops(kind: str) -> None:
     settings = AgentSettings.model_validate({"learner": {"kind": kind, "batch_size": 512}})
     rules = Rules(simulated_market(Simulation(sessions=2)), settings.env)
-    Loop(place(rules), Job(settings, (Fold(rules.whole_window(), rules.whole_window()),))).epoch()
+    loop = Loop(place(rules), Job(settings, (Fold(rules.whole_window(), rules.whole_window()),)))
+    loop.epoch()
+    loop.validate()
 
 
 if __name__ == "__main__":

@@ -80,7 +80,14 @@ class CompiledForecast:
         self._arguments, self._actions = (fitted, flat, *terms, *clock, *scratch), shape["actions"]
 
     def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
-        out = np.empty((*observation.shape[:2], self._actions), np.float32)
+        return self._from(observation, 1)[:, :, 0]
+
+    def from_every_position(self, observation: Tensor) -> Tensor:  # -> [members, batch, positions, actions]
+        """Whatever `observation` holds. It takes little longer, since a position changes only the cost."""
+        return self._from(observation, len(self._arguments[0].positions))
+
+    def _from(self, observation: Tensor, positions: int) -> Tensor:
+        out = np.empty((*observation.shape[:2], positions, self._actions), np.float32)
         _q_values(*self._arguments, np.ascontiguousarray(observation.numpy()), out)
         return torch.from_numpy(out)
 
@@ -119,12 +126,13 @@ def _q_values(
             add_signals(weights, state, len(seen), forecast)
             worth = keeping(fitted, member, weights, state, forecast, len(seen), block)
             to_worth(fitted, member, state, forecast, len(seen), worth)
-            for i in range(len(seen)):
-                held = seen[i, columns[0]]
-                first = round((held + 1) * most) - 1 if fitted.takes_orders else 0
-                for action in range(out.shape[2]):
-                    p = min(max(first + action, 0), 2 * most)
-                    q_values[i, action] = worth[p, i] - state[COST, i] * abs(positions[p] - held)
+            for row in range(out.shape[2]):
+                for i in range(len(seen)):
+                    held = positions[row] if out.shape[2] > 1 else seen[i, columns[0]]
+                    first = round((held + 1) * most) - 1 if fitted.takes_orders else 0
+                    for action in range(out.shape[3]):
+                        p = min(max(first + action, 0), 2 * most)
+                        q_values[i, row, action] = worth[p, i] - state[COST, i] * abs(positions[p] - held)
 
 
 @inner
