@@ -2,6 +2,7 @@
 
 import math
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +22,18 @@ class Scaling(NamedTuple):
     reward_unit_usd: float
 
 
+_FITTED: WeakKeyDictionary[Tables, dict[Window, Scaling]] = WeakKeyDictionary()  # for later trials
+
+
 def fit_scaling(rules: Tables, window: Window) -> Scaling:
     """Market features are standardised. The account's are left as they are, within ±1."""
+    known = _FITTED.setdefault(rules, {})
+    if window not in known:
+        known[window] = _fitted(rules, window)
+    return known[window]
+
+
+def _fitted(rules: Tables, window: Window) -> Scaling:
     parts = [rules.market.features[slice(*piece)] for piece in rules.pieces(window)]
     count = sum(map(len, parts))
     mean = np.sum([part.sum(0, np.float64) for part in parts], 0) / count

@@ -45,6 +45,7 @@ def _parts(task: Task, settings: AgentSettings) -> dict[str, Callable[[], int]]:
             trainer.buffer.sample(job.batch_size, 0.5, trainer.generator)[1], error
         ),
         "optimizer": trainer.optimizer.step,
+        "validation": loop.validate,
     }
     return {name: _counted(work) for name, work in works.items()}
 
