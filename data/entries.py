@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +94,9 @@ class Entries:
             options["context"] = self._context
         options["symbol"] = source.symbol and source.symbol.strip().upper()
         options["bar"] = source.bar and parse_bar_ns(source.bar)
-        digests = list(in_threads(lambda file: self.digest(file.path, file.named_as_book), files))
+        digests = list(
+            in_threads(lambda file: self.digest(file.path, file.named_as_book), files, attrgetter("path"))
+        )
         named = [file.named and len(files) > 1 for file in files]
         key = cache.key_of(
             *self._versions,

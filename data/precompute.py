@@ -2,13 +2,12 @@
 
 import argparse
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from data.commands import add_data_flags, note, run, source_from
 from data.report import counted, listed
-from data.threads import MOST_THREADS
+from data.threads import THREADS
 
 _SIMULATED = " (SIMULATED: these are not market prices)"
 
@@ -22,7 +21,7 @@ def main() -> None:
     from data.load import load_markets
 
     # Decompressing and scanning a book file both release the interpreter's lock, so threads will do.
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    threads = ThreadPoolExecutor(THREADS)
     try:
         market = load_markets(source_from(args), map_files=threads.map, progress=None if args.json else note)
     finally:

@@ -3,22 +3,32 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_THREADS = 8
-_LEAST_ITEMS = 20  # fewer may each be large, and Ctrl-C would wait for them
+THREADS = min(os.cpu_count() or 1, 8)
+_LEAST_ITEMS = 20  # that are worth starting threads for
+_SMALL_BYTES = 1 << 20
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """As `map`."""
+def in_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], path: Callable[[Item], Path] | None = None
+) -> Iterator[Result]:
+    """As `map`. An item whose `path` is a large file is done in the caller's thread, where Ctrl-C ends it."""
     if len(items) < _LEAST_ITEMS:
         yield from map(work, items)
         return
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    threads = ThreadPoolExecutor(THREADS)
     try:
-        yield from threads.map(work, items)
+        are_small = (path is None or path(item).stat().st_size <= _SMALL_BYTES for item in items)
+        futures = [
+            threads.submit(work, item) if small else None
+            for item, small in zip(items, are_small, strict=True)
+        ]
+        for item, future in zip(items, futures, strict=True):
+            yield future.result() if future else work(item)
     finally:
         threads.shutdown(cancel_futures=True)

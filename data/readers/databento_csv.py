@@ -8,7 +8,7 @@ import pyarrow.csv
 
 from data.bars import PRICE_SCALE
 from data.readers.contract_columns import Contracts
-from data.readers.records import Records
+from data.readers.records import LEAST_FIXED_POINT, Records
 from data.readers.rows import MAX_PRICE
 from data.readers.titles import OHLC
 
@@ -22,7 +22,7 @@ _COUNTS = ("rtype", "publisher_id", "instrument_id", "volume")
 
 def databento_bars(text: bytes) -> tuple[int, Records, Contracts] | None:
     """The record type, the records and their symbols. None for any other table, or one that was edited."""
-    if not (start := _START.match(text)):
+    if not (start := _START.match(text)) or b'"' in text:
         return None
     types = dict.fromkeys(OHLC, pa.float64() if start["point"] else pa.int64())
     types |= dict.fromkeys(_COUNTS, pa.uint32()) | {"symbol": pa.dictionary(pa.int32(), pa.string())}
@@ -39,7 +39,8 @@ def databento_bars(text: bytes) -> tuple[int, Records, Contracts] | None:
     records = {name: cells[name].to_numpy() for name in ("ts_event", *OHLC, *_COUNTS)}
     prices = np.array([records[name] for name in OHLC]) * (PRICE_SCALE if start["point"] else 1)
     records |= dict(zip(OHLC, np.rint(prices) if start["point"] else prices, strict=True))
-    is_sound = np.abs(prices).max() <= MAX_PRICE and (start["date"] or records["ts_event"].min() > 3e17)
+    highest = LEAST_FIXED_POINT * PRICE_SCALE - 1 if start["point"] else MAX_PRICE
+    is_sound = np.abs(prices).max() <= highest and (start["date"] or records["ts_event"].min() > 3e17)
     if not is_sound or (records.pop("rtype") != int(start["rtype"])).any():
         return None
     contracts = Contracts((("", None),), np.zeros(len(cells), np.int32))

@@ -17,6 +17,7 @@ from data.rolling import Integers
 from data.times import MINUTE_NS, SECOND_NS
 
 Records = dict[str, Integers]  # named as in DBN
+LEAST_FIXED_POINT = 10**6  # whole numbers from here up, in Databento's columns, are billionths of a point
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,12 @@ class RecordReader:
     def _fixed_point(self, values: dict[str, Floats]) -> Records:
         quoted = np.abs(np.concatenate(list(values.values())))
         quoted = quoted[quoted < 9e18]
-        is_fixed = self.databento and len(quoted) > 0 and quoted.max() >= 1e6 and not (quoted % 1).any()
+        is_fixed = (
+            self.databento
+            and len(quoted) > 0
+            and quoted.max() >= LEAST_FIXED_POINT
+            and not (quoted % 1).any()
+        )
         scale = 1 if is_fixed else PRICE_SCALE
         if len(quoted) and quoted.max() * scale > MAX_PRICE < np.median(quoted) * scale:
             raise DataError(

@@ -63,6 +63,8 @@ def cells_as_text(path: Path, text: bytes) -> pa.Table:
             database.interrupt()
     if text.count(b'"') % 2 and len(cells) < (line := _line_with_one_quote(text)):
         raise _unclosed(path, line)  # DuckDB has taken the rest of the file for one cell, and dropped it
+    if cells.num_columns == 1 and (line := _line_with_one_quote(text)):
+        raise _unclosed(path, line)  # or it has chosen a separator that the file does not have
     return cells
 
 

@@ -62,7 +62,7 @@ def open_files(
             sidecars.verify(file.path, hashes.get(file.path))
         return BarFile(file, source, edition)
 
-    return list(in_threads(open_one, list(enumerate(files, 1))))
+    return list(in_threads(open_one, list(enumerate(files, 1)), lambda numbered: numbered[1].path))
 
 
 def series_of(
