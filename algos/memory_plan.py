@@ -75,10 +75,9 @@ def plan(job: Job, market: Markets) -> Plan:
     graphs = 2 if job.settings.learner.c51_warmup_epochs else 1  # each holds a batch's memory
     # A rollout is held, and copied twice to check a graph. Its transitions are copied three times.
     rollout = env.num_envs * (3 * record * job.steps_per_epoch + 2 * activations)
-    # The outcomes, the screen's copy of the features, and each member's signals.
-    forecast = (60 + 4 * observation + 4 * len(job.members) * (2 + job.settings.learner.signals)) * len(
-        market
-    )
+    # The outcomes, the screen's copy of the features, and each member's signals, which are held twice.
+    signals = 4 * len(job.members) * (2 + job.settings.learner.signals)
+    forecast = (60 + 4 * observation + 2 * signals) * len(market)
     return Plan(
         data=forecast * (job.settings.learner.kind == "forecast")
         + 4 * (len(market.feature_names) + len(TARGET_NAMES)) * len(market)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -31,6 +32,8 @@ def main() -> None:
     if not (gpus := find_gpus()).usable:
         advice = gpus.fault or "Run this on a GPU, with a CUDA build of torch"
         sys.exit(f"error: torch finds no CUDA device that it can use. {advice}.")
+    if not find_spec("pytest"):
+        sys.exit("error: pytest is not installed. Run `make dev`.")
     tests = [sys.executable, "-m", "pytest", "--noconftest", "tests/gpu", "-k", "not pretended"]
     failed = subprocess.run(tests, cwd=Path(__file__).parents[1], stdout=sys.stderr, check=False).returncode
     task = PlantedEdge("trend", sessions=(MILLION_BARS, 2, 2), device="cuda")

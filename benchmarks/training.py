@@ -52,6 +52,8 @@ def throughput(repeats: int) -> Iterator[Figure]:
     alike["network"] = {"hidden": [64, 64], "atoms": default.network.atoms}
     forecast, classic = settings_of("forecast", **alike), settings_of("classic", **alike)
     agents = {"": Ours(task, forecast), ", the classic learner": Ours(task, classic)}
+    # As in the peers, every sample goes through the network.
+    agents[""].algorithm.on_learners(lambda learner: setattr(learner.trainer.autograd, "continued", None))
     peers = {"stock RLlib": StockRllib(task, classic), "SB3": StableBaselines(task, classic)}
     runs = {name: rate(agent.train) for name, agent in agents.items()}
     runs |= {name: rate(peer.train, seconds=6) for name, peer in peers.items()}  # a call is long and uneven

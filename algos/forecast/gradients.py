@@ -97,6 +97,7 @@ def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) ->
     fitted = (network.mean, network.deviation, network.factors, network.shapes, network.hours)
     asked = bars, *(each.numpy().tobytes() for each in fitted)
     if _LAST_STATES.get(tensors, (None,))[0] != asked:
+        _LAST_STATES.pop(tensors, None)  # before the new one takes its memory
         _LAST_STATES[tensors] = asked, _states(network, tensors, bars)
     return _LAST_STATES[tensors][1].clone()
 
