@@ -55,16 +55,16 @@ def totals(activity: Activity) -> dict[str, float]:
     if is_free is not None and free_steps:
         action, q_values = action[is_free], q_values[is_free]
     middle = q_values.shape[-1] // 2
-    reward, q_sums = reward.double(), q_values.sum(0, dtype=torch.float64)
+    reward, q_sums, taken = reward.double(), q_values.sum(0), action.bincount(minlength=q_values.shape[-1])
     on_device = {
         "net_worth_min": net_worth.min(),
         "net_worth_max": net_worth.max(),
         "net_worth": net_worth.sum(),
         "reward": reward.sum(),
-        "reward_squared": reward.square().sum(),
-        "SELL": (action < middle).sum(),
-        "HOLD": (action == middle).sum(),
-        "BUY": (action > middle).sum(),
+        "reward_squared": reward @ reward,
+        "SELL": taken[:middle].sum(),
+        "HOLD": taken[middle],
+        "BUY": taken[middle + 1 :].sum(),
         "q_SELL": q_sums[:middle].mean(),
         "q_HOLD": q_sums[middle],
         "q_BUY": q_sums[middle + 1 :].mean(),

@@ -7,6 +7,7 @@ import tempfile
 import time
 import traceback
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ OUT_OF_MEMORY = (
     "It ran out of memory. Too many trials share the device, or this one is too large: lower "
     "resources.trials_per_gpu, learner.batch_size or learner.replay_capacity."
 )
+# After the first trial only the imports are left, and going through them takes longer than an epoch.
+_freeze_once = cache(gc.freeze)
 
 
 class Trial(tune.Trainable):
@@ -147,5 +150,4 @@ class Trial(tune.Trainable):
             algorithm.stop()
             del algorithm
             gc.collect()  # an Algorithm is full of cycles, and holds the replay
-            if not gc.get_freeze_count():
-                gc.freeze()  # what is left is the imports, and going through them takes longer than an epoch
+            _freeze_once()
