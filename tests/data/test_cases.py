@@ -44,6 +44,10 @@ def rolls(market):
     return [(roll["time"][:10], roll["to"]) for roll in market.description["rolls"]]
 
 
+def test_a_roll_that_was_not_marked_is_named_beside_one_that_was(case):
+    assert "+220 at 2025-06-18T00:00:00Z" in warnings_of(case("roll-warning-misses-rolls"))
+
+
 def test_one_bad_volume_does_not_roll(case):
     assert rolls(case("one-bad-volume-locks-far-contract"))[2:4] == [
         ("2021-09-14", "ESZ1"),
