@@ -1,0 +1,95 @@
+"""Stores a portfolio as this release writes it: `python -m tests.released.make_portfolio FOLDER`.
+
+It has a context, a features file with a module beside it, a micro contract, sizing and a daily limit, and the
+cache entries that its runs read.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tests.released.make import LEFT_OUT, LONG, PAPER_BARS, SMALL
+from tests.tune_configs.runs import Driver, sets, tiny
+
+DAYS = pd.bdate_range("2023-01-02", periods=400)
+ACCOUNT = sets(env__initial_cash_usd=2e6, env__target_volatility=0.1, env__daily_loss_limit_usd=8000)
+FEATURES = """from shapes import body
+
+from data.own_features import feature
+
+
+@feature(bound=1)
+def rose(bars):
+    return body(bars)
+"""
+MODULE = """import numpy as np
+
+
+def body(bars):
+    return np.sign(bars.close - bars.open)
+"""
+
+
+def data_flags(folder):
+    files = ["--context", f"vix={folder / 'vix.csv'}", "--features", folder / "mine.py"]
+    return ["--symbol", "ES", "NQ", "--trade-as", "MNQ", *files, "--cache-dir", folder / "cache"]
+
+
+def write_files(folder):
+    random, expiries = np.random.default_rng(0), (DAYS + pd.Timedelta(days=20)).to_period("Q")
+    (folder / "bars").mkdir(parents=True)
+    for symbol, level, ticks in (("ES", 4000, 80), ("NQ", 12000, 320)):
+        open_, close = (
+            (level + random.integers(-ticks, ticks + 1, 2 * len(DAYS)).cumsum() / 4).reshape(-1, 2).T
+        )
+        prices = {"open": open_, "high": np.maximum(open_, close) + 2, "low": np.minimum(open_, close) - 2}
+        contract = [f"{symbol}{'HMUZ'[each.quarter - 1]}{each.year % 10}" for each in expiries]
+        table = pd.DataFrame({"time": DAYS, **prices, "close": close, "volume": 1000, "contract": contract})
+        table.to_csv(folder / "bars" / f"{symbol}.csv", index=False)
+    vix = (20 + random.normal(0, 0.3, len(DAYS)).cumsum()).round(2)
+    pd.DataFrame({"date": DAYS, "close": vix}).to_csv(folder / "vix.csv", index=False)
+    (folder / "mine.py").write_text(FEATURES)
+    (folder / "shapes.py").write_text(MODULE)
+
+
+def paper(folder, out, rows):
+    """Feeds these days of both markets to the stored policy."""
+    tables = [pd.read_csv(path)[rows] for path in sorted((folder / "bars").glob("*.csv"))]
+    feed = pd.concat(tables).sort_values("time", kind="stable").to_json(orient="records", lines=True)
+    flags = [folder / "complete/policy.safetensors", "--data", folder / "bars", *data_flags(folder)]
+    command = [sys.executable, "-m", "evaluation.paper", *flags, "--feed", "-", "--out", out]
+    subprocess.run(command, input=feed, text=True, check=True)
+    return (out / "signals.jsonl").read_text().splitlines()
+
+
+def make(folder):
+    write_files(folder)
+    flags = [*data_flags(folder), *SMALL, *ACCOUNT]
+    with Driver(tiny(folder / "bars", folder / "complete", "--trials=2", *flags)) as driver:
+        driver.finish().succeeded()
+    with Driver(tiny(folder / "bars", folder / "stopped", *flags, *LONG), "train") as driver:
+        driver.until(" epoch 2/")
+        driver.process.terminate()
+        assert driver.finish().summary["status"] == "stopped"
+    backtest = [folder / "complete/policy.safetensors", "--data", folder / "bars", *data_flags(folder)]
+    subprocess.run(
+        [sys.executable, "-m", "evaluation.backtest", *backtest, "--out", folder / "backtest"], check=True
+    )
+    paper(folder, folder / "paper", slice(-PAPER_BARS, -PAPER_BARS // 2))
+
+    for name in ("cache/index", "__pycache__"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for pattern in LEFT_OUT:
+        for path in folder.rglob(pattern):
+            path.unlink()
+    for path in folder.rglob("run.json"):  # in place of this machine's paths
+        path.write_text(json.dumps(json.loads(path.read_text().replace(f"{folder}/", "")), indent=1))
+
+
+if __name__ == "__main__":
+    make(Path(sys.argv[1]).resolve())
