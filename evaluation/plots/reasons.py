@@ -18,10 +18,10 @@ LEAST_BARS = 10  # behind a point
 
 
 def importance(result: Result) -> go.Figure | None:
-    """The profit that goes when a feature or a group is shuffled, with its 95% interval."""
-    if not result.importance:
-        return None
+    """The profit that goes when a feature or a group is shuffled, with its 95% interval, if any does."""
     shown = {kind: _most(result, kind) for kind in ("features", "groups")}
+    if not any(shown.values()):
+        return None
     figure = panels(90 + 24 * max(map(len, shown.values())), 2, horizontal_spacing=0.22)
     for column, (kind, inputs) in enumerate(shown.items(), 1):
         worth, error = ([each[name] for each in inputs.values()] for name in ("worth_usd", "error_usd"))
@@ -49,11 +49,11 @@ def importance(result: Result) -> go.Figure | None:
 
 
 def importance_by_window(result: Result) -> go.Figure | None:
-    """Of the leading features and groups. None for a single window."""
-    if not result.importance or len(result.windows) < 2:
-        return None
+    """Of the leading features and groups. None for a single window, or if no input turned a decision."""
     rows = dict(list(_most(result, "features").items())[:5])
     rows |= {f"group {name}": each for name, each in list(_most(result, "groups").items())[:3]}
+    if not rows or len(result.windows) < 2:
+        return None
     worth = np.array([each["by_window_usd"] for each in rows.values()])
     figure = frame(100 + 26 * len(rows)).add_heatmap(
         z=worth.tolist(),
