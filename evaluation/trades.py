@@ -9,7 +9,7 @@ import pandas as pd
 from data.market import PRICE_SCALE
 from data.rolling import starts_of_runs
 from envs.ledger import MICRO
-from evaluation.portfolio import Portfolio, Record
+from evaluation.portfolio import Record
 from evaluation.statement import Integers, Statement, drawdown
 from ops.files import write_atomically
 
@@ -19,8 +19,6 @@ REASONS = np.array(["order", "stop", "target", "loss limit"])  # by `Fills.exit`
 
 def fill_table(record: Record) -> pd.DataFrame:
     """`trade` is the fill's row in the table of trades, from 0. `price` includes the slippage."""
-    if isinstance(record, Statement):
-        return _table(_fills(record))
     each = [_fills(statement) for statement in record.statements]
     trades = [_trades(statement)["entry_time"] for statement in record.statements]
     row, first = np.concatenate(trades).argsort(kind="stable").argsort(), 0
@@ -32,15 +30,13 @@ def fill_table(record: Record) -> pd.DataFrame:
 def trade_table(record: Record) -> pd.DataFrame:
     """A row for each round trip, with its first and last fill. `entry_bar` is a row of `record`."""
     each = [_trades(statement) for statement in record.statements]
-    if isinstance(record, Statement):
-        return _table(each[0])
     for trades, steps in zip(each, record.steps, strict=True):
         trades["entry_bar"] = steps[trades["entry_bar"]]
     return _together(record, each, "entry_time")
 
 
-def _together(portfolio: Portfolio, each: Sequence[Columns], by: str) -> pd.DataFrame:
-    symbols = [statement.rules.market.symbol for statement in portfolio.statements]
+def _together(record: Record, each: Sequence[Columns], by: str) -> pd.DataFrame:
+    symbols = [statement.rules.market.contract.root for statement in record.statements]
     table = {"symbol": np.repeat(symbols, [len(columns[by]) for columns in each])}
     table |= {name: np.concatenate([columns[name] for columns in each]) for name in each[0]}
     return _table(table).sort_values(by, kind="stable", ignore_index=True)
@@ -92,8 +88,10 @@ def equity_table(record: Record) -> pd.DataFrame:
     }
     if isinstance(record, Statement):
         return _table({"time": record.time_ns, "position": record.position, **account})
-    held = zip(record.statements, record.positions(), strict=True)
-    positions = {f"position_{each.rules.market.symbol}": position for each, position in held}
+    positions: Columns = {}
+    for statement, position in zip(record.statements, record.positions(), strict=True):
+        name = f"position_{statement.rules.market.contract.root}"
+        positions[name] = positions.get(name, 0) + position  # two markets may be traded as one size
     return _table({"time": record.time_ns, **account, "margin_usd": record.margin / MICRO, **positions})
 
 

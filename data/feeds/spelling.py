@@ -38,6 +38,12 @@ def contract_named(given: Any, time_ns: int) -> Named:
     return _named("" if text in _EMPTY_CELLS else text, time_ns // DAY_NS)
 
 
+def in_size(given: str, time_ns: int, root: str) -> str:
+    """The contract of `root` with the same month, such as MNQM5 for NQM5; `root` alone if it has none."""
+    year, _, month = contract_named(given, time_ns).expiry.partition("-")
+    return f"{root}{MONTH_CODES[int(month) - 1]}{year[-1]}" if month else root
+
+
 @lru_cache(1024)
 def _named(given: str, day: int) -> Named:
     text = given.upper()

@@ -1,5 +1,6 @@
 """All that a paper account knows, and what each event does to it. It reads no clock and writes no file."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from algos.policy import MarketInfo, Policy
 from data.bars import BAR_COLUMNS
 from data.feeds.feed import FedBar
-from data.feeds.spelling import contract_named
+from data.feeds.spelling import contract_named, in_size
 from data.market import Market
 from data.report import listed
 from data.rolling import starts_of_runs
@@ -26,6 +27,7 @@ from evaluation.paper.accounts import OneMarket, SeveralMarkets
 from evaluation.paper.doubts import Doubts
 from evaluation.paper.tally import Tally
 from evaluation.wording import RULES, dollars
+from ops.errors import RunError
 
 Line = dict[str, Any]
 
@@ -44,6 +46,11 @@ class Desk:
     def __init__(self, policy: Policy, markets: Sequence[Market], source: Source) -> None:
         self.policy, self.bar_ns, own = policy, policy.info.bar_ns, OwnInputs(policy, source.features, source)
         traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in markets]
+        self.traded = {each.symbol: each.contract.root for each in traded}
+        if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:
+            raise RunError(
+                f"Several markets would each send signals for {twice[0]}. Name only one of them in --symbol."
+            )
         times = tuple(
             each for each in source.rolls if not is_auto(each)
         )  # `auto` needs the bars after a roll
@@ -65,8 +72,7 @@ class Desk:
         self._features: dict[str, np.ndarray] = {}  # of each market's last bar
 
     def recipe(self, policy: Policy) -> dict[str, Any]:
-        traded = [[symbol, trader.traded.contract.root] for symbol, trader in self.traders.items()]
-        return recipe(policy) | {"the markets": traded}
+        return recipe(policy) | {"the markets": [[*pair] for pair in self.traded.items()]}
 
     def step_of(self, bar: FedBar) -> tuple[int, int]:
         """Its session, and what it shares with the other bars of its step, as in a portfolio's `Timeline`."""
@@ -143,8 +149,12 @@ class Desk:
             if symbol in self.ahead:
                 self._look_ahead(symbol)
         self.stale |= {*symbols}
-        message = f"The feed of {listed(symbols)} is stale: nothing has come for too long. Go flat."
-        return [self.alarm("stale_feed", message) | {"symbols": list(symbols), "position": 0}]
+        traded = [self.traded[symbol] for symbol in symbols]
+        message = (
+            f"The feed of {listed(symbols)} is stale: nothing has come for too long. Go flat in "
+            f"{listed(traded)}."
+        )
+        return [self.alarm("stale_feed", message) | {"symbols": traded, "position": 0}]
 
     def alarm(self, rule: str, message: str, time_ns: int | None = None) -> Line:
         """Its time is that of a bar: by default, the latest."""
@@ -204,7 +214,10 @@ class Desk:
             holding |= {"stop_price": None, "target_price": None}
             stop, target = self.traders[bar.symbol].bracket_ticks() if holding["position"] else (None, None)
         holding |= {"stop_ticks": stop, "target_ticks": target}
-        named = {"time": iso(bar.time_ns), "symbol": bar.symbol, "contract": bar.contract}
+        root, contract = self.traded[bar.symbol], bar.contract
+        if root != bar.symbol and contract_named(contract, bar.time_ns).root != root:
+            contract = in_size(contract, bar.time_ns, root)
+        named = {"time": iso(bar.time_ns), "symbol": root, "contract": contract, "market": bar.symbol}
         return named | {"position": holding["position"], "net_worth_usd": net_worth / MICRO} | holding
 
     def _count_features(self, symbol: str) -> None:

@@ -65,7 +65,8 @@ def _account(desk: Desk) -> dict[str, Any]:
         "trailing_floor_usd": None if floor is None else floor / MICRO,
         "account_ended": ended and ended._asdict(),
         "markets": {
-            symbol: desk.holding(symbol) | {"stale": symbol in desk.stale} for symbol in desk.traders
+            root: {"market": symbol, **desk.holding(symbol), "stale": symbol in desk.stale}
+            for symbol, root in desk.traded.items()
         },
     }
 
@@ -82,12 +83,11 @@ def _against_holdout(desk: Desk, figures: dict[str, Any], expected: Expected | N
 
     unusual = desk.inputs.unusual(info.feature_names, expected)
     inputs = f"These inputs are unlike the holdout's: {listed(each['feature'] for each in unusual)}."
-    traded = {symbol: trader.traded.contract.root for symbol, trader in desk.traders.items()}
     trained = {each.symbol: each.contract.root for each in info.markets} or {info.symbol: info.contract.root}
     checks, outside = [], []
     if info.folds[0].stays_out:
         results = "The policy stays out of the market, so there is no result to compare."
-    elif traded != trained:
+    elif desk.traded != trained:
         results = "The holdout traded other contracts, so its results are no guide."
     else:
         checks = result_checks(expected, list(figures["daily_pnl_usd"].values()), figures["trades"])

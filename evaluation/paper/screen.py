@@ -20,7 +20,7 @@ class Screen:
         self._is_tty, self._shown = sys.stdout.isatty(), dict[str, int]()
 
     def begin(self, desk: Desk, folder: Path, goes_on: bool) -> None:
-        traded = listed(trader.traded.contract.root for trader in desk.traders.values())
+        traded = listed(desk.traded.values())
         self.say(f"Paper trading {traded}. No real order is placed. Signals: {folder / SIGNALS}")
         self.say(f"Going on after {_account(desk)}" if goes_on else "Waiting for the first bar.")
         self._shown = {symbol: each.wanted for symbol, each in desk.ahead.items()}
@@ -57,7 +57,8 @@ class Screen:
 
 
 def _account(desk: Desk) -> str:
-    wanted = listed((f"{symbol} {each.wanted:+d}" for symbol, each in desk.ahead.items() if each.wanted), 4)
+    held = (f"{desk.traded[symbol]} {each.wanted:+d}" for symbol, each in desk.ahead.items() if each.wanted)
+    wanted = listed(held, 4)
     net_worth, today = desk.accounts.net_worth, desk.tally.days.get(date_name(desk.date), [0])[0]
     line = (
         f"{iso(desk.latest_ns)}  {wanted or 'flat':8}  net worth {dollars(net_worth / MICRO)}, today "

@@ -147,7 +147,7 @@ class PaperTrading:
     def _happen(self, event: Event) -> None:
         signals, alarms = self._apply(event)
         if self.has_begun:
-            decided = {each["symbol"]: self.desk.traders[each["symbol"]].decision.wanted for each in signals}
+            decided = {each["market"]: self.desk.traders[each["market"]].decision.wanted for each in signals}
             self._folder.record(event | {"decided": decided}, signals, alarms)
             report.write_account(self.desk, self._folder.path)
         self._screen.show(self.desk, signals, alarms)

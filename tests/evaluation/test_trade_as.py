@@ -1,6 +1,7 @@
 """A policy that learns from ES's bars and trades MES."""
 
 import json
+import re
 
 import pytest
 
@@ -13,6 +14,7 @@ from evaluation.replay import replay
 from ops.errors import RunError
 from tests.evaluation.made import command, restless_policy
 from tests.evaluation.test_live import feed
+from tests.evaluation.test_paper import lines_of, paper, read_lines  # noqa: F401
 from tests.tune_configs.runs import write_bars
 
 FOLDS = [Fold(Window(300, 2000), Window(2000, 3000))]
@@ -54,3 +56,25 @@ def test_a_policy_of_the_micro_alone_is_not_fed_as_if_it_traded_the_full_size(fo
     restless_policy(load(folder, "micro"), FOLDS).save(path := tmp_path / "policy.safetensors")
     with pytest.raises(RunError, match="contract is MES, not ES"):
         LivePolicy(path, "ES", "1m")
+
+
+@pytest.mark.parametrize(
+    ("fed", "named"), [("ESM4", "MESM4"), ("/ESM24:XCME", "MESM4"), ("MES JUN24", "MES JUN24"), (5602, "MES")]
+)
+def test_paper_names_the_contract_to_be_traded(folder, tmp_path, paper, fed, named):  # noqa: F811
+    learned = load(folder, "full", trade_as="MES")
+    restless_policy(learned, FOLDS).save(path := tmp_path / "policy.safetensors")
+    lines = [line | {"contract": fed} for line in lines_of(learned, len(learned) - 30)]
+    printed = paper([path, "--data", folder / "full.csv", "--cache-dir", folder / "cache"], lines).out
+    signals = read_lines(tmp_path / "out/signals.jsonl")
+    assert {(each["symbol"], each["contract"], each["market"]) for each in signals} == {("MES", named, "ES")}
+    for name in ("account.json", "paper.json"):
+        [(symbol, held)] = json.loads((tmp_path / "out" / name).read_text())["markets"].items()
+        assert (symbol, held["market"], held["position"]) == ("MES", "ES", signals[-1]["position"])
+    assert re.search(r" MES [+-]1", printed) and not re.search(r" ES [+-]1", printed)
+
+
+def test_fills_and_trades_name_the_contract_that_was_traded(folder):
+    learned = load(folder, "full", trade_as="MES")
+    result = replay(restless_policy(learned, FOLDS), learned)
+    assert {*result.fills["symbol"]} == {*result.trades["symbol"]} == {"MES"}

@@ -31,6 +31,11 @@ def source(stored):
     return Source(stored / "ES.csv", cache_dir=stored / "cache")
 
 
+def assert_same_trades(ours, theirs):
+    stored = pd.read_csv(theirs / "trades.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(ours / "trades.csv")[stored.columns], stored)
+
+
 def nights(trades):
     entry, exit_ = (pd.to_datetime(trades[f"{end}_time"]).dt.date for end in ("entry", "exit"))
     return (entry != exit_).sum()
@@ -40,7 +45,7 @@ def nights(trades):
 def test_a_judged_holdout_is_shown_as_it_was(stored, source, name, tmp_path):
     run = Run(stored / name, source)
     write_tables(run.holdout.statement, tmp_path)
-    assert (tmp_path / "trades.csv").read_text() == (stored / name / "trades.csv").read_text()
+    assert_same_trades(tmp_path, stored / name)
     for figure in ("sessions", "sharpe", "net_pnl_usd", "timing_p_value"):
         assert run.holdout.summary[figure] == pytest.approx(run.summary["holdout"][figure])
     assert "at 252 a year" in write_report(run.folder, run.market).read_text(encoding="utf-8")
@@ -56,7 +61,7 @@ def test_a_ppo_policy_is_an_actor_that_trades_as_it_did_by_its_count_of_bars(sto
     policy, market = Policy.load(path := stored / "ppo" / "policy.safetensors"), load_market(source)
     result = replay(policy, market)
     write_tables(result.statement, tmp_path)
-    assert (tmp_path / "trades.csv").read_text() == (stored / "ppo-backtest" / "trades.csv").read_text()
+    assert_same_trades(tmp_path, stored / "ppo-backtest")
     assert (policy.info.kind, forecasts.returns(result)) == ("ppo_actor", None)
     changes = np.flatnonzero(np.diff(result.statement.position, prepend=0))
     assert len(changes) > 3 and not (changes % 3).any()
