@@ -21,10 +21,10 @@ from algos.members import Members
 from algos.network import KINDS, ActorNetwork, Network, QNetwork
 from algos.scoring import Scorer, scorer
 from algos.settings import AgentSettings
-from data.calendars import CME_WEEKDAYS, PRODUCTS, Calendar
-from data.contracts import Contract, family_of
 from data.features.built_in import FEATURES_VERSION
 from data.features.sets import ADDED_BOUNDS, is_chosen, with_named_features
+from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS, Calendar
+from data.instruments.contracts import Contract, family_of
 from data.market import Market
 from data.times import iso
 from data.universe import Markets, Universe, markets_of

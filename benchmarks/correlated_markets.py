@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from data.bars import PRICE_SCALE, Bars
-from data.build import build_market
-from data.contracts import Contract
+from data.instruments.contracts import Contract
 from data.rolling import Integers
+from data.series.build import build_market
 from data.simulated import faint
 from data.simulated.faint import Edge, Floats
 from data.times import DAY_NS

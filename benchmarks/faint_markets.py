@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from data.bars import Bars
-from data.build import build_market
-from data.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS
 from data.market import Market
 from data.rolling import Integers
+from data.series.build import build_market
 from data.simulated import faint
 from data.simulated.faint import Edge
 from data.simulated.market import weekday_times

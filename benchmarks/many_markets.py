@@ -16,7 +16,7 @@ from benchmarks.correlated_markets import ACCOUNT, noise_markets, write_markets
 from benchmarks.figures import Figure
 from benchmarks.in_process import request_of, train_in_process
 from data.bars import Bars
-from data.contracts import Contract
+from data.instruments.contracts import Contract
 from data.load import load_markets
 from data.simulated import faint
 from data.simulated.market import weekday_times

@@ -19,10 +19,10 @@ from algos.policy import Policy
 from algos.settings import AgentSettings, NetworkSettings
 from algos.validation import session_edges
 from data.bars import Bars
-from data.build import build_market, market_from_bars
 from data.load import load_market
 from data.market import Market
 from data.rolling import change
+from data.series.build import build_market, market_from_bars
 from data.simulated import Simulation, simulated_market
 from data.source import Source
 from data.times import MINUTE_NS, SESSION_MINUTES, parse_time_ns

@@ -6,24 +6,24 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from data import cache
 from data.book.summary import SUMMARY_VERSION
 from data.context import context_digests
 from data.editions import Edition
-from data.entries import Entries
 from data.errors import DataError, LookAheadError
 from data.features.built_in import FEATURES_VERSION
 from data.features.sets import with_feature_set
-from data.gathering import Gatherer, traded_by_product
+from data.instruments.symbols import parse_symbol
 from data.market import Market
-from data.membership import universe_of
 from data.readers.files import DataFile, MapFiles, doubt_about_unread, unread_files
 from data.readers.names import doubt_about_name, with_products
-from data.readers.symbols import parse_symbol
 from data.report import Report, listed
 from data.simulated.demo import CASH_SESSION, MINUTES, Demo
 from data.simulated.market import Simulation
 from data.source import ALL, Source
+from data.store import cache
+from data.store.entries import Entries
+from data.store.gathering import Gatherer, traded_by_product
+from data.store.membership import universe_of
 from data.universe import Markets, Universe, markets_of
 
 DEMO = Demo()

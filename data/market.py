@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
-from data.calendars import CME_WEEKDAYS, Calendar
-from data.contracts import Contract
+from data.instruments.calendars import CME_WEEKDAYS, Calendar
+from data.instruments.contracts import Contract
 
 __all__ = ["PRICE_SCALE", "Market"]
 

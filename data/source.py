@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from data.contracts import CONTRACTS
 from data.errors import DataError
+from data.instruments.contracts import CONTRACTS
 from data.readers.titles import as_pairs
 from data.report import listed
 
@@ -123,7 +123,7 @@ class Source:
         )
 
     def _check_several(self) -> None:
-        from data.readers.symbols import parse_symbol
+        from data.instruments.symbols import parse_symbol
 
         asked: dict[str, str] = {}
         for symbol in self.symbols if self.symbol != ALL else ():

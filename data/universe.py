@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data.calendars import sessions_a_year
 from data.features.built_in import history_bars
+from data.instruments.calendars import sessions_a_year
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.calendars import Calendar, Clock, weekday_number
+from data.instruments.calendars import Calendar, Clock, weekday_number
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS, MINUTE_NS, session_shift_ns

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from data.contracts import Contract
 from data.errors import DataError
 from data.features.sets import chosen_features, with_feature_set, with_named_features
+from data.instruments.contracts import Contract
 from data.market import PRICE_SCALE, Market
 from data.rolling import Integers, starts_of_runs
 from data.times import bar_name

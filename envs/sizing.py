@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from data.bars import Bars, as_rows, bars_of
-from data.calendars import Calendar
-from data.contracts import Contract
 from data.features.built_in import STEPS_A_TICK, in_steps
+from data.instruments.calendars import Calendar
+from data.instruments.contracts import Contract
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
 from envs.hours import Hours, holding_hours

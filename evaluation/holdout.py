@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.typing import ArrayLike
 
 from algos.policy import Policy
-from data.contracts import family_of
+from data.instruments.contracts import family_of
 from data.market import Market
 from data.report import listed
 from data.rolling import starts_of_runs

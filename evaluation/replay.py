@@ -4,11 +4,11 @@ from dataclasses import replace
 from datetime import date
 
 from algos.policy import Policy, span
-from data.contracts import Contract
 from data.features.built_in import history_bars
+from data.instruments.contracts import Contract
 from data.load import Progress, load_markets
 from data.market import Market
-from data.sessions import with_calendar
+from data.series.sessions import with_calendar
 from data.source import Source
 from data.times import parse_time_ns
 from data.universe import Markets, Universe, markets_of, row_after, row_at

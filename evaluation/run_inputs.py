@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from data import cache
 from data.context.files import context_files
 from data.errors import DataError
 from data.features.beside import modules_beside
 from data.readers.files import find_files
 from data.report import listed
 from data.source import Source
+from data.store import cache
 from evaluation.doubts import about_a_market
 from ops.run_folder import RunFolder
 

@@ -10,10 +10,10 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from algos.policy import Policy
-from data.calendars import Calendar
 from data.errors import DataError
+from data.instruments.calendars import Calendar
 from data.load import load_markets
-from data.sessions import with_calendar
+from data.series.sessions import with_calendar
 from data.source import Source
 from data.times import session_clock
 from data.universe import Markets, Universe

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.correlated_markets import TrendingMarkets
-from data.build import market_from_bars
-from data.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS
+from data.series.build import market_from_bars
 from data.times import DAY_NS
 from envs.rules import Window
 

@@ -7,9 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-from data import cache
 from data.commands import note, run
 from data.load import load_markets
+from data.store import cache
 from ops.errors import RunError
 from tune_configs.command import parser_for
 from tune_configs.run.folds import split

@@ -13,8 +13,8 @@ from algos.job import Fold, Job
 from algos.rllib import fields
 from algos.rllib.embedded_ray import start_embedded_ray
 from algos.settings import AgentSettings
-from data import cache
 from data.market import Market
+from data.store import cache
 from envs.rules import Window
 from ops.files import read_json, write_json
 

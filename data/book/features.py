@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE
 from data.book.summary import QUOTE, SUMMARY, SUMS
-from data.build import with_features
 from data.errors import DataError
 from data.market import Market
 from data.readers.dbn import Records
 from data.report import Report
 from data.rolling import change, starts_of_runs
+from data.series.build import with_features
 from data.series.cleaning import overlapped
 from data.times import iso
 

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from data import cache
 from data.book.summary import SUMMARY, SUMMARY_VERSION
 from data.errors import DataError
+from data.instruments.symbols import Symbol, expiry_months, parse_symbol
 from data.readers import sidecars
 from data.readers.dbn import BOOK_LEVELS, DbnFile, Records, is_dbn
 from data.readers.files import DataFile, MapFiles
 from data.readers.symbology import Interval, SymbolMap
-from data.readers.symbols import Symbol, expiry_months, parse_symbol
 from data.report import Report, listed
+from data.store import cache
 from data.times import LATEST_NS, MINUTE_NS
 
 _PROGRESS_SECONDS = 2.0

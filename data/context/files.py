@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from data import cache
 from data.errors import DataError
 from data.readers.files import DataFile, find_files, find_sidecars
 from data.source import Source
+from data.store import cache
 
 CONTEXT_VERSION = 2  # raise it with any change to how a context is read or joined, or to its features
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from data.bars import Bars, Context
-from data.calendars import Calendar, trade_dates
 from data.context.series import Series, Values
+from data.instruments.calendars import Calendar, trade_dates
 from data.rolling import Integers
 from data.times import DAY_NS, HOUR_NS, session_clock
 

@@ -3,12 +3,12 @@
 import warnings
 
 from data.bars import Bars
-from data.calendars import Calendar
 from data.context.doubts import overdue
 from data.context.files import context_files
 from data.context.joining import Joined, join
 from data.context.reading import read_one
 from data.context.series import Series
+from data.instruments.calendars import Calendar
 from data.source import Source
 
 

@@ -15,11 +15,11 @@ import requests
 import zstandard
 from databento_dbn import DBNError
 
-from data.cache import written_atomically
 from data.errors import DataError
+from data.instruments.symbols import parse_symbol
 from data.readers import sidecars
 from data.readers.dbn import DbnFile, is_dbn
-from data.readers.symbols import parse_symbol
+from data.store.cache import written_atomically
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data import cache
+from data.store import cache
 
 PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "ops", "tune_configs")  # ours
 _OUR_ROOT = Path(__file__).resolve().parents[2]

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars, Context
-from data.calendars import Calendar
 from data.context.joining import join
 from data.context.series import Series, Values
 from data.errors import DataError, LookAheadError
 from data.features.context import context_features
 from data.features.probes import SIDES, jolted, suspects
+from data.instruments.calendars import Calendar
 from data.report import listed
 from data.times import DAY_NS, MINUTE_NS, iso
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from data.build import with_features
 from data.context.joining import Joined
 from data.context.series import Series, Values
 from data.features.built_in import DEVIATIONS, RATIO
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
+from data.series.build import with_features
 from data.times import DAY_NS
 
 CHANGE_STEPS = (1, 5, 20)

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import Bars
-from data.calendars import Calendar
 from data.features.built_in import DEVIATIONS, RATIO, STEPS_A_TICK, contrast, in_steps
+from data.instruments.calendars import Calendar
 from data.rolling import Integers, change, lagged, starts_of_runs
 from data.times import DAY_NS, MINUTE_NS, SESSION_MINUTES, session_clock
 

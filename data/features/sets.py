@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 
 from data.bars import Bars
-from data.calendars import Calendar
 from data.errors import DataError
 from data.features import built_in, sessions
+from data.instruments.calendars import Calendar
 from data.market import Market
 from data.report import counted, listed
 from data.rolling import starts_of_runs

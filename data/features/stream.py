@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from data.bars import as_rows, bars_of
-from data.calendars import Calendar
 from data.features.sessions import Days, Sessions
+from data.instruments.calendars import Calendar
 
 
 class FeatureStream:

@@ -11,9 +11,9 @@ from data.errors import DataError
 from data.feeds.connection import HEARTBEAT_S, QUEUE_RECORDS, Connection, Ended, Subscription
 from data.feeds.feed import FedBar, Followed
 from data.feeds.front_bars import FrontBars, Record, next_open_ns
+from data.instruments.symbols import Symbol, parse_symbol
 from data.readers.dbn import OFF_EXCHANGE_PUBLISHERS
 from data.readers.rows import MAX_PRICE
-from data.readers.symbols import Symbol, parse_symbol
 from data.times import MINUTE_NS, SECOND_NS, bar_name, parse_time_ns
 
 _PATIENCE_S = 3 * HEARTBEAT_S

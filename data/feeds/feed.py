@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from data.calendars import Calendar
+from data.instruments.calendars import Calendar
 
 
 class FedBar(NamedTuple):

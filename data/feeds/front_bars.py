@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data.bars import PRICE_SCALE
-from data.calendars import Calendar
 from data.feeds.feed import FedBar, Followed
 from data.feeds.front_contract import FrontContract
-from data.readers.symbols import Symbol, expiry_months, parse_symbol
+from data.instruments.calendars import Calendar
+from data.instruments.symbols import Symbol, expiry_months, parse_symbol
 from data.rolling import Integers
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS, iso, session_shift_ns
 

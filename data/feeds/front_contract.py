@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from data.delivery import DELIVERIES, leave_dates
-from data.readers.symbols import Choice
+from data.instruments.delivery import DELIVERIES, leave_dates
+from data.instruments.symbols import Choice
 from data.series.front_month import BAR_WEIGHT, RECENT_SESSIONS, next_front
 
 Volumes = dict[str, float]  # by contract month, as text because JSON has no other keys

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data.errors import DataError
-from data.readers.symbols import MONTH_CODES, expiry_months, parse_symbol
+from data.instruments.symbols import MONTH_CODES, expiry_months, parse_symbol
 from data.times import DAY_NS, LATEST_NS, SECOND_NS, parse_time_ns
 
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.editions import Edition
+from data.instruments.symbols import Choice, Symbol, parse_symbol
 from data.readers import sidecars
 from data.readers.dbn import BAR_SCHEMAS, OFF_EXCHANGE_PUBLISHERS, TRADE_SCHEMAS, DbnFile, is_dbn
 from data.readers.files import DataFile
 from data.readers.names import symbol_in_name
 from data.readers.rows import Rows, wanted_rows
 from data.readers.symbology import Interval, SymbolMap
-from data.readers.symbols import Choice, Symbol, parse_symbol
 from data.report import Report
 from data.source import Source
 

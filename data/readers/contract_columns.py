@@ -7,10 +7,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.instruments.symbols import parse_symbol
 from data.readers.cells import Columns, matches
 from data.readers.contract_names import Month, month_written, usual_spelling
 from data.readers.stamps import StampReader
-from data.readers.symbols import parse_symbol
 from data.readers.titles import naming
 from data.report import Report
 from data.times import DAY_NS

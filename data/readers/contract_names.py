@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from data.readers.symbols import MONTH_CODES, parse_symbol
+from data.instruments.symbols import MONTH_CODES, parse_symbol
 
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _VENUES = (

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from data.contracts import CONTRACTS, RELEASED, family_of
 from data.editions import Edition
+from data.instruments.contracts import CONTRACTS, RELEASED, family_of
+from data.instruments.symbols import parse_symbol
 from data.readers.contract_names import without_month
 from data.readers.files import DataFile
-from data.readers.symbols import parse_symbol
 
 _WORD = re.compile(r"[A-Za-z0-9]+(?: (?:0[1-9]|1[0-2])-\d\d(?![-\d]))?")
 _EXCHANGE = re.compile(r"(?i)^(CME|CBOT|NYMEX|COMEX)(_MINI)?(_DL)?[_ -]")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from data.instruments.symbols import Choice, parse_symbol
 from data.readers.bar_files import BarFile
 from data.readers.dbn import Records
-from data.readers.symbols import Choice, parse_symbol
 
 Piece = tuple[int, int]  # where some records start in the spool, and their size, in bytes
 

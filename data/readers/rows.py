@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE
 from data.errors import DataError
-from data.readers.symbols import Choice, Symbol
+from data.instruments.symbols import Choice, Symbol
 from data.report import Report
 
 MAX_ROWS = 50_000_000  # of the chosen product

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.readers.symbols import Symbol, parse_symbol
+from data.instruments.symbols import Symbol, parse_symbol
 from data.times import DAY_NS
 
 _EPOCH_DAY = date(1970, 1, 1).toordinal()

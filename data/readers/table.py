@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from data.editions import Edition
 from data.errors import DataError
+from data.instruments.symbols import parse_symbol
 from data.readers.cells import LOOKS_LIKE_A_TIME, Columns, column_of, example, is_text, matches
 from data.readers.compression import first_bytes
 from data.readers.contract_columns import Contracts, contracts_of
@@ -22,7 +23,6 @@ from data.readers.records import RecordReader, Records, as_trades
 from data.readers.rows import check_size
 from data.readers.sections import HEADER_ROWS, Section, by_ticker, text_sections, titles_and_tickers, top_rows
 from data.readers.stamps import StampReader
-from data.readers.symbols import parse_symbol
 from data.readers.text import cells_as_text, whole_text
 from data.readers.titles import OHLC, WHEN, bare_title, named_columns, naming, says_utc
 from data.report import Report

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.contracts import family_of
-from data.delivery import leave_dates
+from data.instruments.contracts import family_of
+from data.instruments.delivery import leave_dates
 from data.rolling import Integers
 
 _CODES = "FGHJKMNQUVXZ"

@@ -9,10 +9,8 @@ import numpy as np
 from data.bars import BAR_COLUMNS, Bars
 from data.book.features import with_book
 from data.book.jobs import summaries_of
-from data.build import build_market
-from data.calendars import Calendar
 from data.editions import Edition
-from data.entries import Entries
+from data.instruments.calendars import Calendar
 from data.market import Market
 from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
@@ -22,12 +20,14 @@ from data.rolls.cycles import liquid_days
 from data.rolls.describing import doubts_about_rolls, suspicions
 from data.rolls.finding import find_rolls
 from data.rolls.marking import marked, marked_like, rows_at
+from data.series.build import build_market
 from data.series.inputs import Inputs
 from data.series.quality import doubts_about_rows
 from data.series.reading import Series, series_of
+from data.series.sessions import calendar_for
 from data.series.terms import Terms, TermsFinder
-from data.sessions import calendar_for
 from data.source import AUTO, Source
+from data.store.entries import Entries
 from data.times import DAY_NS, iso
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from data.delivery import DELIVERIES, leave_dates
 from data.editions import Edition
 from data.errors import DataError
+from data.instruments.delivery import DELIVERIES, leave_dates
+from data.instruments.symbols import Choice
 from data.readers.rows import Rows
-from data.readers.symbols import Choice
 from data.report import listed
 from data.rolling import starts_of_runs
 from data.times import iso, session_clock

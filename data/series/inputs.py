@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import Bars
-from data.build import with_features
 from data.context.doubts import apart, doubts
 from data.context.joining import join, with_context
 from data.context.reading import read_context
@@ -21,6 +20,7 @@ from data.features.other_data import features_and_reads, not_checked, noting_rea
 from data.market import Market
 from data.own_features import Feature
 from data.report import Report
+from data.series.build import with_features
 from data.source import Source
 
 TINY, HUGE = 0.002, 100  # of a feature's bound. Scaling lifts a deviation of 0.02 of it to 1, and no less

@@ -8,8 +8,8 @@ import numpy as np
 
 from data.editions import Edition
 from data.errors import DataError
+from data.instruments.symbols import Choice
 from data.readers.rows import Rows, concatenated
-from data.readers.symbols import Choice
 from data.rolling import Integers
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS, bar_name, iso, session_clock
 

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from data.errors import DataError
+from data.instruments.symbols import Choice, expiry_months, parse_symbol
 from data.readers.contract_names import Month, month_in_name
 from data.readers.rows import Rows
-from data.readers.symbols import Choice, expiry_months, parse_symbol
 from data.report import Report, listed
 from data.times import DAY_NS
 

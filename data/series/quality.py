@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE
-from data.contracts import CONTRACTS, Contract, family_of
-from data.delivery import DELIVERIES, leave_dates
+from data.instruments.contracts import CONTRACTS, Contract, family_of
+from data.instruments.delivery import DELIVERIES, leave_dates
+from data.instruments.symbols import Choice
 from data.readers.rows import Rows
-from data.readers.symbols import Choice
 from data.report import listed
 from data.rolling import starts_of_runs
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SESSION_MINUTES, iso, parse_time_ns, session_clock

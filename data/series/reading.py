@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from data.contracts import CONTRACTS
-from data.contracts_file import Listing
 from data.editions import Edition
 from data.errors import DataError
+from data.instruments.contracts import CONTRACTS
+from data.instruments.symbols import Choice, choose
 from data.readers import sidecars
 from data.readers.bar_files import BarFile
 from data.readers.contract_names import usual_spelling
+from data.readers.contracts_file import Listing
 from data.readers.dbn import BAR_SCHEMAS, BOOK_LEVELS
 from data.readers.files import DataFile
 from data.readers.rows import Rows, check_size, concatenated
-from data.readers.symbols import Choice, choose
 from data.report import Report, counted, listed
 from data.series.cleaning import DAMAGE, check_opens, in_order, without_damage
 from data.series.front_month import doubts_about_front_month, front_month

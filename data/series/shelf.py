@@ -3,17 +3,17 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from data.entries import Entries
 from data.errors import DataError
+from data.instruments.symbols import parse_symbol
 from data.readers import sidecars
 from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
 from data.readers.products import Spool, by_product
-from data.readers.symbols import parse_symbol
 from data.report import Report
 from data.series.assembly import Assembler, Reading
 from data.series.reading import check_schema
 from data.source import Source
+from data.store.entries import Entries
 
 
 class Shelf:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from data.bars import PRICE_SCALE
-from data.calendars import trade_dates
-from data.contracts import CONTRACTS, RELEASED, Contract, family_of, sizes_of
-from data.contracts_file import Listing
 from data.errors import DataError
+from data.instruments.calendars import trade_dates
+from data.instruments.contracts import CONTRACTS, RELEASED, Contract, family_of, sizes_of
+from data.readers.contracts_file import Listing
 from data.readers.dbn import DbnFile, is_dbn
 from data.readers.rows import UNDEFINED_PRICE
 from data.report import Report, listed

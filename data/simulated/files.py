@@ -12,7 +12,6 @@ import zstandard
 from numpy.typing import NDArray
 
 from data.bars import Bars
-from data.cache import written_atomically
 from data.errors import DataError
 from data.readers.dbn import SIMULATED_DATASET, Records, record_type
 from data.rolling import starts_of_runs
@@ -25,6 +24,7 @@ from data.simulated.market import (
     contract_name,
     simulated_bars,
 )
+from data.store.cache import written_atomically
 from data.times import DAY_NS, SESSION_MINUTES, iso
 
 MAX_BOOK_UPDATES = 100_000

@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE, Bars
-from data.build import build_market
-from data.contracts import CONTRACTS
 from data.errors import DataError
+from data.instruments.contracts import CONTRACTS
 from data.market import Market
+from data.series.build import build_market
 from data.times import DAY_NS, MINUTE_NS, SESSION_MINUTES, session_shift_ns
 
 NOISE_TICKS = 8.0

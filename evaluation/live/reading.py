@@ -10,9 +10,9 @@ import numpy as np
 
 from algos.policy import MarketInfo, Policy
 from data.bars import PRICE_SCALE
-from data.contracts import CONTRACTS
 from data.errors import DataError
 from data.feeds.spelling import contract_named, time_given
+from data.instruments.contracts import CONTRACTS
 from data.report import listed
 from data.times import HOUR_NS, bar_name, find_zone, iso
 from ops.errors import RunError

@@ -6,8 +6,8 @@ from heapq import merge
 from data.bars import PRICE_SCALE
 from data.feeds.feed import FedBar, Feed, Followed
 from data.feeds.lines import LineFeed
+from data.instruments.symbols import MONTH_CODES
 from data.market import Market
-from data.readers.symbols import MONTH_CODES
 from data.times import SECOND_NS
 from evaluation.paper.desk import contract_at
 from evaluation.paper.trading import PaperTrading

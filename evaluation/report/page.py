@@ -6,7 +6,7 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from data.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS
 from data.times import DAY_NS
 from data.universe import Markets, Universe
 from evaluation import plots

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from algos.experience import experience, lived, mirrored, relabelled
 from algos.replay_buffer import Transitions
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from data.times import iso
 from envs.rules import Window
 from envs.single import FuturesEnv

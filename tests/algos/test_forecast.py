@@ -16,8 +16,8 @@ from algos.forecast.outcomes import outcomes_of, units
 from algos.job import Fold
 from algos.losses import two_hot
 from algos.policy import Policy
-from data.build import build_market, market_from_bars
 from data.features.causality import altered_after
+from data.series.build import build_market, market_from_bars
 from envs.ledger import MICRO
 from envs.rules import Rules, Window, observed
 from envs.settings import EnvSettings

@@ -10,7 +10,7 @@ from algos.members import Members
 from algos.network import QNetwork, new_network
 from algos.scaling import fit_support, reward_unit_usd
 from algos.scoring import scorer
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from tests.training import SESSION, TWO_FOLDS, market, small_job

@@ -15,8 +15,8 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from algos.rllib import C51Learner, FuturesDQNConfig, fields
 from algos.rllib import config as config_module
 from algos.rllib.config import held_back
-from data.build import market_from_bars
 from data.errors import DataError
+from data.series.build import market_from_bars
 from envs.rules import Rules
 from envs.settings import EnvSettings
 from tests.training import SESSION, market, small_job

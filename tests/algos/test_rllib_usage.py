@@ -19,8 +19,8 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from algos.devices import Gpus
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
-from data.build import with_features
 from data.market import PRICE_SCALE
+from data.series.build import with_features
 from tests.training import SESSION, TWO_FOLDS, forecast_job, market, small_job
 
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ from contextlib import suppress
 import databento_dbn as dbn
 import numpy as np
 
+from data.instruments.symbols import parse_symbol
 from data.readers.dbn import DbnFile
-from data.readers.symbols import parse_symbol
 from data.times import DAY_NS, MINUTE_NS, SECOND_NS, bar_name, iso
 
 KEY = "db-" + "k" * 24 + "7q9zx"

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 
-from data import cache
-from data.contracts import CONTRACTS
 from data.errors import DataError
+from data.instruments.contracts import CONTRACTS
 from data.load import load_market
 from data.source import Source
+from data.store import cache
 from tests.data.samples import ROOT, assert_same_bars, bar, dbn_file, points, python, saved, wandering_bars
 
 

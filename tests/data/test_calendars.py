@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data import cache
-from data.calendars import PRODUCTS, Calendar, sessions_a_year
-from data.contracts import CONTRACTS
-from data.sessions import _offset_minutes, with_calendar
+from data.instruments.calendars import PRODUCTS, Calendar, sessions_a_year
+from data.instruments.contracts import CONTRACTS
+from data.series.sessions import _offset_minutes, with_calendar
+from data.store import cache
 from data.times import MINUTE_NS
 from tests.markets import days, local, market_at, times
 

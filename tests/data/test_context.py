@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.build import market_from_bars
-from data.calendars import Calendar
 from data.context import context_digests, reading
 from data.context.joining import join
 from data.context.reading import read_context
 from data.errors import DataError
 from data.features import causality
 from data.features.context import context_features
+from data.instruments.calendars import Calendar
 from data.load import load_markets
+from data.series.build import market_from_bars
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, iso, parse_time_ns
 from tests.data.samples import START, bar, dbn_file, feature, python, saved, wandering_bars, warnings_of

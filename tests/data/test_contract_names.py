@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from data.instruments.symbols import parse_symbol
 from data.readers.contract_names import usual_spelling
-from data.readers.symbols import parse_symbol
 from tests.data.samples import points, saved, warnings_of
 from tests.data.tables import HEADER, daily_file, daily_rows
 

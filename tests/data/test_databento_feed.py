@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.calendars import CME_WEEKDAYS, PRODUCTS
 from data.errors import DataError
 from data.feeds.databento import DatabentoFeed
 from data.feeds.feed import FedBar, Followed
 from data.feeds.front_bars import FrontBars, Record, open_minutes
+from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS
+from data.instruments.symbols import parse_symbol
 from data.readers.dbn import record_type
-from data.readers.symbols import parse_symbol
 from data.simulated.files import write_dbn
 from data.simulated.market import Simulation
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, SECOND_NS, iso, parse_bar_ns, session_clock

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from data.instruments.symbols import parse_symbol
 from data.readers.dbn import OFF_EXCHANGE_PUBLISHERS
-from data.readers.symbols import parse_symbol
 from tests.data.samples import points, saved, warnings_of
 from tests.data.tables import HEADER, dbn_bars
 

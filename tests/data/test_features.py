@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.build import market_from_bars
 from data.features.built_in import FEATURE_NAMES, LOOKBACK, compute_features, latest_features
+from data.series.build import market_from_bars
 from data.simulated import Simulation, simulated_market
 from tests.data.samples import feature
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.calendars import PRODUCTS
-from data.contracts import CONTRACTS, RELEASED, family_of, sizes_of
-from data.delivery import DELIVERIES, leave_dates
+from data.instruments.calendars import PRODUCTS
+from data.instruments.contracts import CONTRACTS, RELEASED, family_of, sizes_of
+from data.instruments.delivery import DELIVERIES, leave_dates
 from tests.data.samples import ROOT, bar, dbn_file, saved, warnings_of
 
 TICK_USD = {

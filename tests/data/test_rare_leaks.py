@@ -10,12 +10,12 @@ import pytest
 from scipy.signal import fftconvolve
 
 from data.bars import Context
-from data.calendars import CME_WEEKDAYS
 from data.errors import DataError, LookAheadError
 from data.features import other_data
 from data.features.built_in import compute_features
 from data.features.causality import check_every_time
 from data.features.sets import added_columns
+from data.instruments.calendars import CME_WEEKDAYS
 from data.load import load_markets
 from data.own_features import feature
 from data.series import inputs
@@ -241,7 +241,7 @@ def test_a_leak_that_an_earlier_check_let_into_the_cache_is_refused_and_its_run_
     source = Source((path,), "ES", features=(options["features"],), cache_dir=cache_dir)
     source = replace(source, **flags)
     with monkeypatch.context() as patch:
-        patch.setattr("data.entries.Entries._facts", lambda *_: {})
+        patch.setattr("data.store.entries.Entries._facts", lambda *_: {})
         patch.setattr(inputs, "check_own", lambda *_: None)
         fingerprint = load_markets(source).description["fingerprint"]
     with pytest.raises(LookAheadError):

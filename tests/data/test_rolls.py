@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data import cache
 from data.bars import PRICE_SCALE
-from data.contracts import CONTRACTS
 from data.editions import Edition
 from data.errors import DataError
+from data.instruments.contracts import CONTRACTS
 from data.load import _load, load_market, load_markets
 from data.precompute import as_text
 from data.rolls.cycles import has_cycle, seasons_of
 from data.rolls.finding import find_rolls
 from data.rolls.marking import marked, rows_at
 from data.source import Source
+from data.store import cache
 from data.times import iso
 from tests.data.joined import joined, joined_file
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from data.bars import BAR_COLUMNS
-from data.build import market_from_bars, with_features
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES, LOOKBACK, latest_values
 from data.features.causality import check_no_lookahead
 from data.features.sets import ADDED_BOUNDS, GROUPS, added_columns, group_of, with_feature_set
 from data.features.stream import FeatureStream
+from data.series.build import market_from_bars, with_features
 from data.times import DAY_NS, HOUR_NS
 from tests.markets import days, local, market_at, times
 from tests.tune_configs.runs import ROOT

@@ -1,7 +1,7 @@
 import numpy as np
 
-from data.build import market_from_bars
 from data.features.targets import TARGET_NAMES
+from data.series.build import market_from_bars
 
 ZIGZAG = 5000.0 + np.arange(300) % 2  # every move is one point, and so is the volatility
 

@@ -1,6 +1,6 @@
 import shutil
 
-from data.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS
 from tests.data.samples import bar, dbn_file, saved, warnings_of
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from data import cache
-from data.contracts import CONTRACTS
 from data.errors import DataError
+from data.instruments.contracts import CONTRACTS
 from data.load import load_markets
 from data.readers import dbn, table
 from data.report import grouped
 from data.source import Source
+from data.store import cache
 from tests.data.samples import assert_same_bars, python, saved, times, warnings_of
 from tests.data.tables import HEADER, daily_file, daily_rows, dbn_bars
 

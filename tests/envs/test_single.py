@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from data.build import market_from_bars
 from data.errors import DataError
+from data.series.build import market_from_bars
 from data.simulated import Simulation, simulated_market
 
 SELL, HOLD, BUY = range(3)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from data.times import DAY_NS
 from data.universe import Universe
 from envs.ledger import in_contracts

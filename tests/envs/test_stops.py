@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from algos.policy import Policy
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from data.times import HOUR_NS
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings

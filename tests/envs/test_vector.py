@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from data.times import iso
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings

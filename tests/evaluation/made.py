@@ -13,9 +13,9 @@ from algos.job import Job
 from algos.model_selection import ModelSelection
 from algos.network import new_network
 from algos.policy import Policy, span
-from data.build import market_from_bars
-from data.calendars import Calendar
-from data.sessions import with_calendar
+from data.instruments.calendars import Calendar
+from data.series.build import market_from_bars
+from data.series.sessions import with_calendar
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS
 from envs.pool import rules_for

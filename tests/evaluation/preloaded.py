@@ -6,7 +6,7 @@ import numpy as np
 
 import evaluation.paper.feeds
 import evaluation.paper.past  # noqa: F401
-from data.calendars import PRODUCTS
+from data.instruments.calendars import PRODUCTS
 from data.times import parse_time_ns
 from tests.evaluation.made import command
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from data.bars import PRICE_SCALE
-from data.build import build_market, market_from_bars
+from data.series.build import build_market, market_from_bars
 from envs import ledger
 from envs.rules import Rules, Window, read_bar
 from evaluation.account import trade_policy

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from algos.policy import Policy
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from evaluation.replay import replay
 from ops.errors import RunError
 from tests.evaluation.made import command, restless_policy

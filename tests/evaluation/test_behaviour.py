@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from envs.rules import Window
 from evaluation import statistics
 from evaluation.behaviour import diagnose

@@ -11,8 +11,8 @@ import torch
 from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import universe_from
-from data.build import with_features
 from data.load import load_market
+from data.series.build import with_features
 from evaluation import importance, plots
 from evaluation.result import Result
 from evaluation.suggestions import suggestions

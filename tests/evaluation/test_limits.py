@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from benchmarks.correlated_markets import universe_from
-from data.build import market_from_bars
-from data.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS
+from data.series.build import market_from_bars
 from data.times import DAY_NS
 from envs.pool import Pool
 from envs.settings import EnvSettings

@@ -7,10 +7,10 @@ import pytest
 
 from algos.job import Fold
 from data.bars import BAR_COLUMNS, PRICE_SCALE
-from data.build import build_market, with_features
 from data.errors import DataError
 from data.load import load_market
 from data.own_features import load_features
+from data.series.build import build_market, with_features
 from data.source import Source
 from data.times import iso
 from envs.rules import Window

@@ -17,8 +17,8 @@ from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import ACCOUNT
 from data.bars import BAR_COLUMNS
-from data.calendars import PRODUCTS
 from data.feeds.front_bars import open_minutes
+from data.instruments.calendars import PRODUCTS
 from data.load import load_market, load_markets
 from data.simulated.files import write_bars
 from data.simulated.market import CONTRACT_GAP_TICKS, TICK, Simulation, simulated_bars

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from data.build import build_market, market_from_bars
 from data.features.causality import altered_after
+from data.series.build import build_market, market_from_bars
 from data.times import MINUTE_NS
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings

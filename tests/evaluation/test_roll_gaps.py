@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from algos.job import Fold
-from data.build import market_from_bars
-from data.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS
 from data.load import load_market
+from data.series.build import market_from_bars
 from data.source import Source
 from data.times import DAY_NS, iso
 from data.universe import Universe

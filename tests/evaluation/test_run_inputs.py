@@ -8,10 +8,10 @@ import pytest
 from pydantic import TypeAdapter
 
 from algos.inputs import Inputs
-from data.cache import file_digest
 from data.features.beside import features_digest
 from data.load import load_market
 from data.source import Source
+from data.store.cache import file_digest
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.run_inputs import input_files

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from algos.validation import sharpe
-from data.build import market_from_bars
+from data.series.build import market_from_bars
 from envs.rules import Window
 from evaluation import statistics
 from evaluation.baselines import baselines

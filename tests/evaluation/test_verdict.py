@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from benchmarks import verdict_calibration as calibration
-from data.build import build_market
+from data.series.build import build_market
 from data.simulated.market import CONTRACT, Simulation, simulated_bars
 from evaluation import verdict
 from tests.evaluation.made import FREE, hourly, statement_of

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from data import cache
 from data.bars import PRICE_SCALE
 from data.load import load_market
 from data.simulated.files import write_dbn
 from data.simulated.market import Simulation
 from data.source import Source
+from data.store import cache
 from data.times import iso
 from tests.tune_configs.runs import Driver, sets, tiny
 

@@ -7,15 +7,15 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from algos.policy import MarketInfo, Policy
-from data import cache
 from data.features.sessions import sessions_needed
 from data.features.sets import FILLED_SHARE
 from data.load import load_markets
 from data.market import Market
-from data.membership import universe_of
 from data.report import counted, listed
-from data.sessions import with_calendar
+from data.series.sessions import with_calendar
 from data.source import ALL, Source, is_auto
+from data.store import cache
+from data.store.membership import universe_of
 from data.times import bar_name, parse_time_ns
 from data.universe import Markets, markets_of
 from evaluation.runs import as_planned

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from algos.job import Job
 from algos.policy import Policy, span
-from data.calendars import trade_dates
+from data.instruments.calendars import trade_dates
 from data.report import counted
 from data.times import parse_time_ns
 from data.universe import Markets, markets_of, row_after

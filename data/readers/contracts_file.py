@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from data.errors import DataError
-from data.readers.symbols import parse_symbol
+from data.instruments.symbols import parse_symbol
 from data.readers.titles import plain_title
 from data.report import listed
 

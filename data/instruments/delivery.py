@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from data.calendars import trade_dates
+from data.instruments.calendars import trade_dates
 from data.rolling import Integers
 
 # The day from which a contract is no longer held: its first notice, or its last trade where that is earlier.

@@ -9,15 +9,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data import cache
-from data.contracts import family_of, sizes_of
-from data.entries import Entries
 from data.errors import DataError
+from data.instruments.contracts import family_of, sizes_of
+from data.instruments.symbols import parse_symbol
 from data.readers.files import DataFile, MapFiles
 from data.readers.names import with_products
-from data.readers.symbols import parse_symbol
 from data.report import counted, listed
 from data.source import ALL, Source
+from data.store import cache
+from data.store.entries import Entries
 
 if TYPE_CHECKING:
     from data.series.shelf import Shelf

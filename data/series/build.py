@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
-from data.calendars import Calendar
-from data.contracts import CONTRACTS, Contract
 from data.errors import DataError
 from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, compute_features, warmup_bars
 from data.features.targets import TARGET_BARS, compute_targets
+from data.instruments.calendars import Calendar
+from data.instruments.contracts import CONTRACTS, Contract
 from data.market import Market
 from data.rolls.describing import no_rolls_suspected
-from data.sessions import calendar_for, with_calendar
+from data.series.sessions import calendar_for, with_calendar
 from data.times import MINUTE_NS, bar_name, iso, parse_time_ns, session_clock
 
 

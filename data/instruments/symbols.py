@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from data.contracts import sizes_of
 from data.errors import DataError
+from data.instruments.contracts import sizes_of
 from data.report import listed
 
 Kind = Literal["dated", "continuous", "plain", "unnamed", "spread", "option", "trade at settlement"]

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from data.calendars import Calendar
-from data.contracts import Contract
 from data.errors import DataError
+from data.instruments.calendars import Calendar
+from data.instruments.contracts import Contract
 from data.market import Market
 from data.rolls.describing import may_have_hidden_rolls, no_rolls_suspected, suspicions
 from data.rolls.finding import find_rolls
-from data.sessions import calendar_for, with_calendar
+from data.series.sessions import calendar_for, with_calendar
 from data.universe import Markets, Universe
 
 FORMAT = 5  # raise it with any change to what is stored; 4 had no calendar

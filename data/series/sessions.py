@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from data.calendars import CME_WEEKDAYS, PRODUCTS, Calendar, sessions_a_year
+from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS, Calendar, sessions_a_year
 from data.market import Market
 from data.report import counted, listed
 from data.rolling import Integers, starts_of_runs

@@ -8,20 +8,20 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from data import cache
 from data.context.files import context_files
-from data.contracts import CONTRACTS, RELEASED
-from data.contracts_file import read_contracts
-from data.delivery import DELIVERIES
 from data.editions import Edition
 from data.errors import DataError
 from data.features.beside import features_digest
+from data.instruments.contracts import CONTRACTS, RELEASED
+from data.instruments.delivery import DELIVERIES
+from data.instruments.symbols import is_venue_contract, parse_symbol
 from data.market import Market
 from data.readers.contract_names import month_in_name
+from data.readers.contracts_file import read_contracts
 from data.readers.files import DataFile, find_files, find_sidecars
 from data.readers.names import symbol_in_name
-from data.readers.symbols import is_venue_contract, parse_symbol
 from data.source import Source
+from data.store import cache
 from data.threads import in_threads
 from data.times import parse_bar_ns
 

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from data.contracts import family_of
 from data.errors import DataError
 from data.features.built_in import history_bars
+from data.instruments.contracts import family_of
 from data.market import Market
 from data.report import counted, grouped, listed
 from data.times import bar_name
