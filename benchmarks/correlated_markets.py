@@ -22,9 +22,9 @@ from envs.ledger import MICRO
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.account import hold, trade_all
-from evaluation.portfolio import Record
-from evaluation.rivals import ENTRIES, EXITS, banded
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.trading import hold, trade_all
+from evaluation.strategies.rivals import ENTRIES, EXITS, banded
 
 CORRELATION = 0.2
 DAYS_A_YEAR = 261  # every weekday

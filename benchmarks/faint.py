@@ -27,8 +27,8 @@ from data.load import load_market
 from data.rolling import Integers
 from data.source import Source
 from envs.rules import Rules, observed
-from evaluation.rivals import ridge
-from evaluation.verdict import judge
+from evaluation.statistics.verdict import judge
+from evaluation.strategies.rivals import ridge
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tune_configs.run.folds import split

@@ -17,8 +17,8 @@ from data.times import MINUTE_NS
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.account import trade
-from evaluation.rivals import banded, best_band
+from evaluation.accounts.trading import trade
+from evaluation.strategies.rivals import banded, best_band
 
 EDGES = ("trend", "reversion", "clock", "late", "none")
 CONTRACT = replace(CONTRACTS["NQ"], fee_usd=2.5)

@@ -14,7 +14,7 @@ from algos.forecast.outcomes import outcomes_of
 from data.market import Market
 from data.rolling import Integers
 from envs.rules import Rules, Window
-from evaluation.rivals import FITTED_SHARE, banded, best_band
+from evaluation.strategies.rivals import FITTED_SHARE, banded, best_band
 
 TREES = {
     "num_leaves": 4,

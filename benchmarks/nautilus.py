@@ -29,10 +29,10 @@ from data.times import iso
 from envs.ledger import MICRO, bracket
 from envs.rules import Rules, Window
 from envs.vector import place
-from evaluation.account import trade
+from evaluation.accounts.statement import Statement
+from evaluation.accounts.tables import fill_table
+from evaluation.accounts.trading import trade
 from evaluation.result import Result
-from evaluation.statement import Statement
-from evaluation.trades import fill_table
 
 EXITS = {"stop_loss_ticks": 40, "take_profit_ticks": 40}
 PRICES = ("open", "high", "low", "close")

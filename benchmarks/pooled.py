@@ -12,9 +12,9 @@ from benchmarks.correlated_markets import ACCOUNT, TrendingMarkets
 from benchmarks.figures import markdown
 from benchmarks.in_process import settings_of, train_in_process
 from data.commands import run
-from evaluation.account import trade_all
-from evaluation.portfolio import Record
-from evaluation.verdict import judge
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.trading import trade_all
+from evaluation.statistics.verdict import judge
 from ops.errors import RunError
 
 HEADINGS = ("Portfolio", "Expected Sharpe", "Share of the best", "Worst", "Volatility", "Edge")

@@ -17,8 +17,8 @@ from data.simulated import faint
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.account import trade_all
-from evaluation.verdict import judge
+from evaluation.accounts.trading import trade_all
+from evaluation.statistics.verdict import judge
 
 FREE = EnvSettings.model_validate(ACCOUNT | {"fee_usd": 0, "slippage_ticks": 0})
 MARKETS, DAYS_BEFORE = 10, 330

@@ -29,9 +29,9 @@ from data.times import MINUTE_NS, SESSION_MINUTES, parse_time_ns
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.account import trade, trade_policy
-from evaluation.statement import Statement
-from evaluation.verdict import detectable_sharpe, judge
+from evaluation.accounts.statement import Statement
+from evaluation.accounts.trading import trade, trade_policy
+from evaluation.statistics.verdict import detectable_sharpe, judge
 
 FREE = EnvSettings(fee_usd=0, slippage_ticks=0)
 DRIFTS = {"noise": 0.0, "drift": 0.05, "steep drift": 0.25}  # ticks a bar: Sharpes of 3.7 and 18 held long

@@ -32,9 +32,9 @@ def main() -> None:
 
     from algos.policy import Policy
     from data.universe import markets_of
+    from evaluation.accounts.tables import write_tables
     from evaluation.changes import read_changes, with_changes
     from evaluation.replay import load_for, replay
-    from evaluation.trades import write_tables
 
     changes = read_changes(args.set)
     policy = with_changes(Policy.load(Path(args.policy).expanduser()), changes)

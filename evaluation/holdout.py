@@ -17,11 +17,11 @@ from data.universe import Markets, markets_of
 from envs.hours import Hours, holding_hours
 from envs.pool import rules_for
 from envs.rules import Rules, Tables, Window
-from evaluation.account import hold
-from evaluation.doubts import unchecked_inputs
+from evaluation.accounts.tables import write_tables
+from evaluation.accounts.trading import hold
+from evaluation.diagnostics.doubts import unchecked_inputs
 from evaluation.result import Result, Span, overlaps
-from evaluation.skill import reasons_to_stay_out
-from evaluation.trades import write_tables
+from evaluation.statistics.skill import reasons_to_stay_out
 from ops.errors import RunError
 from ops.files import check_format, write_atomically
 from ops.run_folder import HOLDOUT, RunFolder

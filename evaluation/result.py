@@ -17,21 +17,21 @@ from data.universe import Markets, row_at
 from envs.ledger import MICRO
 from envs.pool import rules_for
 from envs.rules import Window
-from evaluation import statistics
-from evaluation.account import trade_policy
-from evaluation.baselines import baselines, best_possible
-from evaluation.behaviour import diagnose, diagnose_portfolio, rivals_ahead, scale_figures
-from evaluation.doubts import too_good, unchecked_inputs
-from evaluation.importance import importance
-from evaluation.limits import account_rules, exit_figures
-from evaluation.markets import market_figures
-from evaluation.portfolio import Portfolio, Record
-from evaluation.roll_gaps import roll_gap_figures
-from evaluation.sizes import size_notices
-from evaluation.skill import stay_out_notices
-from evaluation.statement import Statement
-from evaluation.trades import equity_table, fill_table, trade_table
-from evaluation.verdict import LEVEL, judge
+from evaluation.accounts.limits import account_rules, exit_figures
+from evaluation.accounts.portfolio import Portfolio, Record
+from evaluation.accounts.statement import Statement
+from evaluation.accounts.tables import equity_table, fill_table, trade_table
+from evaluation.accounts.trading import trade_policy
+from evaluation.diagnostics.behaviour import diagnose, diagnose_portfolio, rivals_ahead, scale_figures
+from evaluation.diagnostics.doubts import too_good, unchecked_inputs
+from evaluation.diagnostics.importance import importance
+from evaluation.diagnostics.sizes import size_notices
+from evaluation.statistics import metrics
+from evaluation.statistics.markets import market_figures
+from evaluation.statistics.roll_gaps import roll_gap_figures
+from evaluation.statistics.skill import stay_out_notices
+from evaluation.statistics.verdict import LEVEL, judge
+from evaluation.strategies.baselines import baselines, best_possible
 from evaluation.wording import result_lines, rule_notices
 from ops.errors import RunError
 
@@ -195,9 +195,9 @@ class Result:
         """In the form of summary.json's `holdout`."""
         statement, market = self.statement, self.market
         start, end = span(market, statement.window)
-        overall = statistics.figures(statement)
+        overall = metrics.figures(statement)
         free = self.without_staying_out
-        compared = {name: statistics.figures(each) for name, each in self.baselines.items()}
+        compared = {name: metrics.figures(each) for name, each in self.baselines.items()}
         notices = stay_out_notices(self.policy, free, self.windows)
         is_portfolio = isinstance(statement, Portfolio)
         notices += (about_size := list(size_notices(statement.rules, statement.window)))
@@ -232,10 +232,10 @@ class Result:
             "doubts": doubts,
             "notices": notices,
             **overall,
-            **statistics.intervals(statement),
+            **metrics.intervals(statement),
             **scale_figures(statement),
-            "max_drawdown_dates": statistics.drawdown_dates(statement),
-            "daily_pnl_usd": statistics.by_date(statement),
+            "max_drawdown_dates": metrics.drawdown_dates(statement),
+            "daily_pnl_usd": metrics.by_date(statement),
             "first_margin_breach": breach,
             **limits,
             "roll_gaps": roll_gap_figures(statement),
@@ -243,22 +243,22 @@ class Result:
             "peak_margin_usd": int(statement.margin.max()) / MICRO,
             "baselines": compared,
             **market_figures(statement),
-            "without_staying_out": None if free is statement else statistics.figures(free),
-            "best_possible": self.best_possible and statistics.figures(self.best_possible),
-            "without_best_days": statistics.without_best_days(statement),
-            "cost_sensitivity": statistics.cost_sensitivity(statement),
+            "without_staying_out": None if free is statement else metrics.figures(free),
+            "best_possible": self.best_possible and metrics.figures(self.best_possible),
+            "without_best_days": metrics.without_best_days(statement),
+            "cost_sensitivity": metrics.cost_sensitivity(statement),
             "windows": [
                 {"test": span(market, window), **fold.model_dump(mode="json")}
                 for window, fold in zip(self.windows, self.policy.info.folds, strict=True)
                 if window.bars
             ],
-            **statistics.breakdowns(statement, self.windows),
+            **metrics.breakdowns(statement, self.windows),
         }
 
     def seeds(self) -> list[dict[str, Any]]:
         """The figures of each member of the ensemble, trading alone."""
         seeds = map(self.policy.seed, range(self.policy.members.seeds))
-        return [statistics.figures(trade_policy(self.statement.rules, seed, self.windows)) for seed in seeds]
+        return [metrics.figures(trade_policy(self.statement.rules, seed, self.windows)) for seed in seeds]
 
     def _verdict(self) -> dict[str, Any]:
         """There is none on bars that the policy has learned from."""

@@ -14,7 +14,7 @@ from data.readers.files import find_files
 from data.report import listed
 from data.source import Source
 from data.store import cache
-from evaluation.doubts import about_a_market
+from evaluation.diagnostics.doubts import about_a_market
 from ops.run_folder import RunFolder
 
 Digests = dict[str, str]  # by absolute path

@@ -9,7 +9,7 @@ from data.load import load_market
 from data.source import Source
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.account import trade
+from evaluation.accounts.trading import trade
 from tests import training
 from tests.conftest import SHARED
 

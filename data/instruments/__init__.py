@@ -1,1 +1,1 @@
-"""What is known of a product before any of its bars: its terms, its symbols, its calendar and its delivery."""
+"""What is known of a product before any of its bars: its terms, symbols, calendar and delivery."""

@@ -13,11 +13,11 @@ from scipy import special
 from algos.validation import sharpe
 from evaluation.comparison.differences import differences, recipe_of
 from evaluation.comparison.profits import daily_profits, members_profits_usd
-from evaluation.doubts import of_a_summary, unmarked_rolls
+from evaluation.diagnostics.doubts import of_a_summary, unmarked_rolls
 from evaluation.holdout import runs_that_used
 from evaluation.runs import Run
-from evaluation.selection import difference_error
-from evaluation.verdict import LEAST_SESSIONS, LEVEL
+from evaluation.statistics.selection import difference_error
+from evaluation.statistics.verdict import LEAST_SESSIONS, LEVEL
 from ops.errors import RunError
 
 FORMAT = 1

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from data.report import listed
-from evaluation.doubts import about_a_market
+from evaluation.diagnostics.doubts import about_a_market
 from evaluation.runs import Run
 
 # They decide where and how safely a run goes, and not what it learns.

@@ -13,9 +13,9 @@ from data.times import parse_time_ns
 from data.universe import Markets, row_at
 from envs.pool import rules_for
 from envs.rules import Window
-from evaluation.account import trade_policy
+from evaluation.accounts.trading import trade_policy
 from evaluation.runs import Run, as_planned
-from evaluation.statistics import by_date, dates_in
+from evaluation.statistics.metrics import by_date, dates_in
 from ops.errors import RunError
 
 

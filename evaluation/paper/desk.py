@@ -18,13 +18,13 @@ from data.source import Source, is_auto
 from data.times import DAY_NS, LATEST_NS, iso, parse_time_ns
 from envs.ledger import MICRO
 from envs.sizing import LONG_SESSIONS
-from evaluation.expectation import InputTally
 from evaluation.live.history import OwnInputs
 from evaluation.live.reading import REMEMBERED, BarReader
 from evaluation.live.state import recipe
 from evaluation.live.trader import Trader
 from evaluation.paper.accounts import OneMarket, SeveralMarkets
 from evaluation.paper.doubts import Doubts
+from evaluation.paper.expectation import InputTally
 from evaluation.paper.tally import Tally
 from evaluation.wording import RULES, dollars
 from ops.errors import RunError

@@ -10,8 +10,8 @@ from algos.policy import Expected
 from data.report import counted, listed
 from data.times import iso
 from envs.ledger import MICRO
-from evaluation.expectation import LEAST_SESSIONS, result_checks, sum_range
 from evaluation.paper.desk import Desk
+from evaluation.paper.expectation import LEAST_SESSIONS, result_checks, sum_range
 from evaluation.paper.folder import ACCOUNT, ALARMS, REPORT, SUMMARY
 from evaluation.report.templates import template
 from evaluation.wording import dollars, ending

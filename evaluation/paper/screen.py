@@ -8,7 +8,7 @@ from typing import Any
 from data.report import counted, listed
 from data.times import iso
 from envs.ledger import MICRO
-from evaluation.limits import date_name
+from evaluation.accounts.limits import date_name
 from evaluation.paper.desk import Desk, Line
 from evaluation.paper.folder import REPORT, SIGNALS
 from evaluation.wording import dollars

@@ -8,9 +8,9 @@ import numpy as np
 from data.times import iso
 from envs.ledger import MICRO
 from envs.settings import EnvSettings
-from evaluation.limits import DAILY_LOSS, MARGIN, TRAILING, Breach, TrailingDrawdown, date_name
+from evaluation.accounts.limits import DAILY_LOSS, MARGIN, TRAILING, Breach, TrailingDrawdown, date_name
+from evaluation.accounts.statement import extremes
 from evaluation.live.trader import Booked
-from evaluation.statement import extremes
 
 
 class Tally:

@@ -8,7 +8,10 @@ from data.bars import Bars
 from data.market import PRICE_SCALE
 from data.times import parse_time_ns
 from envs.ledger import MICRO
-from evaluation.limits import account_rules
+from evaluation.accounts.limits import account_rules
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.accounts.statement import drawdown as below_peak
+from evaluation.accounts.statement import largest_drawdown
 from evaluation.plots.style import (
     BLUE,
     DOLLARS,
@@ -23,12 +26,9 @@ from evaluation.plots.style import (
     line,
     times,
 )
-from evaluation.portfolio import Portfolio
 from evaluation.replay import Time
 from evaluation.result import Result
-from evaluation.statement import drawdown as below_peak
-from evaluation.statement import largest_drawdown
-from evaluation.statistics import in_use
+from evaluation.statistics.metrics import in_use
 from evaluation.wording import baseline_title, dollars, whole_dollars
 
 MOST_CANDLES = 3000

@@ -6,12 +6,12 @@ import plotly.graph_objects as go
 from data.market import PRICE_SCALE
 from data.times import parse_time_ns
 from data.universe import row_at
-from evaluation import forecasts
+from evaluation.accounts.tables import trade_table
+from evaluation.diagnostics import forecasts
 from evaluation.plots.account import entry_marks
 from evaluation.plots.style import BLUE, DOLLARS, GREY, INK, ORANGE, RED, frame, line, panels
 from evaluation.replay import Time
 from evaluation.result import Result
-from evaluation.trades import trade_table
 
 CLOSE_UP_BARS = 180
 GROUPS = 10  # of decisions, by what was expected of them

@@ -8,9 +8,9 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from data.times import DAY_NS
+from evaluation.accounts.statement import Statement
 from evaluation.plots.style import BLUE, GREY, INK, RED, WINDOW_COLOURS, dollar_axis, frame, panels, plain
 from evaluation.result import Result
-from evaluation.statement import Statement
 
 MOST_FEATURES, LEADING_FEATURES = 12, 3
 BINS = 10  # of a feature's values, with as many bars in each

@@ -12,11 +12,11 @@ from data.bars import PRICE_SCALE
 from data.rolling import Integers
 from data.times import SECOND_NS
 from envs.ledger import MICRO
+from evaluation.accounts.statement import Statement, drawdown
+from evaluation.accounts.tables import trade_table
 from evaluation.plots.account import MARKED_TRADES, MOST_CANDLES, MOST_MARKS, drawdown_span
 from evaluation.plots.style import MOST_POINTS
 from evaluation.result import Result
-from evaluation.statement import Statement, drawdown
-from evaluation.trades import trade_table
 
 MOST_BYTES = 14_000_000  # beyond which neighbouring bars are merged
 MOST_TRADES = 200_000  # of all markets; beyond it the largest gains and losses are kept

@@ -10,14 +10,14 @@ from data.instruments.contracts import CONTRACTS
 from data.times import DAY_NS
 from data.universe import Markets, Universe
 from evaluation import plots
-from evaluation.doubts import unchecked_inputs
+from evaluation.diagnostics.doubts import unchecked_inputs
+from evaluation.diagnostics.suggestions import suggestions
 from evaluation.report.assumptions import assumptions
 from evaluation.report.detail import detail
 from evaluation.report.templates import template
 from evaluation.result import Result
 from evaluation.runs import Run, env_settings
-from evaluation.selection import LEAST_TRIALS, influence, search_statistics
-from evaluation.suggestions import suggestions
+from evaluation.statistics.selection import LEAST_TRIALS, influence, search_statistics
 from evaluation.wording import RULES, ending
 from ops.run_folder import RunFolder
 

@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup, escape
 
 from data.report import counted
-from evaluation.statistics import in_use
+from evaluation.statistics.metrics import in_use
 from evaluation.wording import (
     baseline_title,
     dollars,

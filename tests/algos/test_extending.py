@@ -17,7 +17,7 @@ from data.jit import compiled_in
 from data.times import iso
 from envs.rules import Window
 from envs.single import FuturesEnv
-from evaluation import forecasts
+from evaluation.diagnostics import forecasts
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.result import Result

@@ -21,7 +21,7 @@ from data.series.build import build_market, market_from_bars
 from envs.ledger import MICRO
 from envs.rules import Rules, Window, observed
 from envs.settings import EnvSettings
-from evaluation.account import trade_policy
+from evaluation.accounts.trading import trade_policy
 from tests.markets import days, market_at
 from tests.training import SESSION, TWO_FOLDS, forecast_job, loop_for, market, sessions, trained
 

@@ -16,8 +16,8 @@ from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.sizing import SizeStream
 from envs.vector import place
-from evaluation.account import trade, trade_all
-from evaluation.sizes import size_notices
+from evaluation.accounts.trading import trade, trade_all
+from evaluation.diagnostics.sizes import size_notices
 from tests.markets import on_dates, trending, zigzag
 from tests.training import market
 

@@ -9,9 +9,9 @@ from data.times import HOUR_NS
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.single import FuturesEnv
-from evaluation.account import trade_policy
-from evaluation.limits import exit_figures
-from evaluation.trades import fill_table, trade_table
+from evaluation.accounts.limits import exit_figures
+from evaluation.accounts.tables import fill_table, trade_table
+from evaluation.accounts.trading import trade_policy
 from tests.evaluation.made import COSTS, statement_of
 from tests.training import TWO_FOLDS, forecast_job, market, trained
 

@@ -21,11 +21,11 @@ from data.times import DAY_NS, HOUR_NS
 from envs.pool import rules_for
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.account import trade
-from evaluation.expectation import expectation
+from evaluation.accounts.trading import trade
 from evaluation.holdout import judge_holdout
+from evaluation.paper.expectation import expectation
 from evaluation.result import Result
-from evaluation.statistics import dates_in
+from evaluation.statistics.metrics import dates_in
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job

@@ -8,8 +8,8 @@ from data.bars import PRICE_SCALE
 from data.series.build import build_market, market_from_bars
 from envs import ledger
 from envs.rules import Rules, Window, read_bar
-from evaluation.account import trade_policy
-from evaluation.baselines import baselines
+from evaluation.accounts.trading import trade_policy
+from evaluation.strategies.baselines import baselines
 from tests.evaluation.made import restless_policy, statement_of
 from tests.training import SESSION, TWO_FOLDS, market, sessions
 

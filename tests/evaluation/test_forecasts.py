@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from evaluation import forecasts
+from evaluation.diagnostics import forecasts
 from evaluation.result import Result
 from tests.evaluation.made import FREE, hourly, restless_policy, statement_of
 from tests.training import TWO_FOLDS, market, sessions

@@ -11,9 +11,9 @@ from data.times import iso
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation import plots
+from evaluation.accounts.tables import trade_table
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
-from evaluation.trades import trade_table
 from tests.evaluation.made import FREE, restless_policy, statement_of
 from tests.evaluation.test_live import feed
 from tests.markets import days, local, market_at, times

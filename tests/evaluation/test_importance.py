@@ -13,9 +13,10 @@ from algos.policy import Policy
 from benchmarks.correlated_markets import universe_from
 from data.load import load_market
 from data.series.build import with_features
-from evaluation import importance, plots
+from evaluation import plots
+from evaluation.diagnostics import importance
+from evaluation.diagnostics.suggestions import suggestions
 from evaluation.result import Result
-from evaluation.suggestions import suggestions
 from tests.evaluation.made import restless_policy
 from tests.evaluation.test_portfolio import CUT, policy_of
 from tests.markets import on_dates, staggered

@@ -9,9 +9,9 @@ from data.series.build import market_from_bars
 from data.times import DAY_NS
 from envs.pool import Pool
 from envs.settings import EnvSettings
-from evaluation.account import hold, trade_all
-from evaluation.limits import account_rules, exit_figures
-from evaluation.verdict import judge
+from evaluation.accounts.limits import account_rules, exit_figures
+from evaluation.accounts.trading import hold, trade_all
+from evaluation.statistics.verdict import judge
 from evaluation.wording import rule_notices
 from tests.envs.test_stops import bars
 from tests.evaluation.made import FREE, command, hourly, statement_of

@@ -27,8 +27,8 @@ from data.times import DAY_NS, MINUTE_NS, iso
 from data.times import parse_time_ns as at
 from envs.rules import Window, observed
 from envs.settings import EnvSettings
-from evaluation.expectation import expectation, result_checks
 from evaluation.paper.desk import contract_at
+from evaluation.paper.expectation import expectation, result_checks
 from evaluation.replay import replay
 from evaluation.result import Result
 from tests.data.gateway import KEY, Gateway, read

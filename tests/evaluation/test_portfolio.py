@@ -14,14 +14,14 @@ from data.simulated import faint
 from data.universe import Universe
 from envs.pool import Pool
 from envs.settings import EnvSettings
-from evaluation.account import trade_all
+from evaluation.accounts.tables import equity_table
+from evaluation.accounts.trading import trade_all
 from evaluation.live import LivePolicy
-from evaluation.markets import market_figures
 from evaluation.replay import replay
 from evaluation.result import Result
-from evaluation.rivals import trend_12_months
-from evaluation.trades import equity_table
-from evaluation.verdict import joint_timing_p_value, timing_p_value
+from evaluation.statistics.markets import market_figures
+from evaluation.statistics.verdict import joint_timing_p_value, timing_p_value
+from evaluation.strategies.rivals import trend_12_months
 from ops.errors import RunError
 from tests.evaluation.made import COSTS, FREE, hourly
 from tests.evaluation.test_live import assert_same_as_backtest

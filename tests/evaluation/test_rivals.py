@@ -6,10 +6,10 @@ from data.series.build import build_market, market_from_bars
 from data.times import MINUTE_NS
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.account import trade
-from evaluation.baselines import baselines
-from evaluation.behaviour import cost_warning, rivals_ahead
-from evaluation.rivals import banded, noise_area, ridge
+from evaluation.accounts.trading import trade
+from evaluation.diagnostics.behaviour import cost_warning, rivals_ahead
+from evaluation.strategies.baselines import baselines
+from evaluation.strategies.rivals import banded, noise_area, ridge
 from tests.markets import days, local, market_at
 from tests.training import SESSION, market, sessions
 

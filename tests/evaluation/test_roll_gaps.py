@@ -15,11 +15,11 @@ from data.universe import Universe
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.account import trade_all
-from evaluation.doubts import unmarked_rolls
+from evaluation.accounts.trading import trade_all
+from evaluation.diagnostics.doubts import unmarked_rolls
 from evaluation.report import write_report
-from evaluation.roll_gaps import roll_gap_figures
-from evaluation.verdict import judge
+from evaluation.statistics.roll_gaps import roll_gap_figures
+from evaluation.statistics.verdict import judge
 from evaluation.wording import result_lines, roll_gaps_line
 from tests.data.joined import joined_file
 from tests.evaluation.made import FREE, make_run, statement_of

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evaluation import selection
+from evaluation.statistics import selection
 from ops.trial_record import TrialRecord
 
 

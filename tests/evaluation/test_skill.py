@@ -7,11 +7,11 @@ from algos.job import Fold
 from algos.policy import Policy
 from data.features.sets import with_feature_set
 from envs.rules import Window, observed
-from evaluation import forecasts
+from evaluation.diagnostics import forecasts
 from evaluation.holdout import trade_holdout
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
-from evaluation.skill import lack_of_skill, reasons_to_stay_out
+from evaluation.statistics.skill import lack_of_skill, reasons_to_stay_out
 from evaluation.wording import dollars
 from tests.evaluation.made import FREE, hourly, statement_of
 from tests.evaluation.test_live import assert_same_as_backtest, feed

@@ -6,10 +6,10 @@ import pytest
 from algos.validation import sharpe
 from data.series.build import market_from_bars
 from envs.rules import Window
-from evaluation import statistics
-from evaluation.baselines import baselines
-from evaluation.statement import drawdown
-from evaluation.trades import fill_table, trade_table, write_tables
+from evaluation.accounts.statement import drawdown
+from evaluation.accounts.tables import fill_table, trade_table, write_tables
+from evaluation.statistics import metrics
+from evaluation.strategies.baselines import baselines
 from tests.evaluation.made import FREE, hourly, statement_of
 from tests.training import market
 
@@ -31,7 +31,7 @@ def test_the_worked_sharpe():
 def test_the_ratios_equal_empyricals(seed):
     daily = np.random.default_rng(seed).normal(50, 1000, 80)
     assert sharpe(daily, 252) == pytest.approx(empyrical.sharpe_ratio(daily))
-    assert statistics.sortino(daily, 252) == pytest.approx(empyrical.sortino_ratio(daily))
+    assert metrics.sortino(daily, 252) == pytest.approx(empyrical.sortino_ratio(daily))
     # empyrical's drawdown is a share of the peak, which on a huge account is dollars over its size.
     worth = 1e10 + np.cumsum(np.r_[0, daily])
     theirs = -empyrical.max_drawdown(np.diff(worth) / worth[:-1]) * 1e10
@@ -39,7 +39,7 @@ def test_the_ratios_equal_empyricals(seed):
 
 
 def test_the_figures_of_three_trades_worked_by_hand():
-    figures = statistics.figures(statement_of(hourly(MOVES), WANTED))
+    figures = metrics.figures(statement_of(hourly(MOVES), WANTED))
     days = np.array([150 - 30, -200 - 300 - 60])
     assert figures == pytest.approx(
         {
@@ -63,11 +63,11 @@ def test_the_figures_of_three_trades_worked_by_hand():
 def test_the_csv_files_of_those_trades(tmp_path):
     write_tables(statement_of(hourly(MOVES), WANTED), tmp_path)
     assert (tmp_path / "trades.csv").read_text().splitlines() == [
-        "entry_time,exit_time,side,contracts,bars,entry_price,exit_price,gross_pnl_usd,fees_usd,slippage_usd,"
-        "net_pnl_usd",
-        "2025-01-02T14:00:00Z,2025-01-02T16:00:00Z,long,1,2,5000.25,5002.75,150.0,5.0,25.0,120.0",
-        "2025-01-03T14:00:00Z,2025-01-03T16:00:00Z,short,1,2,5004.75,5009.25,-200.0,5.0,25.0,-230.0",
-        "2025-01-03T16:00:00Z,2025-01-03T17:00:00Z,long,1,1,5009.25,5002.75,-300.0,5.0,25.0,-330.0",
+        "symbol,entry_time,exit_time,side,contracts,bars,entry_price,exit_price,gross_pnl_usd,fees_usd,"
+        "slippage_usd,net_pnl_usd",
+        "ES,2025-01-02T14:00:00Z,2025-01-02T16:00:00Z,long,1,2,5000.25,5002.75,150.0,5.0,25.0,120.0",
+        "ES,2025-01-03T14:00:00Z,2025-01-03T16:00:00Z,short,1,2,5004.75,5009.25,-200.0,5.0,25.0,-230.0",
+        "ES,2025-01-03T16:00:00Z,2025-01-03T17:00:00Z,long,1,1,5009.25,5002.75,-300.0,5.0,25.0,-330.0",
     ]
     equity = pd.read_csv(tmp_path / "equity.csv")
     assert (equity["net_worth_usd"] - 100_000).tolist() == [185, 135, 120, -45, -95, -440]
@@ -75,7 +75,7 @@ def test_the_csv_files_of_those_trades(tmp_path):
 
 
 def test_profit_by_hour_side_and_window():
-    parts = statistics.breakdowns(statement_of(hourly(MOVES), WANTED), [Window(1, 4), Window(4, 7)])
+    parts = metrics.breakdowns(statement_of(hourly(MOVES), WANTED), [Window(1, 4), Window(4, 7)])
     assert {
         name: {key: each["net_pnl_usd"] for key, each in part.items()} for name, part in parts.items()
     } == {
@@ -96,8 +96,8 @@ def test_profit_by_hour_side_and_window():
 )
 def test_the_trades_and_every_breakdown_add_up_to_the_whole(statement):
     statement = statement()
-    whole, trades = statistics.figures(statement), trade_table(statement)
-    parts = statistics.breakdowns(statement, [Window(1, 5000), Window(5000, len(market()))])
+    whole, trades = metrics.figures(statement), trade_table(statement)
+    parts = metrics.breakdowns(statement, [Window(1, 5000), Window(5000, len(market()))])
     for name in ("net_pnl_usd", "gross_pnl_usd", "fees_usd", "slippage_usd"):
         assert trades[name].sum() == pytest.approx(whole[name], abs=1e-4)
     for part in parts.values():
@@ -148,12 +148,12 @@ def test_a_roll_and_a_reversal_are_two_fills_each():
 
 def test_without_the_best_five_days():
     statement = statement_of(hourly([[9], [1], [8], [7], [-2], [6], [5]]), 1, **FREE)
-    assert statistics.without_best_days(statement)["net_pnl_usd"] == (1 - 2) * 50
-    assert statistics.without_best_days(statement_of(hourly([[1]] * 5), 1)) is None
+    assert metrics.without_best_days(statement)["net_pnl_usd"] == (1 - 2) * 50
+    assert metrics.without_best_days(statement_of(hourly([[1]] * 5), 1)) is None
 
 
 def test_profit_at_other_costs_equals_trading_again_at_those_costs():
-    multiples = statistics.cost_sensitivity(restless(0))["multiples"]
+    multiples = metrics.cost_sensitivity(restless(0))["multiples"]
     assert (multiples[0]["multiple"], multiples[-1]["multiple"]) == (0, 3)
     for each in multiples:
         again = restless(0, fee_usd=2.5 * each["multiple"], slippage_ticks=each["multiple"])
@@ -162,14 +162,14 @@ def test_profit_at_other_costs_equals_trading_again_at_those_costs():
 
 
 def test_the_break_even_cost_and_one_more_bar_of_delay():
-    costs = statistics.cost_sensitivity(statement_of(hourly([[3, -1, 0]]), [1, 0, 0]))
+    costs = metrics.cost_sensitivity(statement_of(hourly([[3, -1, 0]]), [1, 0, 0]))
     assert (costs["break_even_cost_usd"], costs["break_even_multiple"]) == (75, 5)
     assert costs["one_bar_later"]["net_pnl_usd"] == -50 - 30
 
 
 def test_the_bootstrap_interval_has_the_width_that_theory_gives():
     daily = np.random.default_rng(0).normal(0.05, 1, 1000)
-    low, high = statistics.bootstrap_interval(daily, lambda days: sharpe(days, 252))
+    low, high = metrics.bootstrap_interval(daily, lambda days: sharpe(days, 252))
     assert low < sharpe(daily, 252) < high
     assert high - low == pytest.approx(2 * 1.96 * (252 / 1000) ** 0.5, rel=0.15)  # Lo (2002)
 
@@ -177,7 +177,7 @@ def test_the_bootstrap_interval_has_the_width_that_theory_gives():
 def test_the_bootstrap_widens_when_days_come_in_runs():
     daily = np.random.default_rng(0).normal(0.05, 1, 250).repeat(4)  # twice as wide, in theory
     assert (
-        np.ptp(statistics.bootstrap_interval(daily, lambda days: sharpe(days, 252)))
+        np.ptp(metrics.bootstrap_interval(daily, lambda days: sharpe(days, 252)))
         > 1.6 * 2 * 1.96 * (252 / 1000) ** 0.5
     )
 
@@ -185,7 +185,7 @@ def test_the_bootstrap_widens_when_days_come_in_runs():
 def test_the_random_baseline_has_the_agents_turnover_and_exposure_at_other_times():
     agent = restless(0, trading_hours=("08:30", "15:00"))
     random = baselines(agent)["random"]
-    ours, theirs = statistics.figures(agent), statistics.figures(random)
+    ours, theirs = metrics.figures(agent), metrics.figures(random)
     assert theirs["turnover"] == pytest.approx(ours["turnover"], rel=0.05)
     assert theirs["exposure"] == ours["exposure"]
     assert not random.position[agent.bars.may_hold == 0].any()

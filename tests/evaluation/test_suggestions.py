@@ -1,6 +1,6 @@
 import pytest
 
-from evaluation.suggestions import suggestions
+from evaluation.diagnostics.suggestions import suggestions
 
 HOLDOUT = {
     **{"verdict": "no edge", "doubts": [], "account_ended": None, "baselines": {}, "profit_p_value": 0.3},

@@ -8,7 +8,7 @@ from scipy import stats
 from benchmarks import verdict_calibration as calibration
 from data.series.build import build_market
 from data.simulated.market import CONTRACT, Simulation, simulated_bars
-from evaluation import verdict
+from evaluation.statistics import verdict
 from tests.evaluation.made import FREE, hourly, statement_of
 
 MOVES = np.random.default_rng(0).normal(0, 4, (50, 8))

@@ -11,12 +11,12 @@ import pytest
 from algos.policy import Policy
 from data.load import load_market
 from data.source import Source
-from evaluation import forecasts
+from evaluation.accounts.tables import write_tables
+from evaluation.diagnostics import forecasts
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.report import write_report
 from evaluation.runs import Run
-from evaluation.trades import write_tables
 from tests.evaluation.test_live import feed
 from tests.tune_configs.runs import run_here
 

@@ -17,7 +17,7 @@ from data.source import Source
 from envs.pool import rules_for
 from evaluation.replay import replay
 from evaluation.runs import Run
-from evaluation.skill import lack_of_skill
+from evaluation.statistics.skill import lack_of_skill
 from ops.run_folder import RunFolder
 from tests.evaluation.made import command
 from tests.markets import staggered

@@ -8,7 +8,7 @@ import ray
 from callbacks.board import log_result
 from callbacks.monitor import Monitor
 from data.universe import Markets
-from evaluation.suggestions import suggestions
+from evaluation.diagnostics.suggestions import suggestions
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, REFIT

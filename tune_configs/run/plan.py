@@ -13,10 +13,10 @@ from data.universe import Markets, Universe, markets_of, with_warnings
 from envs.pool import rules_for
 from envs.rules import Window, observed
 from envs.settings import DAILY_EPISODE_BARS
-from evaluation.behaviour import cost_warning
+from evaluation.diagnostics.behaviour import cost_warning
+from evaluation.diagnostics.sizes import size_notices
 from evaluation.run_inputs import input_files, why_different
-from evaluation.sizes import size_notices
-from evaluation.verdict import outlook
+from evaluation.statistics.verdict import outlook
 from ops.errors import RunError
 from tune_configs.cluster.machines import Machines
 from tune_configs.console.terminal import Terminal

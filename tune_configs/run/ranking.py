@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from evaluation.selection import difference_error, expected_maximum
+from evaluation.statistics.selection import difference_error, expected_maximum
 from ops.trial_record import TrialRecord
 from tune_configs.settings.schema import RunSettings
 

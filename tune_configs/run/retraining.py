@@ -25,11 +25,11 @@ from data.universe import Markets, row_after
 from envs.pool import rules_for
 from envs.rules import Tables, Window
 from envs.vector import place
-from evaluation import statistics
-from evaluation.account import trade_policy
-from evaluation.limits import account_rules
+from evaluation.accounts.limits import account_rules
+from evaluation.accounts.trading import trade_policy
 from evaluation.run_inputs import changed_files
-from evaluation.skill import lack_of_skill
+from evaluation.statistics import metrics
+from evaluation.statistics.skill import lack_of_skill
 from evaluation.wording import dollars
 from ops.errors import RunError
 from ops.machine import usable_cores
@@ -179,7 +179,7 @@ def _traded_freely(recipe: Recipe, rules: Tables, earlier: Earlier, say: Say) ->
     dates = np.datetime_as_string(np.unique(free.date).astype("datetime64[D]")).tolist()
     return entry | {
         "test": span(market, window),
-        "figures": statistics.figures(free),
+        "figures": metrics.figures(free),
         "account_ended": account_rules(free)["account_ended"],
         "session_profit_usd": dict(zip(dates, free.session_profit_usd().tolist(), strict=True)),
     }

@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from data.universe import Markets
-from evaluation.selection import search_statistics
-from evaluation.statistics import dates_in
+from evaluation.statistics.metrics import dates_in
+from evaluation.statistics.selection import search_statistics
 from evaluation.wording import result_lines, search_line
 from ops.run_folder import RunFolder
 from ops.text import spending

@@ -4,8 +4,8 @@ from typing import Any
 
 from algos.policy import Expected, Policy
 from data.universe import Markets
-from evaluation.expectation import expectation
 from evaluation.holdout import judge_holdout, trade_holdout
+from evaluation.paper.expectation import expectation
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import write_atomically

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from data.report import counted, listed
-from evaluation.doubts import about_a_market, leading_feature, of_a_summary, unmarked_rolls
+from evaluation.diagnostics.doubts import about_a_market, leading_feature, of_a_summary, unmarked_rolls
 from evaluation.wording import whole_dollars
 
 MOST_SUGGESTIONS = 3

@@ -10,8 +10,8 @@ from data.rolling import Integers, starts_of_runs
 from data.times import iso
 from envs.ledger import LOSS_LIMIT, MICRO, STOP, TARGET
 from envs.settings import EnvSettings
-from evaluation.portfolio import Record
-from evaluation.statement import Statement
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.statement import Statement
 
 DAILY_LOSS, TRAILING, MARGIN = "daily_loss_limit", "trailing_drawdown", "margin"
 

@@ -18,8 +18,8 @@ from envs.pool import Pool
 from envs.portfolio import records
 from envs.record import Orders, accounts_in, followed, new_record
 from envs.rules import Rules, Tables, Window
-from evaluation.portfolio import Portfolio, Record
-from evaluation.statement import Integers, Statement
+from evaluation.accounts.portfolio import Portfolio, Record
+from evaluation.accounts.statement import Integers, Statement
 
 BLOCK_BARS = 1024
 LEAST_AHEAD, MOST_AHEAD = 16, 256  # decisions in a batch; it is twice as many as were last kept

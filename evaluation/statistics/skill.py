@@ -9,7 +9,7 @@ from algos.policy import Policy
 from algos.validation import session_edges, sharpe
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.portfolio import Record
+from evaluation.accounts.portfolio import Record
 from evaluation.wording import dollars, windows_named
 
 LEAST_T = 0.5  # of the mean daily profit. docs/verdict.md says how often it shuts out a real edge

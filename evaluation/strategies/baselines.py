@@ -17,10 +17,10 @@ from data.times import DAY_NS, MINUTE_NS
 from envs.ledger import MICRO, on_allowed_side
 from envs.pool import rules_for
 from envs.rules import Rules, Window
-from evaluation.account import retrade, trade, trade_all
-from evaluation.portfolio import Portfolio, Record
-from evaluation.rivals import banded, best_band, noise_area, ridge, trend_12_months
-from evaluation.statement import Statement
+from evaluation.accounts.portfolio import Portfolio, Record
+from evaluation.accounts.statement import Statement
+from evaluation.accounts.trading import retrade, trade, trade_all
+from evaluation.strategies.rivals import banded, best_band, noise_area, ridge, trend_12_months
 
 RULE_BARS = 20  # the simple rules look back this far, and decide this often
 RANDOM_DRAWS = 21

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from algos.policy import Expected, span
+from evaluation.accounts.statement import drawdown
+from evaluation.accounts.tables import trade_table
 from evaluation.result import Result
-from evaluation.statement import drawdown
-from evaluation.trades import trade_table
 
 LEVEL = 0.99  # of each range. They are looked at again and again, so 95% would cry wolf
 LEAST_SESSIONS = 5

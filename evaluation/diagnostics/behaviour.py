@@ -8,9 +8,9 @@ import numpy as np
 from data.times import HOUR_NS, parse_bar_ns
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
-from evaluation.portfolio import Portfolio, Record
-from evaluation.statement import Integers, Statement
-from evaluation.statistics import Figures
+from evaluation.accounts.portfolio import Portfolio, Record
+from evaluation.accounts.statement import Integers, Statement
+from evaluation.statistics.metrics import Figures
 from evaluation.wording import dollars, windows_named
 
 ONE_SIDED_SHARE = 0.95  # of the bars in the market

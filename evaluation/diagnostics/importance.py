@@ -22,9 +22,9 @@ from envs.pool import Pool
 from envs.portfolio import session_profit_usd
 from envs.record import Orders, followed
 from envs.rules import Rules, Window
-from evaluation.account import trade_policy
-from evaluation.answers import Answerer, Answers, answerers, microseconds
-from evaluation.portfolio import Record
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.trading import trade_policy
+from evaluation.diagnostics.answers import Answerer, Answers, answerers, microseconds
 
 BLOCK_BARS = 40  # at least: a slow input in shorter blocks would make trades, and their costs, out of nothing
 LEAST_BLOCKS = 5

@@ -11,10 +11,10 @@ from scipy import fft, special
 from algos.validation import sharpe
 from data.features.built_in import LOOKBACK
 from envs.ledger import MICRO
-from evaluation.limits import account_rules, gain_over_closes
-from evaluation.portfolio import Record
-from evaluation.roll_gaps import gap_moves, gap_profit, roll_gap_figures
-from evaluation.statement import Statement
+from evaluation.accounts.limits import account_rules, gain_over_closes
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.statement import Statement
+from evaluation.statistics.roll_gaps import gap_moves, gap_profit, roll_gap_figures
 from evaluation.wording import dollars, ending, p_value
 
 LEVEL = 0.05

@@ -9,8 +9,8 @@ import pandas as pd
 from data.market import PRICE_SCALE
 from data.rolling import starts_of_runs
 from envs.ledger import MICRO
-from evaluation.portfolio import Record
-from evaluation.statement import Integers, Statement, drawdown
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.statement import Integers, Statement, drawdown
 from ops.files import write_atomically
 
 Columns = dict[str, np.ndarray]

@@ -16,8 +16,8 @@ from algos.policy import Policy
 from envs import ledger
 from envs.ledger import MICRO, Account
 from envs.rules import Window
+from evaluation.accounts.statement import Integers, Statement
 from evaluation.result import Result
-from evaluation.statement import Integers, Statement
 
 MOST_DECISIONS = 10_000  # that are sampled from a long result
 BINS = 41

@@ -8,8 +8,8 @@ from data.bars import PRICE_SCALE
 from data.rolling import Integers
 from data.times import parse_time_ns
 from envs.ledger import MICRO
-from evaluation.portfolio import Record
-from evaluation.statement import Statement
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.statement import Statement
 
 
 class Crossing(NamedTuple):

@@ -15,10 +15,10 @@ from data.times import session_clock
 from data.universe import Markets
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.account import each_changed, retrade
-from evaluation.portfolio import Record
-from evaluation.statement import Integers, drawdown, largest_drawdown
-from evaluation.trades import trade_table
+from evaluation.accounts.portfolio import Record
+from evaluation.accounts.statement import Integers, drawdown, largest_drawdown
+from evaluation.accounts.tables import trade_table
+from evaluation.accounts.trading import each_changed, retrade
 
 BEST_DAYS = 5
 RESAMPLES = 2000

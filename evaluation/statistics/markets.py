@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from evaluation.portfolio import Portfolio, Record
-from evaluation.statistics import figures
+from evaluation.accounts.portfolio import Portfolio, Record
+from evaluation.statistics.metrics import figures
 
 
 def market_figures(record: Record) -> dict[str, Any]:

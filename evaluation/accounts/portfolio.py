@@ -12,7 +12,7 @@ from envs.ledger import MICRO
 from envs.pool import Pool
 from envs.portfolio import Timeline
 from envs.rules import Window, margin_for
-from evaluation.statement import Statement
+from evaluation.accounts.statement import Statement
 
 
 @dataclass(frozen=True, eq=False)
