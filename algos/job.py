@@ -70,8 +70,6 @@ class Job:
     @property
     def weight_decay(self) -> float:
         """Adam's steps grow with the root of the batch size where there is signal, so the decay does too."""
-        if self.settings.learner.kind == "forecast":  # its loss has a prior instead
-            return 0.0
         return self.settings.learner.weight_decay * math.sqrt(self.batch_size / DECAY_BATCH_SIZE)
 
     def validates(self, epoch: int) -> bool:

@@ -18,22 +18,24 @@ from algos.forecast.network import ForecastNetwork
 from algos.inputs import Inputs
 from algos.job import Job
 from algos.members import Members
-from algos.network import KINDS, ActorNetwork, Network, QNetwork
+from algos.network import KINDS, Network
 from algos.scoring import Scorer, scorer
 from algos.settings import AgentSettings
 from data.features.built_in import FEATURES_VERSION
 from data.features.sets import ADDED_BOUNDS, is_chosen, with_named_features
-from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS, Calendar
+from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract, family_of
 from data.market import Market
 from data.times import iso
 from data.universe import Markets, Universe, markets_of
 from envs.rules import Window
+from migrations.formats import require_released
+from migrations.policies import upgraded_policy
 from ops.errors import RunError
-from ops.files import check_format, write_atomically
+from ops.files import write_atomically
 from ops.policy_file import METADATA_KEY, read_policy_info, weights_hash
 
-FORMAT = 5
+FORMAT = 6
 
 
 class FoldInfo(BaseModel, frozen=True):
@@ -65,9 +67,7 @@ class PolicyInfo(BaseModel, frozen=True):
     symbol: str
     simulated: bool
     demo: bool = False
-    contract: Contract  # of a universe, the first market's
-    calendar: Calendar | None = None  # format 1 has none
-    markets: tuple[MarketInfo, ...] = ()  # of a universe
+    markets: tuple[MarketInfo, ...]
     bar_ns: int
     feature_names: tuple[str, ...]
     features_version: int = FEATURES_VERSION
@@ -77,6 +77,17 @@ class PolicyInfo(BaseModel, frozen=True):
     folds: tuple[FoldInfo, ...]
     inputs: Inputs = Inputs()
     expected: Expected | None = None
+    notes: tuple[str, ...] = ()  # that whoever trades it should be told
+
+    @property
+    def contract(self) -> Contract:
+        """The first market's."""
+        return self.markets[0].contract
+
+    @property
+    def calendar(self) -> Calendar:
+        """The first market's."""
+        return self.markets[0].calendar
 
 
 @dataclass(frozen=True)
@@ -100,9 +111,7 @@ class Policy:
             symbol=market.symbol,
             simulated=market.simulated,
             demo=market.description.get("demo", False),
-            contract=each[0].contract,
-            calendar=each[0].calendar,
-            markets=tuple(each) * isinstance(market, Universe),
+            markets=tuple(each),
             bar_ns=market.bar_ns,
             feature_names=market.feature_names,
             settings=job.settings,  # of a run's, only the agent's are saved
@@ -117,11 +126,11 @@ class Policy:
     def load(cls, path: Path | str) -> Self:
         path = Path(path)
         described = read_policy_info(path)
-        check_format(path, described["format"], FORMAT)
+        require_released(path, described["format"], (1, 5, FORMAT))
         weights = safetensors.torch.load(path.read_bytes())
         try:
-            if described["format"] == 1:
-                _from_format_1(described, weights)
+            if described["format"] < FORMAT:
+                described = upgraded_policy(described, weights)
             info = PolicyInfo.model_validate(described | {"format": FORMAT})
         except (ValidationError, KeyError) as error:
             raise RunError(f"The description in {path} is damaged ({error}). Fetch it again.") from error
@@ -140,15 +149,9 @@ class Policy:
     def members(self) -> Members:
         return Members(len(self.info.folds), self.info.settings.network.ensemble)
 
-    @property
-    def calendar(self) -> Calendar:
-        usual = CME_WEEKDAYS if self.info.simulated else PRODUCTS.get(self.info.symbol, CME_WEEKDAYS)
-        return self.info.calendar or usual
-
     def learned_on(self, symbol: str) -> MarketInfo | None:
         """The market of this product, or else of another size of it. None if it has seen neither."""
-        own = MarketInfo(symbol=self.info.symbol, contract=self.info.contract, calendar=self.calendar)
-        markets = self.info.markets or (own,)
+        markets = self.info.markets
         same = (each for each in markets if symbol in (each.symbol, each.contract.root))
         kin = (each for each in markets if family_of(symbol) == family_of(each.symbol))
         return next(same, None) or next(kin, None)
@@ -228,16 +231,6 @@ class Policy:
                 f"The policy reads bars of {self.info.bar_ns / 1e9:g} s and the data has bars of "
                 f"{market.bar_ns / 1e9:g} s. Pass --bar, or give other data."
             )
-
-
-def _from_format_1(described: dict[str, Any], weights: dict[str, Tensor]) -> None:
-    """It counted its decisions, named no kind, and held PPO's actor as a Q-network of one atom."""
-    described["settings"]["env"]["decision_clock"] = "count"
-    described |= {"kind": QNetwork.kind}
-    if (shape := described["network"])["atoms"] == 1:
-        described["kind"] = ActorNetwork.kind
-        del weights["support"], shape["atoms"], shape["dueling"], shape["targets"]
-        weights |= {f"action_logits.{part}": weights.pop(f"advantage.{part}") for part in ("weight", "bias")}
 
 
 def span(market: Markets, window: Window) -> tuple[str, str]:

@@ -131,8 +131,6 @@ def _episodes(rules: Tables, window: Window, whole: bool) -> Integers:
 
 def _most_steps(rules: Tables, first_bar: Integers, last_bar: Integers) -> int:
     """An episode starts with a decision wherever the clock stands."""
-    if rules.settings.decision_clock == "count":
-        return math.ceil((last_bar - first_bar).max() / rules.settings.decision_bars)
     so_far = np.cumsum(rules.decides)
     return 1 + int((so_far[np.maximum(last_bar - 1, first_bar)] - so_far[first_bar]).max())
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.figures import Figure, in_turn, rate
+from benchmarks.planted import INPUTS
 from data.market import PRICE_SCALE, Market
 from data.simulated import Simulation, simulated_market
 from envs.rules import Rules
@@ -21,11 +22,11 @@ EPISODES = 4096
 
 def steps(repeats: int) -> Iterator[Figure]:
     market = simulated_market(Simulation(sessions=100))
-    rules = Rules(market, EnvSettings(num_envs=EPISODES))
+    rules = Rules(market, EnvSettings(num_envs=EPISODES, **INPUTS))
     runs = {
         "Vector env, 4096 episodes": _vector_steps(rules),
         "Single env": _single_steps(FuturesEnv(rules)),
-        "Gym-Trading-Env": _single_steps(_peer(market, rules.settings.episode_bars)),
+        "Gym-Trading-Env": _single_steps(_peer(market, rules.settings.episode_length(market.bar_ns))),
     }
     rates = in_turn({name: rate(work, 1.0) for name, work in runs.items()}, repeats)
     peer = rates.pop("Gym-Trading-Env")

@@ -18,13 +18,12 @@ from ops.run_folder import HOLDOUT
 from tune_configs.command import parser_for
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import job_for
-from tune_configs.run.plan import suited_to
 from tune_configs.run.request import Request, read_request
 from tune_configs.settings.schema import RunSettings
 
 
 def train_in_process(market: Markets, flags: Sequence[str]) -> Result:
-    settings = suited_to(market, request_of(flags)).settings
+    settings = settings_of(flags)
     market = observed(market, settings.env)
     tensors = place(rules_for(market, settings.env))
     windows = split(market, settings.folds, settings.holdout, settings.train.keep)

@@ -35,6 +35,12 @@ Chooser = Callable[[Tensor], Tensor]  # the env's state -> actions
 POSITIONS = np.array([-1, 0, 1])
 PROFILES = Path(__file__).parents[1] / "tune_configs" / "profiles"
 SECTIONS = ("env", "network", "learner", "train")
+# The classic learner is measured on the first set of features, with all that it can read of its account.
+INPUTS: dict[str, Any] = {
+    "feature_set": 1,
+    "account_inputs": ("position", "open_profit", "time_in_trade", "drawdown"),
+}
+CLASSIC: dict[str, Any] = {"env": INPUTS, "train": {"keep": "best"}}
 
 
 def profile_settings(
@@ -42,7 +48,7 @@ def profile_settings(
 ) -> AgentSettings:
     """A profile's fixed settings for one learner, with `changes` to its sections."""
     tables = tomllib.loads((PROFILES / f"{profile}.toml").read_text())
-    chosen = {"learner": {"kind": kind}, "env": {"feature_set": 2 if kind == "forecast" else 1}}
+    chosen = {"learner": {"kind": kind}} | (CLASSIC if kind == "classic" else {})
     layers: list[dict[str, Any]] = [changes, chosen, tables[kind], tables]
     sections = {name: dict(ChainMap(*(layer.get(name, {}) for layer in layers))) for name in SECTIONS}
     return AgentSettings(seed=seed, **sections)
@@ -83,7 +89,7 @@ class PlantedEdge:
         trained, validated, end = (count * SESSION_MINUTES for count in accumulate(sessions))
         self.fold = Fold(Window(self.market.warmup_bars, trained), Window(trained, validated))
         self.unseen = Window(validated, end)
-        self.tensors = place(Rules(self.market, EnvSettings()), device)
+        self.tensors = place(Rules(self.market, EnvSettings(**INPUTS)), device)
 
     def run(self, choose: Chooser, tensors: TensorRules | None = None) -> tuple[float, float]:
         """Net profit in dollars and contracts traded, for each unseen session. It starts and ends flat."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 from algos.job import Fold, Job
 from algos.network import new_network
 from algos.policy import Policy
-from algos.settings import AgentSettings, NetworkSettings
+from algos.settings import AgentSettings
 from algos.validation import session_edges
+from benchmarks.planted import INPUTS
 from data.bars import Bars
 from data.load import load_market
 from data.market import Market
@@ -33,7 +35,7 @@ from evaluation.accounts.statement import Statement
 from evaluation.accounts.trading import trade, trade_policy
 from evaluation.statistics.verdict import detectable_sharpe, judge
 
-FREE = EnvSettings(fee_usd=0, slippage_ticks=0)
+FREE = EnvSettings(fee_usd=0, slippage_ticks=0, **INPUTS)
 DRIFTS = {"noise": 0.0, "drift": 0.05, "steep drift": 0.25}  # ticks a bar: Sharpes of 3.7 and 18 held long
 SESSIONS_A_YEAR = 252
 POWER_BARS = 92  # of 15 minutes in a session
@@ -73,10 +75,8 @@ def small_daily_goal(rules: Rules, window: Window, chance: Generator) -> Stateme
 
 def untrained_network(rules: Rules, window: Window, chance: Generator) -> Statement:
     before = Window(0, window.start)
-    shape = NetworkSettings(hidden=(8,), atoms=3)
-    job = Job(
-        AgentSettings(seed=int(chance.integers(2**32)), env=FREE, network=shape), (Fold(before, before),)
-    )
+    small: dict[str, Any] = {"network": {"hidden": (8,), "atoms": 3}, "learner": {"kind": "classic"}}
+    job = Job(AgentSettings(seed=int(chance.integers(2**32)), env=FREE, **small), (Fold(before, before),))
     network = new_network(rules, job)
     return trade_policy(rules, Policy.of(network, rules.market, job, 0), [window])
 

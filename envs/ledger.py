@@ -76,7 +76,6 @@ class Terms(NamedTuple):
     max_position: int  # that an action can ask for; under sizing it is 1, and stands for a side
     orders: bool  # actions are orders, not positions
     step_bars: int  # the most from one decision to the next
-    counts_bars: bool  # then a step that is cut short ages its trade in full, as stored runs have learned
     loss_limit: int  # 0 for none
     goal: int  # 0 for none
     drawdown_penalty: float
@@ -228,7 +227,7 @@ def advance(
     open_profit = same_trade * (account.open_profit + gap_profit) + bar_profit
     if terms.exits:
         open_profit = open_profit * (left != 0)
-    trade_bars = same_trade * account.trade_bars + (left != 0) * (live | terms.counts_bars)
+    trade_bars = same_trade * account.trade_bars + (left != 0) * live
     after = Account(
         left,
         net_worth,

@@ -47,7 +47,7 @@ class Tables(ABC):
     order_cost: Integers  # for one contract ordered at each close, from what is known by then
     seen: tuple[Integers, Integers]  # those two as the account's figures take them
     reward_weight: Floats | None = None  # of a decision at each close
-    decides: NDArray[np.bool_]  # at the close; a count can start anywhere
+    decides: NDArray[np.bool_]  # at the close
     next_decision: Integers  # after each close
     account_columns: list[int]
 
@@ -105,8 +105,6 @@ class Tables(ABC):
 
     def decisions(self, window: Window) -> NDArray[np.int64]:
         """The bars, counted from the window's start, whose order comes from a new decision."""
-        if self.settings.decision_clock == "count":
-            return np.arange(0, window.bars, self.settings.decision_bars)
         return np.flatnonzero(self.decides[window.start - 1 : window.end - 1])
 
     def steps(self, window: Window) -> NDArray[np.int64]:
@@ -142,7 +140,7 @@ class Rules(Tables):
             self.resize(size_for(target_usd(settings), self.deviation_usd, settings))
         self.decides = np.ones(len(market), np.bool_)
         self.next_decision = np.arange(len(market)) + settings.decision_bars
-        if settings.decision_bars > 1 and settings.decision_clock == "session":
+        if settings.decision_bars > 1:
             self.decides = decision_closes(market, settings.decision_bars)
             closes = np.append(np.flatnonzero(self.decides), len(market))
             self.next_decision = closes[np.cumsum(self.decides)]
@@ -268,7 +266,6 @@ def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
         max_position=settings.position_steps,
         orders=settings.action_mode == "order",
         step_bars=settings.decision_bars,
-        counts_bars=settings.decision_clock == "count",
         loss_limit=round((settings.daily_loss_limit_usd or 0) * MICRO),
         goal=round(settings.goal_usd * MICRO) if settings.reward == "goal" else 0,
         drawdown_penalty=float(settings.drawdown_penalty) if settings.reward == "drawdown" else 0.0,

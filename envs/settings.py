@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from data.times import DAY_NS
+
 AccountInput = Literal["position", "open_profit", "time_in_trade", "drawdown", "cost", "stopped"]
-FIRST_ACCOUNT_INPUTS: tuple[AccountInput, ...] = ("position", "open_profit", "time_in_trade", "drawdown")
 MOST_CONTRACTS, MOST_STEPS = 1_000_000, 100
-DAILY_EPISODE_BARS = 63
+INTRADAY_EPISODE_BARS, DAILY_EPISODE_BARS = 390, 63
 FEATURE_SETTINGS = ("feature_set", "feature_groups", "drop_features")
 
 
@@ -39,9 +40,9 @@ class EnvSettings(Section):
     """Margin for one contract. Unset: the contract table's."""
     initial_cash_usd: float = Field(100_000, gt=0, le=1e11)
     """Net worth at the start of an episode or a backtest."""
-    episode_bars: int = Field(390, ge=1, le=100_000_000)
-    """Bars after which a training episode is truncated. A new run on daily bars has 63."""
-    num_envs: int = Field(256, ge=1, le=1_000_000)
+    episode_bars: int | None = Field(None, ge=1, le=100_000_000)
+    """Bars after which a training episode is truncated. Unset: 390, or 63 daily bars."""
+    num_envs: int = Field(2048, ge=1, le=1_000_000)
     """Training episodes that each member runs side by side."""
     action_mode: Literal["position", "order"] = "position"
     """An action names the position wanted, or orders one contract less, no change or one more."""
@@ -52,9 +53,7 @@ class EnvSettings(Section):
     sides: Literal["both", "long", "short"] = "both"
     """With `long` or `short`, an action for the other side means to be flat."""
     decision_bars: int = Field(1, ge=1, le=1440)
-    """Bars from one decision to the next."""
-    decision_clock: Literal["session", "count"] = "session"
-    """Those bars are measured in time from the session's open, or counted from wherever trading starts."""
+    """Bars from one decision to the next, measured in time from the session's open."""
     trading_hours: tuple[time, time] | None = None
     """Hold positions only between these Chicago times, as in `["08:30", "15:00"]`. Unset: always."""
     flat_at_session_end: bool = False
@@ -77,14 +76,14 @@ class EnvSettings(Section):
     """A target, this many ticks from that open. Unset or 0: none."""
     take_profit_volatility: float | None = Field(None, ge=0, le=1000)
     """Or this many typical moves of a bar."""
-    feature_set: Literal[1, 2] = 1
-    """The 42 features of the first set, or those and the second's. New runs have 2."""
+    feature_set: Literal[1, 2] = 2
+    """With 2, all 82 built-in features. With 1, only the 42 of the first set."""
     feature_groups: tuple[str, ...] | None = None
     """Show only these groups of built-in features, as in `["cash", "clock"]`. Unset: all."""
     drop_features: tuple[str, ...] = ()
     """Features or whole groups to leave out, by name."""
-    account_inputs: tuple[AccountInput, ...] = Field(FIRST_ACCOUNT_INPUTS, min_length=1)
-    """What the observation shows of the account. New runs have only those that their learner needs."""
+    account_inputs: tuple[AccountInput, ...] = Field(("position", "cost"), min_length=1)
+    """What the observation shows of the account."""
     reward: Literal["profit", "drawdown", "goal"] = "profit"
     """Net profit; net profit less a penalty on new drawdown; or a payment only on reaching `goal_usd`."""
     drawdown_penalty: float = Field(0.05, ge=0, le=100)
@@ -152,6 +151,9 @@ class EnvSettings(Section):
         return self.model_copy(
             update=unset | {"flat_at_session_end": False, "reward": "profit", "decision_bars": 1}
         )
+
+    def episode_length(self, bar_ns: int) -> int:
+        return self.episode_bars or (INTRADAY_EPISODE_BARS if bar_ns < DAY_NS else DAILY_EPISODE_BARS)
 
     @property
     def bars_trading(self) -> bool:

@@ -31,9 +31,10 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
     `max_position=2` there are five, from two short to two long. With `target_volatility` an action names a
     side, and the contracts follow from past volatility. `sides="long"` makes SELL mean flat.
 
-    Observation: the features of the bar that has just closed, then the account, each within ±1: position,
-    open profit (1 is 10 typical moves of a bar), time in the trade (1 is 60 bars), drawdown (1 is 20 moves).
-    `feature_set=2`, `feature_groups`, `drop_features` and `account_inputs` ask for others.
+    Observation: the features of the bar that has just closed, then the position, within ±1, and an order's
+    cost over that cost plus a bar's typical move. `feature_set`, `feature_groups` and `drop_features` choose
+    the features. `account_inputs` may add the open profit (1 is 10 typical moves of a bar), the time in the
+    trade (1 is 60 bars) and the drawdown (1 is 20 moves).
 
     Fills: at the next bar's open, `slippage_ticks` against the order, plus `fee_usd` a contract. With ES at
     a close of 5000, then an open of 5002 and a close of 5003, a BUY with one tick of slippage and a fee of
@@ -77,7 +78,8 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
             self._bar = self._final_bars[piece] - (self._piece_ends[piece] - number)
             if not rules.decides[self._bar] and rules.next_decision[self._bar] < self._final_bars[piece]:
                 self._bar = rules.next_decision.item(self._bar)
-        self._last_bar = min(self._bar + rules.settings.episode_bars, self._final_bars[piece])
+        length = rules.settings.episode_length(rules.market.bar_ns)
+        self._last_bar = min(self._bar + length, self._final_bars[piece])
         self._account = self.rules.terms.new_account()
         return self.rules.observe(self._bar, self._account), self._info()
 

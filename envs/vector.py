@@ -101,7 +101,8 @@ class FuturesVectorEnv(VectorEnv):
         if start < 0 and tensors.terms.step_bars > 1:
             later = tensors.next_decision.take(bar)
             bar = torch.where(tensors.decides.take(bar) | (later >= final), bar, later)
-        return tensors.new_state(bar, torch.minimum(bar + tensors.rules.settings.episode_bars, final))
+        length = tensors.rules.settings.episode_length(tensors.rules.market.bar_ns)
+        return tensors.new_state(bar, torch.minimum(bar + length, final))
 
 
 def place(rules: Tables, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:

@@ -95,7 +95,7 @@ class Result:
             and len(info.markets) > 1
         ):
             found.append(f"{self.market.symbol} gets all of the account's risk, which {info.symbol} shared.")
-        return [*found, *self._doubts_about_bars(), *info.inputs.doubts(info.feature_names)]
+        return [*found, *self._doubts_about_bars(), *info.notes]
 
     def of_market(self, symbol: str | None = None, alone: bool = False) -> "Result":
         """One market's part of a portfolio; by default that with the most trades.

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from migrations.formats import require_released
+from migrations.records import upgraded_plan
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import read_json, write_json
 from ops.heartbeat import Heartbeat
 from ops.trial_record import TrialRecord
 
-PLAN_FORMAT, SUMMARY_FORMAT = 4, 1
+PLAN_FORMAT, SUMMARY_FORMAT = 5, 1
 HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
@@ -52,14 +54,11 @@ class RunFolder:
         if not self.plan_file.exists():
             raise RunError(f"{self.path} holds no run (no run.json). Name the folder that a run wrote to.")
         plan = read_json(self.plan_file, PLAN_FORMAT)
-        if plan["format"] == 1:
-            plan |= {"calendar": None, "settings": plan.get("settings", {}) | {"env.decision_clock": "count"}}
-        if plan["format"] < 3:
-            plan["settings"] = plan.get("settings", {}) | {
-                "learner.kind": "classic",
-                "holdout.stay_out": False,
-            }
-        return plan
+        require_released(self.plan_file, plan["format"], (1, 4, PLAN_FORMAT))
+        try:
+            return plan if plan["format"] == PLAN_FORMAT else upgraded_plan(plan)
+        except KeyError as error:
+            raise RunError(f"{self.plan_file} is damaged (it lacks {error}).") from error
 
     def write_plan(self, plan: dict[str, Any]) -> None:
         write_json(self.plan_file, {"format": PLAN_FORMAT, **plan})

@@ -69,3 +69,8 @@ def on_dates(universe, start, end=None):
         universe.session.searchsorted(universe.dates[n]) if n else len(universe) for n in (start, end)
     )
     return Window(int(first), int(last))
+
+
+def on_the_clock(market, decision_bars):
+    """A market whose first bar opens a session, moved so that a decision falls at that bar's close."""
+    return replace(market, time_ns=market.time_ns + (decision_bars - 1) * market.bar_ns)

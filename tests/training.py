@@ -11,12 +11,14 @@ from envs.rules import Window
 from envs.vector import place
 
 SESSION = 1380
+EVERY_INPUT = ("position", "open_profit", "time_in_trade", "drawdown")
 SMALL = {
-    "env": {"num_envs": 32, "episode_bars": 50},
+    "env": {"num_envs": 32, "episode_bars": 50, "feature_set": 1},
     "network": {"hidden": (16, 16), "atoms": 11},
     "learner": {"batch_size": 128},
-    "train": {"epochs": 4},
+    "train": {"epochs": 4, "validate_every_epochs": 2},
 }
+CLASSIC = {"env": {"account_inputs": EVERY_INPUT}, "learner": {"kind": "classic"}, "train": {"keep": "best"}}
 
 
 @cache
@@ -33,7 +35,9 @@ TWO_FOLDS = (*ONE_FOLD, Fold(sessions(3, 4), sessions(5, 8)))
 
 
 def small_job(folds=ONE_FOLD, seed=0, **sections):
-    merged = {name: values | sections.get(name, {}) for name, values in SMALL.items()}
+    """Of the classic learner, unless `sections` name the other."""
+    own = {} if sections.get("learner", {}).get("kind") == "forecast" else CLASSIC
+    merged = {name: values | own.get(name, {}) | sections.get(name, {}) for name, values in SMALL.items()}
     return Job(AgentSettings(seed=seed, **merged), folds)
 
 

@@ -13,7 +13,6 @@ from data.store import cache
 from ops.errors import RunError
 from tune_configs.command import parser_for
 from tune_configs.run.folds import split
-from tune_configs.run.plan import suited_to
 from tune_configs.run.request import read_request
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.overrides import as_toml
@@ -32,7 +31,7 @@ def stage(folder: Path, command: str, flags: list[str]) -> list[str]:
     if request.settings.cost.pod_at_end != "keep":
         raise RunError("cost.pod_at_end has no place after `--`. Give `pods launch` --at-end instead.")
     market = load_markets(request.source, progress=note)
-    settings = suited_to(market, request).settings
+    settings = request.settings
     split(market, settings.folds, settings.holdout)
     if settings.resources.device == "auto":  # it would train on the CPU, at a GPU's price, if CUDA failed
         settings = changed(settings, {"resources.device": "cuda"})

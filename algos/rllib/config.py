@@ -20,7 +20,7 @@ from algos.rllib.learner import C51Learner, check_learner
 from algos.rllib.markets import tensor_rules
 from algos.rllib.module import C51Module
 from algos.rllib.shards import shard_of
-from algos.settings import AgentSettings
+from algos.settings import AgentSettings, learner_defaults, nested
 from algos.validation import session_edges
 from data.errors import DataError
 from data.universe import Markets
@@ -116,8 +116,7 @@ class FuturesDQNConfig(AlgorithmConfig):
             options.pop("reward_unit_usd", None)
             tables = config.settings.get("env", {})
             rules = rules_from(**options | {key: tables[key] for key in FEATURE_SETTINGS if key in tables})
-            asks_forecast = config.settings.get("learner", {}).get("kind") == "forecast"
-            defaults: Any = {"learner": {"kind": "forecast"}} if asks_forecast else {}
+            defaults = nested(learner_defaults(fields.given_settings(config, chosen)))
             job = Job(AgentSettings(**defaults), (held_back(rules),))
             start_embedded_ray()
             config.market_ref = ray.put(rules.market)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from algos.job import Job
-from algos.settings import AgentSettings
+from algos.settings import AgentSettings, dotted
 
 # The setting that each one sets. They start as None, so that any value given wins over a job's.
 SETTINGS = {
@@ -145,6 +145,13 @@ def check(config: Any, fields: dict[str, Any]) -> None:
             refused.append(f"{shown} is not supported. {instead}.")
     if refused:
         raise ValueError("\n".join(refused))
+
+
+def given_settings(config: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """By dotted name, those that have a say in the choice of learner."""
+    paths = SETTINGS | {"epsilon": "train.exploration"}
+    named = {paths[name]: value for name, value in fields.items() if name in paths}
+    return dotted({"env": config.env_config}) | dotted(config.settings) | named
 
 
 def applied(settings: AgentSettings, config: Any, fields: dict[str, Any]) -> AgentSettings:

@@ -16,9 +16,10 @@ from algos.settings import AgentSettings
 from data.market import Market
 from data.store import cache
 from envs.rules import Window
+from migrations.records import upgraded_job
 from ops.files import read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
 JOB, MARKET = "algorithm_job.json", "algorithm_market"
 
 
@@ -48,6 +49,8 @@ def write_recipe(folder: Path, algorithm: Any) -> None:
 def read_recipe(folder: Path, recipe: bytes) -> Any:
     """The config."""
     described = read_json(folder / JOB, FORMAT)
+    if described["format"] < FORMAT:
+        described = upgraded_job(described)
     folds = tuple(Fold(*(Window(*window) for window in fold)) for fold in described["folds"])
     job = Job(AgentSettings(**described["settings"]), folds, described["best_epoch_per_fold"])
     config_class, chosen = cloudpickle.loads(recipe)

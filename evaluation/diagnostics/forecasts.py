@@ -54,7 +54,7 @@ def q_values(result: Result, rows: Integers) -> Floats:  # [rows, actions]
 
 def _reward_usd(result: Result, rows: Integers) -> Floats:
     """What a dollar of the classic learner's reward stands for: in a universe, a typical move."""
-    if not (result.policy.info.markets and predicts_returns(result.policy)):
+    if not (len(result.policy.info.markets) > 1 and predicts_returns(result.policy)):
         return np.ones(len(rows))
     return result.statement.rules.seen[0][rows + result.statement.window.start - 1] / MICRO
 

@@ -134,7 +134,7 @@ class History:
     def doubts(self) -> Iterator[str]:
         """Why the features may differ from those of a backtest of a longer file."""
         info = self._policy.info
-        yield from info.inputs.doubts(info.feature_names)
+        yield from info.notes
         needed = max(map(sessions_read, info.feature_names))
         if self._stream and self._stream.finished_sessions + 1 < needed:
             yield (

@@ -160,7 +160,7 @@ class LivePolicy:
     def _doubts(self) -> Iterator[str]:
         trader = self._trader
         yield from trader.doubts()
-        if trader.terms.sized and trader.policy.info.markets:
+        if trader.terms.sized and len(trader.policy.info.markets) > 1:
             yield (
                 f"The policy was trained on {trader.policy.info.symbol}. Here {trader.traded.symbol} gets "
                 "all of the account's risk, as in a backtest of it alone, so its positions are larger than "

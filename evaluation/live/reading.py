@@ -126,5 +126,5 @@ def traded_market(policy: Policy, symbol: str) -> MarketInfo:
             or CONTRACTS[root].point_value_usd == known.contract.point_value_usd
         ):
             return known
-    traded = listed(each.contract.root for each in policy.info.markets) or policy.info.contract.root
+    traded = listed(each.contract.root for each in policy.info.markets)
     raise RunError(f"The policy's contract is {traded}, not {symbol}. Train a policy on this contract.")

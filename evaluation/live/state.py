@@ -8,10 +8,11 @@ import numpy as np
 import safetensors.numpy
 
 from algos.policy import Policy
+from migrations.records import upgraded_live_state
 from ops.errors import RunError
 from ops.files import check_format, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 _ARRAY, _KEY = "$array", "frontmonth_state"
 
 
@@ -38,16 +39,14 @@ def load_state(path: Path) -> dict[str, Any]:
             f"{path} is not a whole saved state ({error}). Check the path, or restore it."
         ) from None
     check_format(path, state["format"], FORMAT)
-    return state
+    return state if state["format"] == FORMAT else upgraded_live_state(state)
 
 
 def recipe(policy: Policy) -> dict[str, Any]:
     """What two policies must share for one to go on with the other's account."""
     info = policy.info
-    env = info.settings.env.model_dump(
-        mode="json", exclude_defaults=True, exclude={"episode_bars", "num_envs"}
-    )
-    contracts = [each.contract for each in info.markets] or [info.contract]
+    env = info.settings.env.model_dump(mode="json", exclude={"episode_bars", "num_envs"})
+    contracts = [market.contract for market in info.markets]
     return {
         "the contracts": [[each.root, each.tick_size, each.point_value_usd] for each in contracts],
         "the bar's length": info.bar_ns,

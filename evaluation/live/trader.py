@@ -80,7 +80,7 @@ class Trader:
             is_new=False, deviation_usd=self._sizes.deviation_usd() if self._sizes else 0.0
         )
         terms = self.terms
-        if self.bars_traded % terms.step_bars == 0 if terms.counts_bars else self.rules.decides[-1]:
+        if self.rules.decides[-1]:
             scores = self._scores()
             wanted = ledger.wanted_position(int(scores.argmax()), self.account.position, terms)
             wanted *= not self.policy.info.folds[0].stays_out

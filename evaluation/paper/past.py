@@ -24,7 +24,7 @@ def load_past(policy: Policy, source: Source) -> tuple[Source, list[Market]]:
     if not (source.paths or info.simulated):
         raise RunError("The policy needs earlier bars to warm up from. Give them with --data.")
     if source.paths and not source.symbol:
-        source = replace(source, symbol=",".join(each.symbol for each in info.markets) or info.symbol)
+        source = replace(source, symbol=",".join(each.symbol for each in info.markets))
     markets = load_for(policy, _without_later_rolls(policy, source), note)
     policy.check(replace(markets_of(markets)[0], feature_names=info.feature_names))
     for warning in markets.description["warnings"]:

@@ -83,7 +83,7 @@ def _against_holdout(desk: Desk, figures: dict[str, Any], expected: Expected | N
 
     unusual = desk.inputs.unusual(info.feature_names, expected)
     inputs = f"These inputs are unlike the holdout's: {listed(each['feature'] for each in unusual)}."
-    trained = {each.symbol: each.contract.root for each in info.markets} or {info.symbol: info.contract.root}
+    trained = {each.symbol: each.contract.root for each in info.markets}
     checks, outside = [], []
     if info.folds[0].stays_out:
         results = "The policy stays out of the market, so there is no result to compare."

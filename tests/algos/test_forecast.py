@@ -22,7 +22,7 @@ from envs.ledger import MICRO
 from envs.rules import Rules, Window, observed
 from envs.settings import EnvSettings
 from evaluation.accounts.trading import trade_policy
-from tests.markets import days, market_at
+from tests.markets import days, market_at, on_the_clock
 from tests.training import SESSION, TWO_FOLDS, forecast_job, loop_for, market, sessions, trained
 
 QUICK = {"batch_size": 32}
@@ -39,16 +39,14 @@ def test_an_outcome_runs_from_open_to_open_and_leaves_out_a_rolls_gap():
     )
     # ES pays $50 a point: 101 to 105; 105 to the old contract's last close; 200 to 203; 203 to 205.
     assert moves_usd(Rules(bars, EnvSettings()))[:4] == [200, -50, 150, 100]
-    two = Rules(bars, EnvSettings(decision_bars=2, decision_clock="count"))
-    assert moves_usd(two)[:3] == [150, 100, 250]
+    two = Rules(on_the_clock(bars, 2), EnvSettings(decision_bars=2))
+    assert moves_usd(two)[:3:2] == [150, 250]
     assert outcomes_of(two).carries[:3].all()
 
 
 def test_an_outcome_ends_where_the_traders_hours_do():
     bars = market_at(days("2025-03-03", "2025-03-04", "08:00", "10:00"), noise=3)
-    rules = Rules(
-        bars, EnvSettings(trading_hours=("08:30", "09:30"), decision_bars=3, decision_clock="count")
-    )
+    rules = Rules(bars, EnvSettings(trading_hours=("08:30", "09:30"), decision_bars=3))
     outcomes = outcomes_of(rules)
     assert outcomes.holds[:7].tolist() == [0, 1, 1, 1, 1, 0, 0]  # the closes of 08:15 to 09:00's bars
     assert outcomes.carries[:7].tolist() == [0, 1, 0, 0, 0, 0, 0]

@@ -13,7 +13,6 @@ from tests.training import TWO_FOLDS, forecast_job, loop_for, market, trained
 ENVS = FORECAST_ENVS | {
     "two contracts": {"max_position": 2},
     "decisions by the clock": {"decision_bars": 7},
-    "decisions by count": {"decision_bars": 7, "decision_clock": "count"},
     "orders": {"action_mode": "order", "max_position": 3},
 }
 

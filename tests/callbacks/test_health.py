@@ -22,7 +22,7 @@ def scalars(std=1.0, trained=(0.3, 0.4, 0.3), shares=(0.3, 0.4, 0.3), q=(1, 1, 1
 
 def first_alarms(history, may_stop=True, limits=None, **agent):
     """The epoch at which each rule first reaches each level."""
-    settings = AgentSettings(**{"train": {"epochs": 100}} | agent)
+    settings = AgentSettings(**{"train": {"epochs": 100}, "learner": {"kind": "classic"}} | agent)
     health, first = Health("000", limits or HealthSettings(), settings, may_stop), {}
     for each in history:
         for alarm in health.judge(each):

@@ -6,6 +6,7 @@ import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
+from data.features.sets import with_feature_set
 from tests.training import market
 
 
@@ -13,7 +14,7 @@ from tests.training import market
 def test_no_render_mode_is_accepted_and_any_other_keyword_is_named(make):
     env = make("envs:Futures-v0", data=market(), render_mode=None)
     assert env.render_mode is None
-    assert env.reset(seed=0)[0].shape[-1] == len(market().feature_names) + 4
+    assert env.reset(seed=0)[0].shape[-1] == len(with_feature_set(market(), 2).feature_names) + 2
     with pytest.raises(TypeError, match="render_mode cannot be 'human'"):
         make("envs:Futures-v0", data=market(), render_mode="human")
     with pytest.raises(ValueError, match=r"fee_us\n"):

@@ -8,6 +8,9 @@ from gymnasium.utils.env_checker import check_env
 from data.errors import DataError
 from data.series.build import market_from_bars
 from data.simulated import Simulation, simulated_market
+from data.times import iso
+from tests.markets import on_the_clock
+from tests.training import EVERY_INPUT
 
 SELL, HOLD, BUY = range(3)
 START = "2025-03-12T14:30:00Z"  # 09:30 in Chicago
@@ -15,9 +18,9 @@ START = "2025-03-12T14:30:00Z"  # 09:30 in Chicago
 
 def play(actions, close, bars=None, **settings):
     """The rewards, and the steps' whole outcomes."""
-    market = market_from_bars(close, **(bars or {}))
+    market = on_the_clock(market_from_bars(close, **(bars or {})), settings.get("decision_bars", 1))
     env = gymnasium.make("envs:Futures-v0", data=market, **{"fee_usd": 2.5} | settings)
-    env.reset(seed=0, options={"start": market.description["first_bar"]})
+    env.reset(seed=0, options={"start": iso(market.time_ns[0])})
     steps = [env.step(action) for action in actions]
     return [step[1] for step in steps], steps
 
@@ -103,9 +106,7 @@ def test_each_position_size_is_an_action():
 
 
 def test_a_decision_holds_for_its_bars():
-    rewards, steps = play(
-        [BUY, HOLD], [5000, 5001, 5002, 5003, 5004], decision_bars=3, decision_clock="count"
-    )
+    rewards, steps = play([BUY, HOLD], [5000, 5001, 5002, 5003, 5004], decision_bars=3)
     assert rewards == [150 - 15, -15]
     assert steps[1][3]
 
@@ -151,14 +152,13 @@ def test_a_goal_reached_between_decisions_pays_though_closing_takes_the_profit_b
         reward="goal",
         goal_usd=500,
         decision_bars=5,
-        decision_clock="count",
     )
     assert (rewards, step[2], step[4]["net_worth"]) == ([500], True, 100_495)
 
 
 def test_the_observation_ends_with_the_account():
     close = [5000, 5001, 5000.5]
-    _, steps = play([BUY, BUY], close)
+    _, steps = play([BUY, BUY], close, account_inputs=EVERY_INPUT)
     move_usd = 50 * market_from_bars(close).volatility[2]
     expected = [1, 25 / (10 * move_usd), 2 / 60, 25 / (20 * move_usd)]
     np.testing.assert_allclose(steps[1][0][-4:], expected, rtol=1e-5)

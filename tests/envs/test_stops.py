@@ -13,6 +13,7 @@ from evaluation.accounts.limits import exit_figures
 from evaluation.accounts.tables import fill_table, trade_table
 from evaluation.accounts.trading import trade_policy
 from tests.evaluation.made import COSTS, statement_of
+from tests.markets import on_the_clock
 from tests.training import TWO_FOLDS, forecast_job, market, trained
 
 BRACKET = {"stop_loss_ticks": 8, "take_profit_ticks": 12}  # a long from 5000 has them at 4998 and 5003
@@ -56,9 +57,9 @@ def test_a_stop_acts_in_the_bar_of_its_entry_and_counts_from_that_open_before_sl
 
 @pytest.mark.parametrize("decision_bars", [1, 2])
 def test_a_side_stays_shut_until_something_else_is_asked_for(decision_bars):
-    on, clock = bars((5000, 5000, 4990, 5000), *[QUIET] * 9), {"decision_clock": "count"}
+    on = on_the_clock(bars((5000, 5000, 4990, 5000), *[QUIET] * 9), decision_bars)
     wanted = [1, 1, 1, 1, 1, 1, 0, 0, 1, 1]
-    statement = statement_of(on, wanted, **BRACKET, **clock, decision_bars=decision_bars)
+    statement = statement_of(on, wanted, **BRACKET, decision_bars=decision_bars)
     assert statement.position.tolist() == [1, 0, 0, 0, 0, 0, 0, 0, 1, 1]
     assert statement_of(on, [1, -1, 1, *[0] * 7], **BRACKET).position[:3].tolist() == [1, -1, 1]
 

@@ -13,6 +13,7 @@ from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.single import FuturesEnv
 from envs.vector import FuturesVectorEnv, place
+from tests.training import EVERY_INPUT
 
 BARS = 40
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -28,7 +29,7 @@ any_settings = st.builds(
     action_mode=st.sampled_from(["position", "order"]),
     max_position=st.integers(1, 3),
     decision_bars=st.integers(1, 3),
-    decision_clock=st.sampled_from(["session", "count"]),
+    account_inputs=st.just(EVERY_INPUT),
     trading_hours=st.sampled_from([None, ("20:00", "12:00")]),
     flat_at_session_end=st.booleans(),
     daily_loss_limit_usd=st.sampled_from([None, 400]),

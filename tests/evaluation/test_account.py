@@ -34,7 +34,7 @@ def test_a_roll_costs_a_round_trip_and_its_gap_is_no_profit():
     [
         {},
         {"decision_bars": 7, "action_mode": "order", "max_position": 3},
-        {"decision_bars": 7, "decision_clock": "count"},
+        {"decision_bars": 7},
         {"trading_hours": ("17:30", "20:00"), "daily_loss_limit_usd": 1500},
     ],
 )

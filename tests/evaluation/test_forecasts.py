@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 
+from data.series.build import market_from_bars
 from evaluation.diagnostics import forecasts
 from evaluation.result import Result
-from tests.evaluation.made import FREE, hourly, restless_policy, statement_of
+from tests.evaluation.made import FREE, restless_policy, statement_of
+from tests.markets import on_the_clock
 from tests.training import TWO_FOLDS, market, sessions
 
 
@@ -25,7 +27,8 @@ def result():
     ],
 )
 def test_the_realised_return_is_the_training_reward_discounted(env, expected):
-    statement = statement_of(hourly([[2, -1, 4]]), 1, **FREE | env, decision_clock="count")
+    on = on_the_clock(market_from_bars([5000, 5002, 5001, 5005]), env.get("decision_bars", 1))
+    statement = statement_of(on, 1, **FREE | env)
     assert forecasts.realised_returns(statement, gamma=0.5).tolist() == expected
 
 

@@ -160,7 +160,6 @@ def test_decisions_fall_on_the_sessions_clock_wherever_trading_starts_and_whatev
     market = market_at(np.delete(times(("2025-03-11 17:00", "2025-03-11 22:00")), [5, 11]))
     expected = ["03-11 18:00", "03-11 19:00", "03-11 20:15", "03-11 21:00"]  # 19:45 is missing
     assert [decided_at(market, start, decision_bars=4) for start in (1, 2, 3, 4)] == [expected] * 4
-    assert decided_at(market, 2, decision_bars=4, decision_clock="count")[0] == "03-11 17:30"
 
 
 def test_the_clock_starts_again_with_each_session():
@@ -194,6 +193,7 @@ def test_a_live_policy_decides_on_the_clock_whenever_it_starts(start, tmp_path):
 
 def test_episodes_start_and_step_on_the_clock_and_a_short_step_ages_a_trade_by_its_own_bars():
     options = {"data": market_at(CATTLE, "LE"), "decision_bars": 8, "episode_bars": 1000}
+    options["account_inputs"] = ["time_in_trade", "position"]
     single = gymnasium.make("envs:Futures-v0", **options)
     single.reset(options={"start": "2025-03-03T18:15:00Z"})  # it closes at 12:30, three bars before the end
     observation, *_, info = single.step(2)

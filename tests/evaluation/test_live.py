@@ -53,7 +53,7 @@ def assert_same_as_backtest(live, policy, on, start, end, tell_next_time=False, 
     [
         {},
         {"decision_bars": 4, "action_mode": "order", "max_position": 3, "slippage_model": "volatility"},
-        {"decision_bars": 7, "decision_clock": "count"},
+        {"decision_bars": 7},
         {"flat_at_session_end": True, "daily_loss_limit_usd": 600},
         {"stop_loss_ticks": 6, "take_profit_volatility": 2, "account_inputs": ("position", "stopped")},
         {"daily_loss_limit_usd": 300, "daily_loss_check": "intrabar", "decision_bars": 3},

@@ -45,7 +45,7 @@ def started(path, bars, **options):
     "env",
     [
         {"daily_loss_limit_usd": 150},
-        {"decision_bars": 5, "decision_clock": "count", "stop_loss_ticks": 9},
+        {"decision_bars": 5, "stop_loss_ticks": 9},
         {"target_volatility": 0.2, "initial_cash_usd": 5e6},
     ],
 )

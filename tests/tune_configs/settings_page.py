@@ -7,7 +7,6 @@ from typing import Literal, get_args, get_origin
 
 from tune_configs.command import PROFILES
 from tune_configs.settings.dotted import FIELDS, SPACE, build, flatten
-from tune_configs.settings.learner_choice import KIND, new_run_defaults
 from tune_configs.settings.overrides import from_profile
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
@@ -39,7 +38,7 @@ def tables():
     defaults = flatten(build({}))
     text = HEADING
     for kind in ("forecast", "classic"):
-        chosen = new_run_defaults({KIND: kind})[0]
+        chosen = {"learner.kind": kind}
         profiles = [flatten(build(chosen | from_profile(name, kind))) for name in PROFILES]
         cells = {
             name: [shown(each.get(f"{SPACE}.{name}", each[name])) for each in profiles] for name in defaults

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from algos.policy import Policy
+from algos.settings import AgentSettings, dotted
 from algos.validation import sharpe
+from envs.settings import EnvSettings
 from evaluation.runs import Run
 from ops.errors import RunError
 from ops.trial_record import TrialRecord
@@ -32,7 +34,7 @@ def test_a_new_run_has_the_forecast_learner_the_second_set_and_the_demo():
         2,
         ("position", "cost"),
     )
-    assert (asked.source.demo, asked.remark, asked.settings.holdout.share) == (True, None, None)
+    assert (asked.source.demo, asked.remarks, asked.settings.holdout.share) == (True, [], None)
     holdout = request(command="train").settings.holdout
     assert (holdout.share, holdout.windows) == (0.2, 1)
 
@@ -43,7 +45,7 @@ def test_a_new_run_has_the_forecast_learner_the_second_set_and_the_demo():
 def test_a_setting_that_only_the_classic_learner_reads_selects_it_and_the_run_says_so(setting):
     asked = request("--set", setting)
     assert (asked.settings.learner.kind, asked.settings.env.feature_set) == ("classic", 2)
-    assert f"only it reads {setting.partition('=')[0].removeprefix('search.space.')}" in asked.remark
+    assert f"only it reads {setting.partition('=')[0].removeprefix('search.space.')}" in asked.remarks[0]
     assert "drawdown" not in asked.settings.env.account_inputs
     assert asked.settings.learner.gamma == 0.9
 
@@ -73,7 +75,27 @@ def test_a_best_toml_of_the_first_release_selects_its_learner_features_and_input
     asked = request("--config", RELEASED_BEST, command="train")
     env = asked.settings.env
     assert (asked.settings.learner.kind, env.feature_set, len(env.account_inputs)) == ("classic", 1, 4)
-    assert "first set of features" in asked.remark
+    assert "Learner: classic" in asked.remarks[0]
+
+
+def test_a_settings_file_with_no_format_has_todays_defaults(tmp_path):
+    (tmp_path / "mine.toml").write_text("[learner]\nn_step = 3")
+    assert request("--config", tmp_path / "mine.toml").settings == request("--set=learner.n_step=3").settings
+
+
+@pytest.mark.parametrize("given", [{}, {"env": {"stop_loss_ticks": 8}}, {"env": {"target_volatility": 0.1}}])
+def test_python_and_the_commands_have_the_same_defaults(given):
+    flags = [f"--set={name}={value}" for name, value in dotted(given).items()]
+    ours = request(*flags).settings.model_dump(include=set(AgentSettings.model_fields))
+    assert ours == AgentSettings(**given).model_dump()
+    assert ours["env"] == EnvSettings(**given.get("env", {})).model_dump()
+
+
+def test_python_too_gets_the_classic_learner_by_a_setting_that_only_it_reads():
+    settings = AgentSettings(learner={"n_step": 3}, env={"stop_loss_ticks": 8})
+    asked = request("--profile=local", *sets(learner__n_step=3, env__stop_loss_ticks=8)).settings
+    assert (settings.learner, settings.env, settings.network) == (asked.learner, asked.env, asked.network)
+    assert (settings.learner.kind, settings.env.account_inputs[-1]) == ("classic", "stopped")
 
 
 @pytest.mark.parametrize("flags", [[], sets(learner__n_step=2)])
@@ -110,7 +132,10 @@ def test_the_defaults_win_unless_another_trial_leads_by_more_than_luck():
     assert ranking.winner(trials(0, 0.8, -1, 1.6)).id == "003"
     assert ranking.explanation(trials(0, 0.8, -1, 1.6)) is None
     assert ranking.winner(trials(0, 0.8, -1, 0.5, first_lr=2e-3)).id == "000"
-    assert Ranking(build({"search.trials": 4}), 252).winner(trials(0, 0.8, -1, 0.5)).id == "001"
+    assert (
+        Ranking(build({"train.keep": "best", "search.trials": 4}), 252).winner(trials(0, 0.8, -1, 0.5)).id
+        == "001"
+    )
 
 
 @pytest.mark.ray

@@ -94,7 +94,7 @@ def test_a_bad_flag_is_refused_by_name(read, flag, message):
         ("[train\nepochs = 3", "line 1"),
         ("[train]\nepochs = 3".encode("utf-16"), "Save it as UTF-8"),
         ("# nothing", "holds no settings"),
-        ("format = 3\nseed = 1", "has format 3"),
+        ("format = 4\nseed = 1", "has format 4"),
         ("Seed = 1\nseed = 2", "seed is set twice"),
         ("#" * 1_000_001, "over 1 MB"),
         ("search.space.learner.lr = {low = 0.1, high = 0.01}", "low must be under high"),

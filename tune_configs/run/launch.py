@@ -23,7 +23,6 @@ from tune_configs.run.plan import (
     plan_of,
     prepared,
     require_same_data,
-    suited_to,
     with_planned_rolls,
 )
 from tune_configs.run.request import Request
@@ -60,7 +59,6 @@ def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, sto
 def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Supervisor) -> dict[str, Any]:
     folder, plan, request = request.folder, request.plan, with_planned_rolls(request)
     market = _load(request, terminal)
-    request = suited_to(market, request)
     settings = request.settings
     if plan is not None:
         require_same_data(plan, request, market)

@@ -44,18 +44,17 @@ def _planned_rolls(recipe: Recipe) -> list[str]:
 def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Markets:
     policy, info = recipe.policy, recipe.policy.info
     loaded = load_markets(_without_passed_rolls(recipe, source, say), progress=say)
-    own = MarketInfo(symbol=info.symbol, contract=info.contract, calendar=policy.calendar)
-    known, found = info.markets or (own,), {each.symbol: each for each in markets_of(loaded)}
+    known, found = info.markets, {each.symbol: each for each in markets_of(loaded)}
     _require_same_markets(policy, [each.symbol for each in known], loaded, others_pass=source.symbol == ALL)
     each = [_as_in_run(found[market.symbol], market, say) for market in known]
-    market = universe_of(each, {}, by_name=True) if info.markets else as_planned(each[0], recipe.plan)
+    market = universe_of(each, {}, by_name=True) if len(known) > 1 else as_planned(each[0], recipe.plan)
     # It is measured on the bars, and the forecast learner's price of risk follows it.
     if a_year := recipe.summary["data"].get("sessions_a_year"):
         market = replace(market, description=market.description | {"sessions_a_year": a_year})
         market = replace(market, sessions_a_year=a_year) if isinstance(market, Market) else market
     market = policy.reading(market) if isinstance(market, Market) else market.with_features(policy.reading)
     policy.check(market)
-    for warning in (*market.description["warnings"], *_unfilled(market)):
+    for warning in (*info.notes, *market.description["warnings"], *_unfilled(market)):
         say(f"warning: {warning}")
     return market
 

@@ -8,11 +8,10 @@ from algos.policy import span
 from algos.validation import session_edges
 from data.report import counted, listed
 from data.source import Source, is_auto
-from data.times import DAY_NS, iso
+from data.times import iso
 from data.universe import Markets, Universe, markets_of, with_warnings
 from envs.pool import rules_for
 from envs.rules import Window, observed
-from envs.settings import DAILY_EPISODE_BARS
 from evaluation.diagnostics.behaviour import cost_warning
 from evaluation.diagnostics.sizes import size_notices
 from evaluation.run_inputs import input_files, why_different
@@ -22,7 +21,6 @@ from tune_configs.cluster.machines import Machines
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import Split
 from tune_configs.run.request import Request
-from tune_configs.settings.dotted import changed
 from tune_configs.settings.schema import RunSettings
 
 DATA_FACTS = ("symbol", "bars", "first_bar", "last_bar")
@@ -42,13 +40,6 @@ def prepared(market: Markets, settings: RunSettings, windows: Split) -> Markets:
             f"Bars are short for the costs of {listed(costly)}. In {next(iter(costly))}: {warnings[0]}"
         ]
     return with_warnings(market, [*warnings, *size_notices(rules, windows.folds[-1].validation)])
-
-
-def suited_to(market: Markets, request: Request) -> Request:
-    """With the defaults that a new run takes from its bars."""
-    if request.plan or market.bar_ns < DAY_NS or "episode_bars" in request.settings.env.model_fields_set:
-        return request
-    return replace(request, settings=changed(request.settings, {"env.episode_bars": DAILY_EPISODE_BARS}))
 
 
 def plan_of(request: Request, market: Markets, settings: RunSettings, windows: Split) -> dict[str, Any]:
@@ -123,8 +114,8 @@ def introduce(
     )
     for warning in about["warnings"]:
         terminal.say(f"warning: {warning}")
-    if request.remark:
-        terminal.say(request.remark)
+    for remark in request.remarks:
+        terminal.say(remark)
     for number, (train, validation) in enumerate(windows.folds, 1):
         terminal.say(f"Fold {number}: train {_dates(market, train)}, validate {_dates(market, validation)}")
     sessions = len(session_edges(market, windows.holdout)) - 1

@@ -98,7 +98,7 @@ class Recipe:
         start, end = self.policy.info.folds[0].train
         present = _session_at(market, edges, end) - _session_at(market, edges, start)
         times = np.array([parse_time_ns(start), parse_time_ns(end) - market.bar_ns])
-        first, last = self.policy.calendar.clock(times, market.bar_ns).session
+        first, last = self.policy.info.calendar.clock(times, market.bar_ns).session
         names = {each.calendar.name for each in markets_of(market)}
         dates = np.concatenate([trade_dates(name, int(start[:4]), int(end[:4]) + 2) for name in names])
         absent = (first <= dates) & (dates <= last) & (dates < market.session[min(edges[0], len(market) - 1)])

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -14,7 +14,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from algos.classic.settings import asking_for_classic
+from algos.settings import learner_defaults
 from data.commands import source_from
+from data.report import listed
 from data.source import Source
 from ops.bucket import Bucket, is_s3
 from ops.errors import RunError
@@ -23,7 +26,6 @@ from ops.run_folder import STAGED_MARKET, RunFolder
 from ops.text import note
 from tune_configs.settings import overrides
 from tune_configs.settings.dotted import SPACE, build, flatten
-from tune_configs.settings.learner_choice import KIND, new_run_defaults
 from tune_configs.settings.schema import RunSettings
 
 # They do not change what an epoch learns.
@@ -45,7 +47,7 @@ class Request:
     refits: bool
     plan: dict[str, Any] | None  # the run.json being resumed
     mirror: Mirror | None = None  # for --out s3://, when `folder` is its working copy
-    remark: str | None = None  # on the choice of learner
+    remarks: Sequence[str] = ()  # on its settings
 
     @property
     def resume_command(self) -> str:
@@ -104,7 +106,7 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     elif plan["command"] != command:
         raise RunError(f"{folder.path} was started by tune_configs.{plan['command']}. Resume it with that.")
 
-    settings, remark = _settings(command, args, plan)
+    settings, remarks = _settings(command, args, plan)
     source, address = source_from(args), _address(args.address)
     if args.refit and (args.no_holdout or (plan and plan["holdout"] is None)):
         raise RunError("--refit trains on the holdout's bars, which --no-holdout leaves unseen. Choose one.")
@@ -112,7 +114,7 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
         if not source.paths and settings.learner.kind == "forecast":  # the others need the loud market
             source = replace(source, demo=True)
         return Request(
-            command, settings, source, folder, address, not args.no_holdout, args.refit, None, mirror, remark
+            command, settings, source, folder, address, not args.no_holdout, args.refit, None, mirror, remarks
         )
 
     _require_same(flatten(build(plan["settings"])), flatten(settings))
@@ -127,7 +129,16 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
         if staged.is_dir() and [path.match(STAGED_MARKET) for path in stored.paths] == [True]:
             source = replace(source, paths=(staged,))
     return Request(
-        command, settings, source, folder, address, judges_holdout, args.refit or plan["refit"], plan, mirror
+        command,
+        settings,
+        source,
+        folder,
+        address,
+        judges_holdout,
+        args.refit or plan["refit"],
+        plan,
+        mirror,
+        remarks,
     )
 
 
@@ -156,9 +167,9 @@ def _address(given: str | None) -> str | None:
 
 def _settings(
     command: str, args: argparse.Namespace, plan: dict[str, Any] | None
-) -> tuple[RunSettings, str | None]:
-    """And what is to be said of the choice of learner."""
-    file = overrides.from_file(args.config) if args.config else {}
+) -> tuple[RunSettings, list[str]]:
+    """And what is to be said of them."""
+    file, remarks = overrides.from_file(args.config) if args.config else ({}, [])
     named = {
         "search.trials": args.trials,
         "folds.count": args.folds,
@@ -168,12 +179,13 @@ def _settings(
     flags = overrides.from_flags(args.set) | {
         name: value for name, value in named.items() if value is not None
     }
-    base, remark = (plan["settings"], None) if plan else new_run_defaults(file | flags)
+    base = plan["settings"] if plan else learner_defaults(file | flags)
+    remarks += plan.get("notes", []) if plan else _about_learner(file | flags)
     if plan is None or args.profile:
-        base = base | overrides.from_profile(args.profile or "smoke", base[KIND])
+        base = base | overrides.from_profile(args.profile or "smoke", base["learner.kind"])
     base = base | {POD_AT_END: "keep"} | ({DEVICE: "auto"} if base.get(DEVICE) == "cuda" else {})
     if command == "hyperopt":
-        return overrides.combine(base, file, flags), remark
+        return overrides.combine(base, file, flags), remarks
 
     fixed = {"search.trials": 1} | ({"folds.count": 1} if command == "train" else {})
     for name, value in fixed.items():
@@ -187,7 +199,16 @@ def _settings(
     base, file, flags = (
         {k: v for k, v in each.items() if not k.startswith(SPACE)} for each in (base, file, flags)
     )
-    return overrides.combine(base, file, flags | fixed), remark
+    return overrides.combine(base, file, flags | fixed), remarks
+
+
+def _about_learner(given: dict[str, Any]) -> list[str]:
+    if learner_defaults(given)["learner.kind"] != "classic" or given.get("train.algo") == "ppo":
+        return []
+    cause = (
+        "as asked" if "learner.kind" in given else f"since only it reads {listed(asking_for_classic(given))}"
+    )
+    return [f"Learner: classic, {cause}. It finds only loud edges; docs/edges.md compares the two."]
 
 
 def _require_same(stored: dict[str, Any], given: dict[str, Any]) -> None:

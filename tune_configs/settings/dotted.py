@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from algos.settings import nested
 from ops.errors import RunError
 from tune_configs.settings.schema import RunSettings
 
@@ -37,13 +38,10 @@ def flatten(settings: RunSettings) -> dict[str, Any]:
 
 
 def build(flat: Mapping[str, Any]) -> RunSettings:
-    tree: dict[str, Any] = {}
-    for name, value in flat.items():
-        if name.startswith(f"{SPACE}."):
-            tree.setdefault("search", {}).setdefault("space", {})[name.removeprefix(f"{SPACE}.")] = value
-        else:
-            section, _, key = name.rpartition(".")
-            (tree.setdefault(section, {}) if section else tree)[key] = value
+    space = {name.removeprefix(f"{SPACE}."): flat[name] for name in flat if name.startswith(f"{SPACE}.")}
+    tree = nested(
+        {name: value for name, value in flat.items() if not name.startswith(f"{SPACE}.")} | {SPACE: space}
+    )
     return validated(RunSettings, tree)
 
 

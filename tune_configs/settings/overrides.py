@@ -1,21 +1,23 @@
 """A run's settings from a profile, a file and the flags. Each overrides those before it."""
 
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from algos.classic.settings import asking_for_classic
 from algos.settings import ONLY_READ_BY
+from migrations.formats import require_released
+from migrations.settings import upgraded_settings_file
 from ops.errors import RunError
 from tune_configs.settings.dotted import FIELDS, SPACE, build, require_known
-from tune_configs.settings.learner_choice import FIRST_RELEASE, asking_for_classic
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import check_space, read_dimension
 
-FORMAT = 2  # a settings file that does not say has 1
+FORMAT = 3  # also of a settings file that does not say
 MAX_FILE_BYTES = 1_000_000
 NOT_OF_A_TRIAL = {"search", "resources", "health", "cost", "monitor"}
 Values = dict[str, Any]  # by dotted name
@@ -25,10 +27,11 @@ def from_profile(name: str, learner: str = "forecast") -> Values:
     """A profile has tables for both learners, and under each one's name those for it alone."""
     table = tomllib.loads((files("tune_configs") / "profiles" / f"{name}.toml").read_text())
     own = {kind: table.pop(kind) for kind in ONLY_READ_BY}.get(learner, {})
-    return _values(table, f"the {name} profile") | _values(own, f"the {name} profile")
+    return _values(_entries(table), f"the {name} profile") | _values(_entries(own), f"the {name} profile")
 
 
-def from_file(path: Path) -> Values:
+def from_file(path: Path) -> tuple[Values, list[str]]:
+    """And what the user must be told of them."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise RunError(f"{path} is over 1 MB, so it is no settings file. Give --config a TOML file.")
@@ -39,12 +42,14 @@ def from_file(path: Path) -> Values:
         raise RunError(f"{path} is not UTF-8 text. Save it as UTF-8, which TOML requires.") from None
     except tomllib.TOMLDecodeError as error:
         raise RunError(f"{path} is not valid TOML: {error}. Mend that line.") from None
-    if (found := table.pop("format", 1)) not in (1, FORMAT):
-        raise RunError(f"{path} has format {found}, and this frontmonth reads format {FORMAT}. Upgrade it.")
+    require_released(path, found := table.pop("format", FORMAT), (1, 2, FORMAT))
     if not table:
         raise RunError(f"{path} holds no settings. Add some, or leave out --config.")
-    values = _values(table, str(path))
-    return FIRST_RELEASE | values if found == 1 and asking_for_classic(values) else values
+    entries, notes = list(_entries(table)), list[str]()
+    if found < FORMAT:
+        values, notes = upgraded_settings_file(dict(entries), found, bool(asking_for_classic(dict(entries))))
+        entries = list(values.items())
+    return _values(entries, str(path)), notes
 
 
 def from_flags(assignments: Sequence[str]) -> Values:
@@ -57,7 +62,7 @@ def from_flags(assignments: Sequence[str]) -> Values:
             value = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
             value = text  # the shell has eaten the quotes of a word; a wrong one is refused by its setting
-        values |= _values({name: value}, "--set")
+        values |= _values(_entries({name: value}), "--set")
     return values
 
 
@@ -90,9 +95,9 @@ def _searches(name: str) -> bool:
     return name.startswith(f"{SPACE}.")
 
 
-def _values(table: Mapping[str, Any], origin: str) -> Values:
+def _values(entries: Iterable[tuple[str, Any]], origin: str) -> Values:
     values = {}
-    for name, value in _entries(table):
+    for name, value in entries:
         if name in values:
             raise RunError(f"{name} is set twice in {origin}. Keep one.")
         if _searches(name):

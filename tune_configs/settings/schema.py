@@ -64,7 +64,7 @@ class Choices(Section):
 
 
 class SearchSettings(Section):
-    trials: int = Field(16, ge=1, le=100_000)
+    trials: int = Field(4, ge=1, le=100_000)
     """Trials to run. `--trials` sets it."""
     asha: bool = True
     """Stop trials early when they fall behind."""

@@ -1,0 +1,32 @@
+"""Policies, and trials' weights, as earlier releases stored them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from data.features.sets import group_of
+from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS
+from migrations.settings import AGENT_OF_0_1_0, upgraded_tables
+
+_UNRECORDED = {
+    "own": "The policy does not record its features file, so an edit to that file would go unnoticed.",
+    "book": "The policy does not record its book's schema, so mbp-1 in place of mbp-10 would go unnoticed.",
+}
+
+
+def upgraded_policy(info: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
+    """The description of a policy of format 1 or 5. `weights` get today's names."""
+    if is_first := info["format"] == 1:
+        calendar = CME_WEEKDAYS if info["simulated"] else PRODUCTS.get(info["symbol"], CME_WEEKDAYS)
+        info = info | {"calendar": asdict(calendar), "kind": "mlp", "markets": [], "inputs": {}}
+        if (shape := info["network"])["atoms"] == 1:  # PPO's actor
+            info["kind"] = "ppo_actor"
+            del weights["support"], shape["atoms"], shape["dueling"], shape["targets"]
+            weights |= {
+                f"action_logits.{part}": weights.pop(f"advantage.{part}") for part in ("weight", "bias")
+            }
+    settings, notes = upgraded_tables(info["settings"], AGENT_OF_0_1_0 if is_first else {})
+    groups = set(map(group_of, info["feature_names"]))
+    recorded = {"own": info["inputs"].get("feature_files"), "book": info["inputs"].get("book_schema")}
+    notes += [text for group, text in _UNRECORDED.items() if group in groups and not recorded[group]]
+    only = {name: info[name] for name in ("symbol", "contract", "calendar")}
+    return info | {"settings": settings, "markets": info["markets"] or [only], "notes": notes}
