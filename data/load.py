@@ -2,15 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
-from functools import partial
-from itertools import chain
 from pathlib import Path
 
-from data.book.summary import SUMMARY_VERSION
-from data.context import context_digests
-from data.editions import Edition
-from data.errors import DataError, LookAheadError
-from data.features.built_in import FEATURES_VERSION
+from data.errors import DataError
 from data.features.sets import with_feature_set
 from data.instruments.symbols import parse_symbol
 from data.market import Market
@@ -28,10 +22,6 @@ from data.universe import Markets, Universe, markets_of
 
 DEMO = Demo()
 LOUD = Simulation(sessions=110)  # a fifth of it is enough sessions for a verdict
-READ_AS_BEFORE = (
-    "This run's files are read as the version that began it read them. Today they give other bars or terms, "
-    "or are refused: `frontmonth precompute` shows how. A new run has today's reading."
-)
 
 Progress = Callable[[str], None]
 
@@ -54,65 +44,17 @@ def load_market(
     return with_feature_set(market, feature_set)
 
 
-def load_markets(
-    source: Source,
-    *,
-    map_files: MapFiles = map,
-    progress: Progress | None = None,
-    fingerprint: str | None = None,
-) -> Markets:
-    """A `Universe` for several symbols or `all`, and else a `Market`, as from `load_market`.
-
-    `fingerprint` is a run's. If the files gave it as an earlier edition read them, and no longer do, they
-    are read in that way. The caller still compares: where no way gives it, this returns today's. A leak
-    that was let through then is in the description, as `look_ahead`.
-    """
-    load = partial(_load, source, map_files, progress or (lambda line: None))
-    if fingerprint is None:
-        return load()
-
-    def attempt(edition: Edition, checks: bool) -> Markets | DataError:
-        try:
-            return load(edition, checks)
-        except DataError as error:
-            return error
-
-    today = attempt(Edition.TODAY, checks=True)
-    is_leak = isinstance(today, LookAheadError)
-    editions = [Edition.TODAY] * is_leak + [Edition.TRUSTING] * (not source.columns)
-    if not (source.is_universe or source.contracts or source.adjusted or source.trade_as or source.columns):
-        editions.append(Edition.RELEASED)
-    for edition, markets in chain(
-        [(Edition.TODAY, today)], ((each, attempt(each, checks=False)) for each in editions)
-    ):
-        if not isinstance(markets, DataError) and markets.description["fingerprint"] == fingerprint:
-            if is_leak:
-                markets.description["look_ahead"] = str(today)
-                markets.description["warnings"].append(str(today))
-            elif edition < Edition.TODAY:
-                markets.description["warnings"].append(READ_AS_BEFORE)
-            return markets
-    if isinstance(today, DataError):
-        raise today
-    return today
-
-
-def _load(
-    source: Source,
-    map_files: MapFiles,
-    progress: Progress,
-    edition: Edition = Edition.TODAY,
-    checks: bool = True,
-) -> Markets:
+def load_markets(source: Source, *, map_files: MapFiles = map, progress: Progress | None = None) -> Markets:
+    """A `Universe` for several symbols or `all`, and else a `Market`, as from `load_market`."""
     if source.demo:
         source = replace(source, cash_session=source.cash_session or CASH_SESSION)
     try:
         if len(source.paths) == 1 and cache.is_stored(source.paths[0]):
             return _built_elsewhere(source)
-        entries = Entries(
-            source, (FEATURES_VERSION, SUMMARY_VERSION), context_digests(source), edition, checks
-        )
-        markets = (_several if source.is_universe else _one)(source, entries, map_files, progress)
+        entries = Entries(source)
+        files = entries.data_files(source.paths or (_simulated_file(source),))
+        load = _several if source.is_universe else _one
+        markets = load(source, entries, files, map_files, progress or (lambda line: None))
         _name_unread(markets, source)
     except OSError as error:
         raise DataError(
@@ -124,39 +66,27 @@ def _load(
     return markets
 
 
-def _one(source: Source, entries: Entries, map_files: MapFiles, progress: Progress) -> Market:
-    files = entries.data_files(source.paths or (_simulated_file(source),))
-    files = with_products(files, source.symbols, entries.listings, edition=entries.edition)
-    keys = entries.keys(source, files)
-    entry = entries.find(source, keys)
-    market = cache.fetch_market(entry or _build(source, entries, files, keys, map_files, progress))
+def _one(
+    source: Source, entries: Entries, files: list[DataFile], map_files: MapFiles, progress: Progress
+) -> Market:
+    files = with_products(files, source.symbols, entries.listings)
+    entry = entries.entry(source, files)
+    if not (is_hit := entry.is_dir()):
+        from data.series.assembly import Assembler  # the readers are slow to import, and a hit needs none
+        from data.series.reading import open_files
+
+        assembler, report = Assembler(source, entries, map_files), Report()
+        reading = assembler.read(source, open_files(files, source, report, progress, entries.digest), report)
+        entries.keep(assembler.build(reading, progress), files, entry)
+    market = cache.fetch_market(entry)
     if len(files) == 1:  # its name is not in the key
         market.description["warnings"] += doubt_about_name(files[0], market.symbol)
-    return _as_hit(market) if entry else market
+    return _as_hit(market) if is_hit else market
 
 
-def _build(
-    source: Source,
-    entries: Entries,
-    files: list[DataFile],
-    keys: tuple[str, str],
-    map_files: MapFiles,
-    progress: Progress,
-) -> Path:
-    from data.series.assembly import Assembler  # the readers are slow to import, and a hit needs none
-    from data.series.reading import open_files
-
-    assembler, report = Assembler(source, entries, map_files), Report()
-    reading = assembler.read(
-        source, open_files(files, source, report, progress, entries.edition, entries.digest), report
-    )
-    market, series = assembler.build(reading, progress), reading.series
-    symbol = series.choice.written or series.choice.root
-    return entries.keep(market, source, files, keys[series.goes_by_name], symbol)
-
-
-def _several(source: Source, entries: Entries, map_files: MapFiles, progress: Progress) -> Universe:
-    files = entries.data_files(source.paths or (_simulated_file(source),))
+def _several(
+    source: Source, entries: Entries, files: list[DataFile], map_files: MapFiles, progress: Progress
+) -> Universe:
     found = Gatherer(source, entries, map_files, progress).gather(files)
     markets = cache.fetch_markets(list(found.entries.values()))
     markets = [market if market.symbol in found.built else _as_hit(market) for market in markets]

@@ -61,7 +61,7 @@ class Run:
     @cached_property
     def market(self) -> Markets:
         try:
-            market = load_markets(self.source, fingerprint=self.plan["fingerprint"])
+            market = load_markets(self.source)
         except DataError as error:
             raise RunError(why_unreadable(self.folder, self.source, error)) from error
         if market.description["fingerprint"] != self.plan["fingerprint"]:

@@ -30,7 +30,7 @@ ask_api() {
 
 ask_runpodctl() {
     echo "warning: the API would not $at_end this pod. Asking runpodctl to stop it instead."
-    # Older releases have the second spelling. The output is dropped: a pod's description holds its env.
+    # An older runpodctl has the second spelling. The output is dropped: a pod's description holds its env.
     timeout 60 runpodctl pod stop "$RUNPOD_POD_ID" &>/dev/null ||
         timeout 60 runpodctl stop pod "$RUNPOD_POD_ID" &>/dev/null
 }

@@ -20,7 +20,7 @@ from ops.text import note, plain, table, usd
 FORMAT = 1
 SURVIVES = {"stop": ("network", "persistent"), "terminate": ("network",)}  # the volumes that outlast each
 PRICE_VARIABLE = "FRONTMONTH_POD_USD_PER_HOUR"  # which pod_start.sh sets
-STOP_SPELLINGS = ("pod", "stop"), ("stop", "pod")  # runpodctl's own, and that of its older releases
+STOP_SPELLINGS = ("pod", "stop"), ("stop", "pod")  # runpodctl's own, and that of its older versions
 
 
 def control(args: argparse.Namespace) -> int:

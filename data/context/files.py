@@ -8,7 +8,9 @@ from data.readers.files import DataFile, find_files, find_sidecars
 from data.source import Source
 from data.store import cache
 
-CONTEXT_VERSION = 2  # raise it with any change to how a context is read or joined, or to its features
+# Raise the second with any change to how a context is read or joined, or to its features. Both are part of
+# the fingerprint, so a run with a context then counts its files as other data.
+CONTEXT_VERSION = 4, 2
 
 
 def context_files(source: Source) -> dict[str, list[DataFile]]:
@@ -38,5 +40,5 @@ def context_digests(source: Source) -> list[str]:
         contents = [(cache.file_digest(file.path), "" if file.named else file.path.name) for file in files]
         symbols = [cache.file_digest(path) for path in find_sidecars(files) if "symbology" in path.name]
         flags = name in source.known_ahead, source.timezone, source.stamp, source.date_order
-        digests.append(cache.key_of(CONTEXT_VERSION, name, sorted(contents), symbols, flags))
+        digests.append(cache.key_of(*CONTEXT_VERSION, name, sorted(contents), symbols, flags))
     return digests

@@ -57,7 +57,7 @@ def _market(name: str, files: Sequence[DataFile], flags: Source) -> Series:
         )
     symbol = name if len(products) > 1 else None if products else _UNNAMED
     # It is not traded, so it need not lie on the tick of a product in its name.
-    series = series_of(opened, replace(flags, symbol=symbol, adjusted=True), report)[0]
+    series = series_of(opened, replace(flags, symbol=symbol, adjusted=True), report, {})[0]
     rows, bar_ns = series.rows, series.bar_ns
     prices = {each: getattr(rows, each) for each in ("open", "high", "low", "close")}
     bars = Bars(bar_ns, 0, rows.time_ns, **prices, volume=rows.volume, rolled=starts_of_runs(rows.contract))

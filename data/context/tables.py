@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data.context.series import STAMPED_AT_CLOSE, TIMING, Series, Values, dates_of
-from data.editions import Edition
 from data.errors import DataError
 from data.readers.cells import example, is_text, matches, numbers
 from data.readers.stamps import StampReader
 from data.readers.table import read_cells
-from data.readers.titles import OHLC, WHEN, meaning_of, says_utc
+from data.readers.titles import COMMON_MEANINGS, OHLC, WHEN, meaning_of, says_utc
 from data.report import listed
 from data.rolling import Integers, starts_of_runs
 from data.source import Source
@@ -93,7 +92,7 @@ def _titled(columns: list[pa.Array], header: Sequence[str | None] | None) -> lis
 
 def _titles_a_time(title: str) -> bool:
     """In such a table "data" or "begin" may well title values, and dates show by their cells."""
-    return meaning_of(title, Edition.TRUSTING) in WHEN
+    return meaning_of(title, COMMON_MEANINGS) in WHEN
 
 
 def _mostly(cells: pa.Array, pattern: str) -> bool:
@@ -190,7 +189,7 @@ def _values(
         if f"{name}.{word}" in values or word in TIMING:
             raise DataError(f"{path}: the name {word} is taken. Give the column {title!r} another title.")
         values[f"{name}.{word}"] = numbers({word: text}, str(path))[word]
-        closes += [f"{name}.{word}"] * (meaning_of(title, Edition.TRUSTING) == "close")
+        closes += [f"{name}.{word}"] * (meaning_of(title, COMMON_MEANINGS) == "close")
     if len(featured := closes if len(closes) == 1 else list(values)) > MOST_COLUMNS:
         raise DataError(f"{path} has {len(featured):,} columns of numbers. Keep at most {MOST_COLUMNS}.")
     return values, featured

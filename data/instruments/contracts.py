@@ -12,8 +12,8 @@ class Contract:
     margin_usd: float  # one contract
 
 
-# Release 0.1.0's table. Its cache keys and its runs rest on these rows, so they never change.
-RELEASED = {
+# Today's ticks, in the exchange's own quotation. docs/contracts.md says what each was checked against.
+CONTRACTS = {
     contract.root: contract
     for contract in (
         Contract("ES", 0.25, 50.0, 2.15, 11_880.0),
@@ -32,13 +32,6 @@ RELEASED = {
         Contract("MCL", 0.01, 100.0, 1.00, 748.0),
         Contract("GC", 0.1, 100.0, 2.50, 6_600.0),
         Contract("MGC", 0.1, 10.0, 1.00, 660.0),
-    )
-}
-
-# Today's ticks, in the exchange's own quotation. docs/contracts.md says what each was checked against.
-CONTRACTS = RELEASED | {
-    contract.root: contract
-    for contract in (
         Contract("EMD", 0.1, 100.0, 2.15, 14_850.0),
         Contract("NKD", 5.0, 5.0, 3.00, 7_700.0),
         # Treasuries in percent of face value, and short rates as 100 less the rate.

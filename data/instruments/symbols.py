@@ -72,11 +72,6 @@ def parse_symbol(text: str) -> Symbol:
     return Symbol("plain", root, root)
 
 
-def is_venue_contract(text: str) -> bool:
-    """One that is written as ICE or Eurex do. Release 0.1.0 took each for a product of its own."""
-    return any(pattern.fullmatch(text.strip().upper()) for pattern in (_ICE, _EUREX))
-
-
 def expiry_months(
     symbols: Sequence[Symbol], code: NDArray[np.integer], time_ns: NDArray[np.int64]
 ) -> NDArray[np.int64]:
@@ -96,8 +91,6 @@ class Choice:
     series: str
     only: Symbol | None = None  # one contract
     instrument_ids: tuple[int, ...] = ()  # in order of expiry, where the files name no contracts
-    written: str = ""  # the symbol of the only contract, if it is ICE's or Eurex's
-    off_exchange: bool = False  # block trades count too
 
     @property
     def ordered(self) -> bool:
@@ -159,8 +152,7 @@ def choose(texts: Iterable[str], asked: str | None, instrument_ids: tuple[int, .
         raise DataError(f"--symbol {asked!r} is not a future. Give a product (NQ) or a contract (NQH5).")
     ours = {symbol for symbol in futures if symbol.root == wanted.root}
     if not ours and unnamed:
-        written = _written([asked or ""])
-        return Choice(wanted.root, "unnamed", wanted.root, instrument_ids=instrument_ids, written=written)
+        return Choice(wanted.root, "unnamed", wanted.root, instrument_ids=instrument_ids)
     if not ours:
         hint = " Give several without quotes, as in --symbol ES NQ." if " " in wanted.root else ""
         if sizes := [root for root in sizes_of(wanted.root) if root in roots]:
@@ -173,12 +165,7 @@ def choose(texts: Iterable[str], asked: str | None, instrument_ids: tuple[int, .
     if only and not any(_same_contract(symbol, only) for symbol in ours):
         held = sorted(text for text, symbol in symbols.items() if symbol in ours)
         raise DataError(f"The files hold no {asked}, only {listed(held)}. Check --symbol.")
-    written = _written([asked] if asked else [text for text, symbol in symbols.items() if symbol in ours])
-    return Choice(wanted.root, kind, series, only, instrument_ids if kind != "dated" else (), written)
-
-
-def _written(texts: Sequence[str]) -> str:
-    return texts[0].strip().upper() if len(texts) == 1 and is_venue_contract(texts[0]) else ""
+    return Choice(wanted.root, kind, series, only, instrument_ids if kind != "dated" else ())
 
 
 def _one_series(ours: set[Symbol], wanted: Symbol, parent: bool) -> tuple[Kind, str]:

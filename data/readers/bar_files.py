@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data.editions import Edition
 from data.instruments.symbols import Choice, Symbol, parse_symbol
 from data.readers import sidecars
 from data.readers.dbn import BAR_SCHEMAS, OFF_EXCHANGE_PUBLISHERS, TRADE_SCHEMAS, DbnFile, is_dbn
@@ -24,7 +23,7 @@ _TRADE_COLUMNS = dict.fromkeys(_BAR_COLUMNS, "price") | {"volume": "size"}
 class BarFile:
     """Opening reads a DBN file's header, or the whole of a table."""
 
-    def __init__(self, file: DataFile, source: Source, edition: Edition = Edition.TODAY) -> None:
+    def __init__(self, file: DataFile, source: Source) -> None:
         self.path, self.named = file.path, file.named
         self.name = file.path.name
         self.streamed, self.simulated = is_dbn(self.path), False
@@ -40,7 +39,7 @@ class BarFile:
         else:
             from data.readers.table import read_table  # DuckDB and Arrow are slow to import
 
-            table = read_table(self.path, source, report, edition)
+            table = read_table(self.path, source, report)
             self.schema, self.doubtful_price = table.schema, table.doubtful_price
             columns = table.contracts.symbols(by_name, "" if source.is_universe else source.symbol or "")
             has_ids = bool(np.any(table.records.get("instrument_id", 0)))
@@ -84,7 +83,7 @@ class BarFile:
         for records in self.chunks():
             (instrument_id, time_ns), code = self._ids_and_times(records), codes_of(records)
             ours = wanted_rows(choice, symbols, code, instrument_id, self.name, report)
-            if self._has_publishers and not choice.off_exchange:
+            if self._has_publishers:
                 negotiated = ours & np.isin(records["publisher_id"], OFF_EXCHANGE_PUBLISHERS)
                 report.drop(self.name, "off exchange", int(negotiated.sum()))
                 ours &= ~negotiated

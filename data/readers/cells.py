@@ -84,7 +84,7 @@ def prices(columns: Columns, name: str, trusting: bool = False) -> Prices:
     return Prices(result, mark, doubtful)
 
 
-def counts(column: pa.Array, title: str, name: str, beside: Prices, trusting: bool) -> Floats:
+def counts(column: pa.Array, title: str, name: str, beside: Prices) -> Floats:
     """Whole numbers, so a mark before three digits groups them. They may be shortened, as 1.29K."""
     if not is_text(column):
         return _floats(column)
@@ -95,9 +95,7 @@ def counts(column: pa.Array, title: str, name: str, beside: Prices, trusting: bo
         multiple[matches(cells, rf"(?i)\d{letter}$")] = size
     cells = pc.replace_substring_regex(cells, r"(?i)^(.*\d)[kmb]$", r"\1")
     mark, doubtful = _decimal_mark(cells.filter(multiple > 1) if (multiple > 1).any() else cells, False)
-    if trusting:
-        mark = beside.mark
-    elif doubtful and (multiple == 1).all():
+    if doubtful and (multiple == 1).all():
         # A program that gives every number three decimals writes 12 as 12.000.
         are_decimals = mark == beside.mark and not beside.doubtful and matches(cells, r"[.,]000$").all()
         mark = mark if are_decimals else _other(mark)

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from data.editions import Edition
 from data.errors import DataError
-from data.readers.titles import OHLC, WHEN, bare_title, known_titles, naming, plain_title
+from data.readers.titles import COMMON_MEANINGS, MEANINGS, OHLC, WHEN, bare_title, naming, plain_title
 from data.report import Report, listed
 
 Layout = dict[str, int]  # a meaning, and the column that has it
@@ -20,24 +19,21 @@ _OF_A_BAR, _OF_A_TRADE = ("periodvolume", "barvolume"), ("lastsize", "tradesize"
 class LayoutReader:
     name: str  # of the file
     named: dict[str, list[str]]  # by --columns
-    edition: Edition
     report: Report
 
     def is_header(self, row: Row) -> bool:
         named = {bare_title(title) for titles in self.named.values() for title in titles}
-        known = known_titles(self.edition)
         titles = {bare_title(cell) for cell in row if cell and not cell.isdigit()}
-        return sum(title in known or title in named for title in titles - {""}) >= 3
+        return sum(title in MEANINGS or title in named for title in titles - {""}) >= 3
 
     def titled(self, header: Row) -> Layout:
         named = self._named(header)
         titles = ["" if n in named.values() else bare_title(title) for n, title in enumerate(header)]
         layout: Layout = {}
-        for title, meaning in known_titles(self.edition).items():
+        for title, meaning in MEANINGS.items():
             if title in titles:
                 layout.setdefault(meaning, titles.index(title))
-        if self.edition == Edition.TODAY:
-            layout = _by_neighbours(layout, titles)
+        layout = _by_neighbours(layout, titles)
         self._check_repeats(layout, titles)
         layout = self._with(layout, named)
         if not layout.keys() & {*WHEN} and titles[0] in ("", "price", "index", "unnamed0"):
@@ -133,9 +129,7 @@ def _by_neighbours(layout: Layout, titles: Sequence[str]) -> Layout:
         if found["close"] == titles.index("last") and "settle" in titles:
             found["settlement"] = titles.index("settle")
     # Beside a plain title of times, "data" or "begin" is something else.
-    plain = {
-        each for each in WHEN if each in layout and titles[layout[each]] in known_titles(Edition.TRUSTING)
-    }
+    plain = {each for each in WHEN if each in layout and titles[layout[each]] in COMMON_MEANINGS}
     if plain - {"day"}:
         found = {each: n for each, n in found.items() if each in plain or each not in ("moment", "day")}
     return found

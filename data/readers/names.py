@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from data.editions import Edition
-from data.instruments.contracts import CONTRACTS, RELEASED, family_of
+from data.instruments.contracts import CONTRACTS, family_of
 from data.instruments.symbols import parse_symbol
 from data.readers.contract_names import without_month
 from data.readers.files import DataFile
@@ -15,12 +14,16 @@ _WORD = re.compile(r"[A-Za-z0-9]+(?: (?:0[1-9]|1[0-2])-\d\d(?![-\d]))?")
 _EXCHANGE = re.compile(r"(?i)^(CME|CBOT|NYMEX|COMEX)(_MINI)?(_DL)?[_ -]")
 # Roots that a name may hold by chance: le_fichier, sim1, bars_ETH for extended hours.
 _ORDINARY = {"BTC", "ETH", "HE", "HO", "KE", "LE", "MET", "PA", "PL", "SI", "SIL", "SOL", "TN"}
+# Roots that no name holds by chance, so that they count wherever they stand.
+_UNMISTAKABLE = {
+    *("ES", "MES", "NQ", "MNQ", "YM", "MYM", "RTY", "M2K", "ZN", "ZB", "6E", "M6E", "CL", "MCL", "GC", "MGC")
+}
 
 
 def symbol_in_name(file_name: str, asked: tuple[str, ...], listed: Collection[str] = ()) -> str:
     """The one product or contract that a file's name mentions (`MES 09-25.txt`), or ''.
 
-    It is one that was `asked` for or that release 0.1.0 knew, or else one that --contracts has `listed`.
+    It is one that was `asked` for or is unmistakable, or else one that --contracts has `listed`.
     """
     name = file_name.upper()
     for end in reversed([match.start() for match in re.finditer(r"[^A-Z0-9]", name)][1:]):
@@ -31,35 +34,26 @@ def symbol_in_name(file_name: str, asked: tuple[str, ...], listed: Collection[st
 
 
 def with_products(
-    files: Sequence[DataFile],
-    asked: Sequence[str],
-    listed: Collection[str],
-    *,
-    several: bool = False,
-    edition: Edition = Edition.TODAY,
+    files: Sequence[DataFile], asked: Sequence[str], listed: Collection[str], *, several: bool = False
 ) -> list[DataFile]:
     """Each file with what its name says.
 
-    Built-in roots that release 0.1.0 did not know count only where a file could not be meant for the one
-    product that is wanted.
+    Other built-in roots count only where a file could not be meant for the one product that is wanted.
     """
     asked = tuple(asked)
-    names = [symbol_in_name(file.path.name, asked, listed) for file in files]
-    if edition == Edition.TODAY:
-        known = {*CONTRACTS, *listed, *_first_roots(asked)}
-        names = [
-            name or _before_month(file.path.name, known) for name, file in zip(names, files, strict=True)
-        ]
+    known = {*CONTRACTS, *listed, *_first_roots(asked)}
+    names = [
+        symbol_in_name(file.path.name, asked, listed) or _before_month(file.path.name, known)
+        for file in files
+    ]
     roots = {parse_symbol(name).root for name in names if name}
-    if edition > Edition.RELEASED and (
-        several or (parse_symbol(asked[0]).root in roots if asked else not roots)
-    ):
+    if several or (parse_symbol(asked[0]).root in roots if asked else not roots):
         names = [name or _built_in(file.path.name) for name, file in zip(names, files, strict=True)]
     return [replace(file, product=name) for file, name in zip(files, names, strict=True)]
 
 
 def doubt_about_name(file: DataFile, symbol: str) -> list[str]:
-    """--symbol beats a root that release 0.1.0 did not know, which may be in a name by chance."""
+    """--symbol beats a root that may be in a name by chance."""
     root = parse_symbol(_built_in(file.path.name)).root
     if file.product or not root or family_of(root) == family_of(symbol):
         return []
@@ -74,7 +68,7 @@ def _before_month(file_name: str, roots: Collection[str]) -> str:
 
 @lru_cache(4)
 def _first_roots(asked: tuple[str, ...]) -> set[str]:
-    return {*RELEASED, *(parse_symbol(each).root for each in asked)}
+    return {*_UNMISTAKABLE, *(parse_symbol(each).root for each in asked)}
 
 
 def _built_in(file_name: str) -> str:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE
-from data.editions import Edition
 from data.errors import DataError
 from data.readers.cells import Columns, Floats, counts, prices
 from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE
@@ -24,7 +23,6 @@ LEAST_FIXED_POINT = 10**6  # whole numbers from here up, in Databento's columns,
 class RecordReader:
     name: str  # of the file
     databento: bool
-    edition: Edition
     report: Report
 
     def read(
@@ -36,8 +34,7 @@ class RecordReader:
         title: str,
     ) -> tuple[Records, str]:
         """And a doubtful price, as from `prices`. `meanings` are the prices', and `title` is the volume's."""
-        trusting = self.edition < Edition.TODAY
-        found = prices({each: columns[each] for each in meanings}, self.name, trusting)
+        found = prices({each: columns[each] for each in meanings}, self.name)
         if "settlement" in columns:  # of a day on which the last trade is not given
             settled = prices({"close": columns["settlement"]}, self.name).values["close"]
             found.values["close"] = np.where(
@@ -48,12 +45,12 @@ class RecordReader:
         def count(meaning: str) -> Floats:
             if meaning not in columns:
                 return np.full(len(time_ns), np.nan)
-            return counts(columns[meaning], meaning, self.name, found, trusting)
+            return counts(columns[meaning], meaning, self.name, found)
 
         volume = count("volume") if "volume" in columns else count("up") + count("down")
         if "tick_volume" in columns and not (volume > 0).any():
             volume = count("tick_volume")
-        if not (trusting or self.databento) and is_running_total(volume, time_ns, code, title):
+        if not self.databento and is_running_total(volume, time_ns, code, title):
             volume = increments(volume, time_ns, code)
             self.report.warn(
                 "The volume is a running total, so each row's is taken as its rise. If another column has "

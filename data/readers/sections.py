@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data.editions import Edition
 from data.errors import DataError
 from data.readers.cells import LOOKS_LIKE_A_TIME, column_of, example, matches
 from data.readers.layout import Layout, LayoutReader, Row
@@ -39,18 +38,17 @@ def text_sections(cells: pa.Table, reader: LayoutReader) -> list[Section]:
     top = top_rows(cells)
     first = next((number for number, row in enumerate(top) if reader.is_header(row)), None)
     headers: dict[int, Row] = {} if first is None else {first: top[first]}
-    if reader.edition == Edition.TODAY:
-        _check_one_separator(cells, reader)
-        headers = _every_header(cells, reader) | headers
+    _check_one_separator(cells, reader)
+    headers = _every_header(cells, reader) | headers
     starts, sections = sorted(headers), []
     above = cells.slice(0, starts[0]) if starts else cells
     row = next((row for row in top[: len(above)] if sum(map(bool, row)) >= (3 if reader.named else 5)), [])
-    if not starts or (reader.edition == Edition.TODAY and _is_bar(row)):
+    if not starts or _is_bar(row):
         sections.append(Section(above, [], reader.untitled(row)))
     for start, end in zip(starts, [*starts[1:], len(cells)], strict=False):
         header, rows = headers[start], cells.slice(start + 1, end - start - 1)
         _check_width(rows, header, reader)
-        beside = top_rows(cells.slice(max(start - 1, 0), 3)) if reader.edition == Edition.TODAY else []
+        beside = top_rows(cells.slice(max(start - 1, 0), 3))
         labelled = (
             row for row in beside if plain_title(row[0]) in _TICKER_ROWS and not reader.is_header(row)
         )
@@ -135,7 +133,7 @@ def _check_width(cells: pa.Table, header: Row, reader: LayoutReader) -> None:
         return
     extra = column_of(cells, width)
     split = matches(extra, r"^\d{3}$")
-    if reader.edition == Edition.TODAY and 2 * extra.null_count > len(extra):
+    if 2 * extra.null_count > len(extra):
         split = pc.is_valid(extra).to_numpy(zero_copy_only=False) & matches(extra, r"^[\d.]+$")
     if split.any() and max(reader.named.get("volume", [""])) != str(width + 1):
         raise DataError(

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from data.editions import Edition
 from data.errors import DataError
 from data.instruments.symbols import parse_symbol
 from data.readers.cells import LOOKS_LIKE_A_TIME, Columns, column_of, example, is_text, matches
@@ -43,9 +42,9 @@ class Table:
     doubtful_price: str = ""  # such as 43.370, if every price may be a thousand times what it is read as
 
 
-def read_table(path: Path, source: Source, report: Report, edition: Edition = Edition.TODAY) -> Table:
+def read_table(path: Path, source: Source, report: Report) -> Table:
     try:
-        return _table(path, source, report, edition)
+        return _table(path, source, report)
     except MemoryError:
         raise DataError(
             f"There is too little memory to read {path}: a table takes about ten times its text. Split it "
@@ -59,10 +58,7 @@ def read_cells(path: Path) -> tuple[list[pa.Array], Row | None]:
     if _is_parquet(path):
         cells, header = _read_parquet(path)
     else:
-        cells, reader = (
-            cells_as_text(path, whole_text(path)),
-            LayoutReader(str(path), {}, Edition.TODAY, Report()),
-        )
+        cells, reader = cells_as_text(path, whole_text(path)), LayoutReader(str(path), {}, Report())
         for number, row in enumerate(top_rows(cells)):
             if reader.is_header(row):
                 cells, header = cells.slice(number + 1), row
@@ -70,8 +66,8 @@ def read_cells(path: Path) -> tuple[list[pa.Array], Row | None]:
     return [column_of(cells, index) for index in range(cells.num_columns)], header
 
 
-def _table(path: Path, source: Source, report: Report, edition: Edition) -> Table:
-    reader = LayoutReader(str(path), named_columns(source.columns), edition, report)
+def _table(path: Path, source: Source, report: Report) -> Table:
+    reader = LayoutReader(str(path), named_columns(source.columns), report)
     if _is_parquet(path):
         cells, header = _read_parquet(path)
         sections = list(by_ticker(cells, *titles_and_tickers(header), reader))
@@ -98,22 +94,16 @@ def _table(path: Path, source: Source, report: Report, edition: Edition) -> Tabl
     stamps = StampReader(str(path), "UTC" if parts[0].in_utc else source.timezone, source.date_order)
     time_ns = stamps.read(columns["time"], columns.get("clock"))
     databento = titles["time"] in ("tsevent", "tsrecv")
-    contracts = contracts_of(
-        columns, stamps, report, respell=edition == Edition.TODAY and "rtype" not in titles
-    )
+    contracts = contracts_of(columns, stamps, report, respell="rtype" not in titles)
     if "clock" in columns:
         _check_calendar_dates(time_ns, contracts.code, path)
     if time_ns[0] > time_ns[-1] and (np.diff(time_ns) <= 0).all():
         # Newest first. Among trades of one second, only the order of the rows tells which came last.
         columns = {meaning: column[::-1] for meaning, column in columns.items()}
         time_ns, contracts = time_ns[::-1], replace(contracts, code=contracts.code[::-1])
-    values = RecordReader(str(path), databento, edition, report)
+    values = RecordReader(str(path), databento, report)
     records, doubtful = values.read(columns, prices, time_ns, contracts.code, titles.get("volume", ""))
-    if (
-        schema == "bars"
-        and edition == Edition.TODAY
-        and (trades := as_trades(records, time_ns, contracts.code))
-    ):
+    if schema == "bars" and (trades := as_trades(records, time_ns, contracts.code)):
         schema, records = "trades", trades
     records["ts_recv" if schema == "trades" else "ts_event"] = time_ns
     return Table(schema, records, contracts, doubtful)

@@ -5,14 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from data.editions import Edition
 from data.errors import DataError
 
 OHLC = ("open", "high", "low", "close")
 WHEN = ("moment", "day", "clock")
 
-# For each meaning, its titles in letters and digits alone. An earlier title beats a later one, and the
-# earlier editions know only those before the bar.
+# For each meaning, its titles in letters and digits alone. An earlier title beats a later one. Those before
+# the bar are common, and those after it may mean something else in a table that is not of bars.
 _TITLES = {
     "moment": "tsrecv tsevent datetime timestamp ts opentime starttime bartime dt t | windowstart "
     "timeperiodstart periodstart barstart barstarttime begin unix unixtime unixtimestamp "
@@ -52,16 +51,11 @@ _NAMEABLE = {"time": "clock", "date": "day"} | {
 _OTHER_NAMES = {"datetime": "time", "timestamp": "time", "size": "volume", "contract": "symbol"}
 _ZONE_SUFFIX = re.compile(r"(?<=.{4})(utc|gmt|et|est|ct|cst|local)$|^(utc|gmt|local)(?=.{4})")
 
-
-@lru_cache
-def known_titles(edition: Edition) -> dict[str, str]:
-    """Each title's meaning, the better titles first."""
-    return {
-        title: meaning
-        for meaning, titles in _TITLES.items()
-        for title in (titles.replace("|", "") if edition == Edition.TODAY else titles.split("|")[0]).split()
-        if (title, edition) != ("contract", Edition.RELEASED)
-    }
+# Each title's meaning, the better titles first.
+MEANINGS = {title: meaning for meaning, text in _TITLES.items() for title in text.replace("|", "").split()}
+COMMON_MEANINGS = {
+    title: meaning for meaning, text in _TITLES.items() for title in text.split("|")[0].split()
+}
 
 
 def plain_title(title: str | None) -> str:
@@ -78,11 +72,11 @@ def bare_title(title: str | None) -> str:
     """Without its zone, or the number that Alpha Vantage puts first. The end of "contract" is no zone."""
     plain = plain_title(re.sub(r"^\d\. ", "", title or ""))
     latin = re.sub(r"[^a-z0-9]", "", plain) or plain  # of a title in two scripts
-    return latin if latin in known_titles(Edition.TODAY) else _ZONE_SUFFIX.sub("", latin)
+    return latin if latin in MEANINGS else _ZONE_SUFFIX.sub("", latin)
 
 
-def meaning_of(title: str | None, edition: Edition = Edition.TODAY) -> str:
-    return known_titles(edition).get(bare_title(title), "")
+def meaning_of(title: str | None, meanings: Mapping[str, str] = MEANINGS) -> str:
+    return meanings.get(bare_title(title), "")
 
 
 def as_pairs(given: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:

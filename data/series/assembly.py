@@ -9,7 +9,6 @@ import numpy as np
 from data.bars import BAR_COLUMNS, Bars
 from data.book.features import with_book
 from data.book.jobs import summaries_of
-from data.editions import Edition
 from data.instruments.calendars import Calendar
 from data.market import Market
 from data.readers.bar_files import BarFile
@@ -47,16 +46,15 @@ class Assembler:
 
     def __init__(self, source: Source, entries: Entries, map_files: MapFiles) -> None:
         self._entries, self._map_files = entries, map_files
-        self._inputs = Inputs(source, checks=entries.checks)
-        self._terms = TermsFinder(entries.listings, entries.released)
+        self._inputs = Inputs(source)
+        self._terms = TermsFinder(entries.listings)
 
     def read(self, source: Source, opened: Sequence[BarFile], report: Report) -> Reading:
         """What this refuses is a fault of the one market."""
-        native, series = series_of(opened, source, report, self._entries.edition, self._entries.listings)
+        native, series = series_of(opened, source, report, self._entries.listings)
         nearby = self._entries.sidecars([DataFile(file.path, file.named) for file in opened])
         nearby += [file.path for file in series.definitions]
-        root = (self._entries.released and series.choice.written) or series.choice.root
-        terms = self._terms.of(root, source, nearby, report)
+        terms = self._terms.of(series.choice.root, source, nearby, report)
         for doubt in doubts_about_rows(
             native.rows, native.bar_ns, terms.quoted, series.vendor, source.adjusted
         ):
@@ -66,7 +64,7 @@ class Assembler:
     def build(self, reading: Reading, progress: Callable[[str], None]) -> Market:
         source, series, terms, report = reading.source, reading.series, reading.terms, reading.report
         root = terms.quoted.root
-        bars, about_rolls = _with_rolls(reading, self._entries.edition)
+        bars, about_rolls = _with_rolls(reading)
 
         def calendar(market: Market) -> Calendar:
             name = source.calendar or terms.calendar
@@ -114,7 +112,7 @@ def _may_hide_rolls(series: Series) -> bool:
     return (series.vendor or series.goes_by_name) and int(np.ptp(rows.time_ns)) > liquid_ns
 
 
-def _with_rolls(reading: Reading, edition: Edition) -> tuple[Bars, dict[str, Any]]:
+def _with_rolls(reading: Reading) -> tuple[Bars, dict[str, Any]]:
     """The bars with the rolls of --rolls, and what the description says of any others.
 
     Rolls are looked for before --bar, which would hide most of them inside bars.
@@ -124,9 +122,6 @@ def _with_rolls(reading: Reading, edition: Edition) -> tuple[Bars, dict[str, Any
     times, about = [each for each in asked if each != AUTO], dict[str, Any]()
     native = _bars(reading.native, terms.quoted.tick_size)
     bars = _bars(reading.series, terms.traded.tick_size)
-    if edition < Edition.TODAY:  # it marked the next bar, and left a gap that lay inside one
-        bars = marked(bars, rows_at(bars, times))
-        times = [iso(each) for each in bars.time_ns[bars.rolled]]
     native = marked(native, rows_at(native, times))
     if _may_hide_rolls(reading.series) and not source.adjusted:
         found = find_rolls(native, root)
@@ -136,7 +131,7 @@ def _with_rolls(reading: Reading, edition: Edition) -> tuple[Bars, dict[str, Any
         about |= suspicions(found, native, bars)
         for doubt in doubts_about_rolls(found, native, root):
             report.warn(doubt)
-    if asked and edition >= Edition.TODAY:
+    if asked:
         bars, dropped = marked_like(bars, native)
         report.drop("--rolls", "after a roll inside a bar", dropped)
     return bars, about

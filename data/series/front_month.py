@@ -6,7 +6,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from data.editions import Edition
 from data.errors import DataError
 from data.instruments.delivery import DELIVERIES, leave_dates
 from data.instruments.symbols import Choice
@@ -25,7 +24,7 @@ _LONG_STRETCH = 3  # sessions
 _NEARBY_SESSIONS = 250  # on each side
 
 
-def front_month(rows: Rows, choice: Choice, edition: Edition = Edition.TODAY) -> NDArray[np.bool_]:
+def front_month(rows: Rows, choice: Choice) -> NDArray[np.bool_]:
     """Which rows, sorted by time, are the front month's.
 
     That is the previous session's volume leader (the first session uses its own), and never an earlier
@@ -48,28 +47,26 @@ def front_month(rows: Rows, choice: Choice, edition: Edition = Edition.TODAY) ->
     dates = session_clock(rows.time_ns)[0]
     session = np.cumsum(starts := starts_of_runs(dates)) - 1
     earliest = np.zeros(session[-1] + 1, np.int64)
-    if edition > Edition.RELEASED and choice.kind == "dated" and choice.root in DELIVERIES:
+    if choice.kind == "dated" and choice.root in DELIVERIES:
         earliest = np.searchsorted(leave_dates(choice.root, contracts), dates[starts], "right")
     volume = np.bincount(
         session * len(contracts) + contract, rows.volume + BAR_WEIGHT, (session[-1] + 1) * len(contracts)
     ).reshape(-1, len(contracts))
-    return contract == _leaders(volume.astype(np.float64), earliest, edition == Edition.TODAY)[session]
+    return contract == _leaders(volume.astype(np.float64), earliest)[session]
 
 
-def _leaders(volume: NDArray[np.float64], earliest: NDArray[np.int64], wary: bool) -> NDArray[np.int64]:
+def _leaders(volume: NDArray[np.float64], earliest: NDArray[np.int64]) -> NDArray[np.int64]:
     """From volume [sessions, contracts by expiry] and the earliest that each may hold, its contract."""
-    if wary and len(volume) >= 3:  # nothing before the first session vouches for it
+    if len(volume) >= 3:  # nothing before the first session vouches for it
         usual = np.median(volume[:3], axis=0)
         if 0 < min(usual[volume[0].argmax()], volume[0, usual.argmax()]) < _SLIVER * usual.max():
             volume[0] = usual * (volume[0] > 0)
     last_traded = len(volume) - 1 - (volume[::-1] > 0).argmax(axis=0)
-    front = [next_front(0, volume[:1], int(earliest[0]), wary)]
+    front = [next_front(0, volume[:1], int(earliest[0]))]
     for session in range(1, len(volume)):
-        recent, has_expired = (
-            volume[max(session - RECENT_SESSIONS, 0) : session],
-            last_traded[front[-1]] < session,
-        )
-        front.append(next_front(front[-1], recent, int(earliest[session]), wary and not has_expired))
+        recent = volume[max(session - RECENT_SESSIONS, 0) : session]
+        still_trades = last_traded[front[-1]] >= session
+        front.append(next_front(front[-1], recent, int(earliest[session]), wary=still_trades))
     return np.array(front, np.int64)
 
 

@@ -30,9 +30,7 @@ UNITS = "bars.path() is in points; open, high, low, close and moves() are in bil
 class Inputs:
     """Read once, for all the markets of a load."""
 
-    def __init__(self, source: Source, checks: bool = True) -> None:
-        """Without `checks` it is for a stored run, whose features have been let through."""
-        self._checks = checks
+    def __init__(self, source: Source) -> None:
         self._own, self._other_data = features_and_reads(source.features)
         self._context = read_context(source)
         self._digests = [features_digest(path) for path in source.features]
@@ -54,8 +52,7 @@ class Inputs:
         with noting_reads(self._other_data):
             columns = {each.name: each(bars) for each in self._own}
         for feature in self._own:
-            if self._checks:
-                check_own(feature, bars)
+            check_own(feature, bars)
             if warning := _doubt_about_size(feature, bars, columns[feature.name]):
                 report.warn(warning)
         if self._other_data:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.editions import Edition
 from data.errors import DataError
 from data.instruments.symbols import Choice
 from data.readers.rows import Rows, concatenated
@@ -36,7 +35,7 @@ def steps_of(rows: Rows) -> Integers:
     return np.where(steps >= DAY_NS - HOUR_NS, (steps + HOUR_NS) // DAY_NS * DAY_NS, steps)
 
 
-def bar_length(rows: Rows, edition: Edition = Edition.TODAY) -> tuple[int, int]:
+def bar_length(rows: Rows) -> tuple[int, int]:
     """The commonest step, unless most bars had no trade; and how many steps there are to go by."""
     if not len(steps := steps_of(rows)):
         return 0, 0
@@ -45,19 +44,17 @@ def bar_length(rows: Rows, edition: Edition = Edition.TODAY) -> tuple[int, int]:
     if (lengths % lengths[0]).any():
         return commonest, len(steps)
     is_sparse = len(steps) < _PROOF
-    if edition == Edition.TODAY and not is_sparse and np.mean(steps % commonest > 0) > 0.25:
+    if not is_sparse and np.mean(steps % commonest > 0) > 0.25:
         # A session's first or last bar may be short, but then a day has no more bars than it can hold.
         is_sparse = len(np.unique(session_clock(rows.time_ns)[1])) > DAY_NS // commonest
     return int(lengths[0]) if is_sparse else commonest, len(steps)
 
 
-def common_length(
-    lengths: Mapping[int, Length], parts: Mapping[int, Rows], choice: Choice, edition: Edition
-) -> int:
+def common_length(lengths: Mapping[int, Length], parts: Mapping[int, Rows], choice: Choice) -> int:
     """A contract with a file of its own may be too thin to show it. That counts only where it is traded."""
     known = {number: length for number, length in lengths.items() if length.bar_ns}
     if not known:  # a file a day
-        return (edition == Edition.TODAY and bar_length(concatenated(list(parts.values())))[0]) or MINUTE_NS
+        return bar_length(concatenated(list(parts.values())))[0] or MINUTE_NS
     shortest = min(known.values(), key=lambda length: length.bar_ns)
     if shortest.bar_ns > DAY_NS and shortest.steps >= _PROOF:
         raise DataError(

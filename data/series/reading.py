@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from data.editions import Edition
 from data.errors import DataError
 from data.instruments.contracts import CONTRACTS
 from data.instruments.symbols import Choice, choose
@@ -48,7 +47,6 @@ def open_files(
     source: Source,
     report: Report,
     progress: Callable[[str], None],
-    edition: Edition = Edition.TODAY,
     digest: Callable[[Path], str] | None = None,
 ) -> list[BarFile]:
     """`digest` is the cache's, which for a small file is the hash that a manifest lists."""
@@ -60,17 +58,13 @@ def open_files(
             progress(f"Reading {file.path.name}" + (f" ({number} of {len(files)})" if len(files) > 1 else ""))
         if not file.named_as_book and hashes.get(file.path) != (digest and digest(file.path)):
             sidecars.verify(file.path, hashes.get(file.path))
-        return BarFile(file, source, edition)
+        return BarFile(file, source)
 
     return list(in_threads(open_one, list(enumerate(files, 1)), lambda numbered: numbered[1].path))
 
 
 def series_of(
-    opened: Sequence[BarFile],
-    source: Source,
-    report: Report,
-    edition: Edition = Edition.TODAY,
-    listings: Mapping[str, Listing] | None = None,
+    opened: Sequence[BarFile], source: Source, report: Report, listings: Mapping[str, Listing]
 ) -> tuple[Series, Series]:
     """The series as the files have it, and at the length that --bar asks for."""
     asked_ns = parse_bar_ns(source.bar) if source.bar else None
@@ -80,13 +74,12 @@ def series_of(
         for warning in file.warnings:
             report.warn(warning)
     usable = _usable(opened, asked_ns, report)
-    choice = replace(_choice(usable, source, edition), off_exchange=edition == Edition.RELEASED)
+    choice = _choice(usable, source)
     names = [file.name for file in usable]
-    tick_size = _tick_size(choice.root, source, listings or {})
-    parts, lengths = _read(usable, choice, source, tick_size, report, edition)
-    if edition == Edition.TODAY:
-        choice = with_named_months(parts, names, choice, source.symbol, report)
-    bar_ns = common_length(lengths, parts, choice, edition)
+    tick_size = _tick_size(choice.root, source, listings)
+    parts, lengths = _read(usable, choice, source, tick_size, report)
+    choice = with_named_months(parts, names, choice, source.symbol, report)
+    bar_ns = common_length(lengths, parts, choice)
     if source.stamp == "close":
         stamped = [number for number in parts if number >= 0 and usable[number].schema == "bars"]
         parts |= {number: _from_close_stamps(parts[number], bar_ns) for number in stamped}
@@ -108,7 +101,7 @@ def series_of(
             f"Volume is missing on {missing:,} of {len(rows):,} bars, where the volume features say nothing."
         )
         rows = replace(rows, volume=np.maximum(rows.volume, 0))
-    front = front_month(rows, choice, edition)
+    front = front_month(rows, choice)
     for doubt in doubts_about_front_month(rows, front, choice):
         report.warn(doubt)
     rows = rows.without(~front, "not the front month", names, report)
@@ -171,9 +164,9 @@ def _usable(files: Sequence[BarFile], asked_ns: int | None, report: Report) -> l
     return usable
 
 
-def _choice(files: Sequence[BarFile], source: Source, edition: Edition) -> Choice:
+def _choice(files: Sequence[BarFile], source: Source) -> Choice:
     symbols, asked = {text for file in files for text in file.symbols}, source.symbol
-    if asked and edition == Edition.TODAY and usual_spelling(asked) in symbols:
+    if asked and usual_spelling(asked) in symbols:
         asked = usual_spelling(asked)
     try:
         return choose(symbols, asked, source.instrument_ids)
@@ -196,12 +189,7 @@ def _tick_size(root: str, source: Source, listings: Mapping[str, Listing]) -> fl
 
 
 def _read(
-    files: Sequence[BarFile],
-    choice: Choice,
-    source: Source,
-    tick_size: float | None,
-    report: Report,
-    edition: Edition,
+    files: Sequence[BarFile], choice: Choice, source: Source, tick_size: float | None, report: Report
 ) -> tuple[dict[int, Rows], dict[int, Length]]:
     """By each file's number, and -1 for the bars of all trades."""
     names = [file.name for file in files]
@@ -212,7 +200,7 @@ def _read(
     spans, count, empty = [], 0, []
     for number, file in enumerate(files):
         chunks: Iterable[Rows] = file.rows(choice, number, report)
-        if edition == Edition.TODAY and file.is_of_a_vendor:
+        if file.is_of_a_vendor:
             whole = concatenated(list(chunks))
             whole = in_points(whole, tick_size, file.doubtful_price, source.adjusted, str(file.path), report)
             chunks = [as_traded(whole, names, report) if file.schema == "bars" else whole]
@@ -228,9 +216,7 @@ def _read(
             empty.append(file.name)
         elif len(rows := concatenated(pieces)):
             parts[number] = rows = to_the_second(rows) if file.schema == "bars" else rows
-            found = (
-                bar_length(rows, edition) if file.schema == "bars" else (BAR_SCHEMAS[file.schema], math.inf)
-            )
+            found = bar_length(rows) if file.schema == "bars" else (BAR_SCHEMAS[file.schema], math.inf)
             lengths[number] = Length(file.name, *found)
     if empty:
         report.warn(f"No records in {listed(empty, 3)}.")

@@ -22,7 +22,6 @@ class Shelf:
     ) -> None:
         self.assembler = Assembler(source, entries, map_files)
         self._source, self._wanted, self._spool = source, wanted, Spool()
-        self._edition = entries.edition
         self._manifests: dict[Path, tuple[dict[Path, str], list[str]]] = {}  # by folder: hashes, warnings
         self._holdings: dict[DataFile, tuple[str, list[str], str]] = {}
         self._parts: dict[DataFile, dict[str, BarFile]] = {}
@@ -37,7 +36,7 @@ class Shelf:
         kind, products, fault = "bars", [parse_symbol(file.product).root] if file.product else [], ""
         sha256 = self._manifest(file)[0].get(file.path)
         try:
-            opened = BarFile(file, self._source, self._edition)
+            opened = BarFile(file, self._source)
             products = opened.products
             if opened.schema == "definition":
                 kind, self._parts[file] = "definition", {"": opened}

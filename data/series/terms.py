@@ -10,7 +10,7 @@ import numpy as np
 from data.bars import PRICE_SCALE
 from data.errors import DataError
 from data.instruments.calendars import trade_dates
-from data.instruments.contracts import CONTRACTS, RELEASED, Contract, family_of, sizes_of
+from data.instruments.contracts import CONTRACTS, Contract, family_of, sizes_of
 from data.readers.contracts_file import Listing
 from data.readers.dbn import DbnFile, is_dbn
 from data.readers.rows import UNDEFINED_PRICE
@@ -28,10 +28,10 @@ class Terms:
 
 
 class TermsFinder:
-    """It reads a definition file once, for all products. `released` keeps to release 0.1.0's table."""
+    """Finds each product's terms, and reads a definition file once for all of them."""
 
-    def __init__(self, listings: Mapping[str, Listing], released: bool) -> None:
-        self._listings, self._built_in = listings, RELEASED if released else CONTRACTS
+    def __init__(self, listings: Mapping[str, Listing]) -> None:
+        self._listings = listings
         self._definitions: dict[Path, dict[bytes, np.void]] = {}
 
     def of(self, root: str, source: Source, nearby: list[Path], report: Report) -> Terms:
@@ -39,7 +39,7 @@ class TermsFinder:
         name = self._traded(root, source.trade_as)
         traded = quoted = self._contract(name, source.tick_size, source.point_value, nearby, report)
         if name != root:
-            known = root in self._listings or root in self._built_in
+            known = root in self._listings or root in CONTRACTS
             quoted = (
                 self._contract(root, None, None, nearby, Report()) if known else replace(traded, root=root)
             )
@@ -77,7 +77,7 @@ class TermsFinder:
         nearby: list[Path],
         report: Report,
     ) -> Contract:
-        known, row = self._built_in.get(root), self._listings.get(root)
+        known, row = CONTRACTS.get(root), self._listings.get(root)
         tick, value = (
             (row.tick_size, row.point_value * row.usd_rate) if row else self._defined(root, nearby, report)
         )

@@ -22,7 +22,6 @@ from data.series.sessions import calendar_for, with_calendar
 from data.universe import Markets, Universe
 
 FORMAT = 5  # raise it with any change to what is stored; 4 had no calendar
-KEY_VERSION = 4  # release 0.1.0's keys rest on it, so a change to how files are read is a new `Edition`
 WHOLE_BARS_BYTES = 256 << 20  # larger files are hashed by samples
 WHOLE_BOOK_BYTES = 16 << 20
 RECORD = "market.json"  # beside the arrays of an entry
@@ -48,7 +47,7 @@ def file_digest(path: Path, book: bool = False) -> str:
 
 
 def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps([KEY_VERSION, *parts], sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @contextmanager

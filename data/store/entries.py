@@ -1,54 +1,38 @@
 """Which cache entry holds the market of some files, and what a run knows that market by."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
-from data.context.files import context_files
-from data.editions import Edition
+from data.book.summary import SUMMARY_VERSION
+from data.context.files import context_digests, context_files
 from data.errors import DataError
 from data.features.beside import features_digest
-from data.instruments.contracts import CONTRACTS, RELEASED
+from data.features.built_in import FEATURES_VERSION
+from data.instruments.contracts import CONTRACTS
 from data.instruments.delivery import DELIVERIES
-from data.instruments.symbols import is_venue_contract, parse_symbol
+from data.instruments.symbols import parse_symbol
 from data.market import Market
 from data.readers.contract_names import month_in_name
 from data.readers.contracts_file import read_contracts
 from data.readers.files import DataFile, find_files, find_sidecars
-from data.readers.names import symbol_in_name
 from data.source import Source
 from data.store import cache
 from data.threads import in_threads
 from data.times import parse_bar_ns
 
-_OPTIONS = ("timezone", "stamp", "tick_size", "point_value", "date_order", "rolls", "instrument_ids")
+READERS_VERSION = 1  # raise it with any change to what is made of a file, or to what is refused
+
+# These fields of `Source` name files, whose content counts in a key and whose place does not.
+_PATH_FIELDS = ("paths", "book", "features", "contracts", "context", "cache_dir")
 
 
 class Entries:
-    """For one load, in which each file is hashed once.
+    """The cache's entries for one load, in which each file is hashed once."""
 
-    Each edition has the keys that it always had, so a stored run finds its entry, and no other load does.
-    """
-
-    def __init__(
-        self,
-        source: Source,
-        versions: tuple[int, int],
-        context: Sequence[str],
-        edition: Edition,
-        checks: bool,
-    ) -> None:
-        """`versions` are the features' and the book summaries'. `context` has the digests of --context.
-
-        Entries that are built without `checks` for look-ahead have keys of their own.
-        """
-        self.edition, self.checks, self.cache_dir = edition, checks, source.cache_dir
-        self.released = edition == Edition.RELEASED
-        self._versions, self._context = versions, list(context)
+    def __init__(self, source: Source) -> None:
+        self.cache_dir, self._context = source.cache_dir, context_digests(source)
         self._digests: dict[tuple[Path, bool], str] = {}
         self._stamps: dict[Path, tuple[int, int, int]] = {}
         others = (file.path for files in context_files(source).values() for file in files)
@@ -59,10 +43,7 @@ class Entries:
         for path in source.features:
             if not path.is_file():
                 raise DataError(f"{path} is not a file. Give --features a Python file.")
-        # Earlier editions saw a features file alone, without the modules that it imports.
-        self._features = [
-            *map(features_digest if edition > Edition.TRUSTING else self.digest, source.features)
-        ]
+        self._features = [features_digest(path) for path in source.features]
         book = find_files(source.book, "--book", skip=source.cache_dir)
         self.book = {file: self.digest(file.path, book=True) for file in book}
 
@@ -85,62 +66,30 @@ class Entries:
             self._sidecars[folder] = [path for path in beside if path.resolve() != self._table]
         return [path for folder in folders for path in self._sidecars[folder]]
 
-    def keys(self, source: Source, files: Sequence[DataFile]) -> tuple[str, str]:
-        """The key, and the key for files that name their product in their file name alone."""
-        options = {name: getattr(source, name) for name in _OPTIONS}
-        if source.calendar or source.cash_session:  # or the entries of format 4 would not be found
-            options["calendar"] = source.calendar, source.cash_session
-        if source.context:
-            options["context"] = self._context
-        options["symbol"] = source.symbol and source.symbol.strip().upper()
-        options["bar"] = source.bar and parse_bar_ns(source.bar)
-        digests = list(
-            in_threads(lambda file: self.digest(file.path, file.named_as_book), files, attrgetter("path"))
-        )
-        named = [file.named and len(files) > 1 for file in files]
+    def entry(self, source: Source, files: Sequence[DataFile]) -> Path:
+        """Where the market of these files is stored, or will be. Its key has all that has a say in it."""
+        flags = {name: value for name, value in vars(source).items() if name not in _PATH_FIELDS}
+        flags["symbol"] = source.symbol and source.symbol.strip().upper()
+        flags["bar"] = source.bar and parse_bar_ns(source.bar)
+        products = {parse_symbol(source.symbol).root, *source.trade_as} if source.symbol else self.listings
+        terms = {root: asdict(row) for root, row in self.listings.items() if root in products}
+        bars = in_threads(lambda file: self._identity(file, len(files) == 1), files, attrgetter("path"))
         key = cache.key_of(
-            *self._versions,
-            [asdict(RELEASED[root]) for root in sorted(RELEASED)],
-            options,
-            sorted(zip(digests, named, strict=True)),
+            [READERS_VERSION, FEATURES_VERSION, SUMMARY_VERSION],
+            flags,
+            [terms, [*map(vars, CONTRACTS.values())], DELIVERIES],
+            sorted(bars),
             sorted(self.book.values()),
             sorted(map(self.digest, self.sidecars([*files, *self.book]))),
             self._features,
+            self._context,
         )
-        products = [file.product or "" for file in files]
-        months = [
-            month_in_name(file.path.name, _root(each)) or ()
-            for file, each in zip(files, products, strict=True)
-        ]
-        if any(months) and self.edition == Edition.TODAY:
-            key = cache.key_of(key, sorted(zip(digests, months, strict=True)))
-        if source.symbol and not source.contracts:  # which other product a file holds changes no bar
-            narrow = [symbol_in_name(file.path.name, source.symbols) for file in files]
-            products = narrow if _root(source.symbol) in map(_root, narrow) else products
-        return key, cache.key_of(key, sorted(zip(digests, products, strict=True)))
+        return self.cache_dir / "markets" / key
 
-    def find(self, source: Source, keys: Sequence[str]) -> Path | None:
-        for key in keys:
-            symbol = source.symbol or cache.recall(self.cache_dir, key)
-            if not symbol and (entry := self.cache_dir / "markets" / key).is_dir():
-                symbol = cache.fetch_market(entry).symbol
-            if symbol and (entry := self.entry(source, key, symbol)).is_dir():
-                return entry
-        return None
-
-    def entry(self, source: Source, key: str, symbol: str) -> Path:
-        facts = {} if self.released else self._facts(source, symbol)
-        return self.cache_dir / "markets" / (cache.key_of(key, facts) if facts else key)
-
-    def keep(self, market: Market, source: Source, files: Sequence[DataFile], key: str, symbol: str) -> Path:
-        """`symbol` is what the files turned out to hold."""
+    def keep(self, market: Market, files: Sequence[DataFile], entry: Path) -> None:
         self.check_unchanged(files)
         market.description["fingerprint"] = self._fingerprint(market)
-        entry = self.entry(source, key, source.symbol or symbol)
         cache.store(market, entry)
-        if not source.symbol and entry.name != key:
-            cache.remember(self.cache_dir, key, symbol)
-        return entry
 
     def check_unchanged(self, files: Sequence[DataFile]) -> None:
         changed = [path for path, stamp in self._context_stamps.items() if _stamp(path) != stamp]
@@ -155,35 +104,18 @@ class Entries:
                 f"{changed[0]} changed while it was being read. Wait until it is whole, and run again."
             )
 
-    def _facts(self, source: Source, symbol: str) -> dict[str, Any]:
-        """Whatever has a say in this product's market now, and had none in release 0.1.0."""
-        root = _root(symbol)
-        products = [root, *(each for each in source.trade_as if each != root)]
-        facts = {
-            "terms": [asdict(CONTRACTS[each]) for each in products if each in CONTRACTS.keys() - RELEASED],
-            "rows": {each: asdict(self.listings[each]) for each in products if each in self.listings},
-            "trade_as": products[1:],
-            "delivery": DELIVERIES.get(root),
-            "adjusted": source.adjusted,
-            "describes_inputs": bool(source.features or source.book),
-            "checked_at_every_time": bool(source.features) and self.checks,
-            "edition": self.edition > Edition.TRUSTING and bool(source.paths) and self.edition,
-            "columns": source.columns,
-            "product": is_venue_contract(symbol) and root,
-        }
-        return {name: fact for name, fact in facts.items() if fact}
+    def _identity(self, file: DataFile, is_alone: bool) -> tuple[str, bool, str, tuple]:
+        """A file's content, whether it was singled out among others, and the contract in its name."""
+        product = file.product or ""
+        month = month_in_name(file.path.name, parse_symbol(product).root) or ()
+        return self.digest(file.path, file.named_as_book), file.named and not is_alone, product, month
 
     def _fingerprint(self, market: Market) -> str:
         """Unlike the cache's key, it outlives a change to the readers or flags."""
         contract = market.contract
         terms = contract.root, contract.point_value_usd, contract.fee_usd, contract.margin_usd
         others = *sorted(self.book.values()), *self._features, *self._context
-        parts = market.bars.fingerprint(), *terms, self._versions[0], *others
-        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
-
-
-def _root(symbol: str) -> str:
-    return parse_symbol(symbol).root
+        return cache.key_of(market.bars.fingerprint(), *terms, FEATURES_VERSION, *others)
 
 
 def _stamp(path: Path) -> tuple[int, int, int]:

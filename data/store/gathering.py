@@ -17,12 +17,10 @@ from data.readers.names import with_products
 from data.report import counted, listed
 from data.source import ALL, Source
 from data.store import cache
-from data.store.entries import Entries
+from data.store.entries import READERS_VERSION, Entries
 
 if TYPE_CHECKING:
     from data.series.shelf import Shelf
-
-INDEX_VERSION = 2  # raise it with any change to what is remembered of a file, or to what is refused
 
 _PLAIN = re.compile(r"[A-Z0-9][A-Z0-9._]{0,39}")  # symbols end up in CSV cells and in HTML
 _ODD_SYMBOL = (
@@ -55,7 +53,7 @@ class Gatherer:
 
     def gather(self, files: Sequence[DataFile]) -> Gathered:
         asked, entries = tuple(self._asked.values()), self._entries
-        files = with_products(files, asked, entries.listings, several=True, edition=entries.edition)
+        files = with_products(files, asked, entries.listings, several=True)
         try:
             held = self._files_by_product(files)
             if absent := sorted(self._asked.keys() - held.keys()):
@@ -111,8 +109,8 @@ class Gatherer:
         digests = [
             entries.digest(path, file.named_as_book) for path in (file.path, *entries.sidecars([file]))
         ]
-        flags = source.timezone, source.date_order, source.columns, entries.edition
-        key = cache.key_of(INDEX_VERSION, digests, file.product, file.named, *flags)
+        flags = source.timezone, source.date_order, source.columns
+        key = cache.key_of(READERS_VERSION, digests, file.product, file.named, *flags)
         faulty_key = cache.key_of(key, str(file.path))  # a refusal names the path
         known = cache.recall(source.cache_dir, key) or cache.recall(source.cache_dir, faulty_key)
         if known is None:
@@ -126,12 +124,10 @@ class Gatherer:
         if not _PLAIN.fullmatch(root):
             return self._refuse(_plain(root), _ODD_SYMBOL)
         entries, found = self._entries, self._found
-        keys = entries.keys(source, files)
-        if entry := entries.find(source, keys):
+        if (entry := entries.entry(source, files)).is_dir():
             found.entries[root] = entry
             return None
-        paths = [str(file.path) for file in files]
-        refusal_key = cache.key_of(INDEX_VERSION, entries.entry(source, keys[1], root).name, paths)
+        refusal_key = cache.key_of(entry.name, [str(file.path) for file in files])
         if why := cache.recall(source.cache_dir, refusal_key):
             return self._refuse(root, why)
         self._show(line)
@@ -146,7 +142,8 @@ class Gatherer:
             market = shelf.assembler.build(reading, lambda line: None)
         except DataError as error:  # a fault of the flags, which leaving the market out would hide
             raise type(error)(f"{root}: {error}") from None
-        found.entries[root] = entries.keep(market, source, files, keys[reading.series.goes_by_name], root)
+        entries.keep(market, files, entry)
+        found.entries[root] = entry
         found.built.add(root)
         return None
 

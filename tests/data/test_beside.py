@@ -6,13 +6,10 @@ import sys
 
 import pytest
 
-from data.editions import Edition
 from data.errors import DataError
 from data.features.beside import features_digest, modules_beside
-from data.load import _load, load_markets
 from data.own_features import load_features
 from data.simulated.market import Simulation, simulated_market
-from data.source import Source
 from tests.data.samples import bar, dbn_file
 
 BARS = simulated_market(Simulation(sessions=1)).bars[:3]
@@ -108,14 +105,6 @@ def test_an_edited_module_gives_no_stale_cache_hit_and_another_fingerprint(load,
     assert [each.features[0, -1] for each in (first, again, edited)] == [2, 2, 3]
     for name in ("fingerprint", "feature_files"):
         assert first.description[name] != edited.description[name]
-
-
-def test_a_run_from_when_modules_were_not_seen_still_opens(bars, tmp_path, cache_dir):
-    path = written(tmp_path, "import sums", "sums.X", sums="X = 2")
-    source = Source(bars, "ES", features=path, cache_dir=cache_dir)
-    then = _load(source, map, print, Edition.TRUSTING).description["fingerprint"]
-    assert load_markets(source).description["fingerprint"] != then
-    assert load_markets(source, fingerprint=then).description["fingerprint"] == then
 
 
 def test_what_a_module_beside_it_reads_is_named_as_other_data(load, bars, tmp_path):

@@ -126,18 +126,3 @@ def test_a_respelled_copy_gives_the_same_bars(case, tmp_path, name, respelling):
     for path in (CASES / name).rglob("*.*"):
         saved(tmp_path / path.relative_to(CASES), RESPELLINGS[respelling](path.read_text("utf-8-sig")))
     assert_same_bars(case(name, tmp_path), case(name))
-
-
-# Printed by release 0.1.0, which misread these files.
-RELEASED = {
-    "one-bad-volume-locks-far-contract": "0d318c11b47b69c187ceb4afc7b46985",
-    "cumulative-volume-read-as-volume": "bc4eea034525ac17f2fe3bf2ba01624f",
-    "live-quote-row-kept-as-bar": "aa9f7df314d23387895d18394e6172e6",
-}
-
-
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_stored_run_keeps_the_bars_that_it_began_with_and_says_so(case, name):
-    market = case(name, fingerprint=RELEASED[name])
-    assert market.description["fingerprint"] == RELEASED[name] != case(name).description["fingerprint"]
-    assert "Today they give other bars" in warnings_of(market)

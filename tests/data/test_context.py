@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.context import context_digests, reading
+from data.context import reading
+from data.context.files import context_digests
 from data.context.joining import join
 from data.context.reading import read_context
 from data.errors import DataError

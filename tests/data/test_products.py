@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from data.instruments.calendars import PRODUCTS
-from data.instruments.contracts import CONTRACTS, RELEASED, family_of, sizes_of
+from data.instruments.contracts import CONTRACTS, family_of, sizes_of
 from data.instruments.delivery import DELIVERIES, leave_dates
 from tests.data.samples import ROOT, bar, dbn_file, saved, warnings_of
 
@@ -52,11 +52,6 @@ def left_on(root, *months):
 def test_a_tick_is_worth_what_the_exchange_says():
     worth = {root: each.tick_size * each.point_value_usd for root, each in CONTRACTS.items()}
     assert worth == pytest.approx(TICK_USD)
-
-
-def test_no_released_row_is_replaced():
-    assert len(RELEASED) == 16
-    assert all(CONTRACTS[root] is each for root, each in RELEASED.items())
 
 
 def test_a_smaller_size_has_its_share_of_the_margin_and_the_same_calendar():

@@ -234,20 +234,16 @@ ONCE = "np.where(bars.time_ns // 60e9 % 1440 == 1000, np.roll(bars.volume, -1), 
 
 
 @pytest.mark.parametrize("flags", [{}, {"trade_as": ("MES",)}, {"symbol": "all"}], ids=str)
-def test_a_leak_that_an_earlier_check_let_into_the_cache_is_refused_and_its_run_still_opens(
-    own, cache_dir, monkeypatch, flags
-):
+def test_a_leak_that_an_earlier_check_let_into_the_cache_is_refused(own, cache_dir, monkeypatch, flags):
     path, options = own(ONCE)
     source = Source((path,), "ES", features=(options["features"],), cache_dir=cache_dir)
     source = replace(source, **flags)
     with monkeypatch.context() as patch:
-        patch.setattr("data.store.entries.Entries._facts", lambda *_: {})
+        patch.setattr("data.store.entries.READERS_VERSION", 0)
         patch.setattr(inputs, "check_own", lambda *_: None)
-        fingerprint = load_markets(source).description["fingerprint"]
-    with pytest.raises(LookAheadError):
         load_markets(source)
-    stored = load_markets(source, fingerprint=fingerprint).description
-    assert "Look-ahead in mine" in stored["look_ahead"]
+    with pytest.raises(LookAheadError, match="Look-ahead in mine"):
+        load_markets(source)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 
 from data.bars import PRICE_SCALE
-from data.editions import Edition
 from data.errors import DataError
 from data.instruments.contracts import CONTRACTS
-from data.load import _load, load_market, load_markets
+from data.load import load_markets
 from data.precompute import as_text
 from data.rolls.cycles import has_cycle, seasons_of
 from data.rolls.finding import find_rolls
@@ -187,14 +186,6 @@ def test_a_longer_bar_ends_at_a_roll(load, file, tmp_path, rolls):
     market, named = load(file, bar="4h", rolls=rolls), load(tmp_path / "named.csv", bar="4h")
     assert market.bars.fingerprint() == named.bars.fingerprint()
     assert market.description["dropped"] == named.description["dropped"] == {"after a roll inside a bar": 9}
-
-
-def test_a_stored_run_keeps_the_gaps_that_were_left_inside_its_bars_and_is_told(file, cache_dir):
-    source = Source(file, bar="4h", rolls=MIDNIGHT, cache_dir=cache_dir)
-    then = _load(source, map, print, Edition.TRUSTING)
-    np.testing.assert_array_equal(then.close, load_market(replace(source, rolls=())).close)
-    now = load_markets(source, fingerprint=then.description["fingerprint"])
-    assert (marks(now), now.description["likely_rolls"]) == (marks(then), MIDNIGHT)
 
 
 def test_none_is_suspected_where_the_user_or_the_file_says_that_there_is_none(load, file, tmp_path):

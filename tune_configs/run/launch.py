@@ -106,7 +106,6 @@ def _load(request: Request, terminal: Terminal) -> Markets:
             request.source,
             map_files=map if request.address else map_files,  # a cluster's workers do not have the files
             progress=terminal.say,
-            fingerprint=request.plan["fingerprint"] if request.plan else None,
         )
     except DataError as error:
         if request.plan is None:
