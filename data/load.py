@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from data.assembly.entries import Entries
+from data.assembly.gathering import Gatherer, traded_by_product
 from data.errors import DataError
 from data.features.sets import with_feature_set
 from data.instruments.symbols import parse_symbol
@@ -15,8 +17,6 @@ from data.simulated.demo import CASH_SESSION, MINUTES, Demo
 from data.simulated.market import Simulation
 from data.source import ALL, Source
 from data.store import cache
-from data.store.entries import Entries
-from data.store.gathering import Gatherer, traded_by_product
 from data.store.membership import universe_of
 from data.universe import Markets, Universe, markets_of
 
@@ -72,7 +72,7 @@ def _one(
     files = with_products(files, source.symbols, entries.listings)
     entry = entries.entry(source, files)
     if not (is_hit := entry.is_dir()):
-        from data.series.assembly import Assembler  # the readers are slow to import, and a hit needs none
+        from data.assembly.assembler import Assembler  # the readers are slow to import, and a hit needs none
         from data.series.reading import open_files
 
         assembler, report = Assembler(source, entries, map_files), Report()

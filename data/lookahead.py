@@ -25,8 +25,9 @@ def main() -> None:
         parser.error("--cuts is from 1 to 100000, and --seed is 0 or more")
 
     from data.context.reading import read_context
-    from data.features.other_data import features_and_reads, not_checked
+    from data.features.other_data import not_checked
     from data.load import load_markets
+    from data.own_features import features_and_reads
     from data.universe import markets_of
 
     source = source_from(args)
@@ -56,14 +57,14 @@ def _check(
     other_data: set[str],
 ) -> int:
     """Returns how many features passed, and adds to `other_data` what they read."""
+    from data.assembly.inputs import check_own
     from data.bars import Bars
+    from data.context.features import check_join, context_bounds
     from data.context.joining import join, with_context
     from data.features.built_in import FEATURE_NAMES, compute_features
-    from data.features.causality import check_join, check_no_lookahead
-    from data.features.context import context_bounds
+    from data.features.causality import check_no_lookahead
     from data.features.other_data import noting_reads
     from data.features.sets import ADDED_BOUNDS, added_columns
-    from data.series.inputs import check_own
 
     def compute(bars: Bars) -> np.ndarray:
         added = map(dict(added_columns(bars, market.calendar)).__getitem__, ADDED_BOUNDS)

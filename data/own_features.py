@@ -22,6 +22,7 @@ from data.bars import BAR_COLUMNS, Bars, Context
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES
 from data.features.importing import Importer
+from data.features.other_data import noting_reads, opened_by_libraries
 
 Formula = Callable[[Bars], ArrayLike]
 
@@ -69,6 +70,13 @@ def load_features(paths: Sequence[Path]) -> list[Feature]:
                 raise DataError(f"{path}: the name {each.name} is taken. Give the function another.")
             features.append(each)
     return features
+
+
+def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
+    """The files' features, and what was opened in defining them."""
+    with noting_reads(found := set[str]()):
+        features = load_features(paths)
+    return features, found.union(*map(opened_by_libraries, paths))
 
 
 def _defined_in(path: Path) -> list[Feature]:

@@ -1,18 +1,21 @@
 """Which data to load, and how to read it."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from data.errors import DataError
 from data.instruments.contracts import CONTRACTS
-from data.readers.titles import as_pairs
 from data.report import listed
 
 ALL = "all"  # as a symbol, every product in the files
 AUTO = "auto"  # as a time in --rolls, all the rolls that are suspected
+COLUMN_NAMES = ("time", "date", "open", "high", "low", "close", "volume", "price", "symbol", "expiry")
+
+_COLUMN_ALIASES = {"datetime": "time", "timestamp": "time", "size": "volume", "contract": "symbol"}
 
 
 def default_cache_dir() -> Path:
@@ -59,7 +62,7 @@ class Source:
             raise DataError("--trade-as names nothing. Give a size, such as MNQ, or leave the flag out.")
         object.__setattr__(self, "known_ahead", _texts(self.known_ahead))
         object.__setattr__(self, "rolls", tuple(map(_with_plain_auto, _texts(self.rolls))))
-        object.__setattr__(self, "columns", as_pairs(self.columns))
+        object.__setattr__(self, "columns", _column_pairs(self.columns))
         object.__setattr__(
             self, "context", tuple(_at(each, os.path.expanduser) for each in _texts(self.context))
         )
@@ -154,6 +157,24 @@ def is_auto(roll: str) -> bool:
 def _with_plain_auto(roll: str) -> str:
     name = roll.rpartition("=")[0].strip().upper()
     return roll if not is_auto(roll) else f"{name}={AUTO}" if name else AUTO
+
+
+def _column_pairs(given: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
+    """--columns in one spelling. Pairs may also be joined by commas or spaces."""
+    if isinstance(given, Mapping):
+        given = [f"{meaning}={title}" for meaning, title in given.items()]
+    pairs = []
+    for text in (given,) if isinstance(given, str) else given or ():
+        for pair in re.split(rf"(?i)[,\s]+(?=(?:{'|'.join(COLUMN_NAMES)})=)", text.strip().rstrip(",")):
+            name, is_pair, title = pair.partition("=")
+            name = _COLUMN_ALIASES.get(name.strip().lower(), name.strip().lower())
+            if not is_pair or name not in COLUMN_NAMES:
+                raise DataError(
+                    f"--columns {pair[:60]!r} is not MEANING=TITLE, as in --columns time=window_start. The "
+                    f"meanings are {', '.join(COLUMN_NAMES)}."
+                )
+            pairs.append(f"{name}={title.strip()}")
+    return tuple(pairs)
 
 
 def _texts(given: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from data.store import cache
-
 PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "ops", "tune_configs")  # ours
 _OUR_ROOT = Path(__file__).resolve().parents[2]
 _IMPORTERS = ("import_module", "__import__")
@@ -39,7 +37,7 @@ def modules_beside(path: Path) -> dict[str, Module]:
 
 def features_digest(path: Path) -> str:
     """The file's own digest. If it imports modules beside it, one of them all and a + come first."""
-    own = cache.file_digest(path)
+    own = hashlib.sha256(path.read_bytes()).hexdigest()
     parts = [f"{name}={hashlib.sha256(each.code).hexdigest()}" for name, each in modules_beside(path).items()]
     return f"{hashlib.sha256(' '.join([own, *parts]).encode()).hexdigest()}+{own}" if parts else own
 

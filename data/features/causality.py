@@ -7,16 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars, Context
-from data.context.joining import join
-from data.context.series import Series, Values
 from data.errors import DataError, LookAheadError
-from data.features.context import context_features
 from data.features.probes import SIDES, jolted, suspects
-from data.instruments.calendars import Calendar
 from data.report import listed
 from data.times import DAY_NS, MINUTE_NS, iso
 
-_NEAR_BARS = 5_000  # most cuts fall in a stretch this long, or of two weeks, where they are cheap
+NEAR_BARS = 5_000  # most cuts fall in a stretch this long, or of two weeks, where they are cheap
 _TWO_WEEKS_BARS = 14_000  # of a minute
 _WHOLE_SERIES_CUTS = 2
 
@@ -31,7 +27,7 @@ def check_no_lookahead(
     `compute` gives one row a bar and one column a name. At each of `cuts` bars, everything later is altered,
     and then removed; every row up to the cut must stay as it was.
     """
-    random, length = np.random.default_rng(seed), _TWO_WEEKS_BARS if bars.bar_ns <= MINUTE_NS else _NEAR_BARS
+    random, length = np.random.default_rng(seed), _TWO_WEEKS_BARS if bars.bar_ns <= MINUTE_NS else NEAR_BARS
     start = int(random.integers(max(len(bars) - length, 1)))
     for series, count in ((bars[start : start + length], cuts), (bars, _WHOLE_SERIES_CUTS)):
         if len(series) < 2:
@@ -123,46 +119,11 @@ def altered_after(bars: Bars, cut: int, random: np.random.Generator) -> Bars:
         "rolled": random.random(count) < 0.1,
     }
     columns = (np.concatenate([getattr(bars, name)[:cut], future[name]]) for name in BAR_COLUMNS)
-    context = Context((key, _altered(column, cut, random)) for key, column in bars.context.items())
+    context = Context((key, altered_column(column, cut, random)) for key, column in bars.context.items())
     return Bars(bars.bar_ns, bars.tick_size, *columns, context=context)
 
 
-def check_join(series: Series, bars: Bars, calendar: Calendar, *, cuts: int = 40, seed: int = 0) -> None:
-    """Likewise for the join and a context's built-in features: its rows after a bar are altered in its file.
-
-    The times of those that are known ahead stay.
-    """
-
-    def compute(series: Series, bars: Bars) -> dict[str, Values]:
-        joined = join(series, bars, calendar)
-        return joined.columns | context_features(joined, bars.bar_ns)
-
-    random = np.random.default_rng(seed)
-    for cut in random.integers(len(bars), size=cuts).tolist():
-        near = bars[max(cut - 100, 0) : cut + 1]
-        known_ns = near.time_ns[-1] + bars.bar_ns
-        if series.dated:
-            known_ns = (
-                calendar.clock(near.time_ns, bars.bar_ns).session[-1] - 1 + series.known_ahead
-            ) * DAY_NS
-        row = int(series.time_ns.searchsorted(known_ns, "right"))
-        end, delay_ns = row + _NEAR_BARS, DAY_NS * random.integers(3) * (not series.known_ahead)
-        other = replace(
-            series,
-            time_ns=np.concatenate([series.time_ns[:row], series.time_ns[row:end] + delay_ns]),
-            values={key: _altered(column[:end], row, random) for key, column in series.values.items()},
-        )
-        expected, found = compute(series, near), compute(other, near)
-        if culprits := [
-            key for key in found if not np.array_equal(found[key], expected[key], equal_nan=True)
-        ]:
-            raise LookAheadError(
-                f"Look-ahead in {listed(culprits)}: changing the rows of {series.name} that come after the "
-                f"bar of {iso(near.time_ns[-1])} changed its value."
-            )
-
-
-def _altered(column: Values, cut: int, random: np.random.Generator) -> Values:
+def altered_column(column: NDArray[np.float64], cut: int, random: np.random.Generator) -> NDArray[np.float64]:
     """From `cut` on, zeros, ones, and values from around its range: it may be a flag or a measure."""
     count, sample = len(column[cut:]), np.nan_to_num(random.choice(column, 100))
     values = random.choice(sample, count) + random.normal(0, sample.std() or 1, count)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from data.features.beside import modules_beside
-from data.own_features import Feature, load_features
 from data.report import listed
 
 # They open files without Python's knowledge, so their names in the file are all that shows.
@@ -26,16 +25,6 @@ _noting: list[tuple[set[str], set[threading.Thread]]] = []  # what is found, and
 _opened_on_import: dict[str, set[str]] = {}
 
 
-def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
-    """The files' features, and what was opened in defining them."""
-    with noting_reads(found := set[str]()):
-        features = load_features(paths)
-    for name in {name for path in paths for name in _libraries_of(path)}:
-        is_native = name in (*NATIVE_LIBRARIES, *NATIVE_FUNCTIONS)
-        found.update([f"whatever {name} opens"] if is_native else _opened_on_import.get(name, ()))
-    return features, found
-
-
 @contextmanager
 def noting_reads(found: set[str]) -> Iterator[None]:
     """Adds the files, databases, hosts and programs that are opened meanwhile, by new threads too."""
@@ -45,6 +34,13 @@ def noting_reads(found: set[str]) -> Iterator[None]:
         yield
     finally:
         _noting.remove(entry)
+
+
+def opened_by_libraries(path: Path) -> Iterator[str]:
+    """What the libraries of a features file open unheard, or opened as they were first imported."""
+    for name in _libraries_of(path):
+        is_native = name in (*NATIVE_LIBRARIES, *NATIVE_FUNCTIONS)
+        yield from [f"whatever {name} opens"] if is_native else _opened_on_import.get(name, ())
 
 
 def _libraries_of(path: Path) -> set[str]:

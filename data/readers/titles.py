@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from data.errors import DataError
+from data.source import COLUMN_NAMES
 
 OHLC = ("open", "high", "low", "close")
 WHEN = ("moment", "day", "clock")
@@ -45,10 +45,7 @@ _TITLES = {
     "tick_volume": "tickvol tickvolume |",
     "definition": "minpriceincrement |",
 }
-_NAMEABLE = {"time": "clock", "date": "day"} | {
-    each: each for each in (*OHLC, "volume", "price", "symbol", "expiry")
-}
-_OTHER_NAMES = {"datetime": "time", "timestamp": "time", "size": "volume", "contract": "symbol"}
+_NAMEABLE = {name: name for name in COLUMN_NAMES} | {"time": "clock", "date": "day"}  # and their meanings
 _ZONE_SUFFIX = re.compile(r"(?<=.{4})(utc|gmt|et|est|ct|cst|local)$|^(utc|gmt|local)(?=.{4})")
 
 # Each title's meaning, the better titles first.
@@ -77,24 +74,6 @@ def bare_title(title: str | None) -> str:
 
 def meaning_of(title: str | None, meanings: Mapping[str, str] = MEANINGS) -> str:
     return meanings.get(bare_title(title), "")
-
-
-def as_pairs(given: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
-    """--columns in one spelling. Pairs may also be joined by commas or spaces."""
-    if isinstance(given, Mapping):
-        given = [f"{meaning}={title}" for meaning, title in given.items()]
-    pairs = []
-    for text in (given,) if isinstance(given, str) else given or ():
-        for pair in re.split(rf"(?i)[,\s]+(?=(?:{'|'.join(_NAMEABLE)})=)", text.strip().rstrip(",")):
-            name, is_pair, title = pair.partition("=")
-            name = _OTHER_NAMES.get(name.strip().lower(), name.strip().lower())
-            if not is_pair or name not in _NAMEABLE:
-                raise DataError(
-                    f"--columns {pair[:60]!r} is not MEANING=TITLE, as in --columns time=window_start. The "
-                    f"meanings are {', '.join(_NAMEABLE)}."
-                )
-            pairs.append(f"{name}={title.strip()}")
-    return tuple(pairs)
 
 
 def named_columns(pairs: Iterable[str]) -> dict[str, list[str]]:

@@ -1,1 +1,1 @@
-"""Built markets on disk: the cache, and which of its entries holds the market of some files."""
+"""Built markets on disk, and which of them make a universe."""

@@ -14,11 +14,11 @@ from data.bars import BAR_COLUMNS, Bars, bars_of
 from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
+from data.context.features import context_bounds, with_context_features
 from data.context.joining import with_context
 from data.context.stream import ContextStream
 from data.features.beside import features_digest
 from data.features.built_in import BOUNDS, FEATURE_NAMES, LOOKBACK, latest_values
-from data.features.context import context_bounds, with_context_features
 from data.features.sessions import sessions_read
 from data.features.sets import ADDED_BOUNDS
 from data.features.stream import FeatureStream

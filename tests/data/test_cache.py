@@ -71,13 +71,13 @@ def test_an_edit_that_keeps_size_and_time_is_noticed_and_the_old_entry_stays(loa
 def test_the_key_follows_the_symbol_the_options_and_the_feature_version(state, path, monkeypatch):
     changes = [{}, {"symbol": "ESH5"}, {"bar": "5m"}, {"tick_size": 0.5}, {"point_value": 5}]
     assert {state(path, **change) for change in changes} == {"built"}
-    monkeypatch.setattr("data.store.entries.FEATURES_VERSION", -1)
+    monkeypatch.setattr("data.assembly.entries.FEATURES_VERSION", -1)
     assert state(path) == "built"
 
 
 def test_a_runs_data_is_still_known_after_an_upgrade_has_changed_the_key(load, path, tmp_path, monkeypatch):
     before = load(path, symbol="ES").description["fingerprint"]
-    monkeypatch.setattr("data.store.entries.READERS_VERSION", -1)
+    monkeypatch.setattr("data.assembly.entries.READERS_VERSION", -1)
     monkeypatch.delitem(CONTRACTS, "GC")
     after = load(path, symbol="ES").description
     assert (after["cache"], after["fingerprint"]) == ("built", before)

@@ -5,12 +5,11 @@ import pandas as pd
 import pytest
 
 from data.context import reading
+from data.context.features import check_join, context_features
 from data.context.files import context_digests
 from data.context.joining import join
 from data.context.reading import read_context
 from data.errors import DataError
-from data.features import causality
-from data.features.context import context_features
 from data.instruments.calendars import Calendar
 from data.load import load_markets
 from data.series.build import market_from_bars
@@ -362,10 +361,12 @@ def test_a_feature_that_peeks_at_later_context_is_refused(refusal, es, with_own,
 
 def test_the_check_catches_a_join_that_is_a_day_early(read, monkeypatch):
     series, bars = read(WEEK), bars_at("2025-03-13T14:00", "2025-03-14T14:00")
-    causality.check_join(series, bars, CME)
-    monkeypatch.setattr(causality, "join", lambda each, *rest: join(replace(each, known_ahead=True), *rest))
+    check_join(series, bars, CME)
+    monkeypatch.setattr(
+        "data.context.features.join", lambda each, *rest: join(replace(each, known_ahead=True), *rest)
+    )
     with pytest.raises(DataError, match="Look-ahead in x,"):
-        causality.check_join(series, bars, CME)
+        check_join(series, bars, CME)
 
 
 def test_the_key_follows_the_content_and_the_flags_and_not_the_path_or_the_order(tmp_path):

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from data.assembly.gathering import traded_by_product
 from data.errors import DataError
 from data.instruments.contracts import CONTRACTS, Contract
 from data.readers.contracts_file import Listing, read_contracts
-from data.store.gathering import traded_by_product
 from tests.data.samples import ROOT, saved, warnings_of
 from tests.data.tables import daily_file
 

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from scipy.signal import fftconvolve
 
+from data.assembly import inputs
+from data.assembly.inputs import check_own
 from data.bars import Context
 from data.errors import DataError, LookAheadError
 from data.features import other_data
@@ -18,8 +20,6 @@ from data.features.sets import added_columns
 from data.instruments.calendars import CME_WEEKDAYS
 from data.load import load_markets
 from data.own_features import feature
-from data.series import inputs
-from data.series.inputs import check_own
 from data.simulated.market import Simulation, simulated_bars
 from data.source import Source
 from data.times import MINUTE_NS
@@ -239,7 +239,7 @@ def test_a_leak_that_an_earlier_check_let_into_the_cache_is_refused(own, cache_d
     source = Source((path,), "ES", features=(options["features"],), cache_dir=cache_dir)
     source = replace(source, **flags)
     with monkeypatch.context() as patch:
-        patch.setattr("data.store.entries.READERS_VERSION", 0)
+        patch.setattr("data.assembly.entries.READERS_VERSION", 0)
         patch.setattr(inputs, "check_own", lambda *_: None)
         load_markets(source)
     with pytest.raises(LookAheadError, match="Look-ahead in mine"):

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from data.assembly.entries import READERS_VERSION, Entries
 from data.errors import DataError
 from data.instruments.contracts import family_of, sizes_of
 from data.instruments.symbols import parse_symbol
@@ -17,10 +18,9 @@ from data.readers.names import with_products
 from data.report import counted, listed
 from data.source import ALL, Source
 from data.store import cache
-from data.store.entries import READERS_VERSION, Entries
 
 if TYPE_CHECKING:
-    from data.series.shelf import Shelf
+    from data.assembly.shelf import Shelf
 
 _PLAIN = re.compile(r"[A-Z0-9][A-Z0-9._]{0,39}")  # symbols end up in CSV cells and in HTML
 _ODD_SYMBOL = (
@@ -76,7 +76,7 @@ class Gatherer:
 
     @cached_property
     def _shelf(self) -> "Shelf":
-        from data.series.shelf import Shelf  # the readers are slow to import, and a hit needs none
+        from data.assembly.shelf import Shelf  # the readers are slow to import, and a hit needs none
 
         return Shelf(self._source, self._entries, self._map_files, self._asked or None)
 

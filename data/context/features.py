@@ -4,16 +4,22 @@ A row's sums run back from that row in a fixed order, so no later row and no dis
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from data.context.joining import Joined
+from data.bars import Bars
+from data.context.joining import Joined, join
 from data.context.series import Series, Values
+from data.errors import LookAheadError
 from data.features.built_in import DEVIATIONS, RATIO
+from data.features.causality import NEAR_BARS, altered_column
+from data.instruments.calendars import Calendar
 from data.market import Market
+from data.report import listed
 from data.rolling import Integers, starts_of_runs
 from data.series.build import with_features
-from data.times import DAY_NS
+from data.times import DAY_NS, iso
 
 CHANGE_STEPS = (1, 5, 20)
 WINDOW_STEPS = 60
@@ -57,6 +63,41 @@ def context_features(joined: Joined, bar_ns: int) -> dict[str, Values]:
         if f"{name}.{each}" in joined.columns:
             features[f"context.{name}.{each}"] = joined.columns[f"{name}.{each}"]
     return features
+
+
+def check_join(series: Series, bars: Bars, calendar: Calendar, *, cuts: int = 40, seed: int = 0) -> None:
+    """The look-ahead check of the join and these features: the context's rows after a bar are altered.
+
+    The times of those that are known ahead stay.
+    """
+
+    def compute(series: Series, bars: Bars) -> dict[str, Values]:
+        joined = join(series, bars, calendar)
+        return joined.columns | context_features(joined, bars.bar_ns)
+
+    random = np.random.default_rng(seed)
+    for cut in random.integers(len(bars), size=cuts).tolist():
+        near = bars[max(cut - 100, 0) : cut + 1]
+        known_ns = near.time_ns[-1] + bars.bar_ns
+        if series.dated:
+            known_ns = (
+                calendar.clock(near.time_ns, bars.bar_ns).session[-1] - 1 + series.known_ahead
+            ) * DAY_NS
+        row = int(series.time_ns.searchsorted(known_ns, "right"))
+        end, delay_ns = row + NEAR_BARS, DAY_NS * random.integers(3) * (not series.known_ahead)
+        other = replace(
+            series,
+            time_ns=np.concatenate([series.time_ns[:row], series.time_ns[row:end] + delay_ns]),
+            values={key: altered_column(column[:end], row, random) for key, column in series.values.items()},
+        )
+        expected, found = compute(series, near), compute(other, near)
+        if culprits := [
+            key for key in found if not np.array_equal(found[key], expected[key], equal_nan=True)
+        ]:
+            raise LookAheadError(
+                f"Look-ahead in {listed(culprits)}: changing the rows of {series.name} that come after the "
+                f"bar of {iso(near.time_ns[-1])} changed its value."
+            )
 
 
 def _steps_back(time_ns: Integers, rows: Integers, bar_ns: int) -> tuple[int, Integers]:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from data.assembly.assembler import Assembler, Reading
+from data.assembly.entries import Entries
 from data.errors import DataError
 from data.instruments.symbols import parse_symbol
 from data.readers import sidecars
@@ -10,10 +12,8 @@ from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
 from data.readers.products import Spool, by_product
 from data.report import Report
-from data.series.assembly import Assembler, Reading
 from data.series.reading import check_schema
 from data.source import Source
-from data.store.entries import Entries
 
 
 class Shelf:

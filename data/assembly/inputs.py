@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 
 from data.bars import Bars
 from data.context.doubts import apart, doubts
+from data.context.features import with_context_features
 from data.context.joining import join, with_context
 from data.context.reading import read_context
 from data.errors import DataError, LookAheadError
 from data.features.beside import features_digest
 from data.features.built_in import LOOKBACK
 from data.features.causality import check_every_time, check_no_lookahead, check_nothing_kept
-from data.features.context import with_context_features
 from data.features.memory import bars_needed
-from data.features.other_data import features_and_reads, not_checked, noting_reads
+from data.features.other_data import not_checked, noting_reads
 from data.market import Market
-from data.own_features import Feature
+from data.own_features import Feature, features_and_reads
 from data.report import Report
 from data.series.build import with_features
 from data.source import Source

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from data.assembly.entries import Entries
+from data.assembly.inputs import Inputs
 from data.bars import BAR_COLUMNS, Bars
 from data.book.features import with_book
 from data.book.jobs import summaries_of
@@ -20,13 +22,11 @@ from data.rolls.describing import doubts_about_rolls, suspicions
 from data.rolls.finding import find_rolls
 from data.rolls.marking import marked, marked_like, rows_at
 from data.series.build import build_market
-from data.series.inputs import Inputs
 from data.series.quality import doubts_about_rows
 from data.series.reading import Series, series_of
 from data.series.sessions import calendar_for
 from data.series.terms import Terms, TermsFinder
 from data.source import AUTO, Source
-from data.store.entries import Entries
 from data.times import DAY_NS, iso
 
 
