@@ -1,1 +1,1 @@
-"""A run's folder: its layout, summary and checkpoints. No torch, no Ray."""
+"""A run's folder, here or on S3, the pods that train it, and safe writes and retries. No torch, no Ray."""

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from ops.errors import RunError
+from ops.retrying import retried
 
 SCHEME = "s3://"
 PART_BYTES = 64 << 20  # RunPod takes 500 MB in one piece at most
@@ -89,13 +90,11 @@ class Bucket:
 
         pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=self._key(""))
         with self._explained():
-            for attempts_left in reversed(range(LISTING_ATTEMPTS)):
-                try:
-                    objects = [each for page in pages for each in page.get("Contents", ())]
-                    break
-                except PaginationError:
-                    if not attempts_left:
-                        raise
+            objects = retried(
+                lambda: [item for page in pages for item in page.get("Contents", ())],
+                PaginationError,
+                lambda _, attempt: 0 if attempt < LISTING_ATTEMPTS else None,
+            )
         named = ((each["Key"].removeprefix(self._key("")), each) for each in objects)
         return {
             name: Entry(each["Size"], f"{each.get('ETag')} {each['LastModified']}")

@@ -10,7 +10,7 @@ from typing import Any
 from safetensors import SafetensorError
 
 from ops.errors import RunError
-from ops.files import read_json, write_json
+from ops.files import read_json, sha256_of, write_json
 
 FORMAT = 1
 TENSORS, STATE = "state.safetensors", "state.json"
@@ -20,7 +20,7 @@ KEPT = 2  # the latest, and one to fall back on
 def write_checkpoint(folder: Path, write_tensors: Callable[[Path], None], state: dict[str, Any]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_tensors(folder / TENSORS)
-    hashes = {"tensors": _file_hash(folder / TENSORS), "state": _state_hash(state)}
+    hashes = {"tensors": sha256_of(folder / TENSORS), "state": _state_hash(state)}
     write_json(folder / STATE, {"format": FORMAT, "sha256": hashes, "state": state})
 
 
@@ -30,7 +30,7 @@ def read_checkpoint(folder: Path) -> dict[str, Any]:
     hashes, tensors = content.get("sha256", {}), folder / TENSORS
     if hashes.get("state") != _state_hash(content.get("state")):
         raise RunError(f"{folder / STATE} is damaged (it does not match its hash).")
-    if not tensors.is_file() or hashes.get("tensors") != _file_hash(tensors):
+    if not tensors.is_file() or hashes.get("tensors") != sha256_of(tensors):
         raise RunError(f"{tensors} is missing or damaged (it does not match its hash).")
     return content["state"]
 
@@ -93,11 +93,6 @@ class Checkpoints:
         partial = self.folder / "partial"
         shutil.rmtree(partial, ignore_errors=True)
         shutil.rmtree(checkpoint.rename(partial))  # so that a crash leaves no half-deleted checkpoint
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _state_hash(state: Any) -> str:

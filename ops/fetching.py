@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from ops.checkpoints import STATE, TENSORS, read_checkpoint
 from ops.errors import RunError
+from ops.files import written_atomically
 from ops.location import Location
 from ops.policy_file import read_policy_info
 from ops.text import table
@@ -66,9 +66,7 @@ def fetch(run: Location, chosen: Saved, into: Path) -> Path:
     target = into / f"{chosen.trial}_{Path(chosen.path).name}"
     if target.exists():
         raise RunError(f"{target} exists. Move it, or name another folder with --to.")
-    into.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=into, prefix=".") as scratch:
-        draft = Path(scratch, target.name)
+    with written_atomically(target) as draft:
         for part in (f"/{TENSORS}", f"/{STATE}") if chosen.kind == "resumable" else ("",):
             run.fetch(chosen.path + part, Path(f"{draft}{part}"))
         try:
@@ -78,7 +76,7 @@ def fetch(run: Location, chosen: Saved, into: Path) -> Path:
                 f"{run.name}/{chosen.path} is damaged: it does not match its hash. Nothing was kept. Try "
                 "again, or fetch another."
             ) from None
-        return draft.rename(target)
+    return target
 
 
 def _of_trial(record: TrialRecord, root: Path, files: dict[str, int]) -> list[Saved]:

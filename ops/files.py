@@ -1,22 +1,42 @@
 """Files that a reader, or a crash, never sees half written."""
 
+import hashlib
 import json
 import os
-from contextlib import suppress
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from ops.errors import RunError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+@contextmanager
+def written_atomically(path: Path) -> Iterator[Path]:
+    """A place to write a file or a folder, which takes the name `path` only once it is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        yield draft
+        try:
+            draft.replace(path)
+        except OSError:
+            if not (draft.is_dir() and path.is_dir()):  # else another process has just built the same
+                raise
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with written_atomically(path) as draft:
+        draft.write_bytes(content)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def files_under(folder: Path) -> dict[str, os.stat_result]:

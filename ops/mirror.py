@@ -1,7 +1,6 @@
 """A run writes to a folder on this machine, and a thread copies that to S3. So an outage loses nothing."""
 
 import io
-import itertools
 import math
 import shutil
 import tempfile
@@ -17,6 +16,7 @@ from ops.checkpoints import STATE, Checkpoints
 from ops.errors import RunError
 from ops.files import files_under
 from ops.heartbeat import DEAD_AFTER_SECONDS, Heartbeat
+from ops.retrying import retried
 from ops.run_folder import HOLDOUT, REFIT, RunFolder
 from ops.trial_record import HISTORY, TrialRecord
 
@@ -103,16 +103,16 @@ class Mirror:
     def finish(self, patience_seconds: float, say: Callable[[str], None]) -> bool:
         """Whether everything is in the bucket, after trying for that long at most."""
         deadline = time.monotonic() + patience_seconds
-        for attempt in itertools.count():
-            try:
-                self.copy()
-                return True
-            except StorageError as error:
-                if not attempt:
-                    say(self._outage(error))
-            if (left := deadline - time.monotonic()) <= 0:
-                break
-            time.sleep(min(2 ** min(attempt, 10), LONGEST_PAUSE_SECONDS, left))
+
+        def pause_after(error: StorageError, attempt: int) -> float | None:
+            if attempt == 1:
+                say(self._outage(error))
+            left = deadline - time.monotonic()
+            return min(2 ** (attempt - 1), LONGEST_PAUSE_SECONDS, left) if left > 0 else None
+
+        with suppress(StorageError):
+            retried(self.copy, StorageError, pause_after)
+            return True
         return False
 
     def copy(self) -> None:

@@ -13,6 +13,7 @@ from urllib.parse import quote
 import requests
 
 from ops.errors import RunError
+from ops.retrying import retried
 
 DEFAULT_URL = "https://api.runpod.io"
 ATTEMPTS = 5
@@ -30,9 +31,9 @@ ADVICE = {
 
 
 class PodError(RunError):
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, retry_after: str = "") -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.retry_after = status, retry_after
 
     @property
     def may_pass(self) -> bool:
@@ -84,14 +85,14 @@ class Pod:
 class RunPod:
     """Reads RUNPOD_API_KEY, and RUNPOD_API_URL if the API is elsewhere."""
 
-    def __init__(self, say: Callable[[str], None], sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(self, say: Callable[[str], None]) -> None:
         self._key = os.environ.get("RUNPOD_API_KEY", "").strip()
         if not (self._key and self._key.isascii() and self._key.isprintable()):
             raise RunError(
                 "RUNPOD_API_KEY is unset, or is not one line. Set it to a key from RunPod's console."
             )
         self._url = f"{(os.environ.get('RUNPOD_API_URL') or DEFAULT_URL).rstrip('/')}/v2/pods"
-        self._say, self._sleep = say, sleep
+        self._say = say
 
     def pods(self) -> list[Pod]:
         return self._read(self._call("GET", ""), lambda reply: [Pod.of(each) for each in reply["pods"]])
@@ -144,36 +145,38 @@ class RunPod:
                 if not (connected and error.may_pass):
                     raise
                 self._say(f"{error} Reconnecting.")
-            self._sleep(1)
+            time.sleep(1)
 
     def _call(
         self, method: str, path: str, headers: Any = None, repeatable: bool = True, **options: Any
     ) -> requests.Response:
         """A call that may have gone through is not repeated unless it is `repeatable`."""
         headers = {"Authorization": f"Bearer {self._key}", **(headers or {})}
-        for attempt in range(1, ATTEMPTS + 1):
-            wait = 2.0 ** (attempt - 1)
+
+        def send() -> requests.Response:
             try:
                 reply = requests.request(
                     method, self._url + path, headers=headers, timeout=TIMEOUT_SECONDS, **options
                 )
             except requests.RequestException as cause:
-                error = PodError(f"Cannot reach {self._url} ({type(cause).__name__}). Check the network.")
-            else:
-                if reply.ok:
-                    return reply
-                error = self._refusal(reply)
-                if (asked := reply.headers.get("Retry-After", "")).isdecimal():
-                    wait = int(asked)
+                message = f"Cannot reach {self._url} ({type(cause).__name__}). Check the network."
+                raise PodError(message) from None
+            if not reply.ok:
+                raise self._refusal(reply)
+            return reply
+
+        def pause_after(error: PodError, attempt: int) -> int | None:
             if error.may_pass and not repeatable and error.status != 429:
                 raise PodError(f"{error} The pod may exist even so: see `python -m ops pods list`.")
+            wait = int(error.retry_after) if error.retry_after.isdecimal() else 2 ** (attempt - 1)
             if not error.may_pass or attempt == ATTEMPTS or wait > LONGEST_WAIT_SECONDS:
-                break
+                return None
             self._say(
-                f"RunPod {f'answered {error.status}' if error.status else 'is silent'}; waiting {wait:g} s."
+                f"RunPod {f'answered {error.status}' if error.status else 'is silent'}; waiting {wait} s."
             )
-            self._sleep(wait)
-        raise error
+            return wait
+
+        return retried(send, PodError, pause_after)
 
     def _refusal(self, reply: requests.Response) -> PodError:
         try:
@@ -182,10 +185,10 @@ class RunPod:
         except (ValueError, KeyError, TypeError):
             detail = reply.reason
         advice = ADVICE.get(reply.status_code, "Try again later." if reply.status_code >= 500 else "")
-        if asked := reply.headers.get("Retry-After"):
+        if asked := reply.headers.get("Retry-After", ""):
             advice = f"Try again in {asked} s."
         message = f"RunPod answered {reply.status_code}: {detail.rstrip('.')}. {advice}".rstrip()
-        return PodError(self._without_key(message), reply.status_code)
+        return PodError(self._without_key(message), reply.status_code, asked)
 
     def _read(self, reply: requests.Response, parse: Callable[[Any], Any]) -> Any:
         try:

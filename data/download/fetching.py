@@ -1,12 +1,11 @@
 """Downloads from Databento in pieces, each verified and recorded, so that nothing is paid for twice."""
 
-import hashlib
 import json
 import re
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,7 +18,8 @@ from data.errors import DataError
 from data.instruments.symbols import parse_symbol
 from data.readers import sidecars
 from data.readers.dbn import DbnFile, is_dbn
-from data.store.cache import written_atomically
+from ops.files import sha256_of, write_json, written_atomically
+from ops.retrying import retried
 
 T = TypeVar("T")
 
@@ -160,30 +160,29 @@ class Download:
         return manifest
 
     def _record(self, path: Path) -> None:
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
         others = [entry for entry in self._manifest["files"] if entry["filename"] != path.name]
-        entry = {"filename": path.name, "size": path.stat().st_size, "hash": f"sha256:{digest}"}
+        entry = {"filename": path.name, "size": path.stat().st_size, "hash": f"sha256:{sha256_of(path)}"}
         self._manifest["files"] = [*others, entry]
-        with written_atomically(self._folder / "manifest.json") as draft:
-            draft.write_text(json.dumps(self._manifest, indent=1), encoding="utf-8")
+        write_json(self._folder / "manifest.json", self._manifest)
 
-    def _call(self, request: Callable[..., T], *args: Any, attempt: int = 1, **options: Any) -> T:
-        """Only a request that was turned away is sent again: a broken stream may have been billed."""
+    def _call(self, request: Callable[..., T], *args: Any, **options: Any) -> T:
         try:
-            return request(*args, **options)
+            return retried(partial(request, *args, **options), databento.BentoHttpError, _pause_after)
         except databento.BentoHttpError as error:
-            if error.http_status != 429 or attempt == _ATTEMPTS:
-                cause = _MEANINGS.get(error.http_status, f"Databento refused the request: {error}.")
-            else:
-                wait = str(error.headers.get("Retry-After", ""))
-                time.sleep(min(float(wait) if wait.isdigit() else attempt, _LONGEST_WAIT_SECONDS))
-                return self._call(request, *args, attempt=attempt + 1, **options)
+            cause = _MEANINGS.get(error.http_status, f"Databento refused the request: {error}.")
         except requests.ConnectionError:
             cause = f"Cannot reach {self._client.gateway}. Check the network."
         except _BROKEN_ANSWER as error:
             cause = f"Databento's answer broke off, or cannot be read ({error})."
         raise DataError(f"{' '.join(cause.replace(self._client.key, '<key>').split())} {_RESUME}")
+
+
+def _pause_after(error: databento.BentoHttpError, attempt: int) -> float | None:
+    """Only a request that was turned away is sent again: a broken stream may have been billed."""
+    if error.http_status != 429 or attempt == _ATTEMPTS:
+        return None
+    asked = str(error.headers.get("Retry-After", ""))
+    return min(float(asked) if asked.isdigit() else attempt, _LONGEST_WAIT_SECONDS)
 
 
 def _days(start: date, end: date) -> Sequence[date]:

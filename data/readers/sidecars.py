@@ -1,6 +1,5 @@
 """The JSON files that come with a Databento batch."""
 
-import hashlib
 import json
 from collections.abc import Callable, Sequence
 from datetime import date
@@ -13,6 +12,7 @@ from data.readers.compression import decompressed
 from data.readers.files import DataFile
 from data.readers.symbology import Interval
 from data.report import Report, listed
+from ops.files import sha256_of
 
 T = TypeVar("T")
 
@@ -39,11 +39,8 @@ def listed_hashes(folder: Path) -> dict[str, str]:
 
 
 def verify(path: Path, sha256: str | None, fix: str = "Fetch it again.") -> None:
-    if sha256 is None:
-        return
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-            raise DataError(f"{path} does not match its hash in manifest.json. {fix}")
+    if sha256 is not None and sha256_of(path) != sha256:
+        raise DataError(f"{path} does not match its hash in manifest.json. {fix}")
 
 
 def symbology(folder: Path) -> list[Interval]:

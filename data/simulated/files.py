@@ -24,8 +24,8 @@ from data.simulated.market import (
     contract_name,
     simulated_bars,
 )
-from data.store.cache import written_atomically
 from data.times import DAY_NS, SESSION_MINUTES, iso
+from ops.files import written_atomically
 
 MAX_BOOK_UPDATES = 100_000
 

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, fields
@@ -20,6 +18,7 @@ from data.rolls.describing import may_have_hidden_rolls, no_rolls_suspected, sus
 from data.rolls.finding import find_rolls
 from data.series.sessions import calendar_for, with_calendar
 from data.universe import Markets, Universe
+from ops.files import sha256_of, written_atomically
 
 FORMAT = 5  # raise it with any change to what is stored; 4 had no calendar
 WHOLE_BARS_BYTES = 256 << 20  # larger files are hashed by samples
@@ -36,9 +35,9 @@ _SAMPLE_BYTES = 1 << 16
 def file_digest(path: Path, book: bool = False) -> str:
     """Of the whole file; or of its size and 64 evenly spaced samples, the first and last bytes included."""
     size = path.stat().st_size
+    if size <= (WHOLE_BOOK_BYTES if book else WHOLE_BARS_BYTES):
+        return sha256_of(path)
     with path.open("rb") as file:
-        if size <= (WHOLE_BOOK_BYTES if book else WHOLE_BARS_BYTES):
-            return hashlib.file_digest(file, "sha256").hexdigest()
         digest = hashlib.sha256(str(size).encode())
         for sample in range(_SAMPLES):
             file.seek(max(size - _SAMPLE_BYTES, 0) * sample // (_SAMPLES - 1))
@@ -48,22 +47,6 @@ def file_digest(path: Path, book: bool = False) -> str:
 
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
-@contextmanager
-def written_atomically(path: Path) -> Iterator[Path]:
-    """A place to write a file or folder, which takes the name `path` only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield draft
-        try:
-            draft.replace(path)
-        except OSError:
-            if not (draft.is_dir() and path.is_dir()):  # else another process has just built the same
-                raise
-    finally:
-        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -17,7 +17,6 @@ import zstandard
 
 from data import commands
 from data.download import __main__ as download
-from data.download import fetching
 from data.times import DAY_NS, parse_time_ns
 from tests.data.samples import bar, encoded, python
 
@@ -194,7 +193,7 @@ def test_a_piece_that_changed_on_disk_is_named_and_kept(fetch, out):
 
 def test_a_rate_limit_is_waited_out_and_then_explained(fetch, server, monkeypatch):
     waits = []
-    monkeypatch.setattr(fetching.time, "sleep", waits.append)
+    monkeypatch.setattr("ops.retrying.time.sleep", waits.append)
     server.faults = [429, None, 429, 429, 429, 429]
     assert "limiting the rate of requests (429)" in fetch("--yes")
     assert waits == [7] * 4

@@ -1,6 +1,7 @@
 import io
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,8 +13,18 @@ from tests.ops.runpod_server import KEY, POD_SECRET, event
 REQUEST = {"name": "a", "image": "b", "args": "", "disk": 1, "gpu": {"id": "c"}, "mounts": {}}
 
 
-def client(waits=None):
-    return RunPod(lambda line: None, (waits if waits is not None else []).append)
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that the client would have slept."""
+    clock = SimpleNamespace(sleep=(waits := []).append)
+    monkeypatch.setattr("ops.retrying.time", clock)
+    monkeypatch.setattr("ops.runpod.time", clock)
+    return waits
+
+
+@pytest.fixture
+def client(runpod, waits):
+    return RunPod(lambda line: None)
 
 
 def test_status_shows_the_cost_so_far(runpod, ops):
@@ -89,35 +100,35 @@ def test_a_refusal_names_its_cause_and_is_not_retried(runpod, ops, monkeypatch, 
     assert len(runpod.calls) <= 1
 
 
-def test_a_rate_limit_is_waited_out_for_as_long_as_it_asks(runpod):
-    runpod.failures, waits = [(429, 12), (503, None), (429, 3)], []
-    assert client(waits).pods() == []
+def test_a_rate_limit_is_waited_out_for_as_long_as_it_asks(runpod, client, waits):
+    runpod.failures = [(429, 12), (503, None), (429, 3)]
+    assert client.pods() == []
     assert waits == [12, 2, 3]
 
 
 @pytest.mark.parametrize(("failures", "calls"), [([(429, 1)] * 9, 5), ([(429, 3600)], 1)])
-def test_a_lasting_rate_limit_ends_in_an_error(runpod, failures, calls):
+def test_a_lasting_rate_limit_ends_in_an_error(runpod, client, failures, calls):
     runpod.failures = failures
     with pytest.raises(PodError, match=r"429.*Try again in \d+ s"):
-        client().pods()
+        client.pods()
     assert len(runpod.calls) == calls
 
 
-def test_a_launch_that_may_have_gone_through_is_not_sent_twice(runpod):
+def test_a_launch_that_may_have_gone_through_is_not_sent_twice(runpod, client):
     runpod.failures = [(429, 1), (502, None)]
     with pytest.raises(PodError, match="may exist"):
-        client().create(REQUEST)
+        client.create(REQUEST)
     assert len(runpod.calls) == 2
 
 
-def test_logs_reconnect_and_give_each_line_once(runpod):
+def test_logs_reconnect_and_give_each_line_once(runpod, client):
     runpod.add()
     runpod.streams = [
         event(1, "über\u2028all") + event(2, "same") + event(2, "same") + event(3, "cut off")[:-9],
         ": keep-alive\n\n",
         event(2, "same") * 3 + event(3, "cut off").replace("\n", "\r\n"),
     ]
-    lines = client().logs("abc123", 100)
+    lines = client.logs("abc123", 100)
     assert next(lines) == "2026-06-01T12:00:01Z über\u2028all"
     runpod.failures = [(503, None)] * 6
     assert [line.partition(" ")[2] for line in lines] == ["same", "same", "same", "cut off"]
