@@ -20,8 +20,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from data.bars import BAR_COLUMNS, Bars, Context
 from data.errors import DataError
+from data.features.beside import Importer
 from data.features.built_in import FEATURE_NAMES
-from data.features.importing import Importer
 from data.features.other_data import noting_reads, opened_by_libraries
 
 Formula = Callable[[Bars], ArrayLike]
@@ -32,7 +32,7 @@ class Feature:
     name: str
     bound: float
     formula: Formula
-    importer: Importer | None = None  # if its file imports modules beside it
+    importer: Importer | None = None  # of the modules beside its file
 
     def __call__(self, bars: Bars) -> NDArray[np.float32]:
         """One value a bar, clipped to the bound. NaN, as from a window that is not full yet, becomes 0."""
@@ -80,13 +80,16 @@ def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
 
 
 def _defined_in(path: Path) -> list[Feature]:
-    with _running(str(path), None):
-        beside = Importer(path)
-    importer = beside if beside.modules else None
+    try:
+        importer = Importer(path)
+    except OSError as error:
+        raise DataError(
+            f"Cannot read {error.filename} ({error.strerror}). Check the --features path."
+        ) from None
     arguments, sys.argv = sys.argv, [str(path)]  # the command's flags are not for its argparse
     try:
         with _running(str(path), importer):
-            defined = runpy.run_path(str(path), {"__builtins__": importer.builtins} if importer else None)
+            defined = runpy.run_path(str(path))
     finally:
         sys.argv = arguments
     return [replace(each, importer=importer) for each in defined.values() if isinstance(each, Feature)]

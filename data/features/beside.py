@@ -1,22 +1,82 @@
-"""Which modules beside a features file it imports. For the cache's key, none is run to find them."""
+"""The modules beside a features file: which ones it imports, their digest, and their import.
+
+A cache key is needed before any of them has run, so they are found by reading the import statements.
+"""
 
 import ast
 import hashlib
+import pkgutil
+import site
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.abc import SourceLoader
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import resolve_name, spec_from_loader
 from pathlib import Path
+from types import ModuleType
+
+from data.errors import DataError
 
 PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "ops", "tune_configs")  # ours
 _OUR_ROOT = Path(__file__).resolve().parents[2]
 _IMPORTERS = ("import_module", "__import__")
-_EVERY = "*"
+_ONE_AT_A_TIME = threading.RLock()  # sys.modules is the whole process's
 
 
-@dataclass(frozen=True)
-class Module:
-    path: Path
-    code: bytes
+class Module(SourceLoader):
+    """A file as it was when it was found. It has no bytecode, which would outlive an edit in one second."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.code = path, path.read_bytes()
+
+    def get_filename(self, fullname: str) -> str:
+        return str(self.path)
+
+    def get_data(self, path: str) -> bytes:
+        return self.code if path == str(self.path) else Path(path).read_bytes()
+
+
+class Importer:
+    """Offers a file's modules to Python's import. Another file's may have the same names.
+
+    With their folder on `sys.path`, code could run that is not in the digest: old bytecode, a file that was
+    edited since, or a module that no import statement names.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.modules, self._imported = modules_beside(path), dict[str, ModuleType]()
+        self._names = {parent for name in self.modules for parent in _with_parents(name)}
+        for name in sorted(name for name in self._names if "." not in name):
+            installed = PathFinder.find_spec(name, [*site.getsitepackages(), site.getusersitepackages()])
+            if name in PACKAGES or name in sys.stdlib_module_names or (installed and installed.origin):
+                raise DataError(
+                    f"{path} imports the {name} that lies beside it, and a library or a package of "
+                    "frontmonth has that name too. Rename yours."
+                )
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """Meanwhile the modules can be imported. No other code sees them before or after."""
+        with _ONE_AT_A_TIME:
+            others = self._taken_out()
+            sys.modules.update(self._imported)
+            sys.meta_path.insert(0, self)
+            try:
+                yield
+            finally:
+                sys.meta_path.remove(self)
+                self._imported = self._taken_out()
+                sys.modules.update(others)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name in self.modules:
+            return spec_from_loader(name, self.modules[name])
+        return ModuleSpec(name, None, is_package=True) if name in self._names else None  # a plain folder
+
+    def _taken_out(self) -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
 
 
 def modules_beside(path: Path) -> dict[str, Module]:
@@ -27,95 +87,76 @@ def modules_beside(path: Path) -> dict[str, Module]:
     while wanted:
         name = wanted.pop()
         package, _, last = name.rpartition(".")
-        if last == _EVERY:
+        if path.parent == _OUR_ROOT and name.partition(".")[0] in PACKAGES:
+            continue
+        if last == "*":
             wanted += _names_in(path.parent, package)
         elif name not in found and (file := _file_of(name, path.parent)) and file != path:
-            found[name] = module = Module(file, file.read_bytes())
-            wanted += [*parents_of(name), *_imports(module.code, name if is_package(file) else package)]
+            found[name] = Module(file)
+            wanted += _with_parents(name)
+            wanted += _imports(found[name].code, name if file.name == "__init__.py" else package)
     return dict(sorted(found.items()))
 
 
 def features_digest(path: Path) -> str:
     """The file's own digest. If it imports modules beside it, one of them all and a + come first."""
     own = hashlib.sha256(path.read_bytes()).hexdigest()
-    parts = [f"{name}={hashlib.sha256(each.code).hexdigest()}" for name, each in modules_beside(path).items()]
+    parts = [f"{name}={hashlib.sha256(file.code).hexdigest()}" for name, file in modules_beside(path).items()]
     return f"{hashlib.sha256(' '.join([own, *parts]).encode()).hexdigest()}+{own}" if parts else own
 
 
-def means_ours(name: str, taken: Sequence[str]) -> bool:
-    """Whether `from name import taken` asks for a module of ours, which a data.py beside it never hides."""
-    if name.partition(".")[0] not in PACKAGES:
-        return False
-    return any(_found_in(_OUR_ROOT, each) for each in (name, *(f"{name}.{n}" for n in taken)) if "." in each)
-
-
-def parents_of(name: str) -> list[str]:
-    return [name.rsplit(".", depth)[0] for depth in range(1, name.count(".") + 1)]
-
-
-def is_package(file: Path) -> bool:
-    return file.name == "__init__.py"
+def _with_parents(name: str) -> list[str]:
+    return [name.rsplit(".", depth)[0] for depth in range(name.count(".") + 1)]
 
 
 def _file_of(name: str, folder: Path) -> Path | None:
-    top = name.partition(".")[0]
-    if top in sys.builtin_module_names or (top in PACKAGES and folder == _OUR_ROOT):
-        return None
-    return _found_in(folder, name)
-
-
-def _found_in(folder: Path, name: str) -> Path | None:
-    if not all(map(str.isidentifier, parts := name.split("."))):
+    parts = name.split(".")
+    if parts[0] in sys.builtin_module_names or not all(map(str.isidentifier, parts)):
         return None
     stem = folder.joinpath(*parts)
     return next((file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.is_file()), None)
 
 
-def _names_in(folder: Path, package: str) -> list[str]:
-    """Its modules, and all those of the packages in it."""
-    inside = folder.joinpath(*package.split("."))
-    names = [file.stem for file in inside.glob("*.py") if not is_package(file)]
-    packages = (file.parent.name for file in inside.glob("*/__init__.py"))
-    names += [each for name in packages if name.isidentifier() for each in (name, f"{name}.{_EVERY}")]
-    return [f"{package}.{name}".lstrip(".") for name in names]
+def _names_in(folder: Path, package: str) -> Iterator[str]:
+    """A package's modules, and all those of the packages in it."""
+    prefix = f"{package}." if package else ""
+    for module in pkgutil.iter_modules([str(folder.joinpath(*package.split(".")))], prefix):
+        yield from (module.name, f"{module.name}.*") if module.ispkg else (module.name,)
 
 
 def _imports(code: bytes, package: str) -> Iterator[str]:
-    """Every name that may be a module. One that ends in * stands for all those of a package."""
-    try:
-        nodes: list[ast.AST] = [ast.parse(code)]
-    except (SyntaxError, ValueError):  # running it will say so, with the line
-        return
+    """Every name that may be a module, but for ours. One that ends in * stands for all those of a package."""
+    nodes: list[ast.AST] = []
+    with suppress(SyntaxError, ValueError):  # running it will say so, with the line
+        nodes.append(ast.parse(code))
     while nodes:
         node = nodes.pop()
         if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
             node.body = []  # it never runs here
         nodes += ast.iter_child_nodes(node)
-        if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names if not means_ours(each.name, ()))
-        elif isinstance(node, ast.ImportFrom):
-            name = _absolute("." * node.level + (node.module or ""), package)
-            taken = [each.name for each in node.names]
-            if name and (node.level or not means_ours(name, taken)):
-                yield from (name, *(f"{name}.{each}" for each in taken))
-        elif (
-            isinstance(node, ast.Call)
-            and getattr(node.func, "attr", getattr(node.func, "id", "")) in _IMPORTERS
-        ):
-            yield from _named_in_call(node, package)
+        for names in _imported_by(node, package):
+            if not any("." in name and _is_ours(name) for name in names):
+                yield from names
 
 
-def _named_in_call(call: ast.Call, package: str) -> list[str]:
-    """A name that is worked out as the file runs may be that of any module where it begins."""
-    match call.args:
-        case [ast.Constant(str(name)), *_] if not name.startswith("."):
-            return [] if means_ours(name, ()) else [name]
-        case [ast.JoinedStr([ast.Constant(str(start)), *_]), *_] if start.find(".") > 0:
-            return [f"{start.rpartition('.')[0]}.{_EVERY}"]
-    return [_EVERY, f"{package}.{_EVERY}"]
+def _imported_by(node: ast.AST, package: str) -> Iterator[list[str]]:
+    """For each module that a statement or a call imports, its name and those of what it takes from it."""
+    match node:
+        case ast.Import(aliases):
+            yield from ([alias.name] for alias in aliases)
+        case ast.ImportFrom(module, aliases, level):
+            with suppress(ImportError):  # a relative import from no package
+                name = resolve_name("." * level + (module or ""), package)
+                yield [name, *(f"{name}.{alias.name}" for alias in aliases)]
+        case ast.Call(function, arguments) if ast.unparse(function).rpartition(".")[2] in _IMPORTERS:
+            match arguments:  # a name that is worked out may be that of any module where it begins
+                case [ast.Constant(str(name)), *_] if not name.startswith("."):
+                    yield [name]
+                case [ast.JoinedStr([ast.Constant(str(start)), *_]), *_] if start.find(".") > 0:
+                    yield [f"{start.rpartition('.')[0]}.*"]
+                case _:
+                    yield ["*", f"{package}.*"]
 
 
-def _absolute(name: str, package: str) -> str:
-    if not (level := len(name) - len(name.lstrip("."))):
-        return name
-    return f"{package.rsplit('.', level - 1)[0]}.{name[level:]}".rstrip(".") if package else ""
+def _is_ours(name: str) -> bool:
+    return name.partition(".")[0] in PACKAGES and _file_of(name, _OUR_ROOT) is not None

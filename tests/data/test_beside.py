@@ -1,8 +1,10 @@
 """A features file and the modules beside it."""
 
 import hashlib
+import py_compile
 import signal
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -76,11 +78,23 @@ def test_two_files_each_have_their_own_module_of_one_name(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["data", "ops", "signal", "numpy"])
-def test_a_module_may_be_named_like_a_library_and_hides_it_from_nobody_else(tmp_path, name):
-    top = f"import {name}\nfrom {name} import X\nfrom data import own_features\nimport sys"
-    value = f"{name}.X + X + hasattr(sys.modules.get('{name}'), 'X')"
-    assert values(written(tmp_path, top, value, **{name: "X = 2"})) == [4]
+def test_a_module_that_is_named_like_a_library_hides_nothing_and_is_refused_if_imported(tmp_path, name):
+    top = "from data import own_features\nimport ops.files, subprocess, sums"
+    assert values(written(tmp_path, top, "sums.X", sums="X = 2", **{name: "raise SystemExit"})) == [2]
+    for top in (f"import {name}", f"from {name} import X"):
+        with pytest.raises(DataError, match=f"the {name} .*Rename"):
+            values(written(tmp_path, top))
     assert sys.modules["signal"] is signal
+
+
+def test_bytecode_and_a_copy_that_the_program_has_imported_hide_no_edit(tmp_path, monkeypatch):
+    path = written(tmp_path, "import sums", "sums.X", sums="X = 2")
+    py_compile.compile(tmp_path / "sums.py", invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "sums", theirs := SimpleNamespace(X=2))
+    (tmp_path / "sums.py").write_text("X = 3")
+    assert values(path) == [3]
+    assert sys.modules["sums"] is theirs
 
 
 def test_a_running_feature_keeps_its_modules_as_they_were(tmp_path):
@@ -132,6 +146,11 @@ def test_what_a_module_beside_it_reads_is_named_as_other_data(load, bars, tmp_pa
 def test_an_exit_or_a_fault_is_refused_with_its_place(tmp_path, parts, said):
     with pytest.raises(DataError, match=said):
         values(written(tmp_path, **parts))
+
+
+def test_a_file_that_is_not_there_is_named(tmp_path):
+    with pytest.raises(DataError, match=r"gone\.py .*--features"):
+        values(tmp_path / "gone.py")
 
 
 def test_argparse_at_the_top_gets_its_defaults_and_not_the_commands_flags(tmp_path, monkeypatch):
