@@ -16,7 +16,7 @@ from data.features.beside import features_digest
 from data.features.built_in import LOOKBACK
 from data.features.causality import check_every_time, check_no_lookahead, check_nothing_kept
 from data.features.memory import bars_needed
-from data.features.other_data import not_checked, noting_reads
+from data.features.other_data import doubt_about_imports, not_checked, noting_reads
 from data.market import Market
 from data.own_features import Feature, features_and_reads
 from data.report import Report
@@ -57,6 +57,8 @@ class Inputs:
                 report.warn(warning)
         if self._other_data:
             report.warn(not_checked(sorted(self._other_data)))
+        if doubt := doubt_about_imports({feature.importer for feature in self._own if feature.importer}):
+            report.warn(doubt)
         needs = {each.name: bars_needed(each, bars, columns[each.name]) for each in self._own}
         for name, need in needs.items():
             if need is None or need > LOOKBACK:

@@ -48,6 +48,8 @@ class Importer:
     def __init__(self, path: Path) -> None:
         self.modules, self._imported = modules_beside(path), dict[str, ModuleType]()
         self._names = {parent for name in self.modules for parent in _with_parents(name)}
+        codes = path.read_bytes(), *(module.code for module in self.modules.values())
+        self._asked_for = self._names.union(*(_imports(code, "") for code in codes))
         for name in sorted(name for name in self._names if "." not in name):
             installed = PathFinder.find_spec(name, [*site.getsitepackages(), site.getusersitepackages()])
             if name in PACKAGES or name in sys.stdlib_module_names or (installed and installed.origin):
@@ -62,21 +64,33 @@ class Importer:
         with _ONE_AT_A_TIME:
             others = self._taken_out()
             sys.modules.update(self._imported)
-            sys.meta_path.insert(0, self)
+            sys.meta_path = [self, *sys.meta_path]  # a new list, since another thread may be reading it
             try:
                 yield
             finally:
-                sys.meta_path.remove(self)
+                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
                 self._imported = self._taken_out()
                 sys.modules.update(others)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        self._asked_for.add(name)
         if name in self.modules:
             return spec_from_loader(name, self.modules[name])
         return ModuleSpec(name, None, is_package=True) if name in self._names else None  # a plain folder
 
+    def untracked(self) -> dict[str, Path]:
+        """The files of the modules that were imported so far, but for ours and those in the digest."""
+        names = (name for name in self._asked_for - self._names if name.partition(".")[0] not in PACKAGES)
+        modules = {name: self._imported.get(name) or sys.modules.get(name) for name in names}
+        return {
+            name: Path(file)
+            for name, module in modules.items()
+            if (file := getattr(module, "__file__", None))
+        }
+
     def _taken_out(self) -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
+        names = [name for name in self._asked_for.copy() if name.partition(".")[0] in self._names]
+        return {name: sys.modules.pop(name) for name in names if name in sys.modules}
 
 
 def modules_beside(path: Path) -> dict[str, Module]:

@@ -6,13 +6,13 @@ import site
 import sys
 import threading
 import zoneinfo
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from data.features.beside import modules_beside
+from data.features.beside import Importer, modules_beside
 from data.report import listed
 
 # They open files without Python's knowledge, so their names in the file are all that shows.
@@ -67,6 +67,17 @@ def not_checked(other_data: Sequence[str]) -> str:
         f"Your features read other data ({listed(other_data, 3)}), which was not checked for look-ahead: a "
         "row that was not yet known would be a false profit. Give it with --context, which joins only what "
         "was known."
+    )
+
+
+def doubt_about_imports(importers: Iterable[Importer]) -> str:
+    """Names the user's modules that no digest covers, or is empty. Installed libraries are not the user's."""
+    files = {name: file for importer in importers for name, file in importer.untracked().items()}
+    if not (names := sorted(name for name, file in files.items() if not _is_of_the_system(file))):
+        return ""
+    return (
+        f"Your features import {listed(names, 3)}, where an edit would go unnoticed by the cache and by a "
+        "policy. Put each beside the features file, and name it in an import statement."
     )
 
 

@@ -121,6 +121,26 @@ def test_an_edited_module_gives_no_stale_cache_hit_and_another_fingerprint(load,
         assert first.description[name] != edited.description[name]
 
 
+@pytest.mark.parametrize(
+    ("top", "named"),
+    [
+        ("import far_one", "far_one"),
+        ("exec('import far_two')", "far_two"),
+        ("import lib\nexec('import lib.b')", "lib.b"),
+        ("import lib.b, colorsys, scipy.constants, data.bars", None),
+    ],
+)
+def test_a_module_whose_edits_would_go_unnoticed_is_named(load, bars, tmp_path, monkeypatch, top, named):
+    written(tmp_path / "elsewhere", far_one="", far_two="")
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    path = written(tmp_path / "own", top, lib__INIT="", lib__b="")
+    for _ in ("built", "from the cache"):
+        said = [
+            text for text in load(bars, symbol="ES", features=path).description["warnings"] if "edit" in text
+        ]
+        assert [f"import {named}," in text for text in said] == ([True] if named else [])
+
+
 def test_what_a_module_beside_it_reads_is_named_as_other_data(load, bars, tmp_path):
     (tmp_path / "es.txt").write_text("1")
     reading = f"import duckdb\nX = len(open('{tmp_path}/es.txt').read())"
