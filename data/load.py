@@ -81,7 +81,7 @@ def _one(
     market = cache.fetch_market(entry)
     if len(files) == 1:  # its name is not in the key
         market.description["warnings"] += doubt_about_name(files[0], market.symbol)
-    return _as_hit(market) if is_hit else market
+    return market.described(cache="hit") if is_hit else market
 
 
 def _several(
@@ -89,7 +89,9 @@ def _several(
 ) -> Universe:
     found = Gatherer(source, entries, map_files, progress).gather(files)
     markets = cache.fetch_markets(list(found.entries.values()))
-    markets = [market if market.symbol in found.built else _as_hit(market) for market in markets]
+    markets = [
+        market if market.symbol in found.built else market.described(cache="hit") for market in markets
+    ]
     universe = universe_of(markets, found.left_out, by_name=source.symbol != ALL)
     traded_by_product(source.trade_as, universe.description["symbols"])  # its market may have been left out
     universe.description["unread_files"] = [path.name for path in found.unread]
@@ -103,11 +105,6 @@ def _name_unread(markets: Markets, source: Source) -> None:
     unread, description = unread_files(given, source.cache_dir), markets.description
     description["unread_files"] = [*description.get("unread_files", []), *(path.name for path in unread)]
     description["warnings"] += doubt_about_unread(unread)
-
-
-def _as_hit(market: Market) -> Market:
-    market.description["cache"] = "hit"
-    return market
 
 
 def _built_elsewhere(source: Source) -> Markets:

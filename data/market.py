@@ -1,7 +1,7 @@
 """The front-month series and its features: what `data` hands to everything else."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,44 @@ from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
 from data.instruments.calendars import CME_WEEKDAYS, Calendar
 from data.instruments.contracts import Contract
 
-__all__ = ["PRICE_SCALE", "Market"]
+__all__ = ["PRICE_SCALE", "Description", "Market"]
+
+
+class Description(TypedDict, total=False):
+    """What `data.precompute --json` prints of a market. Times are ISO 8601 in UTC; prices are points."""
+
+    symbol: str
+    trade_as: str  # only if another size is traded
+    simulated: bool
+    demo: bool  # only for the demo
+    bar: str  # as --bar takes it
+    bars: int
+    first_bar: str
+    last_bar: str
+    first_close: float
+    last_close: float
+    contract: dict[str, Any]  # the fields of `Contract`
+    calendar: dict[str, str]  # the fields of `Calendar`
+    sessions: int
+    sessions_a_year: float
+    first_contract: str
+    rolls: list[dict[str, str]]  # each has time, from and to
+    likely_rolls: list[str]  # the times of those that are not marked
+    likely_rolls_inside_bars: dict[str, float]  # by time, the gap of each that --bar hides
+    cycles_without_roll: list[str]  # contract months
+    accepted_rolls: list[str]  # the times that --rolls auto marked
+    dropped: dict[str, int]  # rows, by reason
+    dropped_by_file: dict[str, dict[str, int]]
+    unread_files: list[str]
+    features: list[str]
+    book_schema: str  # these two only with --book
+    book_bars: int
+    feature_files: list[str]  # their digests; these three only with --features
+    own_history_bars: int | None  # that those features read; None for all there are
+    other_data: list[str]  # what they opened, which was not checked for look-ahead
+    warnings: list[str]
+    cache: Literal["built", "hit"]
+    fingerprint: str  # of the bars, the terms and the other inputs; runs know their data by it
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +75,16 @@ class Market:
     warmup_bars: int  # features before this row are finite, but rest on a short history
     targets: NDArray[np.float32]  # [bars, 4] what happens next; never part of an observation
     target_bars: int  # row t of `targets` reads bars up to t + target_bars
-    description: dict[str, Any] = field(default_factory=dict)  # what `data.precompute --json` prints
+    description: Description = field(default_factory=lambda: Description())
     calendar: Calendar = CME_WEEKDAYS
     sessions_a_year: float = 252  # what Sharpe ratios are annualised by
 
     def __len__(self) -> int:
         return len(self.time_ns)
+
+    def described(self, **facts: Unpack[Description]) -> "Market":
+        """A copy whose description has these facts too."""
+        return replace(self, description=self.description | facts)
 
     @property
     def bars(self) -> Bars:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -30,11 +31,11 @@ def main() -> None:
     print(json.dumps(description, indent=2) if args.json else as_text(description))
 
 
-def as_text(description: dict[str, Any]) -> str:
+def as_text(description: Mapping[str, Any]) -> str:
     return _several(description) if "markets" in description else _one(description)
 
 
-def _several(description: dict[str, Any]) -> str:
+def _several(description: Mapping[str, Any]) -> str:
     rows = [("Symbol", "Tick", "$ a point", "Fee", "Bars", "First", "Last", "Rolls", "Warnings", "Calendar")]
     for about in description["markets"].values():
         terms = about["contract"]
@@ -54,7 +55,7 @@ def _several(description: dict[str, Any]) -> str:
     return "\n".join([*table, "", _titled(lines, description)])
 
 
-def _one(description: dict[str, Any]) -> str:
+def _one(description: Mapping[str, Any]) -> str:
     terms, rolls, calendar = description["contract"], description["rolls"], description["calendar"]
     likely = description["likely_rolls"]
     lines = [
@@ -76,11 +77,11 @@ def _one(description: dict[str, Any]) -> str:
     return _titled(lines, description)
 
 
-def _traded(description: dict[str, Any]) -> str:
+def _traded(description: Mapping[str, Any]) -> str:
     return description["symbol"] + (f" as {description['trade_as']}" if "trade_as" in description else "")
 
 
-def _titled(lines: list[tuple[str, str]], description: dict[str, Any]) -> str:
+def _titled(lines: list[tuple[str, str]], description: Mapping[str, Any]) -> str:
     lines = [
         *lines,
         ("Features", str(len(description["features"]))),

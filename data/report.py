@@ -23,16 +23,12 @@ class Report:
         if text not in self.warnings:
             self.warnings.append(text)
 
-    def description(self) -> dict[str, Any]:
+    def dropped_by_reason(self) -> dict[str, int]:
+        """The rows of all files, the commonest reason first."""
         totals: Counter[str] = Counter()
         for counts in self.dropped.values():
             totals.update(counts)
-        return {
-            "dropped": dict(totals.most_common()),
-            "dropped_by_file": {file: dict(counts) for file, counts in self.dropped.items()},
-            "unread_files": self.unread,
-            "warnings": self.warnings,
-        }
+        return dict(totals.most_common())
 
 
 def grouped(warnings: Mapping[str, Sequence[str]], most: int = 12) -> list[str]:

@@ -187,7 +187,7 @@ def row_after(markets: Markets, time_ns: int) -> int:
 
 
 def with_warnings(markets: Markets, warnings: Iterable[str]) -> Any:
-    description = markets.description | {"warnings": [*markets.description["warnings"], *warnings]}
+    description: Any = markets.description | {"warnings": [*markets.description["warnings"], *warnings]}
     if isinstance(markets, Universe):
         return _sharing(markets.markets, markets.features, description)
     return replace(markets, description=description)

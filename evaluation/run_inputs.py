@@ -1,6 +1,6 @@
 """The files and flags that a run's market was made from, and which of them have changed since."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -41,12 +41,12 @@ def why_unreadable(folder: RunFolder, source: Source, error: DataError) -> str:
     return f"The run's data cannot be read. {error} If it has moved, give --data (in Python, `source`)."
 
 
-def why_different(folder: RunFolder, source: Source, description: dict[str, Any]) -> str:
+def why_different(folder: RunFolder, source: Source, description: Mapping[str, Any]) -> str:
     """`description` is of the market that `source` gives now, which is not the run's."""
     plan, changes = folder.read_plan(), changed_inputs(folder, source)
     spans = [
         f"{each['bars']:,} bars of {each['symbol']} from {each['first_bar']} to {each['last_bar']}"
-        for each in (description | plan, description)
+        for each in ({**description, **plan}, description)
     ]
     bars = f" It had {spans[0]}, and these are {spans[1]}." * (spans[0] != spans[1])
     if changes:

@@ -1,8 +1,7 @@
 """Builds a `Market` from files: everything that happens on a cache miss."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from data.assembly.inputs import Inputs
 from data.bars import BAR_COLUMNS, Bars
 from data.book.features import with_book
 from data.book.jobs import summaries_of
-from data.instruments.calendars import Calendar
-from data.market import Market
+from data.market import Description, Market
 from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
 from data.report import Report
@@ -24,7 +22,6 @@ from data.rolls.marking import marked, marked_like, rows_at
 from data.series.build import build_market
 from data.series.quality import doubts_about_rows
 from data.series.reading import Series, series_of
-from data.series.sessions import calendar_for
 from data.series.terms import Terms, TermsFinder
 from data.source import AUTO, Source
 from data.times import DAY_NS, iso
@@ -63,42 +60,38 @@ class Assembler:
 
     def build(self, reading: Reading, progress: Callable[[str], None]) -> Market:
         source, series, terms, report = reading.source, reading.series, reading.terms, reading.report
-        root = terms.quoted.root
         bars, about_rolls = _with_rolls(reading)
-
-        def calendar(market: Market) -> Calendar:
-            name = source.calendar or terms.calendar
-            return calendar_for(replace(market, symbol=root), name, source.cash_session)
-
         progress(f"Computing features for {len(bars):,} bars")
         firsts = np.concatenate([[0], np.flatnonzero(bars.rolled)])
         names = [series.choice.contract_name(number) for number in series.rows.contract[firsts].tolist()]
-        described = {"symbol": root} | ({"trade_as": terms.traded.root} if terms.traded.root != root else {})
-        described |= about_rolls
         market = build_market(
-            bars, terms.traded, contracts=names, simulated=series.simulated, calendar=calendar, **described
-        )
-        market = replace(market, symbol=root)
+            bars,
+            terms.traded,
+            contracts=names,
+            simulated=series.simulated,
+            symbol=terms.quoted.root,
+            calendar=source.calendar or terms.calendar,
+            cash_session=source.cash_session,
+        ).described(**about_rolls)
+        if terms.traded.root != market.symbol:
+            market = market.described(trade_as=terms.traded.root)
         for doubt in market.description["warnings"]:
             report.warn(doubt)
 
-        if self._entries.book:
+        if book := self._entries.book:
             schema, summaries = summaries_of(
-                self._entries.book,
-                series.choice.root,
-                bars.bar_ns,
-                series.simulated,
-                source.cache_dir,
-                self._map_files,
-                progress,
-                report,
+                book, market, source.cache_dir, self._map_files, progress, report
             )
-            expiry = series.rows.contract * (series.choice.kind == "dated" and not series.goes_by_name)
+            is_dated = series.choice.kind == "dated" and not series.goes_by_name
+            expiry = series.rows.contract if is_dated else np.zeros_like(series.rows.contract)
             market = with_book(market, summaries, series.rows.instrument_id, expiry, report)
-            market.description["book_schema"] = schema
-        market = self._inputs.added_to(market, report, progress)
-        market.description.update(report.description())
-        return market
+            market = market.described(book_schema=schema)
+        return self._inputs.added_to(market, report, progress).described(
+            dropped=report.dropped_by_reason(),
+            dropped_by_file={file: dict(counts) for file, counts in report.dropped.items()},
+            unread_files=report.unread,
+            warnings=report.warnings,
+        )
 
 
 def _may_hide_rolls(series: Series) -> bool:
@@ -112,14 +105,14 @@ def _may_hide_rolls(series: Series) -> bool:
     return (series.vendor or series.goes_by_name) and int(np.ptp(rows.time_ns)) > liquid_ns
 
 
-def _with_rolls(reading: Reading) -> tuple[Bars, dict[str, Any]]:
+def _with_rolls(reading: Reading) -> tuple[Bars, Description]:
     """The bars with the rolls of --rolls, and what the description says of any others.
 
     Rolls are looked for before --bar, which would hide most of them inside bars.
     """
     source, terms, report, root = reading.source, reading.terms, reading.report, reading.terms.quoted.root
     asked = source.rolls_by_product([root])[root]
-    times, about = [each for each in asked if each != AUTO], dict[str, Any]()
+    times, about = [each for each in asked if each != AUTO], Description()
     native = _bars(reading.native, terms.quoted.tick_size)
     bars = _bars(reading.series, terms.traded.tick_size)
     native = marked(native, rows_at(native, times))

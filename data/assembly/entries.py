@@ -88,8 +88,7 @@ class Entries:
 
     def keep(self, market: Market, files: Sequence[DataFile], entry: Path) -> None:
         self.check_unchanged(files)
-        market.description["fingerprint"] = self._fingerprint(market)
-        cache.store(market, entry)
+        cache.store(market.described(fingerprint=self._fingerprint(market)), entry)
 
     def check_unchanged(self, files: Sequence[DataFile]) -> None:
         changed = [path for path, stamp in self._context_stamps.items() if _stamp(path) != stamp]

@@ -55,8 +55,8 @@ class Inputs:
             check_own(feature, bars)
             if warning := _doubt_about_size(feature, bars, columns[feature.name]):
                 report.warn(warning)
-        if self._other_data:
-            report.warn(not_checked(sorted(self._other_data)))
+        if other_data := sorted(self._other_data):
+            report.warn(not_checked(other_data))
         if doubt := doubt_about_imports({feature.importer for feature in self._own if feature.importer}):
             report.warn(doubt)
         needs = {each.name: bars_needed(each, bars, columns[each.name]) for each in self._own}
@@ -68,9 +68,9 @@ class Inputs:
                     f"{f'{need:,}' if need else 'all of them, from the same first bar'}."
                 )
         history = None if None in needs.values() else max(filter(None, needs.values()))
-        described = {"feature_files": self._digests, "own_history_bars": history}
-        described |= {"other_data": sorted(self._other_data)}
-        market = replace(market, description=market.description | described)
+        market = market.described(
+            feature_files=self._digests, own_history_bars=history, other_data=other_data
+        )
         return with_features(market, columns, {each.name: each.bound for each in self._own})
 
 

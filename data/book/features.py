@@ -82,7 +82,7 @@ def with_bar_summaries(market: Market, book: Records) -> Market:
     present = book["updates"] > 0
     spread = np.where(present, (book["ask"] - book["bid"]) / PRICE_SCALE, np.nan).astype(np.float32)
     market = with_features(market, _columns(market, book), BOOK_BOUNDS)
-    return replace(market, spread=spread, description=market.description | {"book_bars": int(present.sum())})
+    return replace(market.described(book_bars=int(present.sum())), spread=spread)
 
 
 def merged(summaries: Records, first: NDArray[np.intp]) -> Records:

@@ -11,6 +11,7 @@ import numpy as np
 from data.book.summary import SUMMARY, SUMMARY_VERSION
 from data.errors import DataError
 from data.instruments.symbols import Symbol, expiry_months, parse_symbol
+from data.market import Market
 from data.readers import sidecars
 from data.readers.dbn import BOOK_LEVELS, DbnFile, Records, is_dbn
 from data.readers.files import DataFile, MapFiles
@@ -33,18 +34,16 @@ class Job:
 
 def summaries_of(
     digests: dict[DataFile, str],
-    root: str,
-    bar_ns: int,
-    simulated: bool,
+    market: Market,
     cache_dir: Path,
     map_files: MapFiles,
     progress: Callable[[str], None],
     report: Report,
 ) -> tuple[str, Iterator[tuple[Path, Records]]]:
-    """The schema, and each file's summaries of every outright contract of `root`, one in memory at a time."""
+    """The schema, and each file's summaries of the market's outright contracts, one in memory at a time."""
     hashes = sidecars.manifest_hashes(list(digests), report)
-    period_ns = math.gcd(bar_ns, MINUTE_NS)
-    jobs, (schema, files) = [], _book_files(list(digests), root, simulated, report)
+    root, period_ns = market.symbol, math.gcd(market.bar_ns, MINUTE_NS)
+    jobs, (schema, files) = [], _book_files(list(digests), root, market.simulated, report)
     for file, named in files.items():
         sha256 = hashes.get(file.path)
         key = cache.key_of(SUMMARY_VERSION, digests[file], root, period_ns, sha256, named)

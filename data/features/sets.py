@@ -51,8 +51,7 @@ def with_feature_set(
     market: Market, feature_set: int, groups: Sequence[str] | None = None, drop: Sequence[str] = ()
 ) -> Market:
     names, warnings = chosen_features(market, feature_set, groups, drop)
-    description = market.description | {"warnings": [*market.description["warnings"], *warnings]}
-    return with_named_features(replace(market, description=description), names)
+    return with_named_features(market.described(warnings=[*market.description["warnings"], *warnings]), names)
 
 
 def chosen_features(
@@ -100,11 +99,10 @@ def with_named_features(market: Market, names: Sequence[str]) -> Market:
         rows = slice(start, start + 4096)
         features[rows] = np.hstack((market.features[rows], block[:, rows].T))[:, order]
     return replace(
-        market,
+        market.described(features=list(names)),
         features=features,
         feature_names=tuple(names),
         feature_bounds=tuple(bounds[name] for name in names),
-        description=market.description | {"features": list(names)},
     )
 
 

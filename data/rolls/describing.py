@@ -1,11 +1,11 @@
 """What a market's description says of the rolls that were looked for."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from data.bars import PRICE_SCALE, Bars
+from data.market import Description
 from data.report import listed
 from data.rolls.cycles import has_cycle
 from data.rolls.finding import Found
@@ -16,16 +16,13 @@ _MONTH_NS = 30 * DAY_NS
 _WORDS_OF_EARLIER_DOUBTS = ("looks like an unmarked roll", "marks no change of contract")
 
 
-def no_rolls_suspected() -> dict[str, Any]:
-    return {
-        "likely_rolls": [],
-        "likely_rolls_inside_bars": {},
-        "cycles_without_roll": [],
-        "accepted_rolls": [],
-    }
+def no_rolls_suspected() -> Description:
+    return Description(
+        likely_rolls=[], likely_rolls_inside_bars={}, cycles_without_roll=[], accepted_rolls=[]
+    )
 
 
-def suspicions(found: Found, native: Bars, bars: Bars) -> dict[str, Any]:
+def suspicions(found: Found, native: Bars, bars: Bars) -> Description:
     """`found` is of the `native` bars, from which `bars` may have been resampled."""
     bar = bars.time_ns.searchsorted(native.time_ns, "right") - 1
     return {
@@ -68,7 +65,7 @@ def doubts_about_rolls(found: Found, bars: Bars, root: str) -> Iterator[str]:
         )
 
 
-def may_have_hidden_rolls(description: dict[str, Any]) -> bool:
+def may_have_hidden_rolls(description: Description) -> bool:
     """Of a market that was stored before they were listed: it had a doubt, or rolls marked by hand."""
     return any(roll["from"] == roll["to"] for roll in description["rolls"]) or any(
         words in warning for warning in description["warnings"] for words in _WORDS_OF_EARLIER_DOUBTS

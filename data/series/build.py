@@ -1,8 +1,8 @@
 """From a front-month series to a `Market`, in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,9 +11,8 @@ from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars
 from data.errors import DataError
 from data.features.built_in import FEATURE_BOUNDS, FEATURE_NAMES, compute_features, warmup_bars
 from data.features.targets import TARGET_BARS, compute_targets
-from data.instruments.calendars import Calendar
 from data.instruments.contracts import CONTRACTS, Contract
-from data.market import Market
+from data.market import Description, Market
 from data.rolls.describing import no_rolls_suspected
 from data.series.sessions import calendar_for, with_calendar
 from data.times import MINUTE_NS, bar_name, iso, parse_time_ns, session_clock
@@ -25,14 +24,17 @@ def build_market(
     *,
     contracts: Sequence[str],
     simulated: bool = False,
-    calendar: Callable[[Market], Calendar] = calendar_for,
-    **described: Any,
+    fingerprint: str = "",
+    symbol: str | None = None,
+    calendar: str | None = None,
+    cash_session: str | None = None,
 ) -> Market:
-    """`contracts` names the contracts in `bars`, in order. `described` is added to the description."""
+    """`contracts` names the contracts in `bars`, in order. `symbol` is for bars of another size."""
     features, volatility = compute_features(bars)
     session, session_minute = session_clock(bars.time_ns)
-    description = {
-        "symbol": contract.root,
+    symbol, rolls = symbol or contract.root, zip(bars.time_ns[bars.rolled], pairwise(contracts), strict=True)
+    description: Description = {
+        "symbol": symbol,
         "simulated": simulated,
         "bar": bar_name(bars.bar_ns),
         "bars": len(bars),
@@ -42,20 +44,16 @@ def build_market(
         "last_close": int(bars.close[-1]) / PRICE_SCALE,
         "contract": asdict(contract),
         "first_contract": contracts[0],
-        "rolls": [
-            {"time": iso(time_ns), "from": old, "to": new}
-            for time_ns, old, new in zip(
-                bars.time_ns[bars.rolled], contracts[:-1], contracts[1:], strict=True
-            )
-        ],
+        "rolls": [{"time": iso(time_ns), "from": old, "to": new} for time_ns, (old, new) in rolls],
         **no_rolls_suspected(),
         "dropped": {},
         "features": list(FEATURE_NAMES),
         "warnings": [],
         "cache": "built",
+        "fingerprint": fingerprint,
     }
     market = Market(
-        symbol=contract.root,
+        symbol=symbol,
         contract=contract,
         simulated=simulated,
         bar_ns=bars.bar_ns,
@@ -70,9 +68,9 @@ def build_market(
         warmup_bars=warmup_bars(bars),
         targets=compute_targets(bars, volatility),
         target_bars=TARGET_BARS,
-        description=description | described,
+        description=description,
     )
-    return with_calendar(market, calendar(market))
+    return with_calendar(market, calendar_for(market, calendar, cash_session))
 
 
 def with_features(
@@ -82,11 +80,10 @@ def with_features(
     added = [np.clip(columns[name], -bound, bound).astype(np.float32) for name, bound in bounds.items()]
     names = (*market.feature_names, *bounds)
     return replace(
-        market,
+        market.described(features=list(names)),
         features=np.column_stack([market.features, *added]),
         feature_names=names,
         feature_bounds=(*market.feature_bounds, *bounds.values()),
-        description=market.description | {"features": list(names)},
     )
 
 

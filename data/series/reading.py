@@ -224,12 +224,8 @@ def _read(
         parts[-1] = spans_to_bars(spans, trade_bar_ns, names, report)
         lengths[-1] = Length("the trades", trade_bar_ns, math.inf)
     if not parts:
-        dropped = report.description()["dropped"]
-        why = (
-            f" (dropped: {listed(f'{rows:,} {reason}' for reason, rows in dropped.items())})"
-            if dropped
-            else ""
-        )
+        dropped = listed(f"{rows:,} {reason}" for reason, rows in report.dropped_by_reason().items())
+        why = f" (dropped: {dropped})" if dropped else ""
         raise DataError(
             f"{listed(names, 3)}: no bars of {choice.series}{why}. Check --symbol, or fetch the data again."
         )

@@ -52,15 +52,11 @@ def with_calendar(market: Market, calendar: Calendar) -> Market:
             "are many, check --timezone, --stamp and --calendar."
         )
     session, a_year = clock.session.astype(np.int32), sessions_a_year(clock.session)
-    described = {
-        "calendar": asdict(calendar),
-        "sessions": int(starts_of_runs(session).sum()),
-        "sessions_a_year": a_year,
-    }
-    description = market.description | described | {"warnings": warnings}
-    return replace(
-        market, calendar=calendar, session=session, sessions_a_year=a_year, description=description
+    count = int(starts_of_runs(session).sum())
+    market = market.described(
+        calendar=asdict(calendar), sessions=count, sessions_a_year=a_year, warnings=warnings
     )
+    return replace(market, calendar=calendar, session=session, sessions_a_year=a_year)
 
 
 def _own_calendar(market: Market) -> Calendar:

@@ -120,7 +120,7 @@ def fetch(folder: Path) -> Markets:
     markets = fetch_markets([folder / str(number) for number in range(record["markets"])])
     for market in markets:
         about = record["description"]["markets"][market.symbol]
-        about |= {name: market.description[name] for name in no_rolls_suspected()}
+        about |= {name: fact for name, fact in market.description.items() if name in no_rolls_suspected()}
     return Universe(tuple(markets), record["description"])
 
 

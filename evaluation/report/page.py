@@ -44,7 +44,7 @@ def render(folder: RunFolder, market: Markets) -> str:
         suggestions=suggestions(told, run.settings),
         rule_names=RULES,
         data=market.description,
-        usual_contract=CONTRACTS.get(market.description.get("contract", {}).get("root")),
+        usual_contract=CONTRACTS.get(market.description.get("contract", {}).get("root", "")),
         shown=is_universe and run.holdout and run.holdout.of_market().market.symbol,
         is_resized=is_universe or bool(run.settings.get("env.target_volatility")),
         trials=sorted(run.records, key=lambda trial: (trial.score is None, -(trial.score or 0))),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -51,7 +52,8 @@ def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) ->
     market = universe_of(each, {}, by_name=True) if info.markets else as_planned(each[0], recipe.plan)
     # It is measured on the bars, and the forecast learner's price of risk follows it.
     if a_year := recipe.summary["data"].get("sessions_a_year"):
-        market = replace(market, description=market.description | {"sessions_a_year": a_year})
+        description: Any = market.description | {"sessions_a_year": a_year}
+        market = replace(market, description=description)
         market = replace(market, sessions_a_year=a_year) if isinstance(market, Market) else market
     market = policy.reading(market) if isinstance(market, Market) else market.with_features(policy.reading)
     policy.check(market)

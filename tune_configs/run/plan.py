@@ -55,7 +55,7 @@ def plan_of(request: Request, market: Markets, settings: RunSettings, windows: S
     start, end = span(market, windows.holdout)
     calendar = {} if isinstance(market, Universe) else asdict(market.calendar)
     return {
-        **{name: market.description[name] for name in (*DATA_FACTS, "fingerprint")},
+        **{name: market.description.get(name) for name in (*DATA_FACTS, "fingerprint")},
         "simulated": market.simulated,
         "symbols": [each.symbol for each in markets_of(market)],
         "calendar": request.plan["calendar"] if request.plan else calendar,
