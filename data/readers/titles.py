@@ -5,14 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from data.editions import Edition
-from data.errors import DataError
+from data.source import COLUMN_NAMES
 
 OHLC = ("open", "high", "low", "close")
 WHEN = ("moment", "day", "clock")
 
-# For each meaning, its titles in letters and digits alone. An earlier title beats a later one, and the
-# earlier editions know only those before the bar.
+# For each meaning, its titles in letters and digits alone. An earlier title beats a later one. Those before
+# the bar are common, and those after it may mean something else in a table that is not of bars.
 _TITLES = {
     "moment": "tsrecv tsevent datetime timestamp ts opentime starttime bartime dt t | windowstart "
     "timeperiodstart periodstart barstart barstarttime begin unix unixtime unixtimestamp "
@@ -46,22 +45,14 @@ _TITLES = {
     "tick_volume": "tickvol tickvolume |",
     "definition": "minpriceincrement |",
 }
-_NAMEABLE = {"time": "clock", "date": "day"} | {
-    each: each for each in (*OHLC, "volume", "price", "symbol", "expiry")
-}
-_OTHER_NAMES = {"datetime": "time", "timestamp": "time", "size": "volume", "contract": "symbol"}
+_NAMEABLE = {name: name for name in COLUMN_NAMES} | {"time": "clock", "date": "day"}  # and their meanings
 _ZONE_SUFFIX = re.compile(r"(?<=.{4})(utc|gmt|et|est|ct|cst|local)$|^(utc|gmt|local)(?=.{4})")
 
-
-@lru_cache
-def known_titles(edition: Edition) -> dict[str, str]:
-    """Each title's meaning, the better titles first."""
-    return {
-        title: meaning
-        for meaning, titles in _TITLES.items()
-        for title in (titles.replace("|", "") if edition == Edition.TODAY else titles.split("|")[0]).split()
-        if (title, edition) != ("contract", Edition.RELEASED)
-    }
+# Each title's meaning, the better titles first.
+MEANINGS = {title: meaning for meaning, text in _TITLES.items() for title in text.replace("|", "").split()}
+COMMON_MEANINGS = {
+    title: meaning for meaning, text in _TITLES.items() for title in text.split("|")[0].split()
+}
 
 
 def plain_title(title: str | None) -> str:
@@ -78,29 +69,11 @@ def bare_title(title: str | None) -> str:
     """Without its zone, or the number that Alpha Vantage puts first. The end of "contract" is no zone."""
     plain = plain_title(re.sub(r"^\d\. ", "", title or ""))
     latin = re.sub(r"[^a-z0-9]", "", plain) or plain  # of a title in two scripts
-    return latin if latin in known_titles(Edition.TODAY) else _ZONE_SUFFIX.sub("", latin)
+    return latin if latin in MEANINGS else _ZONE_SUFFIX.sub("", latin)
 
 
-def meaning_of(title: str | None, edition: Edition = Edition.TODAY) -> str:
-    return known_titles(edition).get(bare_title(title), "")
-
-
-def as_pairs(given: str | Iterable[str] | Mapping[str, str] | None) -> tuple[str, ...]:
-    """--columns in one spelling. Pairs may also be joined by commas or spaces."""
-    if isinstance(given, Mapping):
-        given = [f"{meaning}={title}" for meaning, title in given.items()]
-    pairs = []
-    for text in (given,) if isinstance(given, str) else given or ():
-        for pair in re.split(rf"(?i)[,\s]+(?=(?:{'|'.join(_NAMEABLE)})=)", text.strip().rstrip(",")):
-            name, is_pair, title = pair.partition("=")
-            name = _OTHER_NAMES.get(name.strip().lower(), name.strip().lower())
-            if not is_pair or name not in _NAMEABLE:
-                raise DataError(
-                    f"--columns {pair[:60]!r} is not MEANING=TITLE, as in --columns time=window_start. The "
-                    f"meanings are {', '.join(_NAMEABLE)}."
-                )
-            pairs.append(f"{name}={title.strip()}")
-    return tuple(pairs)
+def meaning_of(title: str | None, meanings: Mapping[str, str] = MEANINGS) -> str:
+    return meanings.get(bare_title(title), "")
 
 
 def named_columns(pairs: Iterable[str]) -> dict[str, list[str]]:

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 from scipy.signal import fftconvolve
 
+from data.assembly import inputs
+from data.assembly.inputs import check_own
 from data.bars import Context
 from data.errors import DataError, LookAheadError
 from data.features import other_data
@@ -18,8 +20,6 @@ from data.features.sets import added_columns
 from data.instruments.calendars import CME_WEEKDAYS
 from data.load import load_markets
 from data.own_features import feature
-from data.series import inputs
-from data.series.inputs import check_own
 from data.simulated.market import Simulation, simulated_bars
 from data.source import Source
 from data.times import MINUTE_NS
@@ -234,20 +234,16 @@ ONCE = "np.where(bars.time_ns // 60e9 % 1440 == 1000, np.roll(bars.volume, -1), 
 
 
 @pytest.mark.parametrize("flags", [{}, {"trade_as": ("MES",)}, {"symbol": "all"}], ids=str)
-def test_a_leak_that_an_earlier_check_let_into_the_cache_is_refused_and_its_run_still_opens(
-    own, cache_dir, monkeypatch, flags
-):
+def test_a_leak_that_an_earlier_check_let_into_the_cache_is_refused(own, cache_dir, monkeypatch, flags):
     path, options = own(ONCE)
     source = Source((path,), "ES", features=(options["features"],), cache_dir=cache_dir)
     source = replace(source, **flags)
     with monkeypatch.context() as patch:
-        patch.setattr("data.store.entries.Entries._facts", lambda *_: {})
+        patch.setattr("data.assembly.entries.READERS_VERSION", 0)
         patch.setattr(inputs, "check_own", lambda *_: None)
-        fingerprint = load_markets(source).description["fingerprint"]
-    with pytest.raises(LookAheadError):
         load_markets(source)
-    stored = load_markets(source, fingerprint=fingerprint).description
-    assert "Look-ahead in mine" in stored["look_ahead"]
+    with pytest.raises(LookAheadError, match="Look-ahead in mine"):
+        load_markets(source)
 
 
 @pytest.mark.parametrize(

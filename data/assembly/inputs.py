@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 
 from data.bars import Bars
 from data.context.doubts import apart, doubts
+from data.context.features import with_context_features
 from data.context.joining import join, with_context
 from data.context.reading import read_context
 from data.errors import DataError, LookAheadError
 from data.features.beside import features_digest
 from data.features.built_in import LOOKBACK
 from data.features.causality import check_every_time, check_no_lookahead, check_nothing_kept
-from data.features.context import with_context_features
 from data.features.memory import bars_needed
-from data.features.other_data import features_and_reads, not_checked, noting_reads
+from data.features.other_data import doubt_about_imports, not_checked, noting_reads
 from data.market import Market
-from data.own_features import Feature
+from data.own_features import Feature, features_and_reads
 from data.report import Report
 from data.series.build import with_features
 from data.source import Source
@@ -30,9 +30,7 @@ UNITS = "bars.path() is in points; open, high, low, close and moves() are in bil
 class Inputs:
     """Read once, for all the markets of a load."""
 
-    def __init__(self, source: Source, checks: bool = True) -> None:
-        """Without `checks` it is for a stored run, whose features have been let through."""
-        self._checks = checks
+    def __init__(self, source: Source) -> None:
         self._own, self._other_data = features_and_reads(source.features)
         self._context = read_context(source)
         self._digests = [features_digest(path) for path in source.features]
@@ -54,12 +52,13 @@ class Inputs:
         with noting_reads(self._other_data):
             columns = {each.name: each(bars) for each in self._own}
         for feature in self._own:
-            if self._checks:
-                check_own(feature, bars)
+            check_own(feature, bars)
             if warning := _doubt_about_size(feature, bars, columns[feature.name]):
                 report.warn(warning)
-        if self._other_data:
-            report.warn(not_checked(sorted(self._other_data)))
+        if other_data := sorted(self._other_data):
+            report.warn(not_checked(other_data))
+        if doubt := doubt_about_imports({feature.importer for feature in self._own if feature.importer}):
+            report.warn(doubt)
         needs = {each.name: bars_needed(each, bars, columns[each.name]) for each in self._own}
         for name, need in needs.items():
             if need is None or need > LOOKBACK:
@@ -69,9 +68,9 @@ class Inputs:
                     f"{f'{need:,}' if need else 'all of them, from the same first bar'}."
                 )
         history = None if None in needs.values() else max(filter(None, needs.values()))
-        described = {"feature_files": self._digests, "own_history_bars": history}
-        described |= {"other_data": sorted(self._other_data)}
-        market = replace(market, description=market.description | described)
+        market = market.described(
+            feature_files=self._digests, own_history_bars=history, other_data=other_data
+        )
         return with_features(market, columns, {each.name: each.bound for each in self._own})
 
 

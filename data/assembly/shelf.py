@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from data.assembly.assembler import Assembler, Reading
+from data.assembly.entries import Entries
 from data.errors import DataError
 from data.instruments.symbols import parse_symbol
 from data.readers import sidecars
@@ -10,10 +12,8 @@ from data.readers.bar_files import BarFile
 from data.readers.files import DataFile, MapFiles
 from data.readers.products import Spool, by_product
 from data.report import Report
-from data.series.assembly import Assembler, Reading
 from data.series.reading import check_schema
 from data.source import Source
-from data.store.entries import Entries
 
 
 class Shelf:
@@ -22,7 +22,6 @@ class Shelf:
     ) -> None:
         self.assembler = Assembler(source, entries, map_files)
         self._source, self._wanted, self._spool = source, wanted, Spool()
-        self._edition = entries.edition
         self._manifests: dict[Path, tuple[dict[Path, str], list[str]]] = {}  # by folder: hashes, warnings
         self._holdings: dict[DataFile, tuple[str, list[str], str]] = {}
         self._parts: dict[DataFile, dict[str, BarFile]] = {}
@@ -37,7 +36,7 @@ class Shelf:
         kind, products, fault = "bars", [parse_symbol(file.product).root] if file.product else [], ""
         sha256 = self._manifest(file)[0].get(file.path)
         try:
-            opened = BarFile(file, self._source, self._edition)
+            opened = BarFile(file, self._source)
             products = opened.products
             if opened.schema == "definition":
                 kind, self._parts[file] = "definition", {"": opened}
