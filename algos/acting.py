@@ -11,7 +11,7 @@ from algos.job import Job
 from algos.network import Network
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
-from envs.rules import Tables
+from envs.pool import Pool
 from envs.tensors import Episodes, TensorRules, state_fields
 from envs.vector import FuturesVectorEnv
 
@@ -48,7 +48,7 @@ class Rollout(NamedTuple):
     next_account: Tensor  # [steps, envs, account features] before any restart
     net_worth_usd: Tensor
 
-    def activity(self, rules: Tables) -> Activity:
+    def activity(self, rules: Pool) -> Activity:
         counted = self.terminated | self.truncated
         counted[-1] = True
         action, reward, q_values = (
@@ -59,7 +59,7 @@ class Rollout(NamedTuple):
         return Activity(action, reward, q_values, self.net_worth_usd[counted], is_free)
 
 
-def free_steps(rules: Tables, closes: Tensor, halted: Tensor) -> Tensor | None:
+def free_steps(rules: Pool, closes: Tensor, halted: Tensor) -> Tensor | None:
     if not rules.settings.bars_trading:
         return None
     return torch.from_numpy(rules.is_free(closes.cpu().numpy(), halted.cpu().numpy())).to(closes.device)

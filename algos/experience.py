@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from algos.acting import Rollout
+from algos.formulas import n_step_returns
 from algos.job import Job
-from algos.losses import n_step_returns
 from algos.replay_buffer import Transitions, row_columns
 from envs.ledger import MICRO, Terms, goal_feature
 from envs.tensors import Episodes, TensorRules

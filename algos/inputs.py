@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from data.features.sets import group_of
-from data.universe import Markets, markets_of
+from data.market import Market
 from ops.errors import RunError
 
 
@@ -18,8 +18,8 @@ class Inputs(BaseModel, frozen=True):
     book_schema: str | None = None
 
     @classmethod
-    def of(cls, markets: Markets) -> Self:
-        each = [market.description for market in markets_of(markets)]
+    def of(cls, markets: Sequence[Market]) -> Self:
+        each = [market.description for market in markets]
         history = [about.get("own_history_bars") for about in each]
         return cls(
             feature_files=each[0].get("feature_files"),

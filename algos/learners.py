@@ -1,27 +1,59 @@
-"""The parts in which the two learners differ, by `learner.kind`."""
+"""The two learners, as the one trainer sees them. Nothing else asks which it is."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from algos.forecast.fitting import empty_forecast_network, new_forecast_network
-from algos.forecast.gradients import ForecastGradients
-from algos.gradients import Gradients
+from algos.classic import network as classic
+from algos.classic.loss import ClassicLoss
+from algos.classic.scoring import ClassicEnsemble
+from algos.classic.validation import ClassicValidator
+from algos.forecast import fitting as forecast
+from algos.forecast.loss import ForecastLoss
+from algos.forecast.scoring import ForecastEnsemble
+from algos.forecast.validation import ForecastValidator
 from algos.job import Job
-from algos.network import Network, empty_network, new_network
-from envs.rules import Tables
+from algos.loss import Loss
+from algos.network import Network
+from algos.scoring import Ensemble
+from algos.settings import AgentSettings
+from algos.validation import Validator
+from envs.pool import Pool
 
 
 class Learner(NamedTuple):
-    empty_network: Callable[[Tables, Job], Network]  # for weights to be loaded into
-    new_network: Callable[[Tables, Job], Network]
-    gradients: type[Gradients]
+    empty_network: Callable[[Pool, Job], Network]  # for weights to be loaded into
+    new_network: Callable[[Pool, Job], Network]
+    loss: type[Loss]
+    validator: type[Validator]
+    ensemble: type[Ensemble]
+    cpu_batch: int  # beyond which a sample is no quicker on a CPU
+    bar_bytes: Callable[[Job, int], int]  # that it keeps of each bar, given the observation's size
+    mostly_stays_out: bool  # at a Q of 0, so that neither is a sign of ill health
 
 
 LEARNERS = {
-    "classic": Learner(empty_network, new_network, Gradients),
-    "forecast": Learner(empty_forecast_network, new_forecast_network, ForecastGradients),
+    "classic": Learner(
+        classic.empty_network,
+        classic.new_network,
+        ClassicLoss,
+        ClassicValidator,
+        ClassicEnsemble,
+        cpu_batch=512,
+        bar_bytes=lambda job, observation: 0,
+        mostly_stays_out=False,
+    ),
+    "forecast": Learner(
+        forecast.empty_network,
+        forecast.new_network,
+        ForecastLoss,
+        ForecastValidator,
+        ForecastEnsemble,
+        cpu_batch=2048,
+        bar_bytes=forecast.bar_bytes,
+        mostly_stays_out=True,
+    ),
 }
 
 
-def learner_of(job: Job) -> Learner:
-    return LEARNERS[job.settings.learner.kind]
+def learner_of(settings: AgentSettings) -> Learner:
+    return LEARNERS[settings.learner.kind]

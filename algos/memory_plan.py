@@ -13,15 +13,13 @@ from algos.priorities import level_sizes
 from algos.replay_buffer import row_columns
 from algos.settings import MAX_BATCH_SIZE
 from data.features.targets import TARGET_NAMES
-from data.universe import Markets
+from data.universe import Universe
 from envs.ledger import Account, Bar, kept_fields
 from ops.errors import RunError
 from ops.machine import memory_limit_bytes
 
 USABLE_SHARE = 0.85
 PROCESS_BYTES = {"cpu": 500 * 10**6, "cuda": 700 * 10**6}  # torch and Ray in memory; a CUDA context
-LARGEST_BATCH = {"cpu": 512, "cuda": MAX_BATCH_SIZE}  # on a CPU, a larger one is no faster for each sample
-FORECAST_BATCH = 2048  # but the forecast learner's samples are so cheap that a call's own cost counts
 SMALLEST_BATCH = 32
 LEAST_UPDATES_PER_EPOCH = 16
 
@@ -58,15 +56,15 @@ def this_device(use_gpu: bool) -> Device:
     return Device("cpu", memory_limit_bytes())
 
 
-def plan(job: Job, market: Markets) -> Plan:
-    env, network = job.settings.env, job.settings.network
+def plan(job: Job, market: Universe) -> Plan:
+    env, network, learner = job.settings.env, job.settings.network, learner_of(job.settings)
     account = len(env.account_features)
     observation = len(market.feature_names) + account
     outputs = (env.num_actions + network.dueling) * network.atoms + len(TARGET_NAMES)
     widths = [observation, *network.hidden, outputs]
     weights = sum((inputs + 1) * width for inputs, width in pairwise(widths))
     activations = 4 * sum(widths)  # bytes for one sample going forwards
-    row = 4 * (1 if learner_of(job).gradients.reads_bars_alone else row_columns(account))
+    row = 4 * (1 if learner.loss.reads_bars_alone else row_columns(account))
     record = (
         8 * (kept_fields(Account, env.exits_inside_bars) + 5) + 4 * (env.num_actions + account + 1) + 2
     )  # one step of a rollout
@@ -75,11 +73,8 @@ def plan(job: Job, market: Markets) -> Plan:
     graphs = 2 if job.settings.learner.c51_warmup_epochs else 1  # each holds a batch's memory
     # A rollout is held, and copied twice to check a graph. Its transitions are copied three times.
     rollout = env.num_envs * (3 * record * job.steps_per_epoch + 2 * activations)
-    # The outcomes, the screen's copy of the features, and each member's signals, which are held twice.
-    signals = 4 * len(job.members) * (2 + job.settings.learner.signals)
-    forecast = (60 + 4 * observation + 2 * signals) * len(market)
     return Plan(
-        data=forecast * (job.settings.learner.kind == "forecast")
+        data=learner.bar_bytes(job, observation) * len(market)
         + 4 * (len(market.feature_names) + len(TARGET_NAMES)) * len(market)
         + (8 * (kept_fields(Bar, env.exits_inside_bars) + 3) + 1) * len(market),
         replay=len(job.members) * (row * capacity + 4 * sum(level_sizes(capacity))),
@@ -93,7 +88,7 @@ def plan(job: Job, market: Markets) -> Plan:
     )
 
 
-def fit_to_device(job: Job, market: Markets, device: Device, trials: int = 1) -> Job:
+def fit_to_device(job: Job, market: Universe, device: Device, trials: int = 1) -> Job:
     """`job` with its batch size chosen if unset. Refuses it if `trials` of it cannot share `device`."""
     budget = USABLE_SHARE * device.memory_bytes / trials - PROCESS_BYTES[device.kind]
     sizes = (
@@ -120,6 +115,6 @@ def with_batch_size(job: Job, size: int) -> Job:
 
 def _batch_sizes(job: Job, device: Device) -> list[int]:
     """Powers of two, largest first."""
-    most = max(LARGEST_BATCH[device.kind], FORECAST_BATCH * (job.settings.learner.kind == "forecast"))
+    most = learner_of(job.settings).cpu_batch if device.kind == "cpu" else MAX_BATCH_SIZE
     largest = min(most, job.longest_window_bars // LEAST_UPDATES_PER_EPOCH)
     return [size for size in (2**power for power in range(13, 5, -1)) if size <= largest] + [SMALLEST_BATCH]

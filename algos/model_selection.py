@@ -11,7 +11,7 @@ from algos.job import Job
 from algos.network import Network
 from algos.policy import Policy
 from algos.validation import Validation, sharpe
-from data.universe import Markets
+from data.universe import Universe
 
 
 class Best(BaseModel):
@@ -25,7 +25,7 @@ class Best(BaseModel):
 class ModelSelection:
     """Writes into `folder`, or nowhere if it is None."""
 
-    def __init__(self, market: Markets, job: Job, network: Network, folder: Path | None) -> None:
+    def __init__(self, market: Universe, job: Job, network: Network, folder: Path | None) -> None:
         self._market, self._job, self._network, self._folder = market, job, network, folder
         self.best: Best | None = None
         self.best_weights: dict[str, Tensor] = {}

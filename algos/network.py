@@ -1,17 +1,16 @@
-"""The networks: many independent members in one batched product."""
+"""What all networks share: many independent members in one batched product."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from algos.job import Job
-from algos.scaling import fit_scaling, fit_support
-from envs.rules import Tables
-from ops.errors import RunError
+from algos.scaling import fit_scaling
+from envs.pool import Pool
 
 KINDS: dict[str, type["Network"]] = {}
 HEAD_GAIN = 0.05  # heads start almost flat, so that no action starts with an advantage
@@ -62,6 +61,12 @@ class Network(nn.Module):
             x = layer(x).relu_()
         return x
 
+    def of_members(self, rows: list[int]) -> Self:
+        """A copy that has only these, and learns nothing."""
+        part = type(self)(len(rows), **self.shape).to(self.mean.device)
+        part.load_state_dict({name: values[rows] for name, values in self.state_dict().items()})
+        return part.requires_grad_(False)
+
 
 class ActorNetwork(Network, kind="ppo_actor"):
     """Its scores are the logits of the actions' probabilities."""
@@ -74,77 +79,6 @@ class ActorNetwork(Network, kind="ppo_actor"):
         return self.action_logits(self.embed(observation))
 
 
-class QNetwork(Network, kind="mlp"):
-    """C51. Its scores are Q-values, in reward units."""
-
-    support: Tensor  # [members, atoms]
-
-    def __init__(self, members: int, *, atoms: int, dueling: bool, targets: int = 0, **shape: Any) -> None:
-        super().__init__(members, **shape)
-        self.shape |= {"atoms": atoms, "dueling": dueling, "targets": targets}
-        self.atoms, width = atoms, self.shape["hidden"][-1]
-        self.advantage = Layer(members, width, self.actions * atoms)
-        self.value = Layer(members, width, atoms) if dueling else None
-        self.auxiliary = Layer(members, width, targets) if targets else None
-        self.register_buffer("support", torch.zeros(members, atoms))
-
-    def forward(self, observation: Tensor) -> Tensor:
-        return self.q_values(self.logits(self.embed(observation)))
-
-    def logits(self, embedding: Tensor) -> Tensor:  # [members, batch, actions, atoms]
-        weight, bias = self.head()
-        return torch.baddbmm(bias, embedding, weight).unflatten(-1, (self.actions, self.atoms))
-
-    def head(self) -> tuple[Tensor, Tensor]:
-        """The last layer's weight and bias, for [actions * atoms] outputs.
-
-        Dueling (Wang et al. 2016) is value + advantage - mean advantage, atom by atom. That is linear, so
-        it is applied to the weights rather than to every sample.
-        """
-        if self.value is None:
-            return self.advantage.weight, self.advantage.bias
-        weight = self._duel(self.value.weight, self.advantage.weight)
-        return weight, self._duel(self.value.bias, self.advantage.bias)
-
-    def q_values(self, logits: Tensor) -> Tensor:  # [members, batch, actions]
-        return (logits.softmax(-1) * self.support[:, None, None]).sum(-1)
-
-    def _duel(self, value: Tensor, advantage: Tensor) -> Tensor:
-        advantage = advantage.unflatten(-1, (self.actions, self.atoms))
-        return (advantage + (value - advantage.mean(-2)).unsqueeze(-2)).flatten(-2)
-
-
-def q_network_class(kind: str) -> type[QNetwork]:
-    known = {name: each for name, each in KINDS.items() if issubclass(each, QNetwork)}
-    if kind not in known:
-        raise RunError(f"network.kind = {kind!r} is no Q-network. Choose from: {', '.join(known)}.")
-    return known[kind]
-
-
-def empty_network(rules: Tables, job: Job) -> QNetwork:
-    settings, market = job.settings, rules.market
-    return q_network_class(settings.network.kind)(
-        len(job.members),
-        observation=len(market.feature_names) + len(settings.env.account_features),
-        hidden=settings.network.hidden,
-        actions=settings.env.num_actions,
-        atoms=settings.network.atoms,
-        dueling=settings.network.dueling,
-        targets=market.targets.shape[1] if settings.learner.auxiliary_weight else 0,
-    )
-
-
-def new_network(rules: Tables, job: Job) -> QNetwork:
-    """Seeded weights, with each member's scaling and support fitted to its own training window."""
-    network = empty_network(rules, job)
-    set_scaling(network, rules, job)
-    seed_weights(network, job)
-    for member, window in enumerate(job.member_windows):
-        low, high = fit_support(rules, window, job.settings.learner.gamma)
-        network.support[member] = torch.linspace(low, high, network.atoms)
-    return network
-
-
 @torch.no_grad()
 def seed_weights(network: Network, job: Job) -> None:
     for member in range(len(job.members)):
@@ -155,7 +89,7 @@ def seed_weights(network: Network, job: Job) -> None:
                 layer.weight[member].uniform_(-bound, bound, generator=generator)
 
 
-def set_scaling(network: Network, rules: Tables, job: Job) -> None:
+def set_scaling(network: Network, rules: Pool, job: Job) -> None:
     for index, fold in enumerate(job.folds):
         rows, scaling = job.members.rows(fold=index), fit_scaling(rules, fold.train)
         network.mean[rows] = torch.from_numpy(scaling.mean)

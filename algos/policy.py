@@ -1,34 +1,29 @@
 """A trained network with all that is needed to run it, as one safetensors file."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import safetensors.torch
 import torch
-from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
-from algos.forecast.inference import twin_of
-from algos.forecast.network import ForecastNetwork
 from algos.inputs import Inputs
 from algos.job import Job
+from algos.learners import learner_of
 from algos.members import Members
 from algos.network import KINDS, Network
-from algos.scoring import Scorer, scorer
+from algos.scoring import Ensemble
 from algos.settings import AgentSettings
-from data.features.built_in import FEATURES_VERSION
-from data.features.sets import ADDED_BOUNDS, is_chosen, with_named_features
+from data.features.built_in import BOUNDS, FEATURES_VERSION
+from data.features.sets import ADDED_BOUNDS, extra_features, is_chosen, with_named_features
 from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract, family_of
 from data.market import Market
-from data.times import iso
-from data.universe import Markets, Universe, markets_of
-from envs.rules import Window
+from data.universe import Universe
 from migrations.formats import require_released
 from migrations.policies import upgraded_policy
 from ops.errors import RunError
@@ -98,15 +93,13 @@ class Policy:
     info: PolicyInfo
 
     @classmethod
-    def of(cls, network: Network, market: Markets, job: Job, epoch: int) -> Self:
+    def of(cls, network: Network, market: Universe, job: Job, epoch: int) -> Self:
         """A copy of the weights as they are now."""
         folds = [
-            FoldInfo(train=span(market, fold.train), validation=span(market, fold.validation), epoch=epoch)
+            FoldInfo(train=market.span(*fold.train), validation=market.span(*fold.validation), epoch=epoch)
             for fold in job.folds
         ]
-        each = [
-            MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in markets_of(market)
-        ]
+        each = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in market.markets]
         info = PolicyInfo(
             symbol=market.symbol,
             simulated=market.simulated,
@@ -118,7 +111,7 @@ class Policy:
             kind=network.kind,
             network=network.shape,
             folds=tuple(folds),
-            inputs=Inputs.of(market),
+            inputs=Inputs.of(market.markets),
         )
         return cls(snapshot(network), info)
 
@@ -180,26 +173,22 @@ class Policy:
         network.load_state_dict(self.weights)
         return network.requires_grad_(False)
 
-    def scorer(self) -> Scorer:
-        if self.info.kind != ForecastNetwork.kind:
-            return scorer(self.network(), self.members, self.info.settings.train.fast)
-        # In float64, so that the order of adding, which follows the batch's shape, turns no decision.
-        score = scorer(self.network().double(), self.members, fast=False)
-        return lambda observation: score(observation.double()).float()
-
-    def scorer_of_one(self) -> Callable[[NDArray], NDArray]:
-        """Likewise for a policy of one fold, and one observation at a time: [observation] -> [actions]."""
-        if self.info.kind == ForecastNetwork.kind and (twin := twin_of(self.network().double())):
-            return lambda observation: twin(observation).mean(0).astype(np.float32)
-        score = self.scorer()
-        return lambda observation: score(torch.from_numpy(observation[None, None]))[0, 0].numpy()
+    def ensemble(self, index: int) -> Ensemble:
+        """The networks of one fold, ready to trade."""
+        info = self.info
+        return learner_of(info.settings).ensemble(
+            self.fold(index).network(), info.settings, len(info.markets) > 1
+        )
 
     def reading(self, market: Market) -> Market:
         """`market` with the built-in features that this was trained on. Refuses one that it cannot read."""
         ours, dropped = self.info.feature_names, self.info.settings.env.drop_features
-        given = (name for name in market.feature_names if name not in ADDED_BOUNDS)
-        names = [name for name in given if name in ours or is_chosen(name, (), dropped)]
-        names += [name for name in ours if name in ADDED_BOUNDS]
+        extra = [name for name in extra_features(market) if name in ours or is_chosen(name, (), dropped)]
+        names = [
+            *(name for name in ours if name in BOUNDS),
+            *extra,
+            *(name for name in ours if name in ADDED_BOUNDS),
+        ]
         self.check(replace(market, feature_names=tuple(names)))
         return with_named_features(market, names)
 
@@ -207,7 +196,7 @@ class Policy:
         weights = {name: each[rows] for name, each in self.weights.items()}
         return type(self)(weights, self.info.model_copy(update=info))
 
-    def check(self, market: Markets) -> None:
+    def check(self, market: Market) -> None:
         """Refuse bars or features that this policy was not trained to read."""
         if self.info.features_version != FEATURES_VERSION:
             raise RunError(
@@ -215,7 +204,7 @@ class Policy:
                 f"computes version {FEATURES_VERSION}. Use the release that trained it."
             )
         ours, theirs = self.info.feature_names, market.feature_names
-        self.info.inputs.require_same(Inputs.of(market), ours)  # first, since an edit may rename a feature
+        self.info.inputs.require_same(Inputs.of([market]), ours)  # first, since an edit may rename a feature
         if ours != theirs:
             missing, extra = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
             moved = [name for name, other in zip(ours, theirs, strict=False) if name != other]
@@ -231,14 +220,6 @@ class Policy:
                 f"The policy reads bars of {self.info.bar_ns / 1e9:g} s and the data has bars of "
                 f"{market.bar_ns / 1e9:g} s. Pass --bar, or give other data."
             )
-
-
-def span(market: Markets, window: Window) -> tuple[str, str]:
-    """`window` as [start, end) in time. It ends at its last bar's close."""
-    if isinstance(market, Universe):
-        start_ns, end_ns = market.span_ns(*window)
-        return iso(start_ns), iso(end_ns)
-    return iso(market.time_ns.item(window.start)), iso(market.time_ns.item(window.end - 1) + market.bar_ns)
 
 
 def snapshot(network: Network) -> dict[str, Tensor]:

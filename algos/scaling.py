@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from data.rolling import Integers
 from envs.ledger import MICRO, Bar
-from envs.rules import Tables, Window
+from envs.pool import Pool
+from envs.rules import Window
 
 SUPPORT_QUANTILE = 0.999
 LEAST_MOVES = 0.1  # in a universe, whose rewards are in typical moves
@@ -22,10 +23,10 @@ class Scaling(NamedTuple):
     reward_unit_usd: float
 
 
-_FITTED: WeakKeyDictionary[Tables, dict[Window, Scaling]] = WeakKeyDictionary()  # for later trials
+_FITTED: WeakKeyDictionary[Pool, dict[Window, Scaling]] = WeakKeyDictionary()  # for later trials
 
 
-def fit_scaling(rules: Tables, window: Window) -> Scaling:
+def fit_scaling(rules: Pool, window: Window) -> Scaling:
     """Market features are standardised. The account's are left as they are, within ±1."""
     known = _FITTED.setdefault(rules, {})
     if window not in known:
@@ -33,7 +34,7 @@ def fit_scaling(rules: Tables, window: Window) -> Scaling:
     return known[window]
 
 
-def _fitted(rules: Tables, window: Window) -> Scaling:
+def _fitted(rules: Pool, window: Window) -> Scaling:
     parts = [rules.market.features[slice(*piece)] for piece in rules.pieces(window)]
     count = sum(map(len, parts))
     mean = np.sum([part.sum(0, np.float64) for part in parts], 0) / count
@@ -49,7 +50,7 @@ def _fitted(rules: Tables, window: Window) -> Scaling:
     )
 
 
-def reward_unit_usd(rules: Tables, window: Window) -> float:
+def reward_unit_usd(rules: Pool, window: Window) -> float:
     """The deviation of the largest position's profit from one decision to the next; a tick at least."""
     if rules.terms.goal:
         return rules.terms.goal / MICRO
@@ -58,7 +59,7 @@ def reward_unit_usd(rules: Tables, window: Window) -> float:
     return max(float(_long_profits_usd(rules, window).std()), least)
 
 
-def fit_support(rules: Tables, window: Window, gamma: float) -> tuple[float, float]:
+def fit_support(rules: Pool, window: Window, gamma: float) -> tuple[float, float]:
     """The lowest and highest atom, in reward units.
 
     They hold 99.9% of the discounted returns of the largest position held throughout, long or short, and
@@ -76,7 +77,7 @@ def fit_support(rules: Tables, window: Window, gamma: float) -> tuple[float, flo
     return -edge * (1 + rules.terms.drawdown_penalty), edge
 
 
-def _long_profits_usd(rules: Tables, window: Window) -> NDArray[np.float64]:  # [decisions]
+def _long_profits_usd(rules: Pool, window: Window) -> NDArray[np.float64]:  # [decisions]
     profits = []
     for start, end in rules.pieces(window):
         bars, decisions = Bar(*rules.table[start + 1 : end].T), rules.steps(Window(start + 1, end))
@@ -84,7 +85,7 @@ def _long_profits_usd(rules: Tables, window: Window) -> NDArray[np.float64]:  # 
     return np.concatenate(profits)
 
 
-def _usd(rules: Tables, closes: slice | Integers) -> NDArray[np.float64]:
+def _usd(rules: Pool, closes: slice | Integers) -> NDArray[np.float64]:
     """The reward of the largest position, when one contract makes a micro-dollar."""
     usd = rules.largest_position(closes) / MICRO
     return usd if rules.reward_weight is None else usd * rules.reward_weight[closes]

@@ -1,32 +1,119 @@
 """What a network thinks of each action. Acting, validation, backtests and the live policy all ask here."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from algos.cpu.inference import twin_of
 from algos.members import Members
 from algos.network import Network
+from algos.settings import AgentSettings
+from data.rolling import Integers
+from envs.ledger import Account, Terms, wanted_position
+from envs.record import Followed, Orders
+from envs.rules import Rules, Tables, Window
+from envs.sizing import Floats
 
 Scorer = Callable[[Tensor], Tensor]  # [folds, batch, observation] -> [folds, batch, actions]
+Observations = NDArray[np.float32]
+Answers = NDArray[np.int8]  # [decisions, positions] what is wanted from each position, from the most short
+
+
+def quickest(network: Network, fast: bool) -> Any:
+    """`network`, or on a CPU its compiled twin as the weights are now."""
+    return (fast and network.mean.is_cpu and twin_of(network)) or network
 
 
 def scorer(network: Network, members: Members | None = None, fast: bool = True) -> Scorer:
     """The mean score of each fold's `members`; without them, each member's own. Ask anew after an update."""
-    score: Scorer = network
-    if fast and network.mean.is_cpu:
-        from algos.cpu.inference import twin_of  # so that a GPU machine needs no Numba
-
-        score = twin_of(network) or network
+    score = quickest(network, fast)
     if members is None:
         return score
     return lambda observation: members.fold_means(score(members.from_folds(observation)))
 
 
-def scorer_from_every_position(network: Network, members: Members) -> Scorer | None:
-    """-> [folds, batch, positions, actions], if `network` is one that the CPU's forecast loops cover."""
-    from algos.cpu.forecast import CompiledForecast, is_covered
-    from algos.cpu.inference import twin_of
+class Predictions(NamedTuple):
+    """C51's distribution at some decisions, beside what then happened. All of it is in dollars."""
 
-    if not (is_covered(network) and isinstance(twin := twin_of(network), CompiledForecast)):
-        return None
-    return lambda observation: members.fold_means(twin.from_every_position(members.from_folds(observation)))
+    expected: Floats  # [decisions]
+    realised: Floats  # [decisions]
+    support: Floats  # [decisions, atoms]
+    mass: Floats  # [decisions, atoms]
+
+
+class Ensemble(ABC):
+    """The networks of one fold, which act as one by their mean score. Each learner has its own kind.
+
+    If `exact`, no decision follows the shape of its batch, so a backtest and a live feed agree. One that
+    `is_pooled` learned from several markets.
+    """
+
+    predicts: ClassVar[str]  # what its distribution is of, as an axis's title
+    q_meaning: ClassVar[str]
+
+    def __init__(self, network: Any, settings: AgentSettings, is_pooled: bool, exact: bool = True) -> None:
+        self.network, self.settings, self.is_pooled = network, settings, is_pooled
+        self.members = Members(1, len(network.mean))
+        self._score = quickest(network, settings.train.fast)
+
+    @property
+    def gives_q_values(self) -> bool:
+        """And not an actor's scores, which are no money."""
+        return True
+
+    def quick(self) -> "Ensemble":
+        """The same, but not `exact`."""
+        network = self.network.of_members(self.members.rows())
+        return type(self)(network, self.settings, self.is_pooled, exact=False)
+
+    def scores(self, seen: Observations) -> NDArray[np.float32]:  # [batch, observation] -> [batch, actions]
+        return self._mean(self._score, seen)
+
+    def answers(self, seen: Observations, terms: Terms) -> Answers:
+        """With these, the ledger alone can trade it. `seen` is from `seen_from_every_position`."""
+        held = np.arange(-terms.max_position, terms.max_position + 1)
+        return wanted_position(self._from_every_position(seen).argmax(-1), held, terms).astype(np.int8)
+
+    @abstractmethod
+    def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
+        """[..., closes, observation] for a trader who had these `accounts`, or else another position."""
+
+    @abstractmethod
+    def orders(self, rules: Rules, window: Window, account: Account) -> Orders:
+        """For the bars of `window`, of a trader who begins it with `account`."""
+
+    @abstractmethod
+    def forecast(self, seen: Observations) -> Floats:
+        """[batch] 0 is no view and ±1 an average bet. `seen` shows no position."""
+
+    @abstractmethod
+    def unit_usd(self, rules: Rules, closes: Integers) -> Floats:
+        """What a score of 1 stands for at these closes."""
+
+    @abstractmethod
+    def predictions(self, rules: Rules, window: Window, record: Followed, most: int) -> Predictions | None:
+        """Of up to `most` decisions of the `record` that it made of `window`. None if there are none."""
+
+    @property
+    @abstractmethod
+    def microseconds(self) -> float:
+        """Roughly what one decision's answers cost. It is counted, so that no result follows the machine."""
+
+    @abstractmethod
+    def _from_every_position(self, seen: Observations) -> NDArray[np.float32]:
+        """The scores, as [closes, positions, actions]."""
+
+    def _each(self, seen: Observations) -> Tensor:  # [members, batch, observation]
+        return torch.from_numpy(seen).to(self.network.mean).expand(len(self.members), -1, -1)
+
+    def _mean(self, score: Callable[[Tensor], Tensor], seen: Observations) -> NDArray[np.float32]:
+        return self.members.fold_means(score(self._each(seen)))[0].float().cpu().numpy()
+
+
+def sampled(rows: Integers, most: int) -> Integers:
+    return np.sort(np.random.default_rng(0).choice(rows, min(len(rows), most), replace=False))

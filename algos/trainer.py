@@ -12,9 +12,9 @@ from algos import graphs
 from algos.acting import Rollout
 from algos.devices import restore_generator
 from algos.experience import bars_visited, experience
-from algos.gradients import Gradients
 from algos.job import Job
 from algos.learners import learner_of
+from algos.loss import Loss
 from algos.network import Network
 from algos.optimizer import Optimizer
 from algos.priorities import PriorityTree
@@ -27,7 +27,7 @@ class DivergedError(ArithmeticError):
 
 
 class Trainer:
-    """`stream` sets several trainers of one job apart. `gradients` makes the loss that is minimised."""
+    """`stream` sets several trainers of one job apart. `loss` makes another than the learner's own."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Trainer:
         tensors: TensorRules,
         job: Job,
         stream: int = 0,
-        gradients: Callable[..., Gradients] | None = None,
+        loss: Callable[..., Loss] | None = None,
     ) -> None:
         self.network, self.tensors, self.job = network, tensors, job
         self.settings = settings = job.settings.learner
@@ -44,15 +44,15 @@ class Trainer:
             torch.set_float32_matmul_precision("high" if job.settings.train.fast else "highest")
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.parameters: list[Tensor] = list(network.parameters())
-        self.autograd = (gradients or learner_of(job).gradients)(network, self.target, tensors, job)
-        self.optimizer, self.gradients, buffer_class = _parts(self.autograd)
-        self.figures = (*self.autograd.figures, "gradient_norm")
+        self.loss = (loss or learner_of(job.settings).loss)(network, self.target, tensors, job)
+        self.optimizer, self.gradients, buffer_class = _parts(self.loss)
+        self.metrics = (*self.loss.metrics, "gradient_norm")
         self.beta = torch.tensor(settings.priority_beta, device=device)  # a captured update follows it
         tree = PriorityTree(len(job.members), job.replay_capacity, device)
-        columns = 1 if self.autograd.reads_bars_alone else row_columns(len(job.settings.env.account_features))
+        columns = 1 if self.loss.reads_bars_alone else row_columns(len(job.settings.env.account_features))
         self.buffer = buffer_class(tree, columns, settings.priority_alpha, settings.priority_epsilon)
         self.generator = torch.Generator(device).manual_seed(job.seed("replay", stream))
-        self.totals = torch.zeros(len(self.figures), len(job.members), device=device)
+        self.totals = torch.zeros(len(self.metrics), len(job.members), device=device)
         self._loss_totals, self._norm_totals = self.totals[:-1], self.totals[-1]
 
         changed = [
@@ -71,7 +71,7 @@ class Trainer:
     def learn(self, rollout: Rollout, epochs_done: int) -> dict[str, float]:
         """Store the rollout and run an epoch's updates. Returns the mean of each figure."""
         job, updates = self.job, self.job.updates_per_epoch
-        if self.autograd.reads_bars_alone:
+        if self.loss.reads_bars_alone:
             packed = bars_visited(rollout, job)
         else:
             packed = experience(rollout, self.tensors, job, self.network.reward_unit_usd, self.generator)
@@ -85,7 +85,7 @@ class Trainer:
                 self.optimizer.lr.fill_(job.lr(epochs_done + done / updates))
                 self.beta.fill_(job.beta(epochs_done + (done + 1) / updates))
                 update()
-        return self._read_figures(epochs_done + 1)
+        return self._read_metrics(epochs_done + 1)
 
     def update(self, warming_up: bool) -> None:
         """One gradient step. Its shapes are fixed and it reads nothing back from the device."""
@@ -108,30 +108,29 @@ class Trainer:
         restore_generator(self.generator, state["generator"])
         self.network.load_state_dict(under("network", state))
         self.target.load_state_dict(under("target", state))
-        self.autograd.network_replaced()
+        self.loss.network_replaced()
         self.buffer.load_state(under("replay", state))
         for name, moment in self.optimizer.moments().items():
             moment.copy_(state[name])
 
-    def _read_figures(self, epoch: int) -> dict[str, float]:
+    def _read_metrics(self, epoch: int) -> dict[str, float]:
         """The epoch's one read from the device. It comes before any saving, and stops what is not finite."""
         largest_weight = (
             torch.cat([parameter.detach().flatten() for parameter in self.parameters]).abs().max()
         )
         totals = self.totals.mean(1) / self.job.updates_per_epoch
         *means, largest = torch.cat((totals, largest_weight[None])).tolist()
-        figures = dict(zip(self.figures, means, strict=True))
-        for name, value in (*figures.items(), ("largest weight", largest)):
+        metrics = dict(zip(self.metrics, means, strict=True))
+        for name, value in (*metrics.items(), ("largest weight", largest)):
             if not math.isfinite(value):
                 raise DivergedError(f"diverged in epoch {epoch}: the {name} was {value}. Lower learner.lr")
-        return figures
+        return metrics
 
 
-def _parts(plain: Gradients) -> tuple[Optimizer, Callable[..., tuple[Tensor, Tensor]], type[ReplayBuffer]]:
+def _parts(plain: Loss) -> tuple[Optimizer, Callable[..., tuple[Tensor, Tensor]], type[ReplayBuffer]]:
     arguments = plain.network, plain.target, plain.job
     if plain.tensors.device.type != "cpu" or not plain.job.settings.train.fast:
         return Optimizer(*arguments), plain, ReplayBuffer
-    # Imported here, so that a GPU machine needs no Numba.
     from algos.cpu import forecast_gradients, gradients
     from algos.cpu.optimizer import CompiledOptimizer
     from algos.cpu.replay_buffer import CompiledReplayBuffer

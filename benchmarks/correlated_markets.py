@@ -22,7 +22,7 @@ from envs.ledger import MICRO
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.portfolio import Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.trading import hold, trade_all
 from evaluation.strategies.rivals import ENTRIES, EXITS, banded
 
@@ -116,15 +116,15 @@ class TrendingMarkets:
         held = self.best_sides(self.pool.whole_window()).statements
         return [self.score(each, [index]) for index, each in enumerate(held)]
 
-    def score(self, record: Record, markets: Sequence[int] | slice = slice(None)) -> float:
+    def score(self, portfolio: Portfolio, markets: Sequence[int] | slice = slice(None)) -> float:
         """The mean is of position times drift, less costs. The deviation is of the real profit."""
-        pairs = zip(record.statements, self.drift_usd[markets], strict=True)
+        pairs = zip(portfolio.statements, self.drift_usd[markets], strict=True)
         expected = sum(each.position @ drift[slice(*each.window)] for each, drift in pairs)
-        daily = record.session_profit_usd()
-        mean = (expected - record.costs.sum() / MICRO) / len(daily)
-        return mean / daily.std(ddof=1) * math.sqrt(record.sessions_a_year) if daily.any() else 0.0
+        daily = portfolio.session_profit_usd()
+        mean = (expected - portfolio.costs.sum() / MICRO) / len(daily)
+        return mean / daily.std(ddof=1) * math.sqrt(portfolio.sessions_a_year) if daily.any() else 0.0
 
-    def best_sides(self, window: Window) -> Record:
+    def best_sides(self, window: Window) -> Portfolio:
         """It knows the drift, and is long, short or flat at the agent's sizes, by the best thresholds."""
         size, rows = np.sqrt(np.mean(self.relative**2)), slice(*self.pool.own_rows(window)[0])
         tried = (
@@ -133,7 +133,7 @@ class TrendingMarkets:
         )
         return max((trade_all(self.pool, window, sides) for sides in tried), key=self.score)
 
-    def best_in_proportion(self, window: Window) -> Record:
+    def best_in_proportion(self, window: Window) -> Portfolio:
         """It knows the drift, and holds each market in proportion to it, with the best buffer."""
         start, end = self.pool.own_rows(window)[0]
         deviation = np.array([each.deviation_usd[start - 1 : end - 1] for each in self.pool.each])

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 from torch import Tensor
 
-from algos.forecast.gradients import ForecastGradients
+from algos.forecast.loss import ForecastLoss
 from algos.forecast.outcomes import outcomes_of
 from data.market import Market
 from data.rolling import Integers
@@ -84,7 +84,7 @@ class Part(NamedTuple):
 
 
 def _squared_error(
-    self: ForecastGradients, forecast: Tensor, noise: Tensor, surprise: Tensor
+    self: ForecastLoss, forecast: Tensor, noise: Tensor, surprise: Tensor
 ) -> tuple[Tensor, ...]:
     """A normal distribution's log-likelihood, with C51's own priorities."""
     _, divergence, logits = _C51(self, forecast.detach(), noise, surprise)
@@ -92,10 +92,10 @@ def _squared_error(
     return (surprise - forecast / noise).square() / (2 * variance), divergence, logits
 
 
-_C51 = ForecastGradients.move_loss
+_C51 = ForecastLoss.move_loss
 PARTS = {
     "nothing": Part(),
-    "c51": Part(patched=partial(patch.object, ForecastGradients, "move_loss", _squared_error)),
+    "c51": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _squared_error)),
     "priorities": Part(("learner.priority_alpha=0",)),
     "screen": Part(("learner.signals=0",)),
     "linear": Part(patched=partial(patch, "algos.forecast.screen._linear_prior", return_value=0.0)),

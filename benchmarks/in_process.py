@@ -8,8 +8,8 @@ from algos.job import Job
 from algos.loop import Loop
 from algos.memory_plan import fit_to_device, this_device
 from algos.policy import Policy
-from data.universe import Markets
-from envs.pool import rules_for
+from data.universe import Universe
+from envs.pool import Pool
 from envs.rules import observed
 from envs.vector import place
 from evaluation.holdout import trade_holdout
@@ -22,10 +22,10 @@ from tune_configs.run.request import Request, read_request
 from tune_configs.settings.schema import RunSettings
 
 
-def train_in_process(market: Markets, flags: Sequence[str]) -> Result:
+def train_in_process(market: Universe, flags: Sequence[str]) -> Result:
     settings = settings_of(flags)
     market = observed(market, settings.env)
-    tensors = place(rules_for(market, settings.env))
+    tensors = place(Pool(market, settings.env))
     windows = split(market, settings.folds, settings.holdout, settings.train.keep)
 
     def loop_of(job: Job) -> Loop:

@@ -15,7 +15,7 @@ import torch
 
 from algos.job import Fold, Job
 from algos.loop import Loop
-from algos.policy import Policy, span
+from algos.policy import Policy
 from benchmarks import NAUTILUS_PYTHON
 from benchmarks.figures import markdown
 from benchmarks.planted import profile_settings
@@ -258,7 +258,7 @@ def main() -> None:
     window = around_last_roll(market, args.sessions)
     found = compare(Result.of(market, trained_policy(market, window), [window]).statement, source)
     reasons = Counter(fill.reason for fill in found.ours)
-    print(f"{market.symbol}, {window.bars:,} bars from {' to '.join(span(market, window))}")
+    print(f"{market.symbol}, {window.bars:,} bars from {' to '.join(market.span(*window))}")
     print(
         f"Our fills: {reasons['order']:,} at market, {reasons['stop']:,} stops, {reasons['target']:,} targets"
     )

@@ -14,8 +14,8 @@ import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from algos.classic.network import new_network
 from algos.job import Fold, Job
-from algos.network import new_network
 from algos.policy import Policy
 from algos.settings import AgentSettings
 from algos.validation import session_edges

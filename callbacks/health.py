@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from algos.learners import learner_of
 from algos.settings import AgentSettings
 from callbacks.settings import HealthSettings
 from ops.alarms import Alarm, alarm
@@ -51,7 +52,7 @@ class Health:
         shares = _by_side(scalars, "evaluation/action_share")
         losing = scalars["evaluation/net_pnl_usd"] <= 0
         yield Reading("one_sided", self._one_sided(shares))
-        if self._agent.learner.kind == "forecast":  # it is meant to be out most of the time, at a Q of 0
+        if learner_of(self._agent).mostly_stays_out:
             return
         yield Reading(
             "action_share", self._action_share(shares) if losing else None, limits.action_stop_epoch

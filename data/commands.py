@@ -38,8 +38,8 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     def add_list(flag: str, metavar: str, meaning: str, kind: Callable[[str], object] = _path) -> None:
         add(flag, nargs="+", action="extend", type=kind, default=[], metavar=metavar, help=meaning)
 
-    def add_choice(flag: str, choices: str, meaning: str, default: str | None = None) -> None:
-        add(flag, type=str.lower, choices=choices.split(), default=default, help=meaning)
+    def add_choice(flag: str, choices: str, meaning: str) -> None:
+        add(flag, type=str.lower, choices=choices.split(), help=meaning)
 
     add_list("--data", "PATH", "files or folders of bars or trades: DBN, CSV, Parquet (default: simulated)")
     add("--demo", action="store_true", help="the demo's market, which a run without --data trains on")
@@ -47,7 +47,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add("--symbol", nargs="+", action="extend", help=meaning)
     add_list("--book", "PATH", "files or folders of mbp-10 or mbp-1, for order-flow features")
     add("--timezone", metavar="ZONE", help="the zone of times that carry none, such as America/New_York")
-    add_choice("--stamp", "open close", "which end of its bar a vendor's time names (default: open)", "open")
+    add_choice("--stamp", "open close", "which end of its bar a vendor's time names (default: open)")
     add_choice("--date-order", "mdy dmy ymd", "how to read a date like 01/02/2024")
     add_list("--columns", "MEANING=TITLE", "which column is which, as in time=window_start close=Price", str)
     add("--bar", metavar="LENGTH", help="resample to this length, such as 5m or 1h (default: the files')")

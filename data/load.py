@@ -18,7 +18,7 @@ from data.simulated.market import Simulation
 from data.source import ALL, Source
 from data.store import cache
 from data.store.membership import universe_of
-from data.universe import Markets, Universe, markets_of
+from data.universe import Universe, as_universe
 
 DEMO = Demo()
 LOUD = Simulation(sessions=110)  # a fifth of it is enough sessions for a verdict
@@ -27,25 +27,25 @@ Progress = Callable[[str], None]
 
 
 def load_market(
-    source: Source, *, feature_set: int = 1, map_files: MapFiles = map, progress: Progress | None = None
+    source: Source, *, feature_set: int = 2, map_files: MapFiles = map, progress: Progress | None = None
 ) -> Market:
     """The front-month series with its features. With no paths, a simulated market.
 
-    A `feature_set` of 2 adds the features that new runs have. `map_files` is called like `map`, with a
+    A `feature_set` of 1 has only the first 42. `map_files` is called like `map`, with a
     function that can be pickled, for the book files that have no stored result yet. `progress` receives a
     line now and then while something is being built.
     """
-    market = None if source.is_universe else load_markets(source, map_files=map_files, progress=progress)
-    if not isinstance(market, Market):
+    universe = None if source.is_universe else load_markets(source, map_files=map_files, progress=progress)
+    if universe is None or len(universe.markets) > 1:
         raise DataError(
             "This takes one market, and the data is several. Give --symbol one product and --data its files, "
             "or from Python call load_markets."
         )
-    return with_feature_set(market, feature_set)
+    return with_feature_set(universe.markets[0], feature_set)
 
 
-def load_markets(source: Source, *, map_files: MapFiles = map, progress: Progress | None = None) -> Markets:
-    """A `Universe` for several symbols or `all`, and else a `Market`, as from `load_market`."""
+def load_markets(source: Source, *, map_files: MapFiles = map, progress: Progress | None = None) -> Universe:
+    """Any number of markets, as the cache holds them: a strategy adds the second set of features itself."""
     if source.demo:
         source = replace(source, cash_session=source.cash_session or CASH_SESSION)
     try:
@@ -62,13 +62,14 @@ def load_markets(source: Source, *, map_files: MapFiles = map, progress: Progres
             "permissions."
         ) from None
     if source.demo:
-        markets.description["demo"] = True
+        for about in (markets.description, markets.markets[0].description):
+            about["demo"] = True
     return markets
 
 
 def _one(
     source: Source, entries: Entries, files: list[DataFile], map_files: MapFiles, progress: Progress
-) -> Market:
+) -> Universe:
     files = with_products(files, source.symbols, entries.listings)
     entry = entries.entry(source, files)
     if not (is_hit := entry.is_dir()):
@@ -81,7 +82,7 @@ def _one(
     market = cache.fetch_market(entry)
     if len(files) == 1:  # its name is not in the key
         market.description["warnings"] += doubt_about_name(files[0], market.symbol)
-    return market.described(cache="hit") if is_hit else market
+    return replace(as_universe(market.described(cache="hit") if is_hit else market), entries=(entry,))
 
 
 def _several(
@@ -95,10 +96,10 @@ def _several(
     universe = universe_of(markets, found.left_out, by_name=source.symbol != ALL)
     traded_by_product(source.trade_as, universe.description["symbols"])  # its market may have been left out
     universe.description["unread_files"] = [path.name for path in found.unread]
-    return universe
+    return replace(universe, entries=tuple(found.entries[market.symbol] for market in universe.markets))
 
 
-def _name_unread(markets: Markets, source: Source) -> None:
+def _name_unread(markets: Universe, source: Source) -> None:
     """No key depends on them, so they are looked for at every load."""
     contexts = (Path(each.partition("=")[2]) for each in source.context)
     given = [*source.paths, *source.book, *contexts, *source.features, *filter(None, [source.contracts])]
@@ -107,7 +108,7 @@ def _name_unread(markets: Markets, source: Source) -> None:
     description["warnings"] += doubt_about_unread(unread)
 
 
-def _built_elsewhere(source: Source) -> Markets:
+def _built_elsewhere(source: Source) -> Universe:
     """A cache entry or a stored universe given as --data: how a machine without the raw files trains."""
     entry = source.paths[0]
     if replace(source, symbol=None) != Source(source.paths, cache_dir=source.cache_dir):
@@ -117,11 +118,11 @@ def _built_elsewhere(source: Source) -> Markets:
         )
     markets = cache.fetch(entry)
     markets.description["cache"] = "hit"
-    held = [market.symbol for market in markets_of(markets)]
+    held = [market.symbol for market in markets.markets]
     if source.symbol not in (None, "", ALL) and {each.strip().upper() for each in source.symbols} != {*held}:
         raise DataError(f"{entry} is a built market of {listed(held)}. Leave out --symbol {source.symbol}.")
-    if source.is_universe and isinstance(markets, Market):
-        return universe_of([markets], {}, by_name=True)
+    if source.is_universe and "markets" not in markets.description:
+        return universe_of(markets.markets, {}, by_name=True)
     return markets
 
 

@@ -28,12 +28,11 @@ def main() -> None:
     from data.features.other_data import not_checked
     from data.load import load_markets
     from data.own_features import features_and_reads
-    from data.universe import markets_of
 
     source = source_from(args)
     context, (own, other_data) = read_context(source), features_and_reads(source.features)
     markets = load_markets(replace(source, features=(), book=(), context=(), known_ahead=()), progress=note)
-    several = markets_of(markets)
+    several = markets.markets
     cuts = -(-args.cuts // len(several))
     for number, market in enumerate(several):
         try:

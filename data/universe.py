@@ -1,10 +1,11 @@
-"""Several markets that one agent learns from, and the dates that they share."""
+"""The markets that one strategy trades, and the dates that they share. One market is a universe of one."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +14,10 @@ from data.features.built_in import history_bars
 from data.instruments.calendars import sessions_a_year
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
+from data.times import iso
 
 NAMED_MARKETS = 4  # a universe of more goes by their number
+NEVER_NS = 2**62
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +30,12 @@ class Universe:
 
     markets: tuple[Market, ...]
     description: dict[str, Any]
-    warmup_bars = 0
+    entries: tuple[Path, ...] = ()  # that the markets were read from, while their features are still those
 
     @classmethod
     def of(cls, markets: Sequence[Market], **described: Any) -> "Universe":
         """`described` is added to the description, which has the fields of a market's that apply."""
         each = {market.symbol: market.description for market in markets}
-        prints = " ".join(about.get("fingerprint", "") for about in each.values())
         dates = _dates(markets)
         description = {
             "symbol": " ".join(each) if len(each) <= NAMED_MARKETS else f"{len(each):,} markets",
@@ -46,7 +48,7 @@ class Universe:
             "sessions": len(dates),
             "sessions_a_year": sessions_a_year(dates),
             "features": list(markets[0].feature_names),
-            "fingerprint": hashlib.sha256(prints.encode()).hexdigest()[:32],
+            "fingerprint": joint_fingerprint(about.get("fingerprint", "") for about in each.values()),
             "left_out": {},
             "warnings": [],
             "markets": {
@@ -54,7 +56,7 @@ class Universe:
                 for symbol, about in each.items()
             },
         }
-        return cls(tuple(markets), description | described)
+        return universe_with(markets, description | described)
 
     def __len__(self) -> int:
         return len(self.session)
@@ -63,6 +65,16 @@ class Universe:
         """So that Ray's object store holds the features once, and a trial copies none."""
         bare = [replace(market, features=market.features[:0]) for market in self.markets]
         return _sharing, (bare, self.features, self.description)
+
+    @property
+    def warmup_bars(self) -> int:
+        """Of those that a window counts, the bars whose features rest on a short history."""
+        return 0
+
+    @property
+    def history_bars(self) -> int:
+        """Of those that a window counts, the bars before the first that may be traded."""
+        return 0
 
     @property
     def symbol(self) -> str:
@@ -91,15 +103,15 @@ class Universe:
     @cached_property
     def features(self) -> NDArray[np.float32]:
         """Of all bars, market after market. So are `targets` and `time_ns`."""
-        return np.concatenate([market.features for market in self.markets])
+        return joined([market.features for market in self.markets])
 
     @cached_property
     def targets(self) -> NDArray[np.float32]:
-        return np.concatenate([market.targets for market in self.markets])
+        return joined([market.targets for market in self.markets])
 
     @cached_property
     def time_ns(self) -> Integers:
-        return np.concatenate([market.time_ns for market in self.markets])
+        return joined([market.time_ns for market in self.markets])
 
     @cached_property
     def first_rows(self) -> list[int]:
@@ -117,12 +129,12 @@ class Universe:
         """On which any market has a bar, in its warm-up too."""
         return _dates(self.markets)
 
-    def span_ns(self, start: int, end: int) -> tuple[int, int]:
+    def span(self, start: int, end: int) -> tuple[str, str]:
         """From a window's first open to its last close, or to the open of a later date if that is sooner."""
         rows = list(zip(self.markets, self.rows(start, end), strict=True))
         held = [market.time_ns[first:last] for market, (first, last) in rows if first < last]
         last_ns = max(each.item(-1) for each in held) + self.bar_ns
-        return min(each.item(0) for each in held), min(last_ns, self._opens_ns(end))
+        return iso(min(each.item(0) for each in held)), iso(min(last_ns, self._opens_ns(end)))
 
     def rows(self, start: int, end: int) -> list[tuple[int, int]]:
         """Each market's bars on the dates of a window, as [start, end). They may be none."""
@@ -142,6 +154,26 @@ class Universe:
             for market, (first, last) in zip(self.markets, self.rows(start, end), strict=True)
         ]
 
+    def row_at(self, time_ns: int) -> int:
+        """Where a window starts that has all the bars that open from this time on."""
+        later = (market.session[market.time_ns.searchsorted(time_ns) :] for market in self.markets)
+        return int(
+            self.session.searchsorted(min((dates[0] for dates in later if len(dates)), default=2**31 - 1))
+        )
+
+    def row_after(self, time_ns: int) -> int:
+        """Where a window starts that has no bar that opens before this time."""
+        earlier = (market.session[: market.time_ns.searchsorted(time_ns)] for market in self.markets)
+        return int(
+            self.session.searchsorted(
+                max((dates[-1] for dates in earlier if len(dates)), default=-1), "right"
+            )
+        )
+
+    def with_warnings(self, warnings: Iterable[str]) -> "Universe":
+        description = self.description | {"warnings": [*self.description["warnings"], *warnings]}
+        return _sharing(self.markets, self.features, description)
+
     def with_features(self, change: Callable[[Market], Market]) -> "Universe":
         """`change` gives each market the same features. No more than one market's are held twice."""
         first, start = change(self.markets[0]), 0
@@ -157,40 +189,67 @@ class Universe:
         """When the date of this row first opens."""
         rows = zip(self.markets, self.rows(row, len(self)), strict=True)
         return min(
-            (market.time_ns.item(first) for market, (first, last) in rows if first < last), default=2**62
+            (market.time_ns.item(first) for market, (first, last) in rows if first < last), default=NEVER_NS
         )
 
 
-Markets = Market | Universe
+class _Alone(Universe):
+    """One market has no dates to share. So a window counts its own bars, and may begin inside a session."""
+
+    @property
+    def warmup_bars(self) -> int:
+        return self.markets[0].warmup_bars
+
+    @property
+    def history_bars(self) -> int:
+        return history_bars(self.bar_ns)
+
+    @cached_property
+    def first_rows(self) -> list[int]:
+        return [0]
+
+    def rows(self, start: int, end: int) -> list[tuple[int, int]]:
+        return [(start, end)]
+
+    def row_at(self, time_ns: int) -> int:
+        return int(self.time_ns.searchsorted(time_ns))
+
+    row_after = row_at
+
+    def with_features(self, change: Callable[[Market], Market]) -> Universe:
+        market = change(self.markets[0])
+        return _Alone((market,), self.description | {"features": list(market.feature_names)})
+
+    def _opens_ns(self, row: int) -> int:
+        return NEVER_NS
 
 
-def markets_of(markets: Markets) -> tuple[Market, ...]:
-    return markets.markets if isinstance(markets, Universe) else (markets,)
+def universe_with(markets: Sequence[Market], description: dict[str, Any]) -> Universe:
+    return (_Alone if len(markets) == 1 else Universe)(tuple(markets), description)
 
 
-def row_at(markets: Markets, time_ns: int) -> int:
-    """Where a window starts that has all the bars that open from this time on."""
-    if isinstance(markets, Market):
-        return int(markets.time_ns.searchsorted(time_ns))
-    later = (market.session[market.time_ns.searchsorted(time_ns) :] for market in markets.markets)
-    return int(markets.session.searchsorted(min((each[0] for each in later if len(each)), default=2**31 - 1)))
-
-
-def row_after(markets: Markets, time_ns: int) -> int:
-    """Where a window starts that has no bar that opens before this time."""
-    if isinstance(markets, Market):
-        return row_at(markets, time_ns)
-    earlier = (market.session[: market.time_ns.searchsorted(time_ns)] for market in markets.markets)
-    return int(
-        markets.session.searchsorted(max((each[-1] for each in earlier if len(each)), default=-1), "right")
-    )
-
-
-def with_warnings(markets: Markets, warnings: Iterable[str]) -> Any:
-    description: Any = markets.description | {"warnings": [*markets.description["warnings"], *warnings]}
+def as_universe(markets: Market | Universe) -> Universe:
+    """For whatever takes either from a user. One market keeps its own description."""
     if isinstance(markets, Universe):
-        return _sharing(markets.markets, markets.features, description)
-    return replace(markets, description=description)
+        return markets
+    market = markets.described(
+        symbol=markets.symbol, simulated=markets.simulated, sessions_a_year=markets.sessions_a_year
+    )
+    return _Alone((market,), cast(dict[str, Any], market.description))
+
+
+def by_market(description: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+    """Each market's description, out of a universe's."""
+    return description.get("markets") or {description["symbol"]: description}
+
+
+def joint_fingerprint(of_markets: Iterable[str]) -> str:
+    return hashlib.sha256(" ".join(of_markets).encode()).hexdigest()[:32]
+
+
+def joined(arrays: Sequence[NDArray]) -> NDArray:
+    """End to end. A single one is not copied."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
 def first_usable_row(market: Market) -> int:
@@ -205,7 +264,7 @@ def _dates(markets: Sequence[Market]) -> Integers:
 
 def _sharing(markets: Sequence[Market], features: NDArray[np.float32], description: dict) -> Universe:
     parts = np.split(features, np.cumsum([len(market) for market in markets])[:-1])
-    universe = Universe(
+    universe = universe_with(
         tuple(replace(market, features=part) for market, part in zip(markets, parts, strict=True)),
         description,
     )

@@ -1,7 +1,6 @@
 """The same ledger functions, compiled by Numba into loops over episodes, or over one account's bars."""
 
 import inspect
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,8 +11,8 @@ from torch import Tensor
 from data.jit import cached_jit
 from envs import ledger
 from envs.ledger import Account, Bar, Terms
+from envs.pool import Pool
 from envs.prefetch import AHEAD, prefetch
-from envs.rules import Tables
 from envs.tensors import TensorRules
 
 for _, _function in inspect.getmembers(ledger, inspect.isfunction):
@@ -22,9 +21,7 @@ for _, _function in inspect.getmembers(ledger, inspect.isfunction):
 
 
 class CompiledRules(TensorRules):
-    is_compiled = True
-
-    def __init__(self, rules: Tables) -> None:
+    def __init__(self, rules: Pool) -> None:
         super().__init__(rules, "cpu")
         # Torch's view of each array is writable whatever its source, so one compilation serves them all.
         self._arrays = *(each.numpy() for each in self._seen), self.features.numpy()
@@ -38,18 +35,6 @@ class CompiledRules(TensorRules):
         _step(columns, action.numpy().ravel(), *tables, self.terms, reward.ravel(), terminated.ravel())
         weighted = self.weighted(torch.from_numpy(reward), state[0])
         return torch.from_numpy(after), weighted, torch.from_numpy(terminated)
-
-    def play_greedily(self, state: Tensor, answers: Tensor, taken: Sequence[Tensor]) -> None:
-        """Steps `state` [fields, folds, episodes] in place, by the best action for the position that is held.
-
-        `answers` are Q-values [folds, episodes, steps, positions, actions]; `state` may have each episode
-        several times over. `taken` gets as many of the last steps as it has room for.
-        """
-        tables = self._table.numpy(), self.next_decision.numpy(), self.decides.numpy()
-        fields = (each.flatten(1, 2).numpy() for each in taken)
-        _play_greedily(state.view(len(state), -1).numpy(), answers.numpy(), *tables, self.terms, *fields)
-        bar, *_, reward, _ = taken
-        reward.copy_(self.weighted(reward, bar))
 
     def account_features(self, state: Tensor) -> Tensor:
         return self._observe(state, 0)
@@ -100,40 +85,6 @@ def _step(
 
 
 @cached_jit(error_model="numpy")
-def _play_greedily(
-    state: NDArray,
-    answers: NDArray,
-    table: NDArray,
-    next_decision: NDArray,
-    decides: NDArray,
-    terms: Terms,
-    bar: NDArray,
-    halted: NDArray,
-    action: NDArray,
-    wanted: NDArray,
-    reward: NDArray,
-    q_values: NDArray,
-) -> None:
-    folds, episodes, steps, _, actions = answers.shape
-    width, terminated = state.shape[1] // folds, np.empty(state.shape[1], np.bool_)
-    for step in range(steps):
-        row = step % len(bar)
-        for fold in range(folds):
-            for column in range(width):
-                i, episode, best = fold * width + column, column % episodes, 0
-                account = _account(state[2:], i, terms)
-                held = ledger.asked_for(account.position, terms) + terms.max_position
-                for each in range(actions):
-                    q_values[row, i, each] = answers[fold, episode, step, held, each]
-                    if q_values[row, i, each] > q_values[row, i, best]:
-                        best = each
-                action[row, i] = best if decides[state[0, i]] else ledger.standing_action(account, terms)
-                bar[row, i], halted[row, i] = state[0, i], account.halted
-                wanted[row, i] = ledger.wanted_position(action[row, i], account.position, terms)
-        _step(state, action[row], table, next_decision, terms, reward[row], terminated)
-
-
-@cached_jit(error_model="numpy")
 def _observe(
     state: NDArray,
     typical_move: NDArray,
@@ -170,7 +121,7 @@ def follow(table: NDArray, terms: Terms, orders: NDArray, decided: NDArray, reco
         if decided[i]:
             wanted = orders[i, most + ledger.asked_for(account.position, terms) if most else 0]
             order = ledger.in_contracts(wanted, account.position, bar.size, terms)
-        account, fills, record[i + 1, -1] = ledger.advance(account, order, bar, terms)
+        account, fills, _ = ledger.advance(account, order, bar, terms)
         for field in range(fields):
             record[i + 1, field] = account[field]
         for field in range(fills_kept):

@@ -1,69 +1,91 @@
 """The rules of a universe: its markets' tables end to end, for one network to learn from."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
+import gymnasium
 import numpy as np
 
 from data.errors import DataError
-from data.universe import Markets, Universe
+from data.market import Market
+from data.universe import Universe, as_universe, joined
 from envs.ledger import MICRO
 from envs.rules import Rules, Tables, Window, margin_for
 from envs.settings import EnvSettings
+from envs.sizing import Floats
 
 JOINED = ("table", "typical_move", "order_cost", "decides")
 
 
 class Pool(Tables):
-    """An episode is in one market, on an account of its own without sizing, margin or a loss limit.
+    """An episode is in one market, on the account that a strategy watches there.
 
-    Those belong to the one account that `envs.portfolio` makes of all markets' wishes.
+    With one market that is the real account. With several it has no sizing, margin or loss limit: those
+    belong to the one account that `envs.portfolio` makes of all markets' orders.
     """
 
     market: Universe
 
-    def __init__(self, universe: Universe, settings: EnvSettings) -> None:
-        if settings.reward == "goal":
-            raise DataError('env.reward = "goal" is for one market. Give one --symbol, or another reward.')
-        self.market, self.settings = universe, settings
-        self.margins = [margin_for(market.contract, settings) for market in universe.markets]
-        self._each = [Rules(market, settings.for_one_of_many()) for market in universe.markets]
-        self.starts = list(accumulate(map(len, universe.markets[:-1]), initial=0))
+    def __init__(self, markets: Market | Universe, settings: EnvSettings) -> None:
+        self.market = universe = as_universe(markets)
+        self.settings = settings
+        watched = settings.watched(len(universe.markets))
+        self.each = [Rules(market, watched) for market in universe.markets]
+        self.starts = list(accumulate(map(len, universe.markets[:-1]), initial=0))  # each market's first row
         for name in JOINED:
-            setattr(self, name, joined := np.concatenate([getattr(each, name) for each in self._each]))
-            for each, part in zip(self._each, np.split(joined, self.starts[1:]), strict=True):
-                setattr(each, name, part)
-        self.next_decision = np.concatenate(
-            [start + each.next_decision for start, each in zip(self.starts, self._each, strict=True)]
-        )
-        self.terms = self._each[0].terms._replace(step_bars=max(each.terms.step_bars for each in self._each))
-        self.account_columns = self._each[0].account_columns
-        self.reward_weight = MICRO / self.typical_move
-        for tables in (self, *self._each):
-            tables.seen = tables.typical_move, tables.order_cost
-
-    @property
-    def each(self) -> list[Rules]:
-        return self._each
+            setattr(self, name, whole := joined([getattr(rules, name) for rules in self.each]))
+            for rules, part in zip(self.each, np.split(whole, self.starts[1:]), strict=True):
+                setattr(rules, name, part)
+        own = zip(self.starts, self.each, strict=True)
+        self.next_decision = joined([start + rules.next_decision for start, rules in own])
+        first = self.each[0]
+        self.terms = first.terms._replace(step_bars=max(rules.terms.step_bars for rules in self.each))
+        self.account_columns, self.seen = first.account_columns, first.seen
+        self.reward_weight: Floats | None = None  # of a decision at each close
+        if len(self.each) > 1:  # so that a dollar of reward is a typical move, in any market
+            self.reward_weight = MICRO / self.typical_move
+            for tables in (self, *self.each):
+                tables.seen = tables.typical_move, tables.order_cost
 
     def own_rows(self, window: Window) -> list[Window]:
+        """Each market's bars in `window`."""
         return [Window(*rows) for rows in self.market.rows(*window)]
 
+    def own_windows(self, windows: Sequence[Window]) -> list[tuple[Rules, tuple[Window, ...]]]:
+        """Each market's rules, with its bars in each of `windows`."""
+        return list(zip(self.each, zip(*map(self.own_rows, windows), strict=True), strict=True))
+
     def learned_rows(self, window: Window) -> list[Window]:
+        """Each market's bars in `window` that a network may be trained on."""
         return [Window(*rows) for rows in self.market.rows_to_learn_from(*window)]
 
+    def pieces(self, window: Window) -> list[Window]:
+        """The `learned_rows` as rows of these tables, for the markets that have a step's worth."""
+        rows = zip(self.starts, self.learned_rows(window), strict=True)
+        return [Window(first + start, first + end) for first, (start, end) in rows if end - start > 1]
+
     def whole_window(self) -> Window:
-        return Window(0, len(self.market))
+        """Every bar after the features' warm-up, or every bar if little would be left."""
+        bars, warmup = len(self.market), self.market.warmup_bars
+        if bars < 2:
+            raise DataError(f"An episode needs 2 bars and the data has {bars}. Give a longer file.")
+        return Window(warmup if bars >= 2 * warmup + 2 else 0, bars)
+
+    def observation_space(self) -> gymnasium.spaces.Box:
+        bounds = [*self.market.feature_bounds, *[1.0] * len(self.settings.account_features)]
+        high = np.array(bounds, np.float32)
+        return gymnasium.spaces.Box(-high, high)
+
+    def action_space(self) -> gymnasium.spaces.Discrete:
+        return gymnasium.spaces.Discrete(self.settings.num_actions)
 
     def require_margin(self) -> None:
         """For a run. A backtest of a stored policy reports the breach instead."""
-        needed = sum(self.margins) * self.settings.position_steps / MICRO
+        margin = sum(margin_for(market.contract, self.settings) for market in self.market.markets)
+        needed = margin * self.settings.position_steps / MICRO
         if self.settings.target_volatility is None and self.settings.initial_cash_usd < needed:
             raise DataError(
                 f"env.initial_cash_usd is {self.settings.initial_cash_usd:,.0f}, under the margin of "
                 f"${needed:,.0f} for {self.settings.max_position} of each market. Raise it, or size the "
                 "positions with env.target_volatility."
             )
-
-
-def rules_for(markets: Markets, settings: EnvSettings) -> Rules | Pool:
-    return Pool(markets, settings) if isinstance(markets, Universe) else Rules(markets, settings)

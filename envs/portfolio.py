@@ -1,4 +1,4 @@
-"""One account for several markets, and its limit on a session's loss."""
+"""The one real account of a universe: its sizes, and its limit on a session's loss."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from data.errors import DataError
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS, SECOND_NS, iso
+from data.universe import Universe
 from envs import ledger
-from envs.ledger import FAR, MICRO, Account, Bar, Fills, Whole
+from envs.ledger import FAR, MICRO, Account, Bar, Fills, Terms, Whole
 from envs.pool import Pool
 from envs.record import Followed, Orders, followed
 from envs.risk import sizes
-from envs.rules import Rules, Tables, Window, tick_value
+from envs.rules import Rules, Window, tick_value
+from envs.settings import EnvSettings
 from envs.sizing import Floats
 
 
@@ -62,62 +64,112 @@ class Timeline(NamedTuple):
         return np.searchsorted(keys, keys - bar_ns // SECOND_NS, "right") - 1
 
 
+class SharedAccount:
+    """Books the markets' orders, a whole window at once for a backtest or a step at a time for `paper`.
+
+    `watched` are the terms of the account that a strategy sees in each market.
+    """
+
+    def __init__(self, universe: Universe, settings: EnvSettings, watched: Terms, sized: bool = True) -> None:
+        self.terms = watched._replace(sized=sized and settings.target_volatility is not None)
+        # The ledger itself keeps the limit of a market that is alone.
+        self.limit = 0 if watched.loss_limit else round((settings.daily_loss_limit_usd or 0) * MICRO)
+        self._acts_inside, self._bar_ns = settings.daily_loss_check == "intrabar", universe.bar_ns
+        self._ticks = [tick_value(market.contract) for market in universe.markets]
+
+    def book(
+        self,
+        line: Timeline,
+        tables: Sequence[Integers],
+        orders: Sequence[Orders],
+        accounts: Sequence[Account],
+        earlier_profit: int = 0,
+    ) -> tuple[list[Followed], NDArray[np.bool_]]:
+        """What becomes of each market's account, and the steps that reach the limit. It changes `tables`.
+
+        `earlier_profit` was made on the first date before the first step.
+        """
+        bars_of = [Bar(*table.T) for table in tables]
+        allowed, room = (
+            [bars.may_hold.copy() for bars in bars_of],
+            self.limit + earlier_profit * (line.date == line.date[0]),
+        )
+        while True:  # a halt changes what the next session pays to enter, so go on until no halt moves
+            found = [
+                followed(table, self.terms, own, account)
+                for table, own, account in zip(tables, orders, accounts, strict=True)
+            ]
+            if not self.limit:
+                return found, np.zeros(len(line.date), np.bool_)
+            profit, columns = line.summed([record.profit for record in found]), []
+            left = room + line.so_far(profit)
+            reached = left <= 0
+            if self._acts_inside:
+                inside, distances = self._reached_inside(line, bars_of, found, left - profit)
+                reached |= inside
+                columns = [(bars.limit, distance) for bars, distance in zip(bars_of, distances, strict=True)]
+            closed = line.last_closed(self._bar_ns)
+            halted = (closed >= line.first_of_date()) & (line.so_far(reached.astype(np.int64))[closed] > 0)
+            for bars, may_hold, step in zip(bars_of, allowed, line.steps, strict=True):
+                columns.append((bars.may_hold, may_hold * ~halted[step]))
+            if all(np.array_equal(*pair) for pair in columns):
+                return found, reached
+            for column, values in columns:
+                column[:] = values
+
+    def _reached_inside(
+        self, line: Timeline, bars_of: Sequence[Bar], found: Sequence[Followed], room: Integers
+    ) -> tuple[NDArray[np.bool_], list[Integers]]:
+        """[steps] in which the `room` that they began with is lost, and each market's `Bar.limit`."""
+        overlaps = line.last_closed(self._bar_ns) < np.arange(len(line.date)) - 1
+        if (overlaps := overlaps & ~starts_of_runs(line.date)).any():
+            raise DataError(
+                'env.daily_loss_check = "intrabar" needs markets whose bars open together, and these '
+                f"overlap at {iso(line.time_ns[overlaps][0])}. Put them on one clock with --bar, or check at "
+                "the close."
+            )
+        risks = [
+            at_risk(record.before, record.filled, bars) for record, bars in zip(found, bars_of, strict=True)
+        ]
+        room = room + line.summed([at_open for at_open, _, _ in risks])
+        most_lost = line.summed([contracts * reach for _, contracts, reach in risks])
+        inside = most_lost >= room
+        return inside, [
+            np.where(inside[step], limit_distance(reach, room[step], most_lost[step], tick), FAR)
+            for (_, _, reach), step, tick in zip(risks, line.steps, self._ticks, strict=True)
+        ]
+
+
 def records(
-    rules: Tables, window: Window, orders: Sequence[Orders], sized: bool = True, stops: bool = True
+    pool: Pool, window: Window, orders: Sequence[Orders], sized: bool = True, stops: bool = True
 ) -> list[Followed]:
-    """Each market's part of the one account that these orders make.
+    """Each market's part of the new account that these orders make.
 
     They are in contracts unless `sized`, whatever the settings say. `stops` are the targets too.
     """
-    windows, is_pool = rules.own_rows(window), isinstance(rules, Pool)
-    terms = rules.terms._replace(sized=sized and rules.settings.target_volatility is not None)
-    tables = [each.table[slice(*own)] for each, own in zip(rules.each, windows, strict=True)]
-    if is_pool or not stops:
-        tables = [table.copy() for table in tables]
-    if terms.exits and not stops:
+    account, windows = SharedAccount(pool.market, pool.settings, pool.terms, sized), pool.own_rows(window)
+    tables = [rules.table[slice(*rows)].copy() for rules, rows in zip(pool.each, windows, strict=True)]
+    if account.terms.exits and not stops:
         for bars in (Bar(*table.T) for table in tables):
             bars.stop[:] = bars.target[:] = FAR
-    if isinstance(rules, Pool) and terms.sized:
-        for table, size in zip(tables, sizes(rules, window, orders), strict=True):
+    if account.terms.sized:
+        for table, size in zip(tables, sizes(pool, window, orders), strict=True):
             Bar(*table.T).size[:] = size
-
-    def follow_all() -> list[Followed]:
-        return [followed(table, terms, each) for table, each in zip(tables, orders, strict=True)]
-
-    found = follow_all()
-    if not (is_pool and (limit := round((rules.settings.daily_loss_limit_usd or 0) * MICRO))):
-        return found
-
-    # A halt changes what the next session pays to enter, so go over it all until no halt moves.
-    line, bars_of = Timeline.of(rules.each, windows), [Bar(*table.T) for table in tables]
-    allowed = [bars.may_hold.copy() for bars in bars_of]
-    while True:
-        columns = []
-        reached = line.so_far(line.summed([each.profit for each in found])) <= -limit
-        if rules.settings.daily_loss_check == "intrabar":
-            reached, distances = _reached_inside(line, rules, bars_of, found, limit)
-            columns = [(bars.limit, each) for bars, each in zip(bars_of, distances, strict=True)]
-        closed = line.last_closed(rules.market.bar_ns)
-        halted = (closed >= line.first_of_date()) & (line.so_far(reached.astype(np.int64))[closed] > 0)
-        for bars, may_hold, step in zip(bars_of, allowed, line.steps, strict=True):
-            columns.append((bars.may_hold, may_hold * ~halted[step]))
-        if all(np.array_equal(*pair) for pair in columns):
-            return found
-        for column, values in columns:
-            column[:] = values
-        found = follow_all()
+    return account.book(
+        Timeline.of(pool.each, windows), tables, orders, [account.terms.new_account()] * len(tables)
+    )[0]
 
 
-def session_profit_usd(rules: Tables, window: Window, orders: Sequence[Orders]) -> Floats:
+def session_profit_usd(pool: Pool, window: Window, orders: Sequence[Orders]) -> Floats:
     """By date. Each market pays to close at its last bar."""
-    dates = np.unique(rules.market.session[slice(*window)])
+    dates = np.unique(pool.market.session[slice(*window)])
     total = np.zeros(len(dates), np.int64)
-    for each, own, found in zip(
-        rules.each, rules.own_rows(window), records(rules, window, orders), strict=True
+    for rules, rows, record in zip(
+        pool.each, pool.own_rows(window), records(pool, window, orders), strict=True
     ):
-        profit = found.profit
-        profit[-1:] -= abs(found.account.position[-1:]) * each.order_cost[own.end - 1]
-        np.add.at(total, np.searchsorted(dates, each.market.session[slice(*own)]), profit)
+        profit = record.profit
+        profit[-1:] -= abs(record.account.position[-1:]) * rules.order_cost[rows.end - 1]
+        np.add.at(total, np.searchsorted(dates, rules.market.session[slice(*rows)]), profit)
     return total / MICRO
 
 
@@ -136,25 +188,3 @@ def limit_distance(reach: Whole, room: Whole, most_lost: Whole, tick: int) -> Wh
     """
     share = np.clip(room / np.maximum(most_lost, 1), 0, 1)
     return np.minimum(np.ceil(reach * share / tick).astype(np.int64) * tick, reach)
-
-
-def _reached_inside(
-    line: Timeline, rules: Tables, bars_of: Sequence[Bar], found: Sequence[Followed], limit: int
-) -> tuple[NDArray[np.bool_], list[Integers]]:
-    """[steps] in which the limit is reached, and each market's `Bar.limit`."""
-    overlaps = line.last_closed(rules.market.bar_ns) < np.arange(len(line.date)) - 1
-    if (overlaps := overlaps & ~starts_of_runs(line.date)).any():
-        raise DataError(
-            'env.daily_loss_check = "intrabar" needs markets whose bars open together, and these overlap at '
-            f"{iso(line.time_ns[overlaps][0])}. Put them on one clock with --bar, or check at the close."
-        )
-    risks = [at_risk(each.before, each.filled, bars) for each, bars in zip(found, bars_of, strict=True)]
-    profit = line.summed([each.profit for each in found])
-    room = limit + line.so_far(profit) - profit + line.summed([at_open for at_open, _, _ in risks])
-    most_lost = line.summed([contracts * reach for _, contracts, reach in risks])
-    ticks = (tick_value(each.market.contract) for each in rules.each)
-    inside = most_lost >= room
-    return inside | (line.so_far(profit) <= -limit), [
-        np.where(inside[step], limit_distance(reach, room[step], most_lost[step], tick), FAR)
-        for (_, _, reach), step, tick in zip(risks, line.steps, ticks, strict=True)
-    ]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.rolling import Integers
-from envs.ledger import Account, Fills, Terms
+from envs.ledger import Account, Fills, Terms, asked_for
 
 
 class Orders(NamedTuple):
@@ -19,6 +19,16 @@ class Orders(NamedTuple):
         rows = np.maximum.accumulate(np.where(self.decided, np.arange(1, len(self.wanted) + 1), 0))
         return np.append(0, self.wanted)[rows]
 
+    def given(self, record: "Followed", terms: Terms) -> "Orders":
+        """Of those for each position, the ones that the account of `record` gave."""
+        if self.wanted.ndim == 1:
+            return self
+        column = terms.max_position + asked_for(record.before.position, terms)
+        return self._replace(wanted=self.wanted[np.arange(len(column)), column].astype(np.int64))
+
+
+NO_ORDERS = Orders(np.zeros(0, np.int64), np.zeros(0, np.bool_))  # of a market that has no bars in a window
+
 
 class Followed(NamedTuple):
     """Each field is [bars]."""
@@ -26,7 +36,6 @@ class Followed(NamedTuple):
     before: Account
     account: Account
     filled: Fills
-    breached: NDArray[np.bool_]  # under the margin
 
     @property
     def position(self) -> Integers:
@@ -37,11 +46,19 @@ class Followed(NamedTuple):
     def profit(self) -> Integers:
         return self.account.net_worth - self.before.net_worth
 
+    @property
+    def closing(self) -> Account:
+        return Account(*(field.item(-1) for field in self.account))
 
-def new_record(terms: Terms, bars: int) -> Integers:
+    def at(self, rows: Integers | slice) -> "Followed":
+        before, account, filled = ([field[rows] for field in part] for part in self[:3])
+        return Followed(Account(*before), Account(*account), Fills(*filled))
+
+
+def new_record(terms: Terms, bars: int, account: Account) -> Integers:
     fields = terms.kept(Account)
-    record = np.zeros((bars + 1, fields + terms.kept(Fills) + 1), np.int64)
-    record[0, :fields] = terms.new_account()[:fields]
+    record = np.zeros((bars + 1, fields + terms.kept(Fills)), np.int64)
+    record[0, :fields] = account[:fields]
     return record
 
 
@@ -49,16 +66,17 @@ def accounts_in(record: Integers, terms: Terms) -> Account:
     return Account(*_filled_up(record.T[: terms.kept(Account)], Account._fields))
 
 
-def followed(table: Integers, terms: Terms, orders: Orders) -> Followed:
-    """What becomes of a new account."""
-    from envs.compiled import follow  # so that a GPU machine needs no Numba for one market without stops
+def followed(table: Integers, terms: Terms, orders: Orders, account: Account | None = None) -> Followed:
+    """What becomes of `account`, or of a new one."""
+    from envs.compiled import follow  # Numba is slow to import
 
-    record, wanted = new_record(terms, len(table)), orders.wanted
-    follow(table, terms, wanted[:, None] if wanted.ndim == 1 else wanted, orders.decided, record)
-    filled = Fills(*_filled_up(record[1:].T[terms.kept(Account) : -1], Fills._fields))
-    return Followed(
-        accounts_in(record[:-1], terms), accounts_in(record[1:], terms), filled, record[1:, -1] > 0
+    record, wanted = (
+        new_record(terms, len(table), account or terms.new_account()),
+        orders.wanted.astype(np.int64, copy=False),
     )
+    follow(table, terms, wanted[:, None] if wanted.ndim == 1 else wanted, orders.decided, record)
+    filled = Fills(*_filled_up(record[1:].T[terms.kept(Account) :], Fills._fields))
+    return Followed(accounts_in(record[:-1], terms), accounts_in(record[1:], terms), filled)
 
 
 def _filled_up(columns: Integers, fields: tuple[str, ...]) -> list[Integers]:

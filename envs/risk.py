@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.rolling import Integers, change, lagged
+from data.universe import Universe
 from envs.ledger import MICRO, Bar
 from envs.pool import Pool
 from envs.record import Orders
@@ -18,8 +19,62 @@ KNOWN_AFTER = 2  # dates: a date's first order may be placed before the date bef
 QUIET_DATES = 10  # without a bar, after which a market gives up its share
 LEAST_HELD = 0.25  # of the markets, so that none gets over twice its share when the others are flat
 WILDEST = 4  # deviations of a session; a bad print counts as this
-TERMS = 4  # that `bar_terms` has
+KEPT_DATES = RISK_DATES + 20
+TERMS = 4  # in deviations, the profit of what was wanted and of a long; the bars held; and all bars
 _WHOLE = 2**12  # squares are summed as whole numbers, so that none depends on where its array starts
+
+
+class RiskHistory:
+    """What each market's positions made on each date: all that the risk of a later date follows."""
+
+    def __init__(self, universe: Universe, settings: EnvSettings, dates: Integers) -> None:
+        firsts = zip(universe.markets, universe.first_rows, strict=True)
+        # From which each may be traded. One that is alone does not wait for a whole session.
+        self.first_dates = np.array(
+            [row and market.session[min(row, len(market) - 1)] for market, row in firsts], np.int64
+        )
+        self.settings, self.dates = settings, dates
+        self.sums = np.zeros((len(universe.markets), TERMS, len(dates)))
+
+    def add(
+        self, market: int, dates: NDArray[np.integer], bars: Bar, deviation_usd: Floats, side: Integers
+    ) -> None:
+        """Some more bars of one market, with what was known and wanted as each opened."""
+        move = (
+            (bars.gap + bars.body)
+            * bars.may_hold
+            / np.where(deviation_usd > 0, deviation_usd * MICRO, np.inf)
+        )
+        terms = side * move, move, side * bars.may_hold != 0, np.ones_like(move)
+        if len(new := np.setdiff1d(dates, self.dates)):
+            at = self.dates.searchsorted(new)
+            self.dates, self.sums = np.insert(self.dates, at, new), np.insert(self.sums, at, 0, -1)
+        self.sums[market] += [
+            np.bincount(self.dates.searchsorted(dates), term, len(self.dates)) for term in terms
+        ]
+
+    def add_since(self, market: int, rules: Rules, date: int, end: int, side: Integers) -> None:
+        """Its bars from `date` on, up to `end`. `side` was wanted on the last of them, and none before."""
+        rows = Window(max(int(rules.market.session.searchsorted(date)), 1), end)
+        if rows.bars > 0:
+            bars, dates = Bar(*rules.table[slice(*rows)].T), rules.market.session[slice(*rows)]
+            self.add(
+                market,
+                dates,
+                bars,
+                rules.deviation_usd[rows.closes],
+                np.pad(side, (rows.bars - len(side), 0)),
+            )
+
+    def risk_usd(self, until: int) -> Floats:
+        """For each position: on each of its dates before `until`, and then on that one."""
+        earlier = self.dates < until
+        may_trade = np.append(self.dates[earlier], until) >= self.first_dates[:, None]
+        return risk_usd(np.pad(self.sums[..., earlier], ((0, 0), (0, 0), (0, 1))), may_trade, self.settings)
+
+    def forget(self) -> None:
+        """Drops the dates that no later risk reads."""
+        self.dates, self.sums = self.dates[-KEPT_DATES:], self.sums[..., -KEPT_DATES:]
 
 
 def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers]:
@@ -27,44 +82,19 @@ def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers
     universe, own = pool.market, list(zip(pool.each, pool.own_rows(window), strict=True))
     dates = universe.dates[universe.dates <= universe.session[window.end - 1]]
     dates = dates[max(np.searchsorted(dates, universe.session[window.start]) - RISK_DATES - KNOWN_AFTER, 0) :]
-    sums = [
-        date_sums(rules, dates, rows, each.standing())
-        for (rules, rows), each in zip(own, orders, strict=True)
-    ]
-    risk = risk_usd(np.array(sums), dates >= first_dates(pool)[:, None], pool.settings)
+    history = RiskHistory(universe, pool.settings, dates)
+    for index, ((rules, rows), wanted) in enumerate(zip(own, orders, strict=True)):
+        end = min(rows.end, int(rules.market.session.searchsorted(dates[-1], "right")))
+        history.add_since(index, rules, dates[0], end, wanted.standing())
+    risk = history.risk_usd(dates[-1])
     return [
         size_for(
-            risk[np.searchsorted(dates, rules.market.session[start:end])],
-            rules.deviation_usd[start - 1 : end - 1],
+            risk[dates.searchsorted(rules.market.session[slice(*rows)])],
+            rules.deviation_usd[rows.closes],
             pool.settings,
         )
-        for rules, (start, end) in own
+        for rules, rows in own
     ]
-
-
-def first_dates(pool: Pool) -> Integers:
-    """From which each market may be traded."""
-    firsts = zip(pool.market.markets, pool.market.first_rows, strict=True)
-    return np.array([market.session[min(row, len(market) - 1)] for market, row in firsts], np.int64)
-
-
-def bar_terms(bars: Bar, deviation_usd: Floats, side: Integers) -> Floats:
-    """[TERMS, bars] the profit of `side` and of a long, in deviations; whether `side` is held; and 1."""
-    move = (bars.gap + bars.body) * bars.may_hold / np.where(deviation_usd > 0, deviation_usd * MICRO, np.inf)
-    return np.array([side * move, move, side * bars.may_hold != 0, np.ones_like(move)])
-
-
-def date_sums(rules: Rules, dates: Integers, window: Window, wanted: Integers) -> Floats:
-    """[TERMS, dates] of one market, in which a side is `wanted` on each bar of `window`, and none before."""
-    session = rules.market.session
-    start, end = max(int(session.searchsorted(dates[0])), 1), int(session.searchsorted(dates[-1], "right"))
-    if start >= end:
-        return np.zeros((TERMS, len(dates)))
-    side = np.zeros(end - start, np.int64)
-    side[window.start - start : window.end - start] = wanted
-    terms = bar_terms(Bar(*rules.table[start:end].T), rules.deviation_usd[start - 1 : end - 1], side)
-    date = np.searchsorted(dates, session[start:end])
-    return np.array([np.bincount(date, each, len(dates)) for each in terms])
 
 
 def risk_usd(sums: Floats, may_trade: NDArray[np.bool_], settings: EnvSettings) -> Floats:

@@ -1,21 +1,18 @@
 """A market and the settings, turned into the integers that the ledger works on."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
-from data.features.sets import chosen_features, with_feature_set, with_named_features
+from data.features.sets import chosen_features, with_named_features
 from data.instruments.contracts import Contract
 from data.market import PRICE_SCALE, Market
 from data.rolling import Integers, starts_of_runs
 from data.times import bar_name
-from data.universe import Markets, with_warnings
+from data.universe import Universe
 from envs.hours import Hours, decision_closes, holding_hours, hours_ns
 from envs.ledger import ACCOUNT_FIGURES, FAR, MICRO, SIZE_STEPS, Account, Bar, Terms, Whole, account_figures
 from envs.settings import EnvSettings
@@ -34,44 +31,25 @@ class Window(NamedTuple):
     def bars(self) -> int:
         return self.end - self.start
 
+    @property
+    def closes(self) -> slice:
+        """The bars at whose closes the orders for these are placed."""
+        return slice(self.start - 1, self.end - 1)
 
-class Tables(ABC):
+
+class Tables:
     """What the ledger reads of one market, or of several end to end. Each array has a row for each bar."""
 
-    market: Markets
+    market: Market | Universe
     settings: EnvSettings
     terms: Terms
-    starts: Sequence[int] = (0,)  # each market's first row
     table: Integers  # [bars, terms.kept(Bar)]
     typical_move: Integers  # of one contract
     order_cost: Integers  # for one contract ordered at each close, from what is known by then
     seen: tuple[Integers, Integers]  # those two as the account's figures take them
-    reward_weight: Floats | None = None  # of a decision at each close
     decides: NDArray[np.bool_]  # at the close
     next_decision: Integers  # after each close
     account_columns: list[int]
-
-    @property
-    @abstractmethod
-    def each(self) -> "list[Rules]":
-        """For each market."""
-
-    @abstractmethod
-    def whole_window(self) -> Window:
-        """All that can be traded."""
-
-    def own_rows(self, window: Window) -> list[Window]:
-        """Of each market, on the dates of `window`."""
-        return [window]
-
-    def learned_rows(self, window: Window) -> list[Window]:
-        """Those of them that a network may be trained on."""
-        return [window]
-
-    def pieces(self, window: Window) -> list[Window]:
-        """Those as rows of these tables, for the markets that have a step's worth."""
-        rows = zip(self.starts, self.learned_rows(window), strict=True)
-        return [Window(first + start, first + end) for first, (start, end) in rows if end - start > 1]
 
     def largest_position(self, closes: slice | Integers) -> Integers:
         """In contracts, that an order at these closes can ask for; one at least."""
@@ -99,26 +77,26 @@ class Tables(ABC):
         figures = self.account_features(account, *(each.item(bar) for each in self.seen))
         return np.concatenate((self.market.features[bar], figures), dtype=np.float32)
 
-    def observations(self, bars: NDArray[np.int64], accounts: Account) -> NDArray[np.float32]:
-        figures = self.account_features(accounts, *(each[bars] for each in self.seen))
-        return np.hstack((self.market.features[bars], np.array(figures).T), dtype=np.float32)
+    def observations(self, bars: Integers, accounts: Account | None = None) -> NDArray[np.float32]:
+        """At these closes, of `accounts` or of new ones."""
+        figures = self.account_features(
+            accounts or self.terms.new_account(), *(each[bars] for each in self.seen)
+        )
+        columns = np.array(np.broadcast_arrays(bars, *figures)[1:]).T
+        return np.hstack((self.market.features[bars], columns), dtype=np.float32)
+
+    def decided(self, window: Window) -> NDArray[np.bool_]:
+        """Whether each bar's order comes from a new decision."""
+        return self.decides[window.closes]
 
     def decisions(self, window: Window) -> NDArray[np.int64]:
         """The bars, counted from the window's start, whose order comes from a new decision."""
-        return np.flatnonzero(self.decides[window.start - 1 : window.end - 1])
+        return np.flatnonzero(self.decided(window))
 
     def steps(self, window: Window) -> NDArray[np.int64]:
         """Likewise for an episode, which starts with a decision wherever the clock stands."""
         decisions = self.decisions(window)
         return np.append(0, decisions[decisions > 0])
-
-    def observation_space(self) -> gymnasium.spaces.Box:
-        bounds = [*self.market.feature_bounds, *[1.0] * len(self.settings.account_features)]
-        high = np.array(bounds, np.float32)
-        return gymnasium.spaces.Box(-high, high)
-
-    def action_space(self) -> gymnasium.spaces.Discrete:
-        return gymnasium.spaces.Discrete(self.settings.num_actions)
 
 
 class Rules(Tables):
@@ -146,10 +124,6 @@ class Rules(Tables):
             self.next_decision = closes[np.cumsum(self.decides)]
             self.terms = self.terms._replace(step_bars=int(np.diff(closes, prepend=0).max()))
 
-    @property
-    def each(self) -> "list[Rules]":
-        return [self]
-
     @cached_property
     def deviation_usd(self) -> Floats:
         """[bars] of one contract's profit over a session, as known at each close; 0 if it is not."""
@@ -172,13 +146,6 @@ class Rules(Tables):
         """Of the stop or the target of a trade that is ordered at each close: one at least, or 0 for none."""
         count = self.market.volatility.astype(np.float64) * (moves or 0) / self.market.contract.tick_size
         return _whole(count + (ticks or 0)).clip(min=int(bool(ticks or moves)))
-
-    def whole_window(self) -> Window:
-        """Every bar after the features' warm-up, or every bar if little would be left."""
-        bars, warmup = len(self.market), self.market.warmup_bars
-        if bars < 2:
-            raise DataError(f"An episode needs 2 bars and the data has {bars}. Give a longer file.")
-        return Window(warmup if bars >= 2 * warmup + 2 else 0, bars)
 
     def _hours(self) -> Hours:
         market, span = self.market, self.settings.trading_hours
@@ -227,13 +194,11 @@ class Rules(Tables):
         return np.where(count, _whole(value.clip(max=FAR)), FAR)
 
 
-def observed(market: Markets, settings: EnvSettings) -> Any:
-    """With the features that `settings` ask for. A universe has those that its longest market can fill."""
+def observed(universe: Universe, settings: EnvSettings) -> Universe:
+    """With the features that `settings` ask for, as far as its longest market can fill them."""
     asked = settings.feature_set, settings.feature_groups, settings.drop_features
-    if isinstance(market, Market):
-        return with_feature_set(market, *asked)
-    names, warnings = chosen_features(max(market.markets, key=len), *asked)
-    return with_warnings(market.with_features(lambda each: with_named_features(each, names)), warnings)
+    names, warnings = chosen_features(max(universe.markets, key=len), *asked)
+    return universe.with_features(lambda market: with_named_features(market, names)).with_warnings(warnings)
 
 
 def read_bar(table: NDArray[np.int64], index: int) -> Bar:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from data.errors import DataError
 from data.times import DAY_NS
 
 AccountInput = Literal["position", "open_profit", "time_in_trade", "drawdown", "cost", "stopped"]
@@ -140,8 +141,12 @@ class EnvSettings(Section):
                 raise ValueError(f"{name}_ticks and {name}_volatility are both set, so make one of them 0")
         return self
 
-    def for_one_of_many(self) -> Self:
-        """Without what belongs to a portfolio's whole account."""
+    def watched(self, markets: int) -> Self:
+        """Of the account that a strategy sees in each of so many: without what belongs to all together."""
+        if markets == 1:
+            return self
+        if self.reward == "goal":
+            raise DataError('env.reward = "goal" is for one market. Give one --symbol, or another reward.')
         alone = dict.fromkeys(("target_volatility", "daily_loss_limit_usd"))
         return self.model_copy(update=alone | {"max_position": self.position_steps, "margin_usd": 0})
 

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from data.errors import DataError
 from data.load import load_markets
+from data.market import Market
 from data.source import Source
 from data.times import iso, parse_time_ns
-from data.universe import Markets
+from data.universe import Universe, as_universe
 from envs import ledger
 from envs.ledger import MICRO
-from envs.pool import Pool, rules_for
-from envs.rules import Tables, Window, observed, read_bar
+from envs.pool import Pool
+from envs.rules import Window, observed, read_bar
 from envs.settings import EnvSettings
 
 Observation = NDArray[np.float32]
@@ -53,7 +54,7 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
     Info: `net_worth` in dollars, `position` in contracts, and `time`, the open of the bar just closed.
     """
 
-    def __init__(self, rules: Tables, window: Window | None = None, reward_unit_usd: float = 1.0) -> None:
+    def __init__(self, rules: Pool, window: Window | None = None, reward_unit_usd: float = 1.0) -> None:
         self.rules = rules
         self.window = window or rules.whole_window()
         pieces = rules.pieces(self.window)
@@ -114,13 +115,13 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
         }
 
 
-def start_bar(rules: Tables, window: Window, options: dict[str, Any] | None) -> int:
+def start_bar(rules: Pool, window: Window, options: dict[str, Any] | None) -> int:
     """The bar that `reset`'s options name, or -1 if they name none."""
     if not options:
         return -1
     if set(options) != {"start"}:
         raise ValueError(f'reset() takes the option "start" only, not {sorted(options)}.')
-    if isinstance(rules, Pool):
+    if len(rules.each) > 1:
         raise ValueError('The option "start" is for one market. Give one symbol.')
     times = rules.market.time_ns[: window.end - 1]
     wanted = parse_time_ns(str(options["start"]))
@@ -137,11 +138,12 @@ def make_env(reward_unit_usd: float = 1.0, **arguments: Any) -> FuturesEnv:
     return FuturesEnv(rules_from(**arguments), reward_unit_usd=reward_unit_usd)
 
 
-def rules_from(data: Any = None, render_mode: str | None = None, **options: Any) -> Tables:
-    """`data` is a path, several paths, a `Market`, or None for the simulated market."""
+def rules_from(data: Any = None, render_mode: str | None = None, **options: Any) -> Pool:
+    """`data` is a path, several paths, a `Market`, a `Universe`, or None for the simulated market."""
     if render_mode is not None:  # Stable-Baselines3 asks for pictures, and does without on a TypeError
         raise TypeError(f"This env draws nothing, so render_mode cannot be {render_mode!r}. Leave it out.")
     source = {field.name: options.pop(field.name) for field in fields(Source) if field.name in options}
     settings = EnvSettings(**options)
-    market = data if isinstance(data, Markets) else load_markets(Source(paths=data or (), **source))
-    return rules_for(observed(market, settings), settings)
+    if not isinstance(data, Market | Universe):
+        data = load_markets(Source(paths=data or (), **source))
+    return Pool(observed(as_universe(data), settings), settings)

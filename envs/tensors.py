@@ -10,7 +10,8 @@ from torch import Tensor
 
 from envs import ledger
 from envs.ledger import Account, Bar, Terms
-from envs.rules import Tables, Window
+from envs.pool import Pool
+from envs.rules import Window
 
 
 def state_fields(terms: Terms) -> int:
@@ -33,9 +34,7 @@ class Episodes(NamedTuple):
 class TensorRules:
     """The ledger in torch operations, on any device."""
 
-    is_compiled = False
-
-    def __init__(self, rules: Tables, device: torch.device | str = "cpu") -> None:
+    def __init__(self, rules: Pool, device: torch.device | str = "cpu") -> None:
         self.rules, self.terms, self.device = rules, rules.terms, torch.device(device)
         self.features = self._place(rules.market.features)  # [bars, features]
         self.targets = self._place(rules.market.targets)  # [bars, targets]
@@ -63,10 +62,6 @@ class TensorRules:
     def weighted(self, reward: Tensor, bar: Tensor) -> Tensor:
         """In a universe, a dollar of reward is one typical move of the market at `bar`."""
         return reward if self._weight is None else reward * self._weight.take(bar)
-
-    def in_contracts(self, wanted: Tensor, bar: Tensor) -> Tensor:
-        """As held during `bar` by an account that was flat."""
-        return ledger.in_contracts(wanted, 0, _read_bar(self._table, bar).size, self.terms)
 
     def last_bars(self, windows: Sequence[Window]) -> Tensor:  # [windows, markets]
         """The last of each market that may be learned from."""

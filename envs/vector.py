@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from envs.ledger import MICRO
-from envs.rules import Tables, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.single import rules_from, start_bar
 from envs.tensors import Episodes, TensorRules
 
@@ -105,10 +106,10 @@ class FuturesVectorEnv(VectorEnv):
         return tensors.new_state(bar, torch.minimum(bar + length, final))
 
 
-def place(rules: Tables, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:
+def place(rules: Pool, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:
     """The quickest form of the rules on `device`, or with `fast` off the plain one."""
     if fast and torch.device(device).type == "cpu":
-        from envs.compiled import CompiledRules  # so that a GPU machine needs no Numba
+        from envs.compiled import CompiledRules  # Numba is slow to import
 
         return CompiledRules(rules)
     return TensorRules(rules, device)

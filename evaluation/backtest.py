@@ -11,7 +11,7 @@ from ops.errors import RunError
 from ops.files import write_json
 
 FORMAT = 1
-FILES = ("backtest.json", "trades.csv", "equity.csv", "fills.csv")
+FILES = ("backtest.json", "report.html", "trades.csv", "equity.csv", "fills.csv")
 
 
 def main() -> None:
@@ -31,31 +31,38 @@ def main() -> None:
         _require_free(out)
 
     from algos.policy import Policy
-    from data.universe import markets_of
     from evaluation.accounts.tables import write_tables
     from evaluation.changes import read_changes, with_changes
-    from evaluation.replay import load_for, replay
+    from evaluation.replay import agent_of, backtest, load_for
 
     changes = read_changes(args.set)
     policy = with_changes(Policy.load(Path(args.policy).expanduser()), changes)
     source = replace(source, demo=True) if policy.info.demo and not source.paths else source
-    market = load_for(policy, source, note)
-    result = replay(policy, market, args.start, args.end, args.fold)
-    warnings = [*result.market.description["warnings"], *result.warnings]
-    figures = {"format": FORMAT, "symbol": market.symbol, "simulated": market.simulated, "warnings": warnings}
-    figures["traded"] = [each.contract.root for each in markets_of(result.market)]
-    figures["set"] = {
+    agent = agent_of(policy, args.fold)
+    result = backtest(agent, load_for(agent, source, note), args.start, args.end)
+    universe, warnings = result.universe, [*result.universe.description["warnings"], *result.warnings]
+    metrics = {
+        "format": FORMAT,
+        "symbol": universe.symbol,
+        "simulated": universe.simulated,
+        "warnings": warnings,
+    }
+    metrics["traded"] = [market.contract.root for market in universe.markets]
+    metrics["set"] = {
         f"env.{name}": value
         for name, value in policy.info.settings.env.model_dump(mode="json").items()
         if name in changes
     }
-    figures |= {"unseen_markets": result.unseen_markets} | result.summary
+    metrics |= {"unseen_markets": agent.unseen_markets(result.portfolio)} | result.summary
     if out:
-        write_tables(result.statement, out)
-        write_json(out / FILES[0], figures)
+        from evaluation.report.page import write_backtest_report
+
+        write_tables(result.portfolio, out)
+        write_json(out / FILES[0], metrics)
+        write_backtest_report(result, out / FILES[1], source.paths)
     for warning in warnings:
         note(f"warning: {warning}")
-    print(json.dumps(figures, indent=1) if args.json else result.text)
+    print(json.dumps(metrics, indent=1) if args.json else result.text)
 
 
 def _require_free(folder: Path) -> None:

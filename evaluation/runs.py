@@ -1,7 +1,7 @@
 """A run's folder as DataFrames and replays: what a notebook starts from."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,21 @@ from pydantic import TypeAdapter
 
 from algos.policy import Policy
 from data.errors import DataError
-from data.instruments.calendars import Calendar
-from data.load import load_markets
-from data.series.sessions import with_calendar
+from data.market import Market
 from data.source import Source
-from data.times import session_clock
-from data.universe import Markets, Universe
+from data.store import cache
+from data.universe import Universe
+from envs.pool import Pool
 from envs.rules import observed
 from envs.settings import EnvSettings
-from evaluation.holdout import read_holdout
 from evaluation.replay import Time, replay
 from evaluation.result import Result
-from evaluation.run_inputs import why_different, why_unreadable
+from evaluation.stored import read_accounts, store_accounts
+from evaluation.strategies.agent import Agent
+from migrations.bars import recovered_market
+from migrations.holdouts import HoldoutWithoutBars, upgraded_holdout
 from ops.errors import RunError
-from ops.run_folder import RunFolder
+from ops.run_folder import HOLDOUT, RunFolder
 from ops.trial_record import TrialRecord
 
 TRIAL_COLUMNS = ("validation_sharpe", "best_epoch", "epochs", "status", "stop_reason")
@@ -42,7 +43,7 @@ UNFINISHED = {"status": "unfinished", "stop_reason": "it is still going, or it w
 
 
 class Run:
-    """`source` says where the run's data lies now, if it has moved. It is read only when it is needed."""
+    """A run keeps its own bars. For one that has none, `source` says where its data or its cache lies now."""
 
     def __init__(self, path: Path | str, source: Source | None = None) -> None:
         self.folder = RunFolder(path)
@@ -50,23 +51,21 @@ class Run:
         self.summary: dict[str, Any] = (
             self.folder.read_summary() if self.folder.summary_file.exists() else dict(UNFINISHED)
         )
-        self.source = source or TypeAdapter(Source).validate_python(self.plan["source"])
-        if self.plan["source"].get("demo") and not self.source.paths:
-            self.source = replace(self.source, demo=True)
+        self.source = source or planned_source(self.plan)
         self.records = self.folder.trials()
 
     def __repr__(self) -> str:
         return f"<Run {self.folder.path.name}: {self.plan['symbol']}, {self.summary['status']}>"
 
     @cached_property
-    def market(self) -> Markets:
-        try:
-            market = load_markets(self.source)
-        except DataError as error:
-            raise RunError(why_unreadable(self.folder, self.source, error)) from error
-        if market.description["fingerprint"] != self.plan["fingerprint"]:
-            raise RunError(why_different(self.folder, self.source, market.description))
-        return observed(as_planned(market, self.plan), env_settings(self.plan["settings"]))
+    def universe(self) -> Universe:
+        """With the run's features."""
+        return observed(kept_market(self.folder, self.source), env_settings(self.plan["settings"]))
+
+    @property
+    def market(self) -> Market | Universe:
+        """The `universe`, or its one market."""
+        return self.universe.markets[0] if len(self.universe.markets) == 1 else self.universe
 
     @property
     def winner(self) -> TrialRecord | None:
@@ -120,25 +119,65 @@ class Run:
         return [str(file.relative_to(path)) for pattern in patterns for file in sorted(path.glob(pattern))]
 
     @cached_property
-    def holdout(self) -> Result | None:
-        """None if the run did not get so far, or was told to leave the holdout unseen."""
-        return read_holdout(self.folder, self.market) if self.summary.get("holdout") else None
+    def holdout(self) -> Result | HoldoutWithoutBars | None:
+        """As it was judged. None if the run did not get so far, or was told to leave the holdout unseen."""
+        if not (judged := self.summary.get("holdout")):
+            return None
+        try:
+            universe = self.universe
+        except RunError as error:
+            return HoldoutWithoutBars(self.folder, judged, str(error))
+        policy = Policy.load(
+            self.folder.trial_folder(HOLDOUT) / f"{self.settings['train.algo']}_best.safetensors"
+        )
+        agent = Agent(policy.staying_out([window.get("stays_out") for window in judged["windows"]]))
+        pool = Pool(universe, agent.settings)
+        if self.folder.accounts_file.exists():
+            result = read_accounts(self.folder.accounts_file, agent, pool)
+        else:
+            result = upgraded_holdout(self.folder, judged, agent, pool)
+            with suppress(OSError):  # on a disk that is read-only, it is done anew each time
+                store_accounts(self.folder.accounts_file, result)
+        return result.knowing(
+            summary=judged, **{name: judged[name] for name in judged.keys() & {"importance"}}
+        )
 
     def replay(
         self, checkpoint: Path | str, start: Time | None = None, end: Time | None = None, fold: int = -1
     ) -> Result:
         """One of `checkpoints` on the run's data. For other data, see `evaluation.replay.replay`."""
-        return replay(Policy.load(self.folder.path / checkpoint), self.market, start, end, fold)
+        return replay(Policy.load(self.folder.path / checkpoint), self.universe, start, end, fold)
 
 
-def as_planned(market: Markets, plan: dict[str, Any]) -> Markets:
-    """With the sessions that a run began with. One with no calendar counted every day, and 252 to a year."""
-    if isinstance(market, Universe):
-        return market
-    if plan["calendar"] is None:
-        return replace(market, session=session_clock(market.time_ns)[0], sessions_a_year=252)
-    calendar = Calendar(**plan["calendar"])
-    return market if calendar == market.calendar else with_calendar(market, calendar)
+def planned_source(plan: dict[str, Any]) -> Source:
+    return TypeAdapter(Source).validate_python(plan["source"])
+
+
+def kept_market(folder: RunFolder, source: Source) -> Universe:
+    """The run's own copy of its bars. A run that has none is given one, if they can still be had."""
+    if not folder.market_folder.exists():
+        universe = recovered_market(folder, source)
+        with suppress(RunError):  # on a disk that is read-only, it is done anew each time
+            keep_market(folder, universe)
+        return universe
+    try:
+        universe = cache.fetch(folder.market_folder)
+    except DataError as error:
+        raise RunError(str(error)) from None
+    if universe.description["fingerprint"] != folder.read_plan()["fingerprint"]:
+        raise RunError(f"{folder.market_folder} has other bars than the run's. Move it away, or restore it.")
+    return universe
+
+
+def keep_market(folder: RunFolder, universe: Universe) -> None:
+    """Unless it has its copy already."""
+    try:
+        if not folder.market_folder.exists():
+            cache.store_universe(universe, folder.market_folder)
+    except OSError as error:
+        raise RunError(
+            f"Cannot write the run's bars to {folder.market_folder} ({error.strerror or error})."
+        ) from None
 
 
 def env_settings(settings: dict[str, Any]) -> EnvSettings:

@@ -1,6 +1,6 @@
-"""Figures as people read them, the same in the terminal and the report."""
+"""Metrics as people read them, the same in the terminal and the report."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from data.report import counted
@@ -25,12 +25,14 @@ def p_value(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
-def baseline_title(name: str, baselines: Container[str], is_resized: bool) -> str:
-    """With `holding` among the `baselines`, `buy_and_hold` is held back by the agent's hours or limits."""
-    if name == "buy_and_hold" and "holding" in baselines:
+def baseline_title(name: str, result: Mapping[str, Any]) -> str:
+    """With `holding` among the `result`'s baselines, `buy_and_hold` is held back by hours or limits."""
+    if name == "buy_and_hold" and "holding" in result["baselines"]:
         return "long when allowed"
     if name in ("buy_and_hold", "holding"):
-        return "always long" if is_resized else "buy and hold"
+        return (
+            "always long" if len(result["by_market"]) > 1 or result["target_volatility"] else "buy and hold"
+        )
     return name.replace("_", " ")
 
 
@@ -41,7 +43,7 @@ def windows_named(numbers: Sequence[int]) -> str:
 
 def ending(result: dict[str, Any]) -> str:
     """Empty unless the account of this `holdout` would have ended."""
-    if not (breach := result.get("account_ended")):
+    if not (breach := result["account_ended"]):
         return ""
     floor = "the margin" if breach["rule"] == "margin" else "the trailing drawdown's floor"
     lowest = result["lowest_net_worth_usd"]
@@ -92,16 +94,15 @@ def roll_gaps_line(gaps: dict[str, Any]) -> str:
     )
 
 
-def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
+def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]:
     """`result` is summary.json's `holdout`, or a backtest's equal of it."""
-    is_portfolio, is_sized = "correlation" in result, bool(result.get("target_volatility"))
-    is_resized = is_portfolio or is_sized
+    is_sized = bool(result["target_volatility"])
     baselines = (
-        f"{baseline_title(name, result['baselines'], is_resized)} {dollars(each['net_pnl_usd'])}"
+        f"{baseline_title(name, result)} {dollars(each['net_pnl_usd'])}"
         + f" (Sharpe {each['sharpe']:.2f})" * (is_sized and name != "flat")
         for name, each in result["baselines"].items()
     )
-    ended = result.get("account_ended")
+    ended = result["account_ended"]
     lines = [
         f"{title}, {result['start'][:10]} to {result['end'][:10]}: "
         + (f"THE ACCOUNT ENDED on {ended['date']}. Traded on regardless: " if ended else "")
@@ -110,21 +111,21 @@ def result_lines(result: dict[str, Any], title: str = "Holdout") -> list[str]:
         f"largest drawdown {dollars(result['max_drawdown_usd'])}",
         f"Baselines: {'; '.join(baselines)}",
     ]
-    if result.get("target_volatility") and result["volatility"]:
+    if result["target_volatility"] and result["volatility"]:
         lines[0] += f", yearly volatility {result['volatility']:.1%}"
-    if (worst := result.get("worst_day")) and result["trades"]:
+    if (worst := result["worst_day"]) and result["trades"]:
         lines[0] += f", worst day {dollars(worst['net_pnl_usd'])} ({worst['date']})"
-    if result.get("exits"):
+    if result["exits"]:
         lines.append(exits_line(result["exits"]))
-    if gaps := result.get("roll_gaps"):
+    if gaps := result["roll_gaps"]:
         lines.append(roll_gaps_line(gaps))
-    if rest := result.get("without_best_market"):
+    if rest := result["without_best_market"]:
         gainers = sum(each["net_pnl_usd"] > 0 for each in result["by_market"].values())
         lines.append(
             f"Markets: {gainers:,} of {len(result['by_market']):,} made a profit. Without the best, "
             f"{rest['symbol']}: net {dollars(rest['net_pnl_usd'])}, Sharpe {rest['sharpe']:.2f}."
         )
-    if best := result.get("best_possible"):
+    if best := result["best_possible"]:
         lines.append(
             f"Best possible, knowing the planted edge: net {dollars(best['net_pnl_usd'])}, "
             f"Sharpe {best['sharpe']:.2f}"

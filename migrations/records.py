@@ -1,10 +1,23 @@
-"""The JSON that earlier releases stored: a run's plan, an RLlib checkpoint's job and a live account."""
+"""What earlier releases stored of a run's plan and summary, an RLlib checkpoint's job and a live account."""
 
 from typing import Any
 
 from migrations.settings import AGENT_OF_0_1_0, ENV_OF_0_2_0, upgraded_settings, upgraded_tables
 
 Record = dict[str, Any]
+
+_MEASURED_SINCE_0_2_0 = (
+    *(
+        "volatility",
+        "target_volatility",
+        "peak_margin_usd",
+        "daily_pnl_usd",
+        "worst_day",
+        "max_drawdown_dates",
+    ),
+    *("lowest_net_worth_usd", "account_ended", "exits", "roll_gaps", "typical_move_usd", "round_trip_usd"),
+    *("without_staying_out", "without_best_market", "best_possible"),
+)
 
 
 def upgraded_plan(plan: Record) -> Record:
@@ -17,6 +30,18 @@ def upgraded_plan(plan: Record) -> Record:
     return plan | {"settings": settings, "notes": notes}
 
 
+def upgraded_summary(summary: Record) -> Record:
+    """summary.json, of format 1. What it has stays as it is, and what was not measured then is empty."""
+    data = {"sessions_a_year": 252} | summary["data"]
+    summary = {"choice": None, "suggestions": []} | summary | {"data": data}
+    if holdout := summary["holdout"]:
+        added: Record = {"strategy": "agent", "doubts": [], "breaches": [], "tradable_share": 1}
+        added["by_market"] = {summary["symbol"]: {name: holdout[name] for name in holdout["by_side"]["long"]}}
+        added["correlation"] = {"mean": None, "matrix": [[None]]}
+        summary["holdout"] = dict.fromkeys(_MEASURED_SINCE_0_2_0) | added | holdout
+    return summary
+
+
 def upgraded_job(job: Record) -> Record:
     """algorithm_job.json, of format 1."""
     return job | {"settings": upgraded_tables(job["settings"], {})[0]}
@@ -25,5 +50,39 @@ def upgraded_job(job: Record) -> Record:
 def upgraded_live_state(state: Record) -> Record:
     """A `LivePolicy`'s saved state or a paper account's state.bin, of format 1."""
     account = state.get("desk", state)
-    account["recipe"] = upgraded_settings(ENV_OF_0_2_0 | account["recipe"])[0]
+    account["recipe"] = {"the strategy": "agent"} | upgraded_settings(ENV_OF_0_2_0 | account["recipe"])[0]
+    if "desk" in state:
+        account["trades"] = sum(trades for _, trades in account["tally"]["days"].values())
+        account["accounts"], account["tally"] = _paper_accounts(account["accounts"]), _tally(account["tally"])
+    for trader in account["accounts"]["traders"].values() if "desk" in state else [state["trader"]]:
+        wanted, is_new, scores, deviation_usd = trader["decision"]
+        trader |= {"decision": [wanted, 0.0, scores], "is_new": is_new, "deviation_usd": deviation_usd}
     return state
+
+
+def _paper_accounts(stored: Record) -> Record:
+    """One market had no account but its trader's."""
+    import numpy as np  # `watch` reads runs, and starts without it
+
+    none = np.zeros(0, np.int64)
+    alone = np.zeros(1, np.int64), none, np.zeros((1, 4, 0)), (none, none)
+    first_dates, dates, sums, (profits, halts) = stored.get("arrays", alone)
+    return {
+        "traders": stored["traders"],
+        "accounts": stored.get(
+            "accounts", {symbol: own["account"] for symbol, own in stored["traders"].items()}
+        ),
+        "risk": [first_dates, dates, sums],
+        "days": [[*map(int, day)] for day in zip(dates, profits, halts, strict=True)],
+    }
+
+
+def _tally(stored: Record) -> Record:
+    floor, lowest, date, start, peak = stored["rest"]
+    under_margin = [breach[1] for breach in stored["breaches"] if breach[2] == "margin"]
+    return {
+        **{"lowest": lowest, "start": start, "peak": peak, "floor": floor, "date": date},
+        "under_margin": max(under_margin, default=""),
+        "days": {day: profit for day, (profit, _) in stored["days"].items()},
+        "breaches": stored["breaches"],
+    }

@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from migrations.formats import require_released
-from migrations.records import upgraded_plan
+from migrations.records import upgraded_plan, upgraded_summary
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import read_json, write_json
 from ops.heartbeat import Heartbeat
 from ops.trial_record import TrialRecord
 
-PLAN_FORMAT, SUMMARY_FORMAT = 5, 1
+PLAN_FORMAT, SUMMARY_FORMAT = 5, 2
 HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
-STAGED, STAGED_MARKET = "staged", "staged/market"  # what `pods launch` sends ahead of a run
+MARKET = "market"  # the run's own copy of its bars
+STAGED = "staged"  # what `pods launch` sends ahead of a run
 OTHER_NAMES = (
     *(REFIT_POLICY, "trades.csv", "equity.csv", "fills.csv", "run.log", SYSTEM_CSV, Heartbeat.FILE),
-    *("trials", HOLDOUT, REFIT, SYSTEM),
+    *("trials", MARKET, HOLDOUT, REFIT, SYSTEM),
 )
 
 
@@ -34,6 +35,8 @@ class RunFolder:
         self.policy_file = self.path / POLICY
         self.best_settings_file = self.path / "best.toml"
         self.report_file = self.path / "report.html"
+        self.market_folder = self.path / MARKET
+        self.accounts_file = self.path / HOLDOUT / "accounts.bin"
 
     def trial_folder(self, trial_id: str) -> Path:
         return self.path / trial_id if trial_id in (HOLDOUT, REFIT) else self.path / "trials" / trial_id
@@ -61,10 +64,11 @@ class RunFolder:
             raise RunError(f"{self.plan_file} is damaged (it lacks {error}).") from error
 
     def write_plan(self, plan: dict[str, Any]) -> None:
-        write_json(self.plan_file, {"format": PLAN_FORMAT, **plan})
+        write_json(self.plan_file, plan | {"format": PLAN_FORMAT})
 
     def read_summary(self) -> dict[str, Any]:
-        return read_json(self.summary_file, SUMMARY_FORMAT)
+        summary = read_json(self.summary_file, SUMMARY_FORMAT)
+        return summary if summary["format"] == SUMMARY_FORMAT else upgraded_summary(summary)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.summary_file, {"format": SUMMARY_FORMAT, **summary})

@@ -6,7 +6,7 @@ from algos.job import Fold, Job
 from algos.loop import Loop
 from algos.settings import AgentSettings
 from data.simulated import Simulation, simulated_market
-from envs.pool import rules_for
+from envs.pool import Pool
 from envs.rules import Window
 from envs.vector import place
 
@@ -48,7 +48,7 @@ def forecast_job(folds=ONE_FOLD, seed=0, **sections):
 
 
 def loop_for(job, on=None, device="cpu"):
-    return Loop(place(rules_for(on or market(), job.settings.env), device, job.settings.train.fast), job)
+    return Loop(place(Pool(on or market(), job.settings.env), device, job.settings.train.fast), job)
 
 
 def trained(job, on=None, device="cpu"):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from data.commands import add_data_flags, note, run, source_from
+from data.commands import add_data_flags, note, run
 from evaluation.arguments import with_path_after_symbols
 from ops.errors import RunError
 from ops.run_folder import RunFolder
@@ -18,13 +18,12 @@ def main() -> None:
     add("--out", required=True, metavar="DIR", help="for policy.safetensors and retrain.json")
     add("--device", type=str.lower, choices=("auto", "cpu", "cuda"), help="(default: the run's)")
     add_data_flags(parser)
-    parser.set_defaults(stamp=None)  # so that --stamp open can replace a run's close
     args = with_path_after_symbols(parser, "run")
     if "://" in args.run:
         raise RunError(f"{args.run} is not a folder on this machine. Copy the run here, and name the copy.")
     if "://" in args.out or not args.out.strip():
         raise RunError(f"--out {args.out!r} is not a folder on this machine. Name one.")
-    folder, given = RunFolder(args.run), source_from(args)
+    folder = RunFolder(args.run)
     folder.read_plan()  # a wrong folder is refused before the slow imports
 
     from tune_configs.run.newer_bars import source_for
@@ -32,7 +31,7 @@ def main() -> None:
     from tune_configs.run.retraining import outcome_lines, retrain
 
     recipe, out = Recipe.of(folder), Path(args.out).expanduser().resolve()
-    source = source_for(recipe, given, stamp=args.stamp, cache_dir=args.cache_dir)
+    source = source_for(recipe, args)
     print("\n".join(outcome_lines(retrain(recipe, source, out, args.device, note), out)))
 
 

@@ -36,7 +36,7 @@ def stage(folder: Path, command: str, flags: list[str]) -> list[str]:
     if settings.resources.device == "auto":  # it would train on the CPU, at a GPU's price, if CUDA failed
         settings = changed(settings, {"resources.device": "cuda"})
 
-    cache.store(market, folder / "market")
+    cache.store_universe(market, folder / "market")
     (folder / "settings.toml").write_text(as_toml(settings, whole_run=True), encoding="utf-8")
     # TOML cannot unset a setting, so the pod starts from the same profile.
     words = [command, "--profile", args.profile or "smoke"]

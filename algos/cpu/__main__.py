@@ -7,13 +7,15 @@ from algos.learners import LEARNERS
 from algos.loop import Loop
 from algos.settings import AgentSettings
 from data.simulated import Simulation, simulated_market
-from envs.rules import Rules
+from envs.pool import Pool
 from envs.vector import place
 
 
 def compile_loops(kind: str) -> None:
-    settings = AgentSettings.model_validate({"learner": {"kind": kind, "batch_size": 512}})
-    rules = Rules(simulated_market(Simulation(sessions=2)), settings.env)
+    settings = AgentSettings.model_validate(
+        {"learner": {"kind": kind, "batch_size": 512}, "env": {"feature_set": 1}}
+    )
+    rules = Pool(simulated_market(Simulation(sessions=2)), settings.env)
     loop = Loop(place(rules), Job(settings, (Fold(rules.whole_window(), rules.whole_window()),)))
     loop.epoch()
     loop.validate()

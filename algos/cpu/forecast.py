@@ -17,7 +17,7 @@ from algos.forecast.network import GAIN, LEAST_COST, STATE_INPUTS, ForecastNetwo
 from algos.forecast.screen import INPUT_EDGE, SLOTS, TERMS_A_SIGNAL
 from data.times import SESSION_MINUTES
 
-SLOT, COST, SIGNALS = 0, 1, 2  # the rows of a block's state, as in the table of `ForecastGradients`
+SLOT, COST, SIGNALS = 0, 1, 2  # the rows of a block's state, as in the table of `ForecastLoss`
 PARAMETERS = ("signal_weight", "linear_weight", "clock_bias", "trunk", "keeping")
 
 

@@ -1,4 +1,4 @@
-"""The gradients of `ForecastGradients`, written out by hand."""
+"""The gradients of `ForecastLoss`, written out by hand."""
 
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ from algos.cpu.inference import agree
 from algos.cpu.jit import inner, kernel, on_threads, thread_count
 from algos.cpu.layers import BLOCK, Backward, aligned, backward, clear, to_parameters
 from algos.cpu.optimizer import Flat
-from algos.forecast.gradients import ForecastGradients
+from algos.forecast.loss import ForecastLoss
 from algos.forecast.network import GAIN, SUPPORT_EDGE
-from algos.gradients import Gradients
+from algos.loss import Loss
 from algos.replay_buffer import row_columns
 from envs.prefetch import AHEAD, prefetch
 
@@ -26,7 +26,7 @@ C51, CONTINUATION, PRIOR, MSE, EDGE_MASS, LOSS = range(len(FIGURES))
 SURPRISE, NOISE, HOLDS, CARRIES = range(4)  # the columns of the outcomes
 
 
-class Tables(NamedTuple):
+class Pool(NamedTuple):
     features: NDArray  # [bars, features]
     states: NDArray  # [members, bars, 2 + signals]
     outcomes: NDArray  # [bars, 4]
@@ -54,12 +54,12 @@ class Scratch(NamedTuple):
 class CompiledForecastGradients:
     """Stands where `plain` does, if `twin_of` says that it can."""
 
-    def __init__(self, flat: Flat, plain: ForecastGradients) -> None:
+    def __init__(self, flat: Flat, plain: ForecastLoss) -> None:
         fitted, online, self._plain = Fitted.of(plain.network), plain.network, plain
         tables = (plain.tensors.features, plain.states, plain.outcomes, plain.following, plain.decisions)
         arrays = (each.numpy() for each in (*tables, online.log_histogram, online.support))
-        self._shared = flat, fitted, Tables(*arrays)
-        self._rows = [plain.figures.index(name) for name in FIGURES]
+        self._shared = flat, fitted, Pool(*arrays)
+        self._rows = [plain.metrics.index(name) for name in FIGURES]
         rows = (SIGNALS + fitted.signals,), (), (), (4,), online.support.shape, online.positions.shape, (5,)
         self._scratch = [
             Scratch(
@@ -83,14 +83,14 @@ class CompiledForecastGradients:
                 _gradients(member, *self._shared, continued, self._scratch[thread], *own)
 
         on_threads(threads, work)
-        figures = np.zeros((len(self._plain.figures), len(bar)), np.float32)
-        figures[self._rows] = found.T
-        return torch.from_numpy(figures), torch.from_numpy(error)
+        metrics = np.zeros((len(self._plain.metrics), len(bar)), np.float32)
+        metrics[self._rows] = found.T
+        return torch.from_numpy(metrics), torch.from_numpy(error)
 
 
-def twin_of(plain: Gradients, flat: Flat) -> CompiledForecastGradients | None:
-    """It covers `ForecastGradients` itself, on a covered network, if they agree on a batch."""
-    if type(plain) is not ForecastGradients or not network.is_covered(plain.network):
+def twin_of(plain: Loss, flat: Flat) -> CompiledForecastGradients | None:
+    """It covers `ForecastLoss` itself, on a covered network, if they agree on a batch."""
+    if type(plain) is not ForecastLoss or not network.is_covered(plain.network):
         return None
     twin, random, kept = CompiledForecastGradients(flat, plain), np.random.default_rng(0), flat.online.copy()
     pieces = (plain.tensors.rules.pieces(window)[0] for window in plain.job.member_windows)
@@ -112,13 +112,13 @@ def _gradients(
     member: int,
     flat: Flat,
     fitted: Fitted,
-    tables: Tables,
+    tables: Pool,
     continued: int,
     scratch: Scratch,
     bars: NDArray,
     last_bars: NDArray,
     weights: NDArray,
-    figures: NDArray,
+    metrics: NDArray,
     error: NDArray,
 ) -> None:
     parameters, gradient, linear_end = (
@@ -146,10 +146,10 @@ def _gradients(
                 scratch.outcome[column, i] = tables.outcomes[uint64(bars[start + i]), column]
             is_known = scratch.outcome[HOLDS, i] * float32(ahead[start + i] < last_bars[start + i])
             scratch.weight[i], error[start + i] = weights[start + i] / total_weight * is_known, is_known
-        _learn_move(member, tables, bars[start : start + count], scratch, gradient, figures, error[start:])
+        _learn_move(member, tables, bars[start : start + count], scratch, gradient, metrics, error[start:])
         if few > 0:
             share = float32(len(bars) / continued / len(fitted.positions))
-            _learn_continuation(fitted, member, few, share, scratch, gradient[linear_end:], figures)
+            _learn_continuation(fitted, member, few, share, scratch, gradient[linear_end:], metrics)
 
     to_parameters(scratch.trunk.gradient, fitted.shape, gradient[linear_end + scratch.online.clock.size :])
     scale, of_constant = float32(GAIN) * fitted.linear_prior[member, 0, 0], gradient[fitted.signals]
@@ -159,12 +159,12 @@ def _gradients(
     prior = float32(GAIN * GAIN) / tables.decisions[member]
     for j in range(linear_end):
         gradient[j] = gradient[j] * (float32(GAIN) if j < fitted.signals else scale) + prior * parameters[j]
-        figures[PRIOR] += prior * parameters[j] * parameters[j] / float32(2)
-    figures[LOSS] = figures[C51] + figures[CONTINUATION] + figures[PRIOR]
+        metrics[PRIOR] += prior * parameters[j] * parameters[j] / float32(2)
+    metrics[LOSS] = metrics[C51] + metrics[CONTINUATION] + metrics[PRIOR]
 
 
 @inner
-def _at(member: int, tables: Tables, weights: Weights, bars: NDArray, count: int, scratch: Scratch) -> None:
+def _at(member: int, tables: Pool, weights: Weights, bars: NDArray, count: int, scratch: Scratch) -> None:
     """The state and the forecast at the first `count` of `bars`."""
     states, state, forecast = tables.states[member], scratch.state, scratch.forecast
     for i in range(count):
@@ -207,11 +207,11 @@ def _continuation(fitted: Fitted, member: int, count: int, scratch: Scratch) -> 
 @inner
 def _learn_move(
     member: int,
-    tables: Tables,
+    tables: Pool,
     bars: NDArray,
     scratch: Scratch,
     gradient: NDArray,
-    figures: NDArray,
+    metrics: NDArray,
     error: NDArray,
 ) -> None:
     """C51 on the move. `error` comes as 1 where the outcome is known, and leaves as the priority."""
@@ -242,8 +242,8 @@ def _learn_move(
         c51 += weight * divergence
         mse += weight * (surprise[i] - tilt[i] * variance) ** 2
         edge_mass += weight * float32(abs(surprise[i]) == SUPPORT_EDGE)
-    figures[C51], figures[MSE] = figures[C51] + c51, figures[MSE] + mse
-    figures[EDGE_MASS] += edge_mass
+    metrics[C51], metrics[MSE] = metrics[C51] + c51, metrics[MSE] + mse
+    metrics[EDGE_MASS] += edge_mass
 
     for s in range(signals + 1):  # the constant follows the signals
         total = float32(0)
@@ -265,7 +265,7 @@ def _learn_continuation(
     share: float,
     scratch: Scratch,
     of_clock: NDArray,
-    figures: NDArray,
+    metrics: NDArray,
 ) -> None:
     trunk, hidden, loss = scratch.trunk, fitted.shape.widths[1], float32(0)
     logits = network.keeping(
@@ -278,7 +278,7 @@ def _learn_continuation(
             wanted = scratch.outcome[CARRIES, i] * (float32(1) + scratch.wanted[p, i]) / float32(2)
             loss += weight * (max(logit, float32(0)) - logit * wanted + log(float32(1) + exp(-abs(logit))))
             slope[i] = weight * (network.sigmoid(logit) - wanted)
-    figures[CONTINUATION] += loss
+    metrics[CONTINUATION] += loss
     backward(scratch.online.stack, fitted.shape, np.intp(0), count, trunk)
     for i in range(count):  # `backward` leaves the first layer's slopes transposed
         row = of_clock[np.intp(scratch.state[SLOT, i]) * hidden :]

@@ -12,6 +12,8 @@ from numba import float32, uint64
 from numpy.typing import NDArray
 from torch import Tensor
 
+from algos.classic.loss import ClassicLoss
+from algos.classic.network import QNetwork
 from algos.cpu import inference
 from algos.cpu.distributions import expect, log, project
 from algos.cpu.jit import inner, kernel, on_threads, thread_count
@@ -30,12 +32,11 @@ from algos.cpu.layers import (
     to_stack,
 )
 from algos.cpu.optimizer import Flat
-from algos.gradients import MAIN_FIGURES, Gradients
-from algos.network import QNetwork
+from algos.loss import MAIN_METRICS, Loss
 from algos.replay_buffer import SCALAR_COLUMNS, Transitions
 from envs.prefetch import AHEAD, prefetch
 
-LOSS, C51, MSE, EDGE_MASS = map(MAIN_FIGURES.index, ("loss", "loss_c51", "loss_mse", "edge_mass"))
+LOSS, C51, MSE, EDGE_MASS = map(MAIN_METRICS.index, ("loss", "loss_c51", "loss_mse", "edge_mass"))
 
 
 class Scratch(NamedTuple):
@@ -51,8 +52,8 @@ class Scratch(NamedTuple):
 class CompiledGradients:
     """Stands where `plain` does, if `twin_of` says that it can."""
 
-    def __init__(self, flat: Flat, plain: Gradients) -> None:
-        network, batch, self._figures = plain.network, plain.job.batch_size, len(plain.figures)
+    def __init__(self, flat: Flat, plain: ClassicLoss) -> None:
+        network, batch, self._metrics = plain.network, plain.job.batch_size, len(plain.metrics)
         shape = Shape.of(network)
         fitted = network.mean, network.deviation, network.support, plain.tensors.features
         self._shared = flat, shape, *(tensor.numpy() for tensor in fitted)
@@ -68,23 +69,23 @@ class CompiledGradients:
         ]
 
     def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
-        figures = np.zeros((self._figures, len(packed)), np.float32)
+        metrics = np.zeros((self._metrics, len(packed)), np.float32)
         error, threads = np.empty(weight.shape, np.float32), len(self._scratch)
         batch = packed.numpy(), packed.numpy().view(np.float32), weight.numpy()
 
         def work(thread: int) -> None:
             for member in range(thread, len(packed), threads):
                 _gradients(
-                    member, *self._shared, *batch, warming_up, self._scratch[thread], figures, error[member]
+                    member, *self._shared, *batch, warming_up, self._scratch[thread], metrics, error[member]
                 )
 
         on_threads(threads, work)
-        return torch.from_numpy(figures), torch.from_numpy(error)
+        return torch.from_numpy(metrics), torch.from_numpy(error)
 
 
-def twin_of(plain: Gradients, flat: Flat) -> CompiledGradients | None:
-    """It covers `Gradients` itself with no loss term, on a covered network, if they agree on a batch."""
-    if type(plain) is not Gradients or plain.term_weights or type(plain.network) is not QNetwork:
+def twin_of(plain: Loss, flat: Flat) -> CompiledGradients | None:
+    """It covers `ClassicLoss` itself with no loss term, on a covered network, if they agree on a batch."""
+    if type(plain) is not ClassicLoss or plain.term_weights or type(plain.network) is not QNetwork:
         return None
     if not inference.twin_of(plain.network):
         return None
@@ -119,7 +120,7 @@ def _gradients(
     weights: NDArray,
     warming_up: bool,
     scratch: Scratch,
-    figures: NDArray,
+    metrics: NDArray,
     error: NDArray,
 ) -> None:
     """`whole` and `real` are the packed transitions, read as integers and as floats."""
@@ -133,7 +134,7 @@ def _gradients(
     _observe(features, whole[member], real[member], np.intp(0), observations)
 
     clear(gradient.ravel())
-    taken, block_figures = np.empty(len(weight), np.int64), np.empty((6, BLOCK), np.float32)
+    taken, block_metrics = np.empty(len(weight), np.int64), np.empty((6, BLOCK), np.float32)
     for i in range(len(weight)):
         taken[i] = whole[member, i, 2]
     order, blocks = _blocks_by_action(taken, shape.actions)
@@ -142,19 +143,19 @@ def _gradients(
         action, chosen = blocks[index, 0], order[blocks[index, 1] : blocks[index, 2]]
         embed(online, shape, scaling, scratch.observations, chosen, scratch.trunk.block)
         logits = head(online, shape, action, len(chosen), scratch.trunk.block)
-        _loss(logits, support, weight, chosen, warming_up, scratch, block_figures)
+        _loss(logits, support, weight, chosen, warming_up, scratch, block_metrics)
         backward(online, shape, action, len(chosen), scratch.trunk)
         for i, sample in enumerate(chosen):
-            divergence, miss = block_figures[3, i], block_figures[4, i]
+            divergence, miss = block_metrics[3, i], block_metrics[4, i]
             error[sample] = abs(miss) if warming_up else divergence
             c51 += weight[sample] * divergence
             mse += weight[sample] * miss * miss
             edge_mass += weight[sample] * (scratch.target[sample, 0] + scratch.target[sample, -1])
             total_weight += weight[sample]
     to_parameters(gradient, shape, flat.gradient[member])
-    figures[C51, member], figures[MSE, member] = c51 / len(weight), mse / len(weight)
-    figures[LOSS, member] = figures[MSE if warming_up else C51, member]
-    figures[EDGE_MASS, member] = edge_mass / total_weight
+    metrics[C51, member], metrics[MSE, member] = c51 / len(weight), mse / len(weight)
+    metrics[LOSS, member] = metrics[MSE if warming_up else C51, member]
+    metrics[EDGE_MASS, member] = edge_mass / total_weight
 
 
 @inner
@@ -162,7 +163,7 @@ def _fill_target(shape: Shape, scaling: Scaling, support: NDArray, real: NDArray
     """The online network chooses the next action, and the target network values it."""
     batch, block, target_network = len(real), scratch.trunk.block, scratch.stacks[1]
     ahead, best = np.empty((batch, shape.actions), np.float32), np.zeros(batch, np.int64)
-    steps, figures = np.empty((2, batch), np.float32), np.empty((3, BLOCK), np.float32)
+    steps, metrics = np.empty((2, batch), np.float32), np.empty((3, BLOCK), np.float32)
     q_values(scratch.stacks[0], shape, scaling, support, scratch.observations, block, ahead)
     for i in range(batch):
         steps[0, i], steps[1, i] = real[i, 3], real[i, 4]
@@ -175,10 +176,10 @@ def _fill_target(shape: Shape, scaling: Scaling, support: NDArray, real: NDArray
         action, chosen = blocks[index, 0], order[blocks[index, 1] : blocks[index, 2]]
         embed(target_network, shape, scaling, scratch.observations, chosen, block)
         logits = head(target_network, shape, action, len(chosen), block)
-        expect(logits, support, len(chosen), figures)
-        project(logits, figures[1], steps, support, chosen, scratch.target)
+        expect(logits, support, len(chosen), metrics)
+        project(logits, metrics[1], steps, support, chosen, scratch.target)
         for i, sample in enumerate(chosen):
-            scratch.target_q[sample] = steps[0, sample] + steps[1, sample] * figures[0, i]
+            scratch.target_q[sample] = steps[0, sample] + steps[1, sample] * metrics[0, i]
 
 
 @inner
@@ -189,12 +190,12 @@ def _loss(
     chosen: NDArray,
     warming_up: bool,
     scratch: Scratch,
-    figures: NDArray,
+    metrics: NDArray,
 ) -> None:
-    """The logits' slopes. Rows 3 and 4 of `figures` get each sample's KL divergence and its miss of Q."""
+    """The logits' slopes. Rows 3 and 4 of `metrics` get each sample's KL divergence and its miss of Q."""
     count = len(chosen)
-    expect(logits, support, count, figures)
-    q, share, divergence, miss, scale = figures[0], figures[1], figures[3], figures[4], figures[5]
+    expect(logits, support, count, metrics)
+    q, share, divergence, miss, scale = metrics[0], metrics[1], metrics[3], metrics[4], metrics[5]
     for i, sample in enumerate(chosen):
         share[i], divergence[i], miss[i] = float32(1) / share[i], 0, q[i] - scratch.target_q[sample]
         scale[i] = weight[sample] / float32(len(weight))

@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from algos.classic.network import QNetwork
 from algos.cpu.forecast import CompiledForecast, is_covered
 from algos.cpu.jit import kernel
 from algos.cpu.layers import Shape, q_values, to_stack
 from algos.forecast.network import ForecastNetwork
-from algos.network import Network, QNetwork
+from algos.network import Network
 
 PARTS = {"trunk", "advantage", "value", "auxiliary", "mean", "deviation", "support", "reward_unit_usd"}
 

@@ -12,10 +12,10 @@ import torch
 from numba import float32, uint64
 from numpy.typing import NDArray
 
+from algos.classic.network import QNetwork
 from algos.cpu.distributions import expect
 from algos.cpu.jit import inner
 from algos.cpu.products import NO_FLOOR, multiply, padded, transpose
-from algos.network import QNetwork
 
 BLOCK = padded(128)
 

@@ -10,22 +10,23 @@ from torch import Tensor
 from algos.forecast.network import LEAST_COST, SUPPORT_EDGE, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
 from algos.forecast.screen import TERMS_A_SIGNAL, Sample, Signal, screen
+from algos.formulas import two_hot
 from algos.job import Job
-from algos.losses import two_hot
 from algos.network import seed_weights, set_scaling
 from data.rolling import Integers
 from data.times import DAY_NS, MINUTE_NS
-from envs.rules import Tables, Window
+from envs.pool import Pool
+from envs.rules import Window
 
 CLOCK = ("session_sin", "session_cos")
 FIRST_KEEPING = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
 _PIECES = 64  # in which the features are copied, so that there is never a second whole copy
 # Kept for later trials, which have the same windows.
-_SCREENED: WeakKeyDictionary[Tables, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
+_SCREENED: WeakKeyDictionary[Pool, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
 
 
-def empty_forecast_network(rules: Tables, job: Job) -> ForecastNetwork:
+def empty_network(rules: Pool, job: Job) -> ForecastNetwork:
     settings, names = job.settings, rules.market.feature_names
     observed = (*names, *settings.env.account_features)
     account = [len(names) + settings.env.account_features.index(name) for name in ("position", "cost")]
@@ -47,8 +48,8 @@ def empty_forecast_network(rules: Tables, job: Job) -> ForecastNetwork:
 
 
 @torch.no_grad()
-def new_forecast_network(rules: Tables, job: Job) -> ForecastNetwork:
-    network = empty_forecast_network(rules, job)
+def new_network(rules: Pool, job: Job) -> ForecastNetwork:
+    network = empty_network(rules, job)
     set_scaling(network, rules, job)
     seed_weights(network, job)
     network.keeping.bias.fill_(FIRST_KEEPING)
@@ -57,9 +58,14 @@ def new_forecast_network(rules: Tables, job: Job) -> ForecastNetwork:
     return network
 
 
-def _fit(network: ForecastNetwork, members: list[int], rules: Tables, window: Window, job: Job) -> None:
+def bar_bytes(job: Job, observation: int) -> int:
+    """The outcomes, the screen's copy of the features, and each member's signals, which are held twice."""
+    return 60 + 4 * observation + 2 * 4 * len(job.members) * (2 + job.settings.learner.signals)
+
+
+def _fit(network: ForecastNetwork, members: list[int], rules: Pool, window: Window, job: Job) -> None:
     learner, outcomes = job.settings.learner, outcomes_of(rules)
-    rows, extent = outcomes.known_in(rules, window), extent_of(rules, window)
+    rows, extent = outcomes.known_in(rules, rules.pieces(window)), extent_of(rules, window)
     noise = torch.from_numpy(outcomes.noise[rows])
     surprise = (torch.from_numpy(outcomes.move[rows]) / noise).clamp(-SUPPORT_EDGE, SUPPORT_EDGE)
     # Mirrored, so that a drift too must be learned, and pass the screen.
@@ -102,7 +108,7 @@ def _fit(network: ForecastNetwork, members: list[int], rules: Tables, window: Wi
 def _sample(
     network: ForecastNetwork,
     member: int,
-    rules: Tables,
+    rules: Pool,
     rows: Integers,
     noise: Tensor,
     surprise: Tensor,
@@ -123,7 +129,7 @@ def _sample(
     return Sample(torch.from_numpy(raw), mean, deviation, slot[order], *outcome, years, cluster)
 
 
-def _moments(rules: Tables, rows: Integers) -> Tensor | None:
+def _moments(rules: Pool, rows: Integers) -> Tensor | None:
     """A number that the decisions of several markets share when they fall together."""
     if len(rules.starts) == 1:
         return None

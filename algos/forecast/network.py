@@ -104,9 +104,15 @@ class ForecastNetwork(Network, kind="forecast"):
         self.register_buffer("positions", torch.arange(-max_position, max_position + 1) / max_position, False)
 
     def forward(self, observation: Tensor) -> Tensor:
-        state, held = self.state(observation), observation[..., self.shape["columns"][0], None]
-        view = self.view(self.forecast(observation, state), state)
-        return self.q_values(self.worth(view), view.cost, held)
+        return self.q_values(
+            *self._worth_and_cost(observation), observation[..., self.shape["columns"][0], None]
+        )
+
+    def from_every_position(self, observation: Tensor) -> Tensor:  # [members, batch, positions, actions]
+        """The Q-values, whichever position `observation` shows."""
+        worth, cost = self._worth_and_cost(observation)
+        shares = (held.expand(*cost.shape, 1) for held in self.positions)
+        return torch.stack([self.q_values(worth, cost, share) for share in shares], 2)
 
     def q_values(self, worth: Tensor, cost: Tensor, held: Tensor) -> Tensor:
         q_values = worth - cost[..., None] * (self.positions - held).abs()
@@ -119,10 +125,6 @@ class ForecastNetwork(Network, kind="forecast"):
         share, slot = observation[..., self.shape["columns"][1]], self.slot(observation)
         cost = share / (1 - share).clamp(min=LEAST_COST) / self.shape["decision_bars"] ** 0.5
         return State(self._signals(observation, slot), slot, cost.clamp(min=LEAST_COST))
-
-    def columns_of_state(self) -> set[int]:
-        """Of the observation: all that `state` reads."""
-        return {*(self.factors.unique() - 1).tolist(), *self.shape["columns"][1:]} - {-1}
 
     def forecast(self, observation: Tensor, state: State) -> Tensor:  # [members, batch]
         """The signals, and a linear path over every feature. Of `observation` it needs the features alone."""
@@ -167,6 +169,10 @@ class ForecastNetwork(Network, kind="forecast"):
         sine, cosine = (observation[..., column].contiguous() for column in self.shape["columns"][2:])
         minute = (torch.atan2(sine, cosine) * (SESSION_MINUTES / 2 / math.pi)).round().long()
         return (minute + self.shape["bar_minutes"]) % SESSION_MINUTES // 30
+
+    def _worth_and_cost(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+        state = self.state(observation)
+        return self.worth(self.view(self.forecast(observation, state), state)), state.cost
 
     def _signals(self, observation: Tensor, slot: Tensor) -> Tensor:
         """Products with tables of 0 and 1 pick and sum the terms, several times as fast as indexing."""

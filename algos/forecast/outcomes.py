@@ -2,6 +2,7 @@
 this one number tells the outcome of every action."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -10,12 +11,13 @@ from numpy.typing import NDArray
 
 from data.rolling import change, lagged, starts_of_runs
 from envs.ledger import Bar
+from envs.pool import Pool
 from envs.rules import Rules, Tables, Window
 
 USUAL_DECISIONS = 120  # at the same half hour of earlier days, and at least 20 days
 RECENT_DECISIONS = (6, 48)
 _WHOLE = 2**12  # sizes are summed as whole numbers
-_KNOWN: WeakKeyDictionary[Tables, "Outcomes"] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[Pool, "Outcomes"] = WeakKeyDictionary()
 
 
 class Outcomes(NamedTuple):
@@ -27,10 +29,10 @@ class Outcomes(NamedTuple):
     carries: NDArray[np.bool_]  # and it is still there for the next decision to keep
     following: NDArray[np.int64]  # that decision's close; the move reads the open after it
 
-    def known_in(self, rules: Tables, window: Window) -> NDArray[np.int64]:
-        """The closes in `window` at which a decision can be made whose outcome lies in it too."""
+    def known_in(self, rules: Tables, pieces: Sequence[Window]) -> NDArray[np.int64]:
+        """The closes in each of `pieces` at which a decision can be made whose outcome lies in it too."""
         found = [np.zeros(0, np.int64)]
-        for start, end in rules.pieces(window):
+        for start, end in pieces:
             rows = start + rules.decisions(Window(start + 1, end))
             found.append(rows[self.holds[rows] & (self.following[rows] + 1 < end)])
         return np.concatenate(found)
@@ -47,7 +49,7 @@ class Extent(NamedTuple):
     decisions_a_year: float  # in one market
 
 
-def extent_of(rules: Tables, window: Window) -> Extent:
+def extent_of(rules: Pool, window: Window) -> Extent:
     def sessions(dates: NDArray[np.int32]) -> int:
         return int(np.count_nonzero(starts_of_runs(dates)))
 
@@ -59,15 +61,15 @@ def extent_of(rules: Tables, window: Window) -> Extent:
     )
 
 
-def outcomes_of(rules: Tables) -> Outcomes:
+def outcomes_of(rules: Pool) -> Outcomes:
     if rules not in _KNOWN:
-        each = [_outcomes(own) for own in rules.each]
+        each = [market_outcomes(own) for own in rules.each]
         each = [own._replace(following=own.following + n) for own, n in zip(each, rules.starts, strict=True)]
         _KNOWN[rules] = Outcomes(*map(np.concatenate, zip(*each, strict=True)))
     return _KNOWN[rules]
 
 
-def _outcomes(rules: Rules) -> Outcomes:
+def market_outcomes(rules: Rules) -> Outcomes:
     bars, last = Bar(*rules.table.T), len(rules.table) - 1
     entry, following = np.minimum(np.arange(last + 1) + 1, last), np.minimum(rules.next_decision, last)
     # A roll is no exit: the ledger reopens the position.

@@ -23,8 +23,10 @@ from algos.rllib.shards import shard_of
 from algos.settings import AgentSettings, learner_defaults, nested
 from algos.validation import session_edges
 from data.errors import DataError
-from data.universe import Markets
-from envs.rules import Tables, Window, observed
+from data.market import Market
+from data.universe import Universe, as_universe
+from envs.pool import Pool
+from envs.rules import Window, observed
 from envs.settings import FEATURE_SETTINGS, EnvSettings
 from envs.single import rules_from
 from envs.tensors import TensorRules
@@ -60,15 +62,16 @@ class FuturesDQNConfig(AlgorithmConfig):
 
     def futures(
         self,
-        market: Markets | ray.ObjectRef,
+        market: Market | Universe | ray.ObjectRef,
         job: Job,
         folder: Path | None = None,
         use_gpu: bool | None = None,
     ) -> Self:
         """Weights are saved in `folder`, if any. CUDA is used when present, unless `use_gpu` says."""
         start_embedded_ray()
-        market_ref = ray.put(observed(market, job.settings.env)) if isinstance(market, Markets) else market
-        self.given, self.folder = (market_ref, job), folder
+        if not isinstance(market, ray.ObjectRef):
+            market = ray.put(observed(as_universe(market), job.settings.env))
+        self.given, self.folder = (market, job), folder
         if use_gpu is None:
             use_gpu = bool(self.num_gpus_per_learner or find_gpus().usable)
         return self.learners(num_gpus_per_learner=(self.num_gpus_per_learner or 1) if use_gpu else 0)
@@ -120,7 +123,7 @@ class FuturesDQNConfig(AlgorithmConfig):
             job = Job(AgentSettings(**defaults), (held_back(rules),))
             start_embedded_ray()
             config.market_ref = ray.put(rules.market)
-            if isinstance(data, Markets):
+            if isinstance(data, Market | Universe):
                 config.env_config["data"] = config.market_ref
         job = replace(job, settings=fields.applied(job.settings, config, chosen))
         if job.settings.train.algo != "dqn":
@@ -181,7 +184,7 @@ class FuturesDQN(BatchedDQN):
         return FuturesDQNConfig(cls)
 
 
-def held_back(rules: Tables) -> Fold:
+def held_back(rules: Pool) -> Fold:
     """The last fifth of the bars is for evaluation, from a session's start if one is nearer than the end."""
     window = rules.whole_window()
     if window.bars < LEAST_BARS:

@@ -16,14 +16,15 @@ from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from algos.acting import Activity, Actor, Played, Rollout
+from algos.learners import learner_of
 from algos.rllib.episodes import Tally, Totals, episode, shown, summary
 from algos.rllib.fields import HOOKS
 from algos.rllib.module import C51Module
 from algos.rllib.shards import shard_of
 from algos.validation import Validation, Validator
-from envs.ledger import MICRO
 
 
 class BatchedRunner(EnvRunner, Checkpointable):
@@ -136,27 +137,24 @@ class ValidationRunner(BatchedRunner):
     @cached_property
     def validator(self) -> Validator:
         """Made at its first use, by when the Learner's module is shared."""
-        return Validator(self.module.network, self.tensors, self.job)
+        return learner_of(self.job.settings).validator(self.module.network, self.tensors, self.job)
 
     def sample(self, **kwargs: Any) -> list[Any]:
         latest = self.latest = self.validator()
-        assert latest.played is not None
-        scale = (
-            self.job.members.fold_means(self.module.network.reward_unit_usd).double() / self._reward_unit_usd
-        )
-        start, action, reward, steps = latest.played
-        real = steps > 0
-        returns = np.concatenate(
-            [np.multiply(*fold) for fold in zip(latest.session_reward, scale.tolist(), strict=True)]
-        )
-        for name, value in summary(np.stack((returns, steps[real].cpu().numpy()), 1)).items():
+        assert latest.start is not None and latest.steps is not None
+        units = self.job.members.fold_means(self.module.network.reward_unit_usd).tolist()
+        scale = np.repeat(units, list(map(len, latest.session_reward))) / self._reward_unit_usd
+        returns, steps = np.concatenate(latest.session_reward) * scale, latest.steps.cpu()
+        for name, value in summary(np.stack((returns, steps.numpy()), 1)).items():
             self.metrics.log_value(name, value, reduce="sum" if name == "num_episodes" else "mean")
         if self._shows_episodes:
-            played = Played(start[:, real], action[:, real], (reward * scale[:, None])[:, real], steps[real])
-            profits = np.concatenate(latest.episode_profit_usd or []).tolist()
+            action, reward = (
+                pad_sequence([*field.cpu().split(steps.tolist())]) for field in latest.activity[:2]
+            )
+            played = Played(latest.start, action, reward * torch.from_numpy(scale), steps)
             for index, each in enumerate(shown(self.tensors, played)):  # its last step pays to close
                 each["rewards"][-1] += returns.item(index) - sum(each["rewards"])
-                each["infos"][-1]["net_worth"] = self.tensors.terms.initial_cash / MICRO + profits[index]
+                each["infos"][-1]["net_worth"] = latest.activity.net_worth_usd[index].item()
                 self._end_episode(each, index)
         self._report(latest.activity)
         return []

@@ -9,8 +9,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from torch import Tensor
 
-from algos.gradients import Gradients, Losses
 from algos.learners import learner_of
+from algos.loss import Loss, Losses
 from algos.replay_buffer import Transitions
 from algos.rllib.shards import move_rollout, shard_of
 from algos.trainer import Trainer
@@ -23,16 +23,16 @@ class C51Learner(TorchLearner):
         self.shard, job = self._learner_index, shard_of(self.config.job, self.config.num_learners)
         tensors = self.config.tensors(job)
         stock = self.config.learner_class.compute_loss_for_module is C51Learner.compute_loss_for_module
-        own = type("OwnGradients", (LearnerGradients, learner_of(job).gradients), {})
+        own = type("OwnLoss", (LearnerLoss, learner_of(job.settings).loss), {})
         network = self.module[module_id].network.to(tensors.device)
         self.trainer = Trainer(network, tensors, job, self.shard, None if stock else partial(own, self))
 
     def update(self, *, training_data: Any, epochs_done: int, **kwargs: Any) -> dict[str, Any]:
         """`training_data.batch` is a `Rollout`. The stock update's per-step checks would read the device."""
         rollout = move_rollout(training_data.batch, self.trainer.tensors.device)
-        figures = self.trainer.learn(rollout, epochs_done)
+        metrics = self.trainer.learn(rollout, epochs_done)
         self._weights_seq_no += 1
-        self.metrics.log_dict(figures, key=DEFAULT_MODULE_ID, reduce="mean")
+        self.metrics.log_dict(metrics, key=DEFAULT_MODULE_ID, reduce="mean")
         return self.metrics.reduce()
 
     def compute_loss_for_module(
@@ -52,7 +52,7 @@ class C51Learner(TorchLearner):
         """Logged once, the count would come back as NaN in every later epoch."""
 
 
-class LearnerGradients(Gradients):
+class LearnerLoss(Loss):
     """Of the loss that a subclass of the Learner gives."""
 
     reads_bars_alone = False
@@ -63,8 +63,8 @@ class LearnerGradients(Gradients):
         self.learner = learner
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
-        losses = super().losses(batch, weight, warming_up)
-        forward, stock = losses.forward, losses.figures["loss"]
+        losses = super().losses(batch, weight, warming_up)  # type: ignore[safe-super]  # the learner's
+        forward, stock = losses.forward, losses.metrics["loss"]
         seen = self.tensors.observation_at(batch.bar, batch.account)
         loss = self.learner.compute_loss_for_module(
             module_id=DEFAULT_MODULE_ID,
@@ -84,7 +84,7 @@ class LearnerGradients(Gradients):
                 Columns.EMBEDDINGS: forward.embedding,
             },
         )
-        return losses._replace(figures=losses.figures | {"loss": (loss.sum() / len(stock)).expand_as(stock)})
+        return losses._replace(metrics=losses.metrics | {"loss": (loss.sum() / len(stock)).expand_as(stock)})
 
 
 def check_learner(learner_class: type) -> None:

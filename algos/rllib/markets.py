@@ -4,16 +4,15 @@ from functools import lru_cache
 
 import ray
 
-from envs.pool import rules_for
-from envs.rules import Tables
+from envs.pool import Pool
 from envs.settings import EnvSettings
 from envs.tensors import TensorRules
 from envs.vector import place
 
 
 @lru_cache(maxsize=1)
-def market_rules(market_ref: ray.ObjectRef, settings: EnvSettings) -> Tables:
-    return rules_for(ray.get(market_ref), settings)
+def market_rules(market_ref: ray.ObjectRef, settings: EnvSettings) -> Pool:
+    return Pool(ray.get(market_ref), settings)
 
 
 @lru_cache(maxsize=1)

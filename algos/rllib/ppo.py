@@ -19,14 +19,14 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEAR
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from algos.acting import Activity
+from algos.classic.validation import ClassicValidator
 from algos.job import Job
 from algos.model_selection import ModelSelection
 from algos.network import ActorNetwork, Layer, set_scaling
 from algos.rllib.markets import market_rules, tensor_rules
 from algos.scaling import fit_scaling
 from algos.trainer import DivergedError
-from algos.validation import Validator
-from envs.rules import Tables
+from envs.pool import Pool
 from envs.single import FuturesEnv
 
 
@@ -69,7 +69,7 @@ class PPOBaseline:
             len(job.members), size, job.settings.network.hidden, job.settings.env.num_actions
         )
         set_scaling(self.network, rules, job)
-        self.validator = Validator(self.network, self.tensors, job)
+        self.validator = ClassicValidator(self.network, self.tensors, job)
         self.selection = ModelSelection(rules.market, job, self.network, folder)
         self.callbacks = [callback() for callback in callbacks]
         self._sampled: list[list[Any]] = []  # episodes
@@ -168,7 +168,7 @@ class PPOBaseline:
             getattr(callback, event)(**arguments)
 
 
-def _activity(episodes: list[Any], rules: Tables) -> Activity:
+def _activity(episodes: list[Any], rules: Pool) -> Activity:
     def joined(read: Any) -> torch.Tensor:
         return torch.from_numpy(np.concatenate([np.asarray(read(episode)) for episode in episodes]))
 

@@ -1,7 +1,6 @@
 """What a checkpoint holds beside its state, so that `from_checkpoint` can build the Algorithm again."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ from algos.job import Fold, Job
 from algos.rllib import fields
 from algos.rllib.embedded_ray import start_embedded_ray
 from algos.settings import AgentSettings
-from data.market import Market
 from data.store import cache
 from envs.rules import Window
 from migrations.records import upgraded_job
@@ -30,10 +28,7 @@ def write_recipe(folder: Path, algorithm: Any) -> None:
     described = {"settings": settings, "folds": job.folds, "best_epoch_per_fold": job.best_epoch_per_fold}
     write_json(folder / JOB, {"format": FORMAT} | described)
     shutil.rmtree(folder / MARKET, ignore_errors=True)
-    market = ray.get(config.market_ref)
-    if isinstance(market, Market):
-        market = replace(market, description=market.description | {"bars": len(market)})
-    cache.store(market, folder / MARKET)
+    cache.store_universe(ray.get(config.market_ref), folder / MARKET)
     chosen = fields.changed(config) | {
         "env_config": {"reward_unit_usd": config.env_config.get("reward_unit_usd", 1.0)},
         "evaluation_interval": config.evaluation_interval or 0,

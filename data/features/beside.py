@@ -19,7 +19,7 @@ from types import ModuleType
 
 from data.errors import DataError
 
-PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "ops", "tune_configs")  # ours
+PACKAGES = ("algos", "callbacks", "data", "envs", "evaluation", "migrations", "ops", "tune_configs")  # ours
 _OUR_ROOT = Path(__file__).resolve().parents[2]
 _IMPORTERS = ("import_module", "__import__")
 _ONE_AT_A_TIME = threading.RLock()  # sys.modules is the whole process's

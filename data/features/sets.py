@@ -41,6 +41,11 @@ def group_of(name: str) -> str:
     return "book" if name.startswith("book_") else "own"
 
 
+def extra_features(market: Market) -> list[str]:
+    """Those that came with --book, --context and --features."""
+    return [name for name in market.feature_names if name not in built_in.BOUNDS and name not in ADDED_BOUNDS]
+
+
 def is_chosen(name: str, groups: Sequence[str] | None, drop: Sequence[str]) -> bool:
     """Those that came with --book, --context and --features stay unless they are dropped."""
     group = group_of(name)
@@ -60,7 +65,7 @@ def chosen_features(
     """And the warnings. The second set leaves out what the bars cannot fill."""
     if feature_set not in (1, 2):
         raise DataError(f"The feature set is 1 or 2, not {feature_set!r}.")
-    offered = dict.fromkeys((*market.feature_names, *(ADDED_BOUNDS if feature_set == 2 else ())))
+    offered = (*built_in.BOUNDS, *extra_features(market), *(ADDED_BOUNDS if feature_set == 2 else ()))
     _require_known(groups or (), GROUPS, "group of features")
     _require_known(drop, (*offered, *GROUPS, *built_in.BOUNDS, *ADDED_BOUNDS), "feature or group")
     names = [name for name in offered if is_chosen(name, groups, drop)]
@@ -82,16 +87,23 @@ def chosen_features(
 
 
 def with_named_features(market: Market, names: Sequence[str]) -> Market:
-    """Just these, each the market's own or of the second set."""
+    """Just these, each the market's own or built in."""
     if tuple(names) == market.feature_names:
         return market
-    bounds = ADDED_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
+    bounds = (
+        built_in.BOUNDS | ADDED_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
+    )
     features = np.empty((len(market), len(names)), np.float32)
     kept = [name for name in names if name in market.feature_names]
     missing = [name for name in names if name not in kept]
     block = np.empty((len(missing), len(market)), np.float32)  # a column is far quicker to write as a row
     if missing:
-        for name, column in added_columns(market.bars, market.calendar):
+        columns = added_columns(market.bars, market.calendar)
+        if not built_in.BOUNDS.keys().isdisjoint(missing):  # as the second set leaves some out of daily bars
+            columns = chain(
+                columns, zip(built_in.BOUNDS, built_in.compute_features(market.bars)[0].T, strict=True)
+            )
+        for name, column in columns:
             if name in missing:
                 block[missing.index(name)] = np.clip(column, -bounds[name], bounds[name])
     order = [(*market.feature_names, *missing).index(name) for name in names]

@@ -38,9 +38,9 @@ def contract_named(given: Any, time_ns: int) -> Named:
     return _named("" if text in _EMPTY_CELLS else text, time_ns // DAY_NS)
 
 
-def in_size(given: str, time_ns: int, root: str) -> str:
-    """The contract of `root` with the same month, such as MNQM5 for NQM5; `root` alone if it has none."""
-    year, _, month = contract_named(given, time_ns).expiry.partition("-")
+def in_size(expiry: str, root: str) -> str:
+    """The contract of `root` with a `Named` expiry, such as MNQM5; `root` alone if that is no month."""
+    year, _, month = expiry.partition("-")
     return f"{root}{MONTH_CODES[int(month) - 1]}{year[-1]}" if month else root
 
 

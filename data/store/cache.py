@@ -3,8 +3,9 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, fields
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, fields, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,11 @@ from data.errors import DataError
 from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract
 from data.market import Market
-from data.rolls.describing import may_have_hidden_rolls, no_rolls_suspected, suspicions
-from data.rolls.finding import find_rolls
-from data.series.sessions import calendar_for, with_calendar
-from data.universe import Markets, Universe
+from data.universe import Universe, as_universe, by_market, universe_with
+from migrations.markets import upgraded_market
 from ops.files import sha256_of, written_atomically
 
-FORMAT = 5  # raise it with any change to what is stored; 4 had no calendar
+FORMAT = 5  # raise it with any change to what is stored
 WHOLE_BARS_BYTES = 256 << 20  # larger files are hashed by samples
 WHOLE_BOOK_BYTES = 16 << 20
 RECORD = "market.json"  # beside the arrays of an entry
@@ -79,49 +78,55 @@ def is_stored(folder: Path) -> bool:
     return (folder / RECORD).is_file() or (folder / UNIVERSE_RECORD).is_file()
 
 
-def store(markets: Markets, folder: Path) -> None:
-    with writing_to_cache(folder) as draft:
-        if not isinstance(markets, Universe):
-            return _write(markets, draft)
+def store(market: Market, entry: Path) -> None:
+    with writing_to_cache(entry) as draft:
+        _write(market, draft)
+
+
+def store_universe(universe: Universe, folder: Path) -> None:
+    """Arrays that its cache entries hold are linked, on the same disk, and so take no more space."""
+    with written_atomically(folder) as draft:
         draft.mkdir()
-        for number, market in enumerate(markets.markets):
-            _write(market, draft / str(number))
+        for number, (market, entry) in enumerate(zip_longest(universe.markets, universe.entries)):
+            _write(market, draft / str(number), entry)
         record = {
             "format": UNIVERSE_FORMAT,
-            "markets": len(markets.markets),
-            "description": markets.description,
+            "markets": len(universe.markets),
+            "description": universe.description,
         }
         (draft / UNIVERSE_RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
 
-def _write(market: Market, folder: Path) -> None:
+def _write(market: Market, folder: Path, entry: Path | None = None) -> None:
     values = {field.name: getattr(market, field.name) for field in fields(market)}
     arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     plain = {name: value for name, value in values.items() if name not in arrays}
     record = {"format": FORMAT, "arrays": list(arrays), **plain}
     folder.mkdir()
     for name, array in arrays.items():
-        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+        path = folder / f"{name}.npy"
+        with suppress(OSError):  # as on another disk
+            if entry and name != "session":  # which a calendar may have changed since
+                path.hardlink_to(entry / path.name)
+        if not path.exists():
+            np.save(path, array, allow_pickle=False)
     (folder / RECORD).write_text(json.dumps(record, indent=1, default=asdict), encoding="utf-8")
 
 
-def fetch(folder: Path) -> Markets:
-    """What `store` wrote."""
+def fetch(folder: Path) -> Universe:
+    """What `store` or `store_universe` wrote."""
     if not (folder / UNIVERSE_RECORD).is_file():
-        return fetch_market(folder)
+        return replace(as_universe(fetch_market(folder)), entries=(folder,))
     try:
         record = json.loads((folder / UNIVERSE_RECORD).read_text(encoding="utf-8"))
         if record["format"] != UNIVERSE_FORMAT:
             raise ValueError(f"it has format {record['format']}, and this version reads {UNIVERSE_FORMAT}")
-        if not record["markets"] == len(record["description"]["symbols"]) > 0:
+        if not record["markets"] == len(by_market(record["description"])) > 0:
             raise ValueError("its parts disagree")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(folder, error) from None
-    markets = fetch_markets([folder / str(number) for number in range(record["markets"])])
-    for market in markets:
-        about = record["description"]["markets"][market.symbol]
-        about |= {name: fact for name, fact in market.description.items() if name in no_rolls_suspected()}
-    return Universe(tuple(markets), record["description"])
+    entries = tuple(folder / str(number) for number in range(record["markets"]))
+    return replace(universe_with(fetch_markets(entries), record["description"]), entries=entries)
 
 
 def fetch_markets(folders: Sequence[Path]) -> list[Market]:
@@ -140,28 +145,17 @@ def fetch_market(folder: Path, mapped: bool = True) -> Market:
         }
         for array in arrays.values():
             array.flags.writeable = False
-        if {len(array) for array in arrays.values()} != {record["description"]["bars"]}:
+        if {len(array) for array in arrays.values()} != {len(arrays["time_ns"])}:
             raise ValueError("its parts disagree")
         record["contract"] = Contract(**record["contract"])
         for name in ("feature_names", "feature_bounds"):
             record[name] = tuple(record[name])
-        if found == 4:
-            market = Market(**record | arrays)
-            return _with_likely_rolls(with_calendar(market, calendar_for(market)))
-        return _with_likely_rolls(Market(**record | arrays | {"calendar": Calendar(**record["calendar"])}))
+        if found < FORMAT:
+            return upgraded_market(Market(**record | arrays))
+        return Market(**record | arrays | {"calendar": Calendar(**record["calendar"])})
     except (OSError, ValueError, KeyError, TypeError, EOFError, AttributeError) as error:
         raise damaged(folder, error) from None
 
 
-def _with_likely_rolls(market: Market) -> Market:
-    """An entry from before they were listed has only its bars to find them in."""
-    if "likely_rolls" not in market.description:
-        market.description.update(no_rolls_suspected())
-        if may_have_hidden_rolls(market.description):
-            bars = market.bars
-            market.description.update(suspicions(find_rolls(bars, market.symbol), bars, bars))
-    return market
-
-
 def damaged(entry: Path, error: Exception) -> DataError:
-    return DataError(f"The cache entry {entry} cannot be used ({error}). Delete it, and build it again.")
+    return DataError(f"The stored market {entry} cannot be used ({error}). Delete it, and it is built again.")

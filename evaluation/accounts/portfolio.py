@@ -1,31 +1,47 @@
-"""Several markets' statements as the one account that they are."""
+"""The statements of a universe's markets, as the one account that they are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from envs.ledger import MICRO
 from envs.pool import Pool
 from envs.portfolio import Timeline
 from envs.rules import Window, margin_for
-from evaluation.accounts.statement import Statement
+from envs.settings import EnvSettings
+from evaluation.accounts.statement import Holdings, Statement
 
 
 @dataclass(frozen=True, eq=False)
 class Portfolio:
-    """It has what a `Statement` has for its figures, with a row for each step of the `Timeline`."""
+    """Its arrays have a row for statement step of the `Timeline`. Money is in micro-dollars."""
 
-    rules: Pool
+    pool: Pool
     window: Window
     statements: tuple[Statement, ...]  # of the markets that have bars in the window
+    sessions_a_year: float
+
+    @classmethod
+    def of(cls, pool: Pool, window: Window, holdings: Iterable[Holdings]) -> "Portfolio":
+        """From the `holdings` of every market of `pool`."""
+        statements = map(Statement, pool.each, pool.own_rows(window), holdings)
+        traded = tuple(statement for statement in statements if statement.window.bars)
+        return cls(pool, window, traded, pool.market.sessions_a_year)
+
+    @property
+    def settings(self) -> EnvSettings:
+        return self.pool.settings
 
     @cached_property
     def timeline(self) -> Timeline:
-        return Timeline.of(*zip(*((each.rules, each.window) for each in self.statements), strict=True))
+        return Timeline.of(
+            *zip(*((statement.rules, statement.window) for statement in self.statements), strict=True)
+        )
 
     @property
     def steps(self) -> list[Integers]:
@@ -39,58 +55,55 @@ class Portfolio:
     def date(self) -> Integers:
         return self.timeline.date
 
-    @property
-    def sessions_a_year(self) -> float:
-        return self.rules.market.sessions_a_year
-
     @cached_property
     def session(self) -> Integers:
         return np.cumsum(starts_of_runs(self.date)) - 1
 
     @cached_property
     def profit(self) -> Integers:
-        return self._summed(lambda each: each.profit)
+        return self._summed(lambda statement: statement.profit)
 
     @cached_property
     def costs(self) -> Integers:
-        return self._summed(lambda each: each.costs)
+        return self._summed(lambda statement: statement.costs)
 
     @cached_property
     def fees(self) -> Integers:
-        return self._summed(lambda each: each.fees)
+        return self._summed(lambda statement: statement.contracts * statement.rules.fee)
 
     @cached_property
     def contracts(self) -> Integers:
-        return self._summed(lambda each: each.contracts)
+        return self._summed(lambda statement: statement.contracts)
 
     @cached_property
     def held(self) -> Integers:
-        return self._summed(lambda each: each.held)
+        """How many markets have a position."""
+        return self._summed(lambda statement: statement.position != 0)
 
     @cached_property
     def markets(self) -> Integers:
-        return self._summed(lambda each: each.markets)
+        """How many have a bar."""
+        return self._summed(lambda statement: np.ones_like(statement.position))
 
     @cached_property
     def margin(self) -> Integers:
         """Of all positions, those of markets that are shut for now included."""
         total = np.zeros(len(self.date), np.int64)
-        for each, position in zip(self.statements, self.positions(), strict=True):
-            total += np.abs(position) * margin_for(each.rules.market.contract, self.rules.settings)
+        for statement, position in zip(self.statements, self.positions(), strict=True):
+            total += np.abs(position) * margin_for(statement.rules.market.contract, self.settings)
         return total
 
-    @cached_property
-    def breached(self) -> NDArray[np.bool_]:
-        """Under the margin, with every market at its bar's worst price at once."""
-        return self.rules.terms.initial_cash + np.cumsum(self.profit) + self.extremes()[0] < self.margin
+    @property
+    def net_worth(self) -> Integers:
+        return self.pool.terms.initial_cash + np.cumsum(self.profit)
 
     def extremes(self) -> tuple[Integers, Integers]:
-        lowest, highest = zip(*(each.extremes() for each in self.statements), strict=True)
+        lowest, highest = zip(*(statement.extremes() for statement in self.statements), strict=True)
         return self.timeline.summed(lowest), self.timeline.summed(highest)
 
     @property
     def net_pnl_usd(self) -> float:
-        return sum(int(each.profit.sum()) for each in self.statements) / MICRO
+        return sum(int(statement.profit.sum()) for statement in self.statements) / MICRO
 
     def session_profit_usd(self) -> NDArray[np.float64]:
         return np.bincount(self.session, self.profit) / MICRO
@@ -98,30 +111,45 @@ class Portfolio:
     def session_profits_usd(self) -> NDArray[np.float64]:  # [markets, sessions]
         own = zip(self.statements, self.steps, strict=True)
         return (
-            np.array([np.bincount(self.session[at], each.profit, self.session[-1] + 1) for each, at in own])
+            np.array(
+                [
+                    np.bincount(self.session[at], statement.profit, self.session[-1] + 1)
+                    for statement, at in own
+                ]
+            )
             / MICRO
         )
 
     def rows_of(self, window: Window) -> slice:
-        first, last = self.rules.market.session[[window.start, window.end - 1]]
-        return slice(*np.searchsorted(self.date, (first, last + 1)).tolist())
+        """The steps that lie in a part of its own window."""
+        rows = dict(zip(self.pool.each, self.pool.own_rows(window), strict=True))
+        inside = np.concatenate(
+            [
+                steps[slice(*np.subtract(rows[statement.rules], statement.window.start).clip(min=0))]
+                for statement, steps in zip(self.statements, self.steps, strict=True)
+            ]
+        )
+        return slice(inside.min(), inside.max() + 1) if len(inside) else slice(0, 0)
 
     def positions(self) -> list[Integers]:
-        """Of each market at every step. It is flat before its first bar and after its last."""
+        """Of statement market at every step. It is flat before its first bar and after its last."""
         steps, found = np.arange(len(self.date)), []
-        for each, own in zip(self.statements, self.steps, strict=True):
-            found.append(
-                np.append(0, each.account.position)[own.searchsorted(steps, "right")] * (steps <= own[-1])
-            )
-            found[-1][own] = each.position
+        for statement, own in zip(self.statements, self.steps, strict=True):
+            found.append(np.append(0, statement.left)[own.searchsorted(steps, "right")] * (steps <= own[-1]))
+            found[-1][own] = statement.position
         return found
+
+    def of_market(self, market: Market) -> "Portfolio":
+        """One market's part, on that market's own sessions."""
+        own = tuple(statement for statement in self.statements if statement.rules.market is market)
+        return replace(self, statements=own, sessions_a_year=market.sessions_a_year)
 
     def without(self, statement: Statement) -> "Portfolio":
         """The other markets keep their sizes."""
-        return replace(self, statements=tuple(each for each in self.statements if each is not statement))
+        return replace(self, statements=tuple(other for other in self.statements if other is not statement))
+
+    def changed(self, change: Callable[[Statement], Statement]) -> "Portfolio":
+        return replace(self, statements=tuple(map(change, self.statements)))
 
     def _summed(self, read: Callable[[Statement], NDArray]) -> Integers:
-        return self.timeline.summed([read(each) for each in self.statements])
-
-
-Record = Statement | Portfolio
+        return self.timeline.summed([read(statement) for statement in self.statements])

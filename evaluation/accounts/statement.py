@@ -1,4 +1,4 @@
-"""What happened to one account. The fills are the record: trades, equity and every figure come from them."""
+"""What happened in one market. The fills are the record: trades, equity and every figure come from them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE
-from data.rolling import Integers, starts_of_runs
-from envs.ledger import MICRO, TARGET, Account, Bar, Fills, Whole, excursions
+from data.rolling import Integers, lagged
+from envs.ledger import MICRO, TARGET, Bar, Fills, Whole, excursions
+from envs.record import Followed
 from envs.rules import Rules, Window
 
 
@@ -26,48 +27,66 @@ class Blotter(NamedTuple):
     exit: Integers  # as in `Fills`, for one inside a bar
 
 
-@dataclass(frozen=True)
+class Holdings(NamedTuple):
+    """All that is kept of the ledger's record. Each is [bars], and the middle four are those of `Fills`."""
+
+    position: Integers  # from the open
+    at_last_close: Integers
+    exit: Integers
+    exit_move: Integers
+    ambiguous: Integers
+    halted: Integers  # at the close before
+
+    @classmethod
+    def of(cls, record: Followed) -> "Holdings":
+        return cls(record.position, record.filled.at_last_close, *record.filled[2:], record.before.halted)
+
+
+@dataclass(frozen=True, eq=False)
 class Statement:
-    """What the ledger recorded on each bar of `window`, as arrays. Money is in micro-dollars."""
+    """One market's part of an account, with a row for each bar of `window`. Money is in micro-dollars."""
 
     rules: Rules
     window: Window
-    before: Account  # at the close before, as the agent saw it
-    account: Account  # at the close
-    filled: Fills
-    breached: NDArray[np.bool_]  # under the margin; trading goes on
+    holdings: Holdings
 
     @property
     def rows(self) -> slice:
         return slice(*self.window)
 
-    @cached_property
+    @property
     def position(self) -> Integers:
         """Held from each bar's open."""
-        return self.before.position + self.filled.at_last_close + self.filled.at_open
+        return self.holdings.position
+
+    @cached_property
+    def left(self) -> Integers:
+        """Held at each bar's close."""
+        return self.position * (self.holdings.exit == 0)
+
+    @property
+    def before(self) -> Integers:
+        """Held at the close before each bar."""
+        return lagged(self.left, 1)
+
+    @property
+    def filled(self) -> Fills:
+        position, at_last_close, *inside, _ = self.holdings
+        return Fills(at_last_close, position - self.before - at_last_close, *inside)
 
     @property
     def is_free(self) -> NDArray[np.bool_]:
         """Whether a position may be held on each bar: in the trading hours, with no limit reached."""
-        return (self.bars.may_hold > 0) & (self.before.halted * self.bars.same_session == 0)
-
-    def is_free_to_order(self, rows: Integers) -> NDArray[np.bool_]:
-        """Whether an order for each of these bars may be held at any time up to the next decision."""
-        return self.rules.is_free(self.window.start - 1 + rows, self.before.halted[rows])
+        return (self.bars.may_hold > 0) & (self.holdings.halted * self.bars.same_session == 0)
 
     def on_side(self, side: int) -> "Statement":
         """Its long trades alone, or its short ones."""
-        was, now = side * self.before.position > 0, side * self.position > 0
-        before = self.before._replace(position=self.before.position * was)
-        at_last_close = self.filled.at_last_close * was
-        at_open = self.position * now - before.position - at_last_close
-        filled = Fills(at_last_close, at_open, *(each * now for each in self.filled[2:]))
-        return replace(
-            self,
-            before=before,
-            account=self.account._replace(position=self.account.position * now),
-            filled=filled,
+        was, now = side * self.before > 0, side * self.position > 0
+        position, at_last_close, exit, exit_move, ambiguous, halted = self.holdings
+        kept = Holdings(
+            position * now, at_last_close * was, exit * now, exit_move * now, ambiguous * now, halted
         )
+        return replace(self, holdings=kept)
 
     def extremes(self) -> tuple[Integers, Integers]:
         """The lowest and the highest net worth in each bar, each less that at its close."""
@@ -78,10 +97,6 @@ class Statement:
         return Bar(*self.rules.table[self.rows].T)
 
     @property
-    def sessions_a_year(self) -> float:
-        return self.rules.market.sessions_a_year
-
-    @property
     def time_ns(self) -> Integers:
         return self.rules.market.time_ns[self.rows]
 
@@ -89,46 +104,13 @@ class Statement:
     def date(self) -> NDArray[np.int32]:
         return self.rules.market.session[self.rows]
 
-    @property
-    def statements(self) -> tuple["Statement", ...]:
-        """For each market. From here to `margin` it answers as a `Portfolio` of one would."""
-        return (self,)
-
-    @property
-    def steps(self) -> list[Integers]:
-        """The row of each market's bars."""
-        return [np.arange(self.window.bars)]
-
-    @property
-    def markets(self) -> Integers:
-        """That have a bar in each row."""
-        return np.ones(self.window.bars, np.int64)
-
-    @property
-    def held(self) -> Integers:
-        """How many of those have a position."""
-        return (self.position != 0).astype(np.int64)
-
-    @property
-    def margin(self) -> Integers:
-        return np.abs(self.position) * self.rules.terms.margin
-
-    @cached_property
-    def session(self) -> Integers:
-        """Each bar's session, counted from 0."""
-        return np.cumsum(starts_of_runs(self.date)) - 1
-
     @cached_property
     def fills(self) -> Blotter:
         """The last one ends the account, at the last close. A trade lasts through a roll."""
-        market, rules, (at_last_close, at_open, exit, exit_move, _) = (
-            self.rules.market,
-            self.rules,
-            self.filled,
-        )
-        goes_on = self.position * self.before.position > 0
+        rules, market = self.rules, self.rules.market
+        at_last_close, at_open, exit, exit_move, _ = self.filled
+        goes_on, left = self.position * self.before > 0, self.left
         opened = np.where(goes_on, at_open, self.position)
-        left = self.account.position
         legs = np.column_stack((at_last_close, at_open - opened, opened, left - self.position))
         legs = np.vstack((legs, [-left[-1], 0, 0, 0]))
         bar, leg = np.nonzero(legs)
@@ -152,10 +134,6 @@ class Statement:
         return self._by_bar(np.abs(self.fills.contracts))
 
     @cached_property
-    def fees(self) -> Integers:
-        return self.contracts * self.rules.fee
-
-    @cached_property
     def costs(self) -> Integers:
         return self._by_bar(np.abs(self.fills.contracts) * self.fills.cost)
 
@@ -169,12 +147,6 @@ class Statement:
     @property
     def net_pnl_usd(self) -> float:
         return int(self.profit.sum()) / MICRO
-
-    def session_profit_usd(self) -> NDArray[np.float64]:
-        return np.bincount(self.session, self.profit) / MICRO
-
-    def rows_of(self, window: Window) -> slice:
-        return slice(window.start - self.window.start, window.end - self.window.start)
 
     def _by_bar(self, of_fills: Integers) -> Integers:
         sums = np.zeros(self.window.bars, np.int64)

@@ -9,7 +9,7 @@ import pandas as pd
 from data.market import PRICE_SCALE
 from data.rolling import starts_of_runs
 from envs.ledger import MICRO
-from evaluation.accounts.portfolio import Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Integers, Statement, drawdown
 from ops.files import write_atomically
 
@@ -17,26 +17,31 @@ Columns = dict[str, np.ndarray]
 REASONS = np.array(["order", "stop", "target", "loss limit"])  # by `Fills.exit`
 
 
-def fill_table(record: Record) -> pd.DataFrame:
+def fill_table(portfolio: Portfolio) -> pd.DataFrame:
     """`trade` is the fill's row in the table of trades, from 0. `price` includes the slippage."""
-    each = [_fills(statement) for statement in record.statements]
-    trades = [_trades(statement)["entry_time"] for statement in record.statements]
+    each = [_fills(statement) for statement in portfolio.statements]
+    trades = [_trades(statement)["entry_time"] for statement in portfolio.statements]
     row, first = np.concatenate(trades).argsort(kind="stable").argsort(), 0
     for fills, own in zip(each, trades, strict=True):
         fills["trade"], first = row[first + fills["trade"]], first + len(own)
-    return _together(record, each, "time")
+    return _together(portfolio, each, "time")
 
 
-def trade_table(record: Record) -> pd.DataFrame:
+def trade_table(portfolio: Portfolio) -> pd.DataFrame:
     """A row for each round trip, with its first and last fill. `entry_bar` is a row of `record`."""
-    each = [_trades(statement) for statement in record.statements]
-    for trades, steps in zip(each, record.steps, strict=True):
+    each = [_trades(statement) for statement in portfolio.statements]
+    for trades, steps in zip(each, portfolio.steps, strict=True):
         trades["entry_bar"] = steps[trades["entry_bar"]]
-    return _together(record, each, "entry_time")
+    return _together(portfolio, each, "entry_time")
 
 
-def _together(record: Record, each: Sequence[Columns], by: str) -> pd.DataFrame:
-    symbols = [statement.rules.market.contract.root for statement in record.statements]
+def statement_trades(statement: Statement) -> pd.DataFrame:
+    """Likewise for one market, where `entry_bar` is a row of `statement`."""
+    return _table(_trades(statement))
+
+
+def _together(portfolio: Portfolio, each: Sequence[Columns], by: str) -> pd.DataFrame:
+    symbols = [statement.rules.market.contract.root for statement in portfolio.statements]
     table = {"symbol": np.repeat(symbols, [len(columns[by]) for columns in each])}
     table |= {name: np.concatenate([columns[name] for columns in each]) for name in each[0]}
     return _table(table).sort_values(by, kind="stable", ignore_index=True)
@@ -80,19 +85,19 @@ def _trades(statement: Statement) -> Columns:
     } | ({"exit_reason": REASONS[fills.exit[last]]} if rules.terms.exits else {})
 
 
-def equity_table(record: Record) -> pd.DataFrame:
+def equity_table(portfolio: Portfolio) -> pd.DataFrame:
     """A row for each bar: its open's time, the position held through it, and the account at its close."""
     account = {
-        "net_worth_usd": (record.rules.terms.initial_cash + np.cumsum(record.profit)) / MICRO,
-        "drawdown_usd": drawdown(record.profit) / MICRO,
+        "net_worth_usd": portfolio.net_worth / MICRO,
+        "drawdown_usd": drawdown(portfolio.profit) / MICRO,
     }
-    if isinstance(record, Statement):
-        return _table({"time": record.time_ns, "position": record.position, **account})
+    if len(portfolio.statements) == 1:
+        return _table({"time": portfolio.time_ns, "position": portfolio.statements[0].position, **account})
     positions: Columns = {}
-    for statement, position in zip(record.statements, record.positions(), strict=True):
+    for statement, position in zip(portfolio.statements, portfolio.positions(), strict=True):
         name = f"position_{statement.rules.market.contract.root}"
         positions[name] = positions.get(name, 0) + position  # two markets may be traded as one size
-    return _table({"time": record.time_ns, **account, "margin_usd": record.margin / MICRO, **positions})
+    return _table({"time": portfolio.time_ns, **account, "margin_usd": portfolio.margin / MICRO, **positions})
 
 
 def _table(columns: Columns) -> pd.DataFrame:
@@ -101,9 +106,9 @@ def _table(columns: Columns) -> pd.DataFrame:
     )
 
 
-def write_tables(record: Record, folder: Path) -> None:
-    tables = {"trades": trade_table(record).drop(columns="entry_bar"), "equity": equity_table(record)}
-    for name, table in (*tables.items(), ("fills", fill_table(record))):
+def write_tables(portfolio: Portfolio, folder: Path) -> None:
+    tables = {"trades": trade_table(portfolio).drop(columns="entry_bar"), "equity": equity_table(portfolio)}
+    for name, table in (*tables.items(), ("fills", fill_table(portfolio))):
         for column in table.select_dtypes("datetimetz"):  # ten times as quick as `date_format`
             table[column] = np.datetime_as_string(table[column].to_numpy("datetime64[s]"), timezone="UTC")
         write_atomically(folder / f"{name}.csv", table.to_csv(index=False).encode())

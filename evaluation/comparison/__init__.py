@@ -89,7 +89,7 @@ def _tried(runs: Sequence[Run], dates: pd.Index) -> list[Run]:
     """With the runs beside them that used any of these dates of their products."""
     found = {run.folder.path: run for run in runs}
     for run in runs:
-        symbols, span = run.plan.get("symbols", [run.plan["symbol"]]), (dates[0], f"{dates[-1]}T12")
+        symbols, span = run.plan["symbols"], (dates[0], f"{dates[-1]}T12")
         for folder in runs_that_used(run.folder.path.parent, symbols, run.plan["simulated"], span):
             with suppress(RunError):
                 found[folder.path] = found.get(folder.path) or Run(folder.path)
@@ -123,8 +123,9 @@ def _figures(
 
 
 def _doubts(run: Run, ratio: float) -> Iterator[str]:
-    yield from of_a_summary({"simulated": run.plan["simulated"]} | run.summary.get("data", {}), ratio)
-    yield from unmarked_rolls(run.summary.get("data", {}))
+    if data := run.summary.get("data"):
+        yield from of_a_summary(data, ratio)
+        yield from unmarked_rolls(data)
     if run.summary["status"] != "complete":
         yield "It did not finish, so this is its best trial so far. Resume it for a fair comparison."
 

@@ -11,7 +11,7 @@ from evaluation.runs import Run
 # They decide where and how safely a run goes, and not what it learns.
 UPKEEP = ("resources.", "cost.", "monitor.", "train.checkpoint_minutes", "search.keep_weights")
 FLAGS = {"paths": "data", "instrument_ids": "instrument_id"}
-UNSET: tuple[Any, ...] = (None, [], False, "open")  # of a data flag that an earlier release lacked
+UNSET: tuple[Any, ...] = (None, [], False, "open")  # of a data flag
 
 
 def recipe_of(run: Run) -> str:
@@ -43,7 +43,7 @@ def _settings(run: Run) -> dict[str, Any]:
 
 def _described(run: Run, shared_features: set[str]) -> dict[str, Any]:
     plan, data = run.plan, run.summary.get("data", {})
-    about = about_a_market(data)
+    about = data and about_a_market(data)
     flags = {
         f"--{FLAGS.get(name, name).replace('_', '-')}": value
         for name, value in plan["source"].items()

@@ -8,9 +8,10 @@ import numpy as np
 from data.times import HOUR_NS, parse_bar_ns
 from envs.ledger import MICRO
 from envs.rules import Rules, Window
-from evaluation.accounts.portfolio import Portfolio, Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Integers, Statement
-from evaluation.statistics.metrics import Figures
+from evaluation.statistics.metrics import Metrics
+from evaluation.strategies.rivals import RIVALS
 from evaluation.wording import dollars, windows_named
 
 ONE_SIDED_SHARE = 0.95  # of the bars in the market
@@ -20,28 +21,27 @@ CHURN_TRADES = 4  # a session, at a cost above the gross result
 CHURN_BARS = 5  # or, with a gross profit, over one trade in this many bars
 MOST_COST_SHARE = 0.1  # of a bar's typical move, for a round trip
 LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
-RIVALS = {
-    "ridge": "A ridge regression on the same features",
-    "noise_area": "The noise-area rule",
-    "trend_12_months": "The 12-month trend",
-}
 
 
-def scale_figures(record: Record) -> Figures:
+def scale_metrics(portfolio: Portfolio) -> Metrics:
     """Of one contract, on the bars where the agent may trade; of several markets, the median."""
     found = []
-    for each in record.statements:
+    for each in portfolio.statements:
         bars, rows = each.bars, each.is_free if each.is_free.any() else slice(None)
         found.append((np.abs(_moves(each))[rows].mean() / MICRO, 2 * bars.cost[rows].mean() / MICRO))
     move, round_trip = np.median(found, 0).tolist()
-    share = float(np.concatenate([each.is_free for each in record.statements]).mean())
+    share = float(np.concatenate([each.is_free for each in portfolio.statements]).mean())
     return {"typical_move_usd": move, "round_trip_usd": round_trip, "tradable_share": share}
 
 
-def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] = ()) -> Iterator[str]:
+def diagnose(portfolio: Portfolio, metrics: Metrics, windows: Sequence[Window] = ()) -> Iterator[str]:
     """Each of `windows` was traded by a network of its own."""
+    if len(portfolio.statements) > 1:
+        yield from _diagnose_several(portfolio, metrics)
+        return
+    [statement] = portfolio.statements
     position, is_free = statement.position, statement.is_free
-    move, round_trip, _ = scale_figures(statement).values()
+    move, round_trip, _ = scale_metrics(portfolio).values()
     scale = f"A bar typically moves {dollars(move)} a contract, and a round trip costs {dollars(round_trip)}"
     if not position.any():
         if not is_free.any():
@@ -56,13 +56,13 @@ def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] =
         return
 
     if statement.rules.settings.sides == "both":
-        yield from _stuck(statement, windows, scale)
+        yield from _stuck(statement, [*map(portfolio.rows_of, windows)], scale)
     length, costs = (
-        np.count_nonzero(position) / figures["trades"],
-        figures["fees_usd"] + figures["slippage_usd"],
+        np.count_nonzero(position) / metrics["trades"],
+        metrics["fees_usd"] + metrics["slippage_usd"],
     )
-    gross, rate = figures["gross_pnl_usd"], figures["trades"] / figures["sessions"]
-    is_often = rate >= CHURN_TRADES or (gross > 0 and figures["trades"] * CHURN_BARS > is_free.sum())
+    gross, rate = metrics["gross_pnl_usd"], metrics["trades"] / metrics["sessions"]
+    is_often = rate >= CHURN_TRADES or (gross > 0 and metrics["trades"] * CHURN_BARS > is_free.sum())
     if is_often and costs > abs(gross):
         yield (
             f"The agent churned: {rate:,.1f} trades a session cost {dollars(costs)} in all, against a gross "
@@ -71,11 +71,11 @@ def diagnose(statement: Statement, figures: Figures, windows: Sequence[Window] =
         )
 
 
-def _stuck(statement: Statement, windows: Sequence[Window], scale: str) -> Iterator[str]:
+def _stuck(statement: Statement, windows: Sequence[slice], scale: str) -> Iterator[str]:
     position, is_free = statement.position, statement.is_free
     parts = {0: slice(None)}
     if not _one_side(position[is_free]):  # windows that are stuck on opposite sides look balanced together
-        parts = {number: statement.rows_of(window) for number, window in enumerate(windows, 1)}
+        parts = dict(enumerate(windows, 1))
     sides = {
         number: side for number, rows in parts.items() if (side := _one_side(position[rows][is_free[rows]]))
     }
@@ -103,26 +103,26 @@ def _moves(statement: Statement) -> Integers:
     return statement.bars.body + np.append(statement.bars.gap[1:], 0)
 
 
-def diagnose_portfolio(portfolio: Portfolio, figures: Figures) -> Iterator[str]:
+def _diagnose_several(portfolio: Portfolio, metrics: Metrics) -> Iterator[str]:
     position = np.concatenate([each.position[each.is_free] for each in portfolio.statements])
-    costs = figures["fees_usd"] + figures["slippage_usd"]
+    costs = metrics["fees_usd"] + metrics["slippage_usd"]
     if not position.any():
         yield "The agent never traded. It likely found no forecast worth the costs in any market."
-    elif portfolio.rules.settings.sides == "both" and (side := _one_side(position)):
+    elif portfolio.settings.sides == "both" and (side := _one_side(position)):
         yield (
             f"The agent stuck to one side: {side} of its bars in the market. It likely learned its training "
             "window's drift, which costs nothing to hold."
         )
-    if costs > figures["gross_pnl_usd"] > 0:
+    if costs > metrics["gross_pnl_usd"] > 0:
         yield (
-            f"Costs outweighed the result: {figures['trades']:,} trades cost {dollars(costs)}, against a "
-            f"gross profit of {dollars(figures['gross_pnl_usd'])}."
+            f"Costs outweighed the result: {metrics['trades']:,} trades cost {dollars(costs)}, against a "
+            f"gross profit of {dollars(metrics['gross_pnl_usd'])}."
         )
 
 
-def rivals_ahead(agent: Figures, baselines: dict[str, Figures], is_portfolio: bool = False) -> Iterator[str]:
-    long = "holding" if "holding" in baselines else "buy_and_hold"
-    for name, title in ({long: "Always long"} | RIVALS if is_portfolio else RIVALS).items():
+def rivals_ahead(agent: Metrics, baselines: dict[str, Metrics], markets: int = 1) -> Iterator[str]:
+    titles = {"holding" if "holding" in baselines else "buy_and_hold": "Always long"} if markets > 1 else {}
+    for name, title in (titles | {rival.name: rival.title for rival in RIVALS if rival.title}).items():
         if rival := baselines.get(name):
             ahead = [
                 text

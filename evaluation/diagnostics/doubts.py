@@ -6,7 +6,7 @@ from typing import Any
 from data.features.other_data import not_checked
 from data.features.sets import group_of
 from data.report import counted
-from data.universe import Markets
+from data.universe import Universe, by_market
 from evaluation.wording import dollars
 
 MOST_SHARPE = 3  # that edges in real markets reach
@@ -15,14 +15,14 @@ RESTS_ON_SHARE = 0.7  # of the profit
 Description = Mapping[str, Any]
 
 
-def unchecked_inputs(market: Markets) -> list[str]:
+def unchecked_inputs(market: Universe) -> list[str]:
     """What the verdict must say of the user's features, if the agent reads any."""
     return list(_unchecked(market.description)) if "own" in map(group_of, market.feature_names) else []
 
 
 def about_a_market(data: Description) -> Description:
     """A portfolio's first market stands for all: they have the same features files."""
-    return next(iter(data["markets"].values())) if "markets" in data else data
+    return next(iter(by_market(data).values()))
 
 
 def of_a_summary(data: Description, sharpe: float) -> list[str]:
@@ -32,7 +32,7 @@ def of_a_summary(data: Description, sharpe: float) -> list[str]:
 
 def unmarked_rolls(data: Description) -> Iterator[str]:
     """For figures that, unlike the verdict, take the gaps for profit."""
-    if count := sum(len(each.get("likely_rolls", ())) for each in data.get("markets", {"": data}).values()):
+    if count := sum(len(each.get("likely_rolls", ())) for each in by_market(data).values()):
         yield (
             f"Its data has {counted(count, 'suspected roll')}, whose gaps count as profit or loss here. Run "
             "it again with `--rolls auto`."
@@ -40,8 +40,6 @@ def unmarked_rolls(data: Description) -> Iterator[str]:
 
 
 def _unchecked(data: Description) -> Iterator[str]:
-    if "look_ahead" in data:
-        yield f"This result cannot be trusted. {data['look_ahead']}"
     if other_data := about_a_market(data).get("other_data"):
         yield not_checked(other_data)
 

@@ -12,19 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from algos.forecast.network import ForecastNetwork
-from algos.policy import Policy
+from algos.scoring import Answers, Ensemble, Observations
 from data.features.sets import group_of
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
-from envs.ledger import Account, asked_for
-from envs.pool import Pool
+from envs.ledger import Account
 from envs.portfolio import session_profit_usd
-from envs.record import Orders, followed
+from envs.record import NO_ORDERS, Orders, followed
 from envs.rules import Rules, Window
-from evaluation.accounts.portfolio import Record
-from evaluation.accounts.trading import trade_policy
-from evaluation.diagnostics.answers import Answerer, Answers, answerers, microseconds
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.strategies.base import Strategy, spanning, watched
 
 BLOCK_BARS = 40  # at least: a slow input in shorter blocks would make trades, and their costs, out of nothing
 LEAST_BLOCKS = 5
@@ -44,16 +41,16 @@ class _Decisions(NamedTuple):
     first_row: int  # among all markets' rows
     window: Window
     rows: Integers  # of the bars that they trade, counted from the window's start
-    accounts: Account
+    accounts: Account  # that the strategy watched
 
 
-def importance(policy: Policy, windows: Sequence[Window], traded: Record) -> dict[str, Any] | None:
-    """`traded` is what `policy` made of `windows`. None if it held nothing, or they are too short."""
+def importance(strategy: Strategy, windows: Sequence[Window], traded: Portfolio) -> dict[str, Any] | None:
+    """`traded` is what `strategy` made of `windows`. None unless a network held something for long."""
     sessions = len(np.unique(traded.date))
     length = math.ceil(BLOCK_BARS * sessions / max(each.window.bars for each in traded.statements))
-    if sessions // length < LEAST_BLOCKS or not traded.held.any():
+    if sessions // length < LEAST_BLOCKS or not (strategy.ensembles and traded.held.any()):
         return None
-    shuffler, inputs = _Shuffler(policy, windows, traded, length), _inputs(traded.rules.market.feature_names)
+    shuffler, inputs = _Shuffler(strategy, windows, traded, length), _inputs(traded.pool.market.feature_names)
     lost = shuffler.lost_usd(inputs)
     # One shuffle adds as much noise as the market has. That counts only where many decisions turn.
     noisy = {key: inputs[key] for key in sorted(lost, key=lambda key: -lost[key].std())[:SHUFFLED_AGAIN]}
@@ -74,11 +71,11 @@ def importance(policy: Policy, windows: Sequence[Window], traded: Record) -> dic
 class _Shuffler:
     """Trades the same bars again, in blocks of `length` sessions that take some inputs from each other."""
 
-    def __init__(self, policy: Policy, windows: Sequence[Window], traded: Record, length: int) -> None:
-        rules, dates = traded.rules, np.unique(traded.date)
+    def __init__(self, strategy: Strategy, windows: Sequence[Window], traded: Portfolio, length: int) -> None:
+        rules, dates = traded.pool, np.unique(traded.date)
         self.traded, self.dates, self.length, self.random = traded, dates, length, np.random.default_rng(0)
-        self.markets = markets = list(_decisions(policy, windows, traded))
-        self.answerers = [answerers(rules, policy.fold(index)) for index in range(len(windows))]
+        self.markets = markets = list(_decisions(strategy, windows, traded))
+        self.ensembles = [ensemble.quick() for ensemble in strategy.ensembles]
         starts, blocks = [rules.market.session[each.start] for each in windows[1:]], len(dates) // length
         self.window = np.searchsorted(starts, dates, "right")  # [sessions]
         self.block = np.minimum(np.arange(len(dates)) // length, blocks - 1)  # [sessions]
@@ -86,25 +83,31 @@ class _Shuffler:
         self.closes = np.concatenate([each.first_row + each.window.start - 1 + each.rows for each in markets])
         self.session = np.concatenate([_sessions(each, dates)[each.rows] for each in markets])
         self.accounts = Account(*map(np.concatenate, zip(*(each.accounts for each in markets), strict=True)))
-        work = np.count_nonzero(rules.may_trade[self.closes]) * microseconds(policy)
+        work = np.count_nonzero(rules.may_trade[self.closes]) * self.ensembles[0].microseconds
         count = min(max(int(blocks * WORK / work), 4 * LEAST_BLOCKS), blocks)
         self.used = np.linspace(0, blocks - 1, count).round().astype(int)  # blocks
         self.counted = np.isin(self.block, self.used)  # [sessions]
         self.shuffled = np.flatnonzero(self.counted[self.session] & rules.may_trade[self.closes])
 
         self.usual = np.zeros((len(self.closes), 2 * rules.terms.max_position + 1), np.int8)
-        for rows, answer in self._chunks(np.arange(len(self.closes))):
-            self.usual[rows] = answer([], np.zeros(0, np.float32))
+        for rows, ensemble, seen in self._chunks(np.arange(len(self.closes))):
+            self.usual[rows] = ensemble.answers(seen, rules.terms)
         self.made_usd = _profit_usd(traded, markets, self.usual)
 
     def lost_usd(self, inputs: dict[Input, list[int]]) -> dict[Input, NDArray[np.float64]]:
         """In each session, with one new shuffle of each input's columns."""
         sources = _sources(self.markets, self.dates, self.block, self.length, self.random)
         answers = {key: self.usual.copy() for key in inputs}
-        for rows, answer in self._chunks(self.shuffled):
-            same_time, any_time = (self.traded.rules.market.features[each[rows]] for each in sources)
+        pool = self.traded.pool
+        for rows, ensemble, seen in self._chunks(self.shuffled):
+            same_time, any_time = (pool.market.features[closes[rows]] for closes in sources)
             for key, columns in inputs.items():
-                answers[key][rows] = answer(columns, (any_time if key == CLOCK else same_time)[:, columns])
+                own, seen[..., columns] = (
+                    seen[..., columns],
+                    (any_time if key == CLOCK else same_time)[:, columns],
+                )
+                answers[key][rows] = ensemble.answers(seen, pool.terms)
+                seen[..., columns] = own
         return {
             key: np.zeros(len(self.dates))
             if np.array_equal(each, self.usual)
@@ -123,11 +126,16 @@ class _Shuffler:
             "by_window_usd": (sums * sessions / seen.clip(min=1)).round(2).tolist(),
         }
 
-    def _chunks(self, decisions: Integers) -> Iterator[tuple[Integers, Answerer]]:
-        for index, answerer in enumerate(self.answerers):
+    def _chunks(self, decisions: Integers) -> Iterator[tuple[Integers, Ensemble, Observations]]:
+        for index, ensemble in enumerate(self.ensembles):
             own = decisions[self.window[self.session[decisions]] == index]
             for rows in (own[start : start + CHUNK] for start in range(0, len(own), CHUNK)):
-                yield rows, answerer(self.closes[rows], Account(*(field[rows] for field in self.accounts)))
+                accounts = Account(*(field[rows] for field in self.accounts))
+                yield (
+                    rows,
+                    ensemble,
+                    ensemble.seen_from_every_position(self.traded.pool, self.closes[rows], accounts),
+                )
 
 
 def _inputs(names: Sequence[str]) -> dict[Input, list[int]]:
@@ -141,16 +149,11 @@ def _inputs(names: Sequence[str]) -> dict[Input, list[int]]:
     return inputs
 
 
-def _decisions(policy: Policy, windows: Sequence[Window], traded: Record) -> Iterator[_Decisions]:
-    rules = traded.rules
-    by_market = list(zip(*map(rules.own_rows, windows), strict=True))
-    for statement in traded.statements:
-        own, index = statement.rules, rules.each.index(statement.rules)
-        if isinstance(rules, Pool) and policy.info.kind != ForecastNetwork.kind:
-            statement = trade_policy(own, policy, by_market[index])  # the account that the agent watched
-        rows = own.decisions(statement.window)
-        accounts = Account(*(field[rows] for field in statement.before))
-        yield _Decisions(own, rules.starts[index], statement.window, rows, accounts)
+def _decisions(strategy: Strategy, windows: Sequence[Window], traded: Portfolio) -> Iterator[_Decisions]:
+    for (rules, own), first_row in zip(traded.pool.own_windows(windows), traded.pool.starts, strict=True):
+        if (whole := spanning(own)).bars:
+            rows = rules.decisions(whole)
+            yield _Decisions(rules, first_row, whole, rows, watched(strategy, rules, own).at(rows).before)
 
 
 def _sessions(market: _Decisions, dates: NDArray) -> Integers:
@@ -179,16 +182,12 @@ def _sources(
     return np.concatenate(same_time), np.concatenate(any_time)
 
 
-def _profit_usd(traded: Record, markets: Sequence[_Decisions], answers: Answers) -> NDArray[np.float64]:
+def _profit_usd(traded: Portfolio, markets: Sequence[_Decisions], answers: Answers) -> NDArray[np.float64]:
     """Of each session, in the one real account."""
-    rules, orders = traded.rules, {}
-    parts = np.split(answers, np.cumsum([len(each.rows) for each in markets])[:-1])
-    for (own, _, window, rows, _), part in zip(markets, parts, strict=True):
-        order = Orders(np.zeros((window.bars, part.shape[1]), np.int64), np.zeros(window.bars, np.bool_))
-        order.wanted[rows], order.decided[rows] = part, True
-        if isinstance(rules, Pool):
-            held = asked_for(followed(own.table[slice(*window)], own.terms, order).before.position, own.terms)
-            order = order._replace(wanted=order.wanted[np.arange(window.bars), held + own.terms.max_position])
-        orders[own] = order
-    none = Orders(np.zeros(0, np.int64), np.zeros(0, np.bool_))
-    return session_profit_usd(rules, traded.window, [orders.get(each, none) for each in rules.each])
+    orders = dict.fromkeys(traded.pool.each, NO_ORDERS)
+    parts = np.split(answers, np.cumsum([len(market.rows) for market in markets])[:-1])
+    for (rules, _, window, rows, _), part in zip(markets, parts, strict=True):
+        table = Orders(np.zeros((window.bars, part.shape[1]), np.int64), rules.decided(window))
+        table.wanted[rows] = part
+        orders[rules] = table.given(followed(rules.table[slice(*window)], rules.terms, table), rules.terms)
+    return session_profit_usd(traded.pool, traded.window, list(orders.values()))

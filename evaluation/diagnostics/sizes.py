@@ -5,24 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from data.report import listed
-from envs.ledger import SIZE_STEPS, Bar
+from envs.ledger import SIZE_STEPS
 from envs.pool import Pool
-from envs.record import Orders
 from envs.risk import sizes
-from envs.rules import Tables, Window
+from envs.rules import Window
+from evaluation.accounts.trading import on_every_bar
 
 
-def size_notices(rules: Tables, window: Window) -> Iterator[str]:
+def size_notices(rules: Pool, window: Window) -> Iterator[str]:
     """By each market's median size over `window`, when all are held long."""
     settings, own = rules.settings, rules.own_rows(window)
     if not settings.target_volatility:
         return
-    if isinstance(rules, Pool):
-        found = sizes(
-            rules, window, [Orders(np.ones(w.bars, np.int64), np.ones(w.bars, np.bool_)) for w in own]
-        )
-    else:
-        found = [Bar(*rules.table[slice(*window)].T).size]
+    found = sizes(rules, window, [on_every_bar(np.ones(rows.bars, np.int64)) for rows in own])
     usual = {
         each.market.contract.root: (
             float(np.median(size)) / SIZE_STEPS,

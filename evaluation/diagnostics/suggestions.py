@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from data.report import counted, listed
+from data.universe import by_market
 from evaluation.diagnostics.doubts import about_a_market, leading_feature, of_a_summary, unmarked_rolls
 from evaluation.wording import whole_dollars
 
@@ -13,17 +14,17 @@ MOST_SUGGESTIONS = 3
 NEW_INPUTS = "another market or a calendar with --context, or an idea of your own with --features"
 EXPLORE = "with --no-holdout, and judge it by `frontmonth compare`"
 
-Figures = Mapping[str, Any]
+Metrics = Mapping[str, Any]
 
 
-def suggestions(summary: Figures, settings: Figures) -> list[str]:
+def suggestions(summary: Metrics, settings: Metrics) -> list[str]:
     """`settings` are the winner's, by dotted name."""
     holdout = summary.get("holdout")
     found = _of_holdout(holdout, summary["data"], settings) if holdout else _of_validation(summary)
     return list(islice((*found, *_of_search(summary.get("search"))), MOST_SUGGESTIONS))
 
 
-def _of_validation(summary: Figures) -> Iterator[str]:
+def _of_validation(summary: Metrics) -> Iterator[str]:
     if summary["status"] != "complete" or not (search := summary.get("search")):
         return
     best = f"The best validation score is {search['best_sharpe']:.2f}"
@@ -39,7 +40,7 @@ def _of_validation(summary: Figures) -> Iterator[str]:
         )
 
 
-def _of_holdout(holdout: Figures, data: Figures, settings: Figures) -> Iterator[str]:
+def _of_holdout(holdout: Metrics, data: Metrics, settings: Metrics) -> Iterator[str]:
     if (gaps := holdout.get("roll_gaps")) and gaps["held"]:
         yield (
             "Run again with `--rolls auto`, or --adjusted if the series is: the gaps of suspected rolls "
@@ -67,16 +68,16 @@ def _of_holdout(holdout: Figures, data: Figures, settings: Figures) -> Iterator[
     ridge = holdout["baselines"].get("ridge")
     is_ahead = ridge and ridge["sharpe"] > max(traded["sharpe"] + 0.5, 1)
     if is_ahead and settings.get("learner.signals") != 0:
-        is_forecast = settings.get("learner.kind") == "forecast"
-        change = "learner.signals=0, which is linear too," if is_forecast else "learner.kind=forecast"
-        change = f"train.algo=dqn and {change}" if settings.get("train.algo") == "ppo" else change
+        own = {"learner.kind": "forecast", "learner.signals": 0}
+        change = " and ".join(f"{name}={value}" for name, value in own.items() if settings[name] != value)
+        change = f"train.algo=dqn and {change}" if settings["train.algo"] == "ppo" else change
         yield (
             f"A ridge regression reached a Sharpe ratio of {ridge['sharpe']:.2f} on the same features. Try "
-            f"{change} {EXPLORE}."
+            f"{change}, which is linear too, {EXPLORE}."
         )
 
 
-def _about_leaks(holdout: Figures, data: Figures) -> str:
+def _about_leaks(holdout: Metrics, data: Metrics) -> str:
     about = about_a_market(data)
     if about.get("other_data"):
         return f"Give {listed(about['other_data'], 3)} with --context, and run again. Trust only that result."
@@ -88,7 +89,7 @@ def _about_leaks(holdout: Figures, data: Figures) -> str:
     return "Read the data's warnings below, and paper-trade before you believe it: a live feed cannot leak."
 
 
-def _about_no_trades(holdout: Figures, data: Figures, settings: Figures) -> str:
+def _about_no_trades(holdout: Metrics, data: Metrics, settings: Metrics) -> str:
     move, cost = holdout["typical_move_usd"], holdout["round_trip_usd"]
     bars = settings.get("env.decision_bars", 1)
     if not holdout["tradable_share"]:
@@ -101,12 +102,12 @@ def _about_no_trades(holdout: Figures, data: Figures, settings: Figures) -> str:
     return f"The agent found nothing worth a trade in these features. Add {NEW_INPUTS}."
 
 
-def _deciding_less(data: Figures, settings: Figures) -> str:
+def _deciding_less(data: Metrics, settings: Metrics) -> str:
     fewer = f"env.decision_bars={3 * settings.get('env.decision_bars', 1)}"
     return fewer if data["bar"] == "1d" else f"{fewer} or a longer --bar"
 
 
-def _about_an_edge(holdout: Figures, data: Figures) -> Iterator[str]:
+def _about_an_edge(holdout: Metrics, data: Metrics) -> Iterator[str]:
     net, costs = holdout["net_pnl_usd"], holdout["cost_sensitivity"]
     if (late := costs["one_bar_later"]["net_pnl_usd"]) < net / 2:
         yield (
@@ -125,7 +126,7 @@ def _about_an_edge(holdout: Figures, data: Figures) -> Iterator[str]:
         yield f"Paper-trade it with `frontmonth paper`: its true Sharpe ratio may be {low:.1f} to {high:.1f}."
 
 
-def _about_no_edge(holdout: Figures, traded: Figures, data: Figures, settings: Figures) -> Iterator[str]:
+def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: Metrics) -> Iterator[str]:
     gross, net = traded["gross_pnl_usd"], traded["net_pnl_usd"]
     it = "It" if traded is holdout else "Had it not stayed out, it would have"
     if gross <= 0:
@@ -156,7 +157,7 @@ def _about_no_edge(holdout: Figures, traded: Figures, data: Figures, settings: F
         yield (
             f"{it} reached a Sharpe ratio of {traded['sharpe']:.2f}, which takes about "
             f"{round(needed, -1):,.0f} sessions to show, and the holdout has {traded['sessions']:,}. "
-            f"Add history{'' if 'markets' in data else ', or more markets with --symbol'}."
+            f"Add history{'' if len(by_market(data)) > 1 else ', or more markets with --symbol'}."
         )
     else:
         yield (
@@ -165,7 +166,7 @@ def _about_no_edge(holdout: Figures, traded: Figures, data: Figures, settings: F
         )
 
 
-def _of_search(search: Figures | None) -> Iterator[str]:
+def _of_search(search: Metrics | None) -> Iterator[str]:
     if search and search["scored"] >= 8 and (search["overfitting_probability"] or 0) >= 0.5:
         yield (
             f"Choosing among {search['trials']:,} trials was no help: the probability of overfitting is "

@@ -1,4 +1,4 @@
-"""The bars that a policy's features read, and those features at the newest close."""
+"""The bars that a strategy's features read, and those features at the newest close."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from algos.inputs import Inputs
-from algos.policy import MarketInfo, Policy
+from algos.policy import MarketInfo
 from data.bars import BAR_COLUMNS, Bars, bars_of
 from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
@@ -28,6 +28,7 @@ from data.rolling import Integers
 from data.source import Source
 from data.times import session_clock
 from evaluation.live.reading import Row
+from evaluation.strategies.base import Strategy
 from ops.errors import RunError
 
 RECENT_BARS = 64  # the book's features read 60, and the hours and the decision clock a few
@@ -36,10 +37,10 @@ RECENT_BARS = 64  # the book's features read 60, and the hours and the decision 
 class OwnInputs:
     """The user's features and context, which all the markets of a policy share."""
 
-    def __init__(self, policy: Policy, features: Sequence[Path | str], context: Source | None) -> None:
-        files, names = [Path(file).expanduser() for file in features], policy.info.feature_names
+    def __init__(self, strategy: Strategy, features: Sequence[Path | str], context: Source | None) -> None:
+        files, names = [Path(file).expanduser() for file in features], strategy.feature_names
         self.features, self.context = load_features(files), ContextStream(context or Source())
-        policy.info.inputs.require_same(Inputs(feature_files=tuple(map(features_digest, files))), names)
+        strategy.inputs.require_same(Inputs(feature_files=tuple(map(features_digest, files))), names)
         known = {*FEATURE_NAMES, *ADDED_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self.features)}
         known |= {name for series in self.context.series() for name in context_bounds(series)}
         if missing := [name for name in names if name not in known]:
@@ -51,16 +52,16 @@ class OwnInputs:
 
 
 class History:
-    def __init__(self, policy: Policy, traded: MarketInfo, own: OwnInputs) -> None:
-        info, tick_size = policy.info, traded.contract.tick_size
-        self._policy, self._traded, self._own = policy, traded, own
+    def __init__(self, strategy: Strategy, traded: MarketInfo, bar_ns: int, own: OwnInputs) -> None:
+        tick_size, self._recent_bars = traded.contract.tick_size, max(RECENT_BARS, strategy.history_bars)
+        self._strategy, self._traded, self._bar_ns, self._own = strategy, traded, bar_ns, own
         reads_book, reads_sessions = (
-            not each.keys().isdisjoint(info.feature_names) for each in (BOOK_BOUNDS, ADDED_BOUNDS)
+            not each.keys().isdisjoint(strategy.feature_names) for each in (BOOK_BOUNDS, ADDED_BOUNDS)
         )
-        self._book = BookStream(info.bar_ns, info.inputs.book_schema) if reads_book else None
-        self._stream = FeatureStream(info.bar_ns, tick_size, traded.calendar) if reads_sessions else None
+        self._book = BookStream(bar_ns, strategy.inputs.book_schema) if reads_book else None
+        self._stream = FeatureStream(bar_ns, tick_size, traded.calendar) if reads_sessions else None
         built_in = BOUNDS | ADDED_BOUNDS  # the others come clipped
-        self._bounds = np.array([built_in.get(name, np.inf) for name in info.feature_names], np.float32)
+        self._bounds = np.array([built_in.get(name, np.inf) for name in strategy.feature_names], np.float32)
         self._rows = np.zeros((0, len(BAR_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
 
     def __len__(self) -> int:
@@ -69,7 +70,8 @@ class History:
     @property
     def kept_bars(self) -> int:
         """All there are, if the user's features read that many or nobody has measured them."""
-        return (self._policy.info.inputs.own_history_bars or 2**62) if self._own.features else LOOKBACK
+        read = (self._strategy.inputs.own_history_bars or 2**62) if self._own.features else LOOKBACK
+        return max(read, self._recent_bars)
 
     @property
     def last_close(self) -> int:
@@ -92,11 +94,11 @@ class History:
             self._stream.add(rows)
 
     def market_with(self, row: Row) -> Market:
-        """The latest bars up to `row`, which is not added yet. Each has the features of that one."""
+        """The latest bars up to `row`, which is not added yet. Only that one has features."""
         rows, traded = np.vstack((self._rows[1 - self.kept_bars :], row)), self._traded
         values, volatility = latest_values(self._bars(rows[-LOOKBACK:]))
         values |= self._stream.latest(row) if self._stream else {}
-        recent = self._bars(rows[-RECENT_BARS:])
+        recent = self._bars(rows[-self._recent_bars :])
         nothing = np.zeros((len(recent), 0), np.float32)
         market = Market(
             symbol=traded.symbol,
@@ -106,7 +108,7 @@ class History:
             session=traded.calendar.clock(recent.time_ns, recent.bar_ns).session.astype(np.int32),
             session_minute=session_clock(recent.time_ns)[1],
             **{name: getattr(recent, name) for name in BAR_COLUMNS},
-            volatility=volatility[-RECENT_BARS:],
+            volatility=np.pad(volatility, (len(recent), 0), "edge")[-len(recent) :],
             spread=None,
             features=nothing,
             feature_names=(),
@@ -117,7 +119,7 @@ class History:
             calendar=traded.calendar,
         )
         if self._book is not None:
-            book = rows[-RECENT_BARS:, len(BAR_COLUMNS) :]
+            book = rows[-len(recent) :, len(BAR_COLUMNS) :]
             market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
         market = with_context_features(market, self._own.context.joined(recent, traded.calendar))
         values |= zip(market.feature_names, market.features[-1], strict=True)
@@ -125,28 +127,29 @@ class History:
             whole = self._bars(rows)
             whole = with_context(whole, self._own.context.joined(whole, traded.calendar))
             values |= {feature.name: feature(whole)[-1] for feature in self._own.features}
-        names = self._policy.info.feature_names
-        features = np.array([values[name] for name in names], np.float32).clip(-self._bounds, self._bounds)
-        return replace(
-            market, features=np.broadcast_to(features, (len(recent), len(names))), feature_names=names
+        names = self._strategy.feature_names
+        features = np.full((len(recent), len(names)), np.nan, np.float32)
+        features[-1] = np.array([values[name] for name in names], np.float32).clip(
+            -self._bounds, self._bounds
         )
+        return replace(market, features=features, feature_names=tuple(names))
 
     def doubts(self) -> Iterator[str]:
         """Why the features may differ from those of a backtest of a longer file."""
-        info = self._policy.info
-        yield from info.notes
-        needed = max(map(sessions_read, info.feature_names))
+        strategy = self._strategy
+        yield from strategy.notes
+        needed = max(map(sessions_read, strategy.feature_names), default=0)
         if self._stream and self._stream.finished_sessions + 1 < needed:
             yield (
                 f"The policy's features look back up to {needed} sessions, and it has seen fewer. Warm it up "
                 "with that many, or it may trade otherwise than a backtest of a longer file."
             )
-        elif len(self) < LOOKBACK and not {*BOUNDS}.isdisjoint(info.feature_names):
+        elif len(self) < LOOKBACK and not {*BOUNDS}.isdisjoint(strategy.feature_names):
             yield (
                 f"The policy's features look back up to {LOOKBACK:,} bars, and it has seen {len(self):,}. "
                 "Warm it up with that many, or it may trade otherwise than a backtest of a longer file."
             )
-        bars = info.inputs.own_history_bars
+        bars = strategy.inputs.own_history_bars
         if self._own.features and bars and len(self) < bars > LOOKBACK:
             yield (
                 f"Your features look back up to {bars:,} bars, and the policy has seen {len(self):,}. Warm "
@@ -165,4 +168,4 @@ class History:
         return [(name, each) for name, each in (("book", self._book), ("sessions", self._stream)) if each]
 
     def _bars(self, rows: Integers) -> Bars:
-        return bars_of(rows, self._policy.info.bar_ns, self._traded.contract.tick_size)
+        return bars_of(rows, self._bar_ns, self._traded.contract.tick_size)

@@ -20,6 +20,7 @@ from evaluation.live.history import OwnInputs
 from evaluation.live.reading import BarReader, traded_market
 from evaluation.live.trader import Trader
 from evaluation.replay import Time
+from evaluation.strategies.agent import Agent
 from ops.errors import RunError
 
 
@@ -54,11 +55,11 @@ class LivePolicy:
         timezone: str | tzinfo | None = None,
     ) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
-        traded = traded_market(policy, symbol)
-        self._reader = BarReader(policy, traded, timezone)
-        self._trader = Trader(policy, traded, OwnInputs(policy, features, context))
+        agent, traded, bar_ns = Agent(policy), traded_market(policy, symbol), policy.info.bar_ns
+        self._reader = BarReader(traded, bar_ns, timezone)
+        self._trader = Trader(agent, traded, bar_ns, OwnInputs(agent, features, context))
         policy.check(replace(self._trader.rules.market, bar_ns=parse_bar_ns(bar)))
-        self._recipe = state.recipe(policy) | {"the market": traded.symbol}
+        self._recipe = state.recipe(agent, bar_ns) | {"the market": traded.symbol}
 
     @property
     def scores(self) -> tuple[float, ...]:
@@ -160,11 +161,11 @@ class LivePolicy:
     def _doubts(self) -> Iterator[str]:
         trader = self._trader
         yield from trader.doubts()
-        if trader.terms.sized and len(trader.policy.info.markets) > 1:
+        if trader.terms.sized and len(markets := trader.strategy.markets) > 1:
             yield (
-                f"The policy was trained on {trader.policy.info.symbol}. Here {trader.traded.symbol} gets "
-                "all of the account's risk, as in a backtest of it alone, so its positions are larger than "
-                "in the portfolio. `frontmonth paper` trades the whole portfolio."
+                f"The policy was trained on {listed(market.symbol for market in markets)}. Here "
+                f"{trader.traded.symbol} gets all of the account's risk, as in a backtest of it alone, so "
+                "its positions are larger than in the portfolio. `frontmonth paper` trades them all."
             )
         if (trader.terms.loss_limit or trader.terms.goal) and trader.ahead(self._reader.times[-1])[
             0

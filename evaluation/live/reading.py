@@ -12,7 +12,7 @@ from algos.policy import MarketInfo, Policy
 from data.bars import PRICE_SCALE
 from data.errors import DataError
 from data.feeds.spelling import contract_named, time_given
-from data.instruments.contracts import CONTRACTS
+from data.instruments.contracts import CONTRACTS, family_of
 from data.report import listed
 from data.times import HOUR_NS, bar_name, find_zone, iso
 from ops.errors import RunError
@@ -27,10 +27,10 @@ class BarReader:
     """`times` and `expiry` are of the bars so far. `rolls` are the times of those that no name shows."""
 
     def __init__(
-        self, policy: Policy, traded: MarketInfo, timezone: str | tzinfo | None, rolls: Sequence[int] = ()
+        self, traded: MarketInfo, bar_ns: int, timezone: str | tzinfo | None, rolls: Sequence[int] = ()
     ) -> None:
         self.rolls = rolls
-        self._policy, self._traded, self._bar_ns = policy, traded, policy.info.bar_ns
+        self._traded, self._bar_ns = traded, bar_ns
         self._zone = (
             find_zone(timezone) if timezone and not isinstance(timezone, tzinfo) else timezone or None
         )
@@ -68,10 +68,7 @@ class BarReader:
                 "Give numbers, in points and in that order."
             )
         named = contract_named(contract := bar[6] if len(bar) > 6 else None, time_ns)
-        if (
-            named.root not in ("", self._traded.symbol, self._traded.contract.root)
-            and traded_market(self._policy, str(contract)) != self._traded
-        ):
+        if named.root and not _may_feed(self._traded, named.root):
             raise RunError(f"This trades {self._traded.symbol}, not {contract}. Make a LivePolicy for each.")
         prices = (round(price * PRICE_SCALE) for price in (open_, high, low, close))
         is_marked = any(last_ns < each <= time_ns for last_ns in self.times[-1:] for each in self.rolls)
@@ -118,13 +115,16 @@ class BarReader:
 
 
 def traded_market(policy: Policy, symbol: str) -> MarketInfo:
-    """Bars may be of the size that it learned from, or of one with the point value that it trades."""
     for root in (symbol, contract_named(symbol, 0).root):
-        known = policy.learned_on(root)
-        if known and (
-            root in (known.symbol, known.contract.root)
-            or CONTRACTS[root].point_value_usd == known.contract.point_value_usd
-        ):
+        if (known := policy.learned_on(root)) and _may_feed(known, root):
             return known
-    traded = listed(each.contract.root for each in policy.info.markets)
+    traded = listed(market.contract.root for market in policy.info.markets)
     raise RunError(f"The policy's contract is {traded}, not {symbol}. Train a policy on this contract.")
+
+
+def _may_feed(traded: MarketInfo, root: str) -> bool:
+    """Bars may be of the size that was learned from, or of one with the point value that is traded."""
+    return root in (traded.symbol, traded.contract.root) or (
+        family_of(root) == family_of(traded.symbol)
+        and CONTRACTS[root].point_value_usd == traded.contract.point_value_usd
+    )

@@ -1,56 +1,35 @@
-"""A live account as one file: its arrays as safetensors, and the rest as JSON in the header."""
+"""A live account as one file, and what a strategy must be like to go on with it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-
-from algos.policy import Policy
+from evaluation.strategies.base import Strategy
 from migrations.records import upgraded_live_state
-from ops.errors import RunError
-from ops.files import check_format, write_atomically
+from ops.array_file import read_arrays, write_arrays
 
 FORMAT = 2
-_ARRAY, _KEY = "$array", "frontmonth_state"
 
 
 def save_state(path: Path, state: dict[str, Any]) -> None:
-    arrays: dict[str, np.ndarray] = {}
-
-    def set_aside(array: np.ndarray) -> dict[str, str]:
-        arrays[name := str(len(arrays))] = np.ascontiguousarray(array)
-        return {_ARRAY: name}
-
-    header = json.dumps({"format": FORMAT, **state}, default=set_aside)
-    write_atomically(path, safetensors.numpy.save(arrays, {_KEY: header}))
+    write_arrays(path, FORMAT, state)
 
 
 def load_state(path: Path) -> dict[str, Any]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            state = json.loads(
-                (file.metadata() or {})[_KEY],
-                object_hook=lambda part: file.get_tensor(part[_ARRAY]) if _ARRAY in part else part,
-            )
-    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
-        raise RunError(
-            f"{path} is not a whole saved state ({error}). Check the path, or restore it."
-        ) from None
-    check_format(path, state["format"], FORMAT)
+    state = read_arrays(path, FORMAT)
     return state if state["format"] == FORMAT else upgraded_live_state(state)
 
 
-def recipe(policy: Policy) -> dict[str, Any]:
-    """What two policies must share for one to go on with the other's account."""
-    info = policy.info
-    env = info.settings.env.model_dump(mode="json", exclude={"episode_bars", "num_envs"})
-    contracts = [market.contract for market in info.markets]
+def recipe(strategy: Strategy, bar_ns: int) -> dict[str, Any]:
+    """What two strategies must share for one to go on with the other's account."""
+    env = strategy.settings.model_dump(mode="json", exclude={"episode_bars", "num_envs"})
+    contracts = [market.contract for market in strategy.markets]
     return {
-        "the contracts": [[each.root, each.tick_size, each.point_value_usd] for each in contracts],
-        "the bar's length": info.bar_ns,
-        "the features": list(info.feature_names),
+        "the strategy": strategy.name,
+        "the contracts": [
+            [contract.root, contract.tick_size, contract.point_value_usd] for contract in contracts
+        ],
+        "the bar's length": strategy.bar_ns or bar_ns,
+        "the features": list(strategy.feature_names),
         **{f"env.{name}": value for name, value in env.items()},
     }
 

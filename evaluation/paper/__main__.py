@@ -63,11 +63,12 @@ def main() -> None:
     from evaluation.paper.past import load_past
     from evaluation.paper.policies import Policies
     from evaluation.paper.trading import PaperTrading
+    from evaluation.strategies.agent import Agent
 
     torch.set_num_threads(1)  # one bar is too little to share out
     folder, changes, policy = PaperFolder(Path(args.out)), read_changes(args.set), Policy.load(path)
     source = replace(source, demo=True) if policy.info.demo and not source.paths else source
-    source, past = load_past(policy, source)
+    source, past = load_past(Agent(policy.fold(-1)), source)
     with folder.claimed():
         trading = PaperTrading(folder, Policies(path, folder.path, changes), past, source)
         if args.feed == "-":

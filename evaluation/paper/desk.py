@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algos.policy import MarketInfo, Policy
+from algos.policy import MarketInfo
 from data.bars import BAR_COLUMNS
 from data.feeds.feed import FedBar
 from data.feeds.spelling import contract_named, in_size
@@ -16,16 +16,18 @@ from data.report import listed
 from data.rolling import starts_of_runs
 from data.source import Source, is_auto
 from data.times import DAY_NS, LATEST_NS, iso, parse_time_ns
+from data.universe import Universe
 from envs.ledger import MICRO
 from envs.sizing import LONG_SESSIONS
+from evaluation.accounts.limits import Breach, Tally, date_name
 from evaluation.live.history import OwnInputs
 from evaluation.live.reading import REMEMBERED, BarReader
 from evaluation.live.state import recipe
 from evaluation.live.trader import Trader
-from evaluation.paper.accounts import OneMarket, SeveralMarkets
+from evaluation.paper.accounts import Accounts
 from evaluation.paper.doubts import Doubts
 from evaluation.paper.expectation import InputTally
-from evaluation.paper.tally import Tally
+from evaluation.strategies.base import Strategy
 from evaluation.wording import RULES, dollars
 from ops.errors import RunError
 
@@ -41,11 +43,11 @@ class Ahead(NamedTuple):
 
 
 class Desk:
-    """`markets` have the terms and calendars that are traded."""
+    """`past` has the terms and calendars that are traded."""
 
-    def __init__(self, policy: Policy, markets: Sequence[Market], source: Source) -> None:
-        self.policy, self.bar_ns, own = policy, policy.info.bar_ns, OwnInputs(policy, source.features, source)
-        traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in markets]
+    def __init__(self, strategy: Strategy, past: Universe, source: Source) -> None:
+        self.strategy, self.bar_ns, own = strategy, past.bar_ns, OwnInputs(strategy, source.features, source)
+        traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in past.markets]
         self.traded = {each.symbol: each.contract.root for each in traded}
         if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:
             raise RunError(
@@ -56,23 +58,22 @@ class Desk:
         )  # `auto` needs the bars after a roll
         rolls = replace(source, rolls=times).rolls_by_product([each.symbol for each in traded])
         self.readers = {
-            each.symbol: BarReader(policy, each, source.timezone, [*map(parse_time_ns, rolls[each.symbol])])
+            each.symbol: BarReader(
+                each, self.bar_ns, source.timezone, [*map(parse_time_ns, rolls[each.symbol])]
+            )
             for each in traded
         }
-        self.traders = {each.symbol: Trader(policy, each, own, source.is_universe) for each in traded}
-        self.accounts = (SeveralMarkets if source.is_universe else OneMarket)(self.traders)
-        self.tally, self.inputs = (
-            Tally(policy.info.settings.env),
-            InputTally.of(len(policy.info.feature_names)),
-        )
+        self.traders = {each.symbol: Trader(strategy, each, self.bar_ns, own, len(traded)) for each in traded}
+        self.accounts = Accounts(self.traders, past, strategy.settings)
+        self.tally, self.inputs = Tally.of(strategy.settings), InputTally.of(len(strategy.feature_names))
         self._doubts = Doubts(self.traders, self.readers, own.context, source.adjusted)
         self.ahead: dict[str, Ahead] = {}
         self.stale: set[str] = set()
-        self.bars = self.date = 0
+        self.bars = self.date = self.trades = 0
         self._features: dict[str, np.ndarray] = {}  # of each market's last bar
 
-    def recipe(self, policy: Policy) -> dict[str, Any]:
-        return recipe(policy) | {"the markets": [[*pair] for pair in self.traded.items()]}
+    def recipe(self, strategy: Strategy) -> dict[str, Any]:
+        return recipe(strategy, self.bar_ns) | {"the markets": [[*pair] for pair in self.traded.items()]}
 
     def step_of(self, bar: FedBar) -> tuple[int, int]:
         """Its session, and what it shares with the other bars of its step, as in a portfolio's `Timeline`."""
@@ -95,10 +96,11 @@ class Desk:
             reader.expiry = contract_named(contract_at(market, end - 1), reader.times[-1]).expiry
             self._look_ahead(market.symbol)
 
-    def use(self, policy: Policy) -> None:
-        self.policy = policy
+    def use(self, strategy: Strategy) -> None:
+        """It differs from the last only in what it has learned."""
+        self.strategy = strategy
         for trader in self.traders.values():
-            trader.use(policy)
+            trader.strategy = strategy
 
     def is_between_sessions(self, bars: Sequence[FedBar]) -> bool:
         """Whether these bars begin a date, or leave no market inside a session."""
@@ -117,9 +119,8 @@ class Desk:
         alarms = [self.alarm(*each, time_ns) for each in doubts]
         booked = self.accounts.step({symbol: row for symbol, (row, _) in read.items()}, date)
         net_worth, self.date, self.bars = self.accounts.net_worth, max(date, self.date), self.bars + len(bars)
-        for breach in (
-            self.tally.add(booked, date, time_ns, net_worth, self.accounts.margin(booked)) if booked else ()
-        ):
+        self.trades += booked[1] if booked else 0
+        for breach in self.tally.add(date_name(date), booked[0]) if booked else ():
             reached = (
                 f"Net worth fell to {dollars(breach.net_worth_usd)}, against {dollars(breach.floor_usd)}"
             )
@@ -165,17 +166,18 @@ class Desk:
         return max((reader.times[-1] for reader in self.readers.values() if reader.times), default=0)
 
     def holding(self, symbol: str) -> Line:
-        account = self.accounts.account(symbol)
+        account = self.accounts.by_market[symbol]
         stop, target = self.traders[symbol].bracket_prices(account)
         wanted = self.ahead[symbol].wanted if symbol in self.ahead else 0
         return {"position": wanted, "held": int(account.position), "stop_price": stop, "target_price": target}
 
     def state(self) -> dict[str, Any]:
         return {
-            "recipe": self.recipe(self.policy),
+            "recipe": self.recipe(self.strategy),
             "accounts": self.accounts.state(),
             "readers": {symbol: [each.times, each.expiry] for symbol, each in self.readers.items()},
-            "tally": self.tally.state(),
+            "tally": {name: value for name, value in vars(self.tally).items() if name != "settings"},
+            "trades": self.trades,
             "inputs": self.inputs.sums,
             "features": self._features,
             "ahead": self.ahead,
@@ -188,7 +190,11 @@ class Desk:
         self.accounts.load_state(state["accounts"])
         for symbol, reader in self.readers.items():
             reader.times, reader.expiry = state["readers"][symbol]
-        self.tally.load_state(state["tally"])
+        breaches = [Breach(*breach) for breach in state["tally"]["breaches"]]
+        self.tally, self.trades = (
+            replace(self.tally, **state["tally"] | {"breaches": breaches}),
+            state["trades"],
+        )
         self.inputs, self._features = InputTally(state["inputs"].copy()), state["features"]
         self.ahead = {symbol: Ahead(*each) for symbol, each in state["ahead"].items()}
         self.stale, self.bars, self.date = {*state["stale"]}, state["bars"], state["date"]
@@ -214,14 +220,15 @@ class Desk:
             holding |= {"stop_price": None, "target_price": None}
             stop, target = self.traders[bar.symbol].bracket_ticks() if holding["position"] else (None, None)
         holding |= {"stop_ticks": stop, "target_ticks": target}
+        holding["forecast"] = round(self.traders[bar.symbol].decision.forecast, 4)
         root, contract = self.traded[bar.symbol], bar.contract
-        if root != bar.symbol and contract_named(contract, bar.time_ns).root != root:
-            contract = in_size(contract, bar.time_ns, root)
+        if root != bar.symbol and (fed := contract_named(contract, bar.time_ns)).root != root:
+            contract = in_size(fed.expiry, root)
         named = {"time": iso(bar.time_ns), "symbol": root, "contract": contract, "market": bar.symbol}
         return named | {"position": holding["position"], "net_worth_usd": net_worth / MICRO} | holding
 
     def _count_features(self, symbol: str) -> None:
-        trader, expected = self.traders[symbol], self.policy.info.expected
+        trader, expected = self.traders[symbol], self.strategy.expected
         if trader.bars_traded and expected:
             features = trader.rules.market.features[-1]
             self.inputs.add(features, self._features.get(symbol, features), expected)

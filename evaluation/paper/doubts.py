@@ -50,13 +50,13 @@ class Doubts:
         return list(dict.fromkeys(doubt for trader in opened for doubt in trader.doubts()))
 
     def _at_start(self, bars: Sequence[FedBar]) -> Iterator[str]:
-        policy = self._traders[bars[0].symbol].policy
-        if bars[0].time_ns + policy.info.bar_ns < (until_ns := learned_until_ns(policy)):
+        trader = self._traders[bars[0].symbol]
+        if bars[0].time_ns + trader.bar_ns < (until_ns := learned_until_ns(trader.strategy)):
             yield (
                 f"The policy has learned from bars up to {iso(until_ns)}, so results before then prove "
                 "nothing."
             )
-        needed = history_bars(policy.info.bar_ns)
+        needed = history_bars(trader.bar_ns)
         if short := [symbol for symbol, each in self._traders.items() if len(each.history) + 1 < needed]:
             yield (
                 f"--data has too few bars of {listed(short)} from before the feed's first. A market stays "
@@ -76,7 +76,7 @@ class Doubts:
 
     def _hole(self, bar: FedBar, due_ns: int) -> Iterator[Doubt]:
         trader = self._traders[bar.symbol]
-        is_hole = bar.time_ns - due_ns >= max(3 * HOUR_NS, 4 * trader.policy.info.bar_ns)
+        is_hole = bar.time_ns - due_ns >= max(3 * HOUR_NS, 4 * trader.bar_ns)
         if is_hole and not trader.traded.calendar.day_hours:
             yield (
                 "missing_bars",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from algos.policy import Expected, span
+from algos.policy import Expected
 from evaluation.accounts.statement import drawdown
 from evaluation.accounts.tables import trade_table
 from evaluation.result import Result
@@ -28,7 +28,7 @@ def expectation(holdout: Result) -> Expected:
     opened = record.session[trade_table(record)["entry_bar"].to_numpy()]
     steps = sum(np.abs(np.diff(each, axis=0)).sum(0, np.float64) for each in seen) / sum(map(len, seen))
     return Expected(
-        span=span(holdout.market, record.window),
+        span=holdout.universe.span(*record.window),
         daily_pnl_usd=record.session_profit_usd().round(2).tolist(),
         daily_trades=np.bincount(opened, minlength=record.session[-1] + 1).tolist(),
         feature_low=np.min([each.min(0) for each in seen], 0).tolist(),

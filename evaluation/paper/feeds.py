@@ -6,7 +6,7 @@ from heapq import merge
 from data.bars import PRICE_SCALE
 from data.feeds.feed import FedBar, Feed, Followed
 from data.feeds.lines import LineFeed
-from data.instruments.symbols import MONTH_CODES
+from data.feeds.spelling import in_size
 from data.market import Market
 from data.times import SECOND_NS
 from evaluation.paper.desk import contract_at
@@ -17,8 +17,8 @@ LINES_GRACE_S = 300  # beyond a bar's length
 
 def from_lines(trading: PaperTrading, stale_after_s: float | None) -> Feed:
     desk = trading.desk
-    symbols = {market.contract.root: market.symbol for market in trading.past}
-    symbols |= {market.symbol: market.symbol for market in trading.past}
+    symbols = {market.contract.root: market.symbol for market in trading.past.markets}
+    symbols |= {market.symbol: market.symbol for market in trading.past.markets}
     time_of, patience_s = next(iter(desk.readers.values())).time_ns, desk.bar_ns / SECOND_NS + LINES_GRACE_S
     return LineFeed(
         _followed(trading), symbols, desk.bar_ns, time_of, stale_after_s or patience_s, trading.has_begun
@@ -32,7 +32,7 @@ def from_databento(
     from data.feeds.databento import DatabentoFeed
 
     if trading.has_begun:
-        later = (_bars_after(*each) for each in zip(trading.past, _followed(trading), strict=True))
+        later = (_bars_after(*each) for each in zip(trading.past.markets, _followed(trading), strict=True))
         for bar in merge(*later, key=trading.desk.step_of):
             trading.take(bar)
         trading.end_step()
@@ -49,12 +49,11 @@ def from_databento(
 
 def _followed(trading: PaperTrading) -> list[Followed]:
     found = []
-    for market in trading.past:
+    for market in trading.past.markets:
         reader = trading.desk.readers[market.symbol]
         contract, last_ns = contract_at(market, len(market) - 1), market.time_ns.item(-1)
         if reader.times:
-            year, _, month = reader.expiry.partition("-")
-            contract = f"{market.symbol}{MONTH_CODES[int(month) - 1]}{year[-1]}" if month else ""
+            contract = in_size(reader.expiry, market.symbol) if "-" in reader.expiry else ""
             last_ns = reader.times[-1]
         found.append(Followed(market.symbol, market.calendar, contract, last_ns))
     return found

@@ -28,31 +28,37 @@ def write_account(desk: Desk, folder: Path) -> None:
 
 
 def write(desk: Desk, folder: Path) -> dict[str, Any]:
-    figures, expected = _account(desk) | desk.tally.figures(), desk.policy.info.expected
+    tally, expected = desk.tally, desk.strategy.expected
+    totals: dict[str, Any] = {
+        "sessions": len(tally.days),
+        "net_pnl_usd": sum(tally.days.values()) / MICRO,
+        "trades": desk.trades,
+    }
+    metrics = _account(desk) | totals | tally.metrics()
     net = (
-        f"{dollars(figures['net_pnl_usd'])} in {counted(figures['sessions'], 'session')} and "
-        f"{counted(figures['trades'], 'trade')}."
+        f"{dollars(metrics['net_pnl_usd'])} in {counted(metrics['sessions'], 'session')} and "
+        f"{counted(metrics['trades'], 'trade')}."
     )
-    figures["result"] = (
-        f"{ended} Traded on regardless: net {net}" if (ended := ending(figures)) else f"Net {net}"
+    metrics["result"] = (
+        f"{ended} Traded on regardless: net {net}" if (ended := ending(metrics)) else f"Net {net}"
     )
-    figures["expectation"] = _against_holdout(desk, figures, expected)
-    daily = list(figures["daily_pnl_usd"].values())
+    metrics["expectation"] = _against_holdout(desk, metrics, expected)
+    daily = list(metrics["daily_pnl_usd"].values())
     alarms = (
         [*map(json.loads, (folder / ALARMS).read_text().splitlines())] if (folder / ALARMS).exists() else []
     )
     page = template("paper.html.jinja").render(
-        **figures,
+        **metrics,
         name=folder.resolve().name,
-        info=desk.policy.info,
+        strategy=desk.strategy,
         titles=TITLES,
         alarms=alarms[-MOST_ALARMS:],
         at_start=[each["message"] for each in alarms if each["rule"] == "start"],
-        chart=daily and _chart(daily, expected if figures["expectation"]["results"] else None),
+        chart=daily and _chart(daily, expected if metrics["expectation"]["results"] else None),
     )
-    write_json(folder / SUMMARY, figures)
+    write_json(folder / SUMMARY, metrics)
     write_atomically(folder / REPORT, page.encode())
-    return figures
+    return metrics
 
 
 def _account(desk: Desk) -> dict[str, Any]:
@@ -63,7 +69,7 @@ def _account(desk: Desk) -> dict[str, Any]:
         "bars": desk.bars,
         "net_worth_usd": desk.accounts.net_worth / MICRO,
         "trailing_floor_usd": None if floor is None else floor / MICRO,
-        "account_ended": ended and ended._asdict(),
+        "account_ended": ended and ended._replace(day_pnl_usd=desk.tally.days[ended.date] / MICRO)._asdict(),
         "markets": {
             root: {"market": symbol, **desk.holding(symbol), "stale": symbol in desk.stale}
             for symbol, root in desk.traded.items()
@@ -71,26 +77,26 @@ def _account(desk: Desk) -> dict[str, Any]:
     }
 
 
-def _against_holdout(desk: Desk, figures: dict[str, Any], expected: Expected | None) -> dict[str, Any]:
-    info, sessions = desk.policy.info, figures["sessions"]
+def _against_holdout(desk: Desk, metrics: dict[str, Any], expected: Expected | None) -> dict[str, Any]:
+    strategy, sessions = desk.strategy, metrics["sessions"]
     untold = {"verdict": "not known", "results": [], "unusual_inputs": []}
     if expected is None or len(expected.daily_pnl_usd) < LEAST_SESSIONS:
-        reason = "The policy carries no holdout to compare with. The policy.safetensors of a new run does."
+        reason = "The strategy carries no holdout to compare with. The policy.safetensors of a run does."
         return untold | {"reason": reason}
     if sessions < LEAST_SESSIONS:
         reason = f"A comparison with the holdout needs {LEAST_SESSIONS} sessions, and this has {sessions}."
         return untold | {"reason": reason}
 
-    unusual = desk.inputs.unusual(info.feature_names, expected)
+    unusual = desk.inputs.unusual(strategy.feature_names, expected)
     inputs = f"These inputs are unlike the holdout's: {listed(each['feature'] for each in unusual)}."
-    trained = {each.symbol: each.contract.root for each in info.markets}
+    trained = {each.symbol: each.contract.root for each in strategy.markets}
     checks, outside = [], []
-    if info.folds[0].stays_out:
+    if strategy.stays_out:
         results = "The policy stays out of the market, so there is no result to compare."
     elif desk.traded != trained:
         results = "The holdout traded other contracts, so its results are no guide."
     else:
-        checks = result_checks(expected, list(figures["daily_pnl_usd"].values()), figures["trades"])
+        checks = result_checks(expected, list(metrics["daily_pnl_usd"].values()), metrics["trades"])
         outside = [
             f"the {TITLES[each['figure']]} is too {'low' if each['value'] < each['low'] else 'high'}"
             for each in checks

@@ -37,16 +37,16 @@ class Screen:
             print(plain(_account(desk))[: shutil.get_terminal_size().columns - 1], end="", flush=True)
         self._shown = wanted
 
-    def end(self, figures: dict[str, Any], folder: Path) -> None:
+    def end(self, metrics: dict[str, Any], folder: Path) -> None:
         kept = listed(
             f"{symbol} {each['position']:+d}"
-            for symbol, each in figures["markets"].items()
+            for symbol, each in metrics["markets"].items()
             if each["position"]
         )
         self.say(
-            f"The feed has ended after {counted(figures['bars'], 'bar')}. Position kept: {kept or 'none'}."
+            f"The feed has ended after {counted(metrics['bars'], 'bar')}. Position kept: {kept or 'none'}."
         )
-        self.say(f"{figures['result']}\n{figures['expectation']['reason']}\nReport: {folder / REPORT}")
+        self.say(f"{metrics['result']}\n{metrics['expectation']['reason']}\nReport: {folder / REPORT}")
 
     def say(self, line: str) -> None:
         print(plain(line), flush=True)
@@ -59,7 +59,7 @@ class Screen:
 def _account(desk: Desk) -> str:
     held = (f"{desk.traded[symbol]} {each.wanted:+d}" for symbol, each in desk.ahead.items() if each.wanted)
     wanted = listed(held, 4)
-    net_worth, today = desk.accounts.net_worth, desk.tally.days.get(date_name(desk.date), [0])[0]
+    net_worth, today = desk.accounts.net_worth, desk.tally.days.get(date_name(desk.date), 0)
     line = (
         f"{iso(desk.latest_ns)}  {wanted or 'flat':8}  net worth {dollars(net_worth / MICRO)}, today "
         f"{dollars(today / MICRO)}"

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from data.feeds.feed import FedBar, Feed
-from data.market import Market
 from data.report import listed
 from data.source import Source
 from data.times import iso
+from data.universe import Universe
 from evaluation.live.state import differences
 from evaluation.paper import report
 from evaluation.paper.desk import Desk, Line
 from evaluation.paper.folder import Event, PaperFolder
-from evaluation.paper.policies import Policies, learned_until_ns
+from evaluation.paper.policies import Policies, Unchanging, learned_until_ns
 from evaluation.paper.screen import Screen
 from ops.errors import RunError
 
@@ -26,12 +26,11 @@ class PaperTrading:
     """It goes on from whatever `folder` holds. `past` is --data, as it is traded."""
 
     def __init__(
-        self, folder: PaperFolder, policies: Policies, past: Sequence[Market], source: Source
+        self, folder: PaperFolder, policies: Policies | Unchanging, past: Universe, source: Source
     ) -> None:
         self._folder, self._policies, self.past, self._screen = folder, policies, past, Screen()
         state, events = folder.recover()
-        given = policies.copied(policies.given)
-        self._name = state["policy"] if state else given
+        self._name, asked = policies.first(state["policy"] if state else None)
         self._waiting: tuple[str, int] | None = None  # a policy, and the first bar that it may follow
         self.desk = Desk(policies.load(self._name), past, source)
         self.has_begun, self.feed_state = bool(state), state and state["feed"]
@@ -39,9 +38,7 @@ class PaperTrading:
         self._out_of_order: set[str] = set()
         self._reported, self._saved = -EVERY_S, time.monotonic()
         if state:
-            is_own = policies.given.resolve().parent == folder.path.resolve()  # as `retrain` writes it
-            ours = self.desk.recipe(policies.load(self._name if is_own else given))
-            if changed := differences(ours, state["desk"]["recipe"]):
+            if changed := differences(self.desk.recipe(asked), state["desk"]["recipe"]):
                 raise RunError(
                     f"The account in {folder.path} began with other values of {listed(changed)}. Give the "
                     "same policy and flags as before, or start another account in another --out."
@@ -76,7 +73,7 @@ class PaperTrading:
         """A bar that it has had is passed over."""
         desk, reader = self.desk, self.desk.readers[bar.symbol]
         if not self.has_begun:
-            for market in self.past:
+            for market in self.past.markets:
                 desk.warm_up(market, bar)
             reader.read(bar[1:8])
             self._save(None)
@@ -139,9 +136,9 @@ class PaperTrading:
 
     def _usable_from_ns(self, name: str) -> int:
         desk, policy = self.desk, self._policies.load(name)
-        if changed := differences(desk.recipe(policy), desk.recipe(desk.policy)):
+        if changed := differences(desk.recipe(policy), desk.recipe(desk.strategy)):
             raise RunError(f"It differs in {listed(changed)}, so it needs an account of its own.")
-        desk.policy.info.inputs.require_same(policy.info.inputs, policy.info.feature_names)
+        desk.strategy.inputs.require_same(policy.inputs, policy.feature_names)
         return learned_until_ns(policy) - desk.bar_ns
 
     def _happen(self, event: Event) -> None:
@@ -169,7 +166,7 @@ class PaperTrading:
             "A new policy trades from here, which has learned from bars up to "
             f"{iso(learned_until_ns(policy))}."
         )
-        stays_out = f" It stays out: {reason}." if (reason := policy.info.folds[0].stays_out) else ""
+        stays_out = f" It stays out: {reason}." if (reason := policy.stays_out) else ""
         return [], [desk.alarm("policy", message + stays_out) | {"policy": f"policies/{self._name}"}]
 
     def _save(self, feed_state: dict[str, Any] | None) -> None:

@@ -8,10 +8,9 @@ from data.bars import Bars
 from data.market import PRICE_SCALE
 from data.times import parse_time_ns
 from envs.ledger import MICRO
-from evaluation.accounts.limits import account_rules
-from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import drawdown as below_peak
 from evaluation.accounts.statement import largest_drawdown
+from evaluation.accounts.tables import statement_trades
 from evaluation.plots.style import (
     BLUE,
     DOLLARS,
@@ -40,10 +39,7 @@ RIVAL_COLOURS = {"ridge": RED, "noise_area": ORANGE, "trend_12_months": GREEN, "
 
 def equity(result: Result) -> go.Figure:
     """Profit after costs, against the baselines. Dotted lines part the holdout's windows."""
-    figure, time_ns = _over_time(380, result), result.statement.time_ns
-    is_resized = isinstance(result.statement, Portfolio) or bool(
-        result.statement.rules.settings.target_volatility
-    )
+    figure, time_ns = _over_time(380, result), result.portfolio.time_ns
     for name, baseline in (result.baselines | {"best_possible": result.best_possible}).items():
         if baseline is not None:
             profit, colour = (
@@ -52,13 +48,14 @@ def equity(result: Result) -> go.Figure:
             )
             is_dotted = name in RIVAL_COLOURS or (name == "buy_and_hold" and "holding" in result.baselines)
             style = {"width": 1.6, "dash": "dot"} if is_dotted else {"width": 1}
-            title = baseline_title(name, result.baselines, is_resized)
+            title = baseline_title(name, result.summary)
             figure.add_trace(line(time_ns, profit, title, colour, **style))
-    agent = line(time_ns, np.cumsum(result.statement.profit) / MICRO, "agent", BLUE, width=2.6)
+    agent = line(time_ns, np.cumsum(result.portfolio.profit) / MICRO, result.strategy.name, BLUE, width=2.6)
     figure.add_trace(agent.update(legendrank=0, meta="agent"))
-    for start in times(time_ns[[result.statement.rows_of(window).start for window in result.windows[1:]]]):
+    later = [result.portfolio.rows_of(window).start for window in result.windows[1:]]
+    for start in times(time_ns[[row for row in later if row]]):
         figure.add_vline(start, line={"color": GREY, "dash": "dot", "width": 1})
-    if ended := account_rules(result.statement)["account_ended"]:
+    if ended := result.summary["account_ended"]:
         at = times(np.array([parse_time_ns(ended["time"])]))[0]
         figure.add_vline(at, line={"color": RED, "width": 2})
         figure.add_annotation(
@@ -70,7 +67,7 @@ def equity(result: Result) -> go.Figure:
 
 def drawdown(result: Result) -> go.Figure:
     """The largest is shaded, here and in `equity` and `trades`."""
-    statement = result.statement
+    statement = result.portfolio
     below = -below_peak(statement.profit) / MICRO
     figure = _over_time(200, result).add_trace(
         line(statement.time_ns, below, "drawdown", RED).update(fill="tozeroy")
@@ -93,8 +90,8 @@ def trades(
     result: Result, symbol: str | None = None, start: Time | None = None, end: Time | None = None
 ) -> go.Figure:
     """Entries and exits on one market's price; of very many trades, the best and the worst."""
-    figure, result = _over_time(420, result), result.of_market(symbol)
-    bars, table = result.market.bars[result.statement.rows], result.trades
+    figure, statement = _over_time(420, result), result.statement_of(symbol)
+    bars, table = statement.rules.market.bars[statement.rows], statement_trades(statement)
     first_ns = bars.time_ns[0] if start is None else parse_time_ns(str(start))
     end_ns = bars.time_ns[-1] + bars.bar_ns if end is None else parse_time_ns(str(end))
     bars = bars[slice(*bars.time_ns.searchsorted((first_ns, end_ns)))]
@@ -116,14 +113,14 @@ def trades(
 
 def drawdown_span(result: Result) -> tuple[int, int] | None:
     """From the bar of the largest drawdown's peak to the close at its trough."""
-    if not (rows := largest_drawdown(result.statement.profit)):
+    if not (rows := largest_drawdown(result.portfolio.profit)):
         return None
-    time_ns = result.statement.time_ns
-    return time_ns.item(max(rows[0] - 1, 0)), time_ns.item(rows[1]) + result.market.bar_ns
+    time_ns = result.portfolio.time_ns
+    return time_ns.item(max(rows[0] - 1, 0)), time_ns.item(rows[1]) + result.universe.bar_ns
 
 
 def _over_time(height: int, result: Result) -> go.Figure:
-    figure, time_ns, bar_ns = frame(height), result.statement.time_ns, result.market.bar_ns
+    figure, time_ns, bar_ns = frame(height), result.portfolio.time_ns, result.universe.bar_ns
     if span := drawdown_span(result):
         start, end = times(np.array(span))
         figure.add_shape(
@@ -137,7 +134,9 @@ def _over_time(height: int, result: Result) -> go.Figure:
             line_width=0,
             layer="below",
         )
-    return figure.update_xaxes(type="date", range=times(time_ns[[0, -1]] + [-bar_ns, 2 * bar_ns]))
+    return figure.update_xaxes(
+        type="date", range=times(np.array([time_ns[0] - bar_ns, time_ns[-1] + 2 * bar_ns]))
+    )
 
 
 def _prices(bars: Bars) -> list[go.Scatter | go.Candlestick]:

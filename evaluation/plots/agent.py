@@ -5,52 +5,46 @@ import plotly.graph_objects as go
 
 from data.market import PRICE_SCALE
 from data.times import parse_time_ns
-from data.universe import row_at
-from evaluation.accounts.tables import trade_table
-from evaluation.diagnostics import forecasts
+from evaluation.accounts.tables import statement_trades
+from evaluation.diagnostics.thoughts import Thoughts
 from evaluation.plots.account import entry_marks
 from evaluation.plots.style import BLUE, DOLLARS, GREY, INK, ORANGE, RED, frame, line, panels
 from evaluation.replay import Time
 from evaluation.result import Result
 
-CLOSE_UP_BARS = 180
 GROUPS = 10  # of decisions, by what was expected of them
 
 
-def close_up(result: Result, start: Time | None = None, symbol: str | None = None) -> go.Figure:
+def close_up(result: Result, start: Time | None = None, symbol: str | None = None) -> go.Figure | None:
     """Every entry, the position and each action's Q, bar by bar: from `start`, or around the middle trade."""
-    result = result.of_market(symbol, alone=True)
-    statement, market, table = result.statement, result.market, trade_table(result.statement)
-    bars = min(CLOSE_UP_BARS * statement.rules.settings.decision_bars, statement.window.bars)
-    if start is not None:
-        first = row_at(market, parse_time_ns(str(start))) - statement.window.start
-    else:
-        first = (
-            table["entry_bar"].iloc[len(table) // 2] if len(table) else statement.window.bars // 2
-        ) - bars // 2
-    first = min(max(first, 0), statement.window.bars - bars)
-    rows, decided = slice(first, first + bars), statement.rules.steps(statement.window)
-    decided, time_ns = decided[(first <= decided) & (decided < first + bars)], statement.time_ns
+    if not (thoughts := _thoughts(result, symbol, start)):
+        return None
+    statement, (first, end) = thoughts.statement, thoughts.stretch
+    market, table, rows, time_ns = (
+        statement.rules.market,
+        statement_trades(statement),
+        slice(first, end),
+        statement.time_ns,
+    )
 
     figure = frame(560, rows=3, shared_xaxes=True, row_heights=[5, 1.5, 3.5], vertical_spacing=0.04)
     figure.add_trace(line(time_ns[rows], market.open[statement.rows][rows] / PRICE_SCALE, "open", GREY))
-    figure.add_traces(entry_marks(table[table["entry_bar"].between(first, first + bars - 1)]))
+    figure.add_traces(entry_marks(table[table["entry_bar"].between(first, end - 1)]))
     position = line(time_ns[rows], statement.position[rows], "position", INK, shape="hv")
     figure.add_trace(position.update(showlegend=False), 2, 1)
-    for q, (name, colour) in zip(forecasts.q_values(result, decided).T, _actions(result), strict=True):
-        figure.add_trace(line(time_ns[decided], q, name, colour), 3, 1)
+    for q, (name, colour) in zip(thoughts.scores.T, _actions(result), strict=True):
+        figure.add_trace(line(time_ns[thoughts.rows], q, name, colour), 3, 1)
     most = max(statement.rules.terms.max_position, int(np.abs(statement.position[rows]).max()))
     figure.update_yaxes(title="Price", tickformat=",~f", row=1)
     figure.update_yaxes(title="Position", range=[-1.3 * most, 1.3 * most], dtick=most, row=2)
     return figure.update_yaxes(row=3, **_q_axis(result))
 
 
-def actions(result: Result, symbol: str | None = None) -> go.Figure:
+def actions(result: Result, symbol: str | None = None) -> go.Figure | None:
     """Where it may trade: how often each action was chosen, and its Q at 5%, the quartiles and 95%."""
-    result = result.of_market(symbol, alone=True)
-    rows = result.statement.rules.steps(result.statement.window)
-    is_free = result.statement.is_free_to_order(rows)
-    q = forecasts.q_values(result, forecasts.sampled(rows[is_free] if is_free.any() else rows))
+    if not (thoughts := _thoughts(result, symbol)):
+        return None
+    q = thoughts.sampled_scores
     names, colours = zip(*_actions(result), strict=True)
     figure = panels(280, 2, horizontal_spacing=0.15)
     shares = np.bincount(q.argmax(1), minlength=len(names)) / len(q)
@@ -68,8 +62,7 @@ def actions(result: Result, symbol: str | None = None) -> go.Figure:
 
 def return_distribution(result: Result, symbol: str | None = None) -> go.Figure | None:
     """What C51 predicted against what followed: the next move, or the classic learner's return."""
-    returns = forecasts.returns(result.of_market(symbol, alone=True))
-    if returns is None:
+    if not (thoughts := _thoughts(result, symbol)) or not (returns := thoughts.returns):
         return None
     figure = panels(340, 2, horizontal_spacing=0.15)
     centres = (returns.edges[1:] + returns.edges[:-1]) / 2
@@ -88,18 +81,21 @@ def return_distribution(result: Result, symbol: str | None = None) -> go.Figure 
     figure.add_scatter(
         x=expected, y=realised, name="tenths of the decisions", mode="markers", marker=mark, row=1, col=2
     )
-    is_classic = result.policy.info.settings.learner.kind == "classic"
-    figure.update_xaxes(
-        title="Discounted return" if is_classic else "Move until the next decision", col=1, **DOLLARS
-    )
+    figure.update_xaxes(title=result.strategy.ensembles[0].predicts, col=1, **DOLLARS)
     figure.update_yaxes(title="Share of decisions", tickformat=".0%", col=1)
     figure.update_xaxes(title="Mean predicted", col=2, **DOLLARS)
     return figure.update_yaxes(title="Mean that happened", col=2, **DOLLARS)
 
 
+def _thoughts(result: Result, symbol: str | None, start: Time | None = None) -> Thoughts | None:
+    if symbol is None and start is None:
+        return result.thoughts
+    return result.thoughts_in(symbol, None if start is None else parse_time_ns(str(start)))
+
+
 def _actions(result: Result) -> list[tuple[str, str]]:
     """Each action's name and colour."""
-    most = result.policy.info.settings.env.num_actions // 2
+    most = result.strategy.settings.num_actions // 2
     sizes = [f" {size}" * (most > 1) for size in range(1, most + 1)]
     return [
         *((f"SELL{size}", RED) for size in sizes[::-1]),
@@ -110,5 +106,7 @@ def _actions(result: Result) -> list[tuple[str, str]]:
 
 def _q_axis(result: Result) -> dict[str, str]:
     return (
-        {"title": "Q", **DOLLARS} if forecasts.predicts_returns(result.policy) else {"title": "Actor's score"}
+        {"title": "Q", **DOLLARS}
+        if result.strategy.ensembles[0].gives_q_values
+        else {"title": "Actor's score"}
     )

@@ -27,7 +27,7 @@ def correlation(result: Result) -> go.Figure | None:
     """Of the traded markets' daily profits, with like markets side by side. None for fewer than two."""
     from scipy.cluster.hierarchy import leaves_list, linkage
 
-    matrix = np.array(result.summary.get("correlation", {}).get("matrix", [[None]]), np.float64)
+    matrix = np.array(result.summary["correlation"]["matrix"], np.float64)
     traded = np.flatnonzero(~np.isnan(np.diag(matrix)))
     if len(traded) < 2:
         return None

@@ -8,7 +8,6 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from data.times import DAY_NS
-from evaluation.accounts.statement import Statement
 from evaluation.plots.style import BLUE, GREY, INK, RED, WINDOW_COLOURS, dollar_axis, frame, panels, plain
 from evaluation.result import Result
 
@@ -52,7 +51,7 @@ def importance_by_window(result: Result) -> go.Figure | None:
     """Of the leading features and groups. None for a single window, or if no input turned a decision."""
     rows = dict(list(_most(result, "features").items())[:5])
     rows |= {f"group {name}": each for name, each in list(_most(result, "groups").items())[:3]}
-    if not rows or len(result.windows) < 2:
+    if not rows or len(result.summary["windows"]) < 2:
         return None
     worth = np.array([each["by_window_usd"] for each in rows.values()])
     figure = frame(100 + 26 * len(rows)).add_heatmap(
@@ -79,8 +78,10 @@ def positions(result: Result) -> go.Figure | None:
         _held(result),
     )
     for column, name in enumerate(names, 1):
-        index = result.market.feature_names.index(name)
-        value = _joined(result, lambda each, index=index: each.rules.market.features[_closes(each), index])
+        index = result.universe.feature_names.index(name)
+        value = _joined(
+            result, lambda each, index=index: each.rules.market.features[each.window.closes, index]
+        )
         rising = np.sort(value)
         twice_rank = (
             rising.searchsorted(value, "left") + rising.searchsorted(value, "right") - 1
@@ -93,7 +94,7 @@ def positions(result: Result) -> go.Figure | None:
 
 def time_of_day(result: Result) -> go.Figure | None:
     """When the agent is in the market, and on which side. None for daily bars."""
-    if result.market.bar_ns >= DAY_NS or not result.without_staying_out.held.any():
+    if result.universe.bar_ns >= DAY_NS or not result.without_staying_out.held.any():
         return None
     figure, (window, position) = panels(300, 2, horizontal_spacing=0.15), _held(result)
     half_hour = _joined(result, lambda each: each.rules.market.session_minute[each.rows] // 30)
@@ -118,11 +119,6 @@ def _most(result: Result, kind: str) -> dict[str, Any]:
     return {name: each for name, each in inputs.items() if name in sizes[:MOST_FEATURES]}
 
 
-def _closes(statement: Statement) -> slice:
-    """At which each bar's position was decided."""
-    return slice(statement.window.start - 1, statement.window.end - 1)
-
-
 def _joined(result: Result, read: Any) -> NDArray:
     """Of all markets' bars on which the agent may trade."""
     return np.concatenate([read(each)[each.is_free] for each in result.without_staying_out.statements])
@@ -130,8 +126,8 @@ def _joined(result: Result, read: Any) -> NDArray:
 
 def _held(result: Result) -> tuple[NDArray, NDArray]:
     """The window, and the position as a share of the largest; under sizing, its side."""
-    starts = [result.market.session[window.start] for window in result.windows[1:]]
-    most = result.statement.rules.terms.max_position
+    starts = [result.universe.session[window.start] for window in result.windows[1:]]
+    most = result.portfolio.pool.terms.max_position
     return (
         _joined(result, lambda each: np.searchsorted(starts, each.date, "right")),
         _joined(result, lambda each: (each.position / most).clip(-1, 1)),

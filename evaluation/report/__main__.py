@@ -1,13 +1,10 @@
-"""Rebuilds a run's report.html. It reads the run's data again; give the data flags only if that has moved."""
+"""Draws a run's report.html again, from what it stored. The data flags are for a run that keeps no bars."""
 
 import argparse
-from dataclasses import replace
-from pathlib import Path
+import warnings
 
-from data.commands import add_data_flags, run, source_from
-from data.source import Source
-from evaluation.arguments import with_path_after_symbols
-from evaluation.report import write_report
+from data.commands import add_data_flags, note, run
+from evaluation.arguments import with_flags, with_path_after_symbols
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 
@@ -19,17 +16,13 @@ def main() -> None:
     args = with_path_after_symbols(parser, "run")
     if "://" in args.run:
         raise RunError(f"{args.run} is not a folder on this machine. Copy the run here, and name the copy.")
-    folder, given = RunFolder(args.run), source_from(args)
-    folder.read_plan()  # a wrong folder is refused before the slow imports
+    plan = RunFolder(args.run).read_plan()  # a wrong folder is refused before the slow imports
 
-    from evaluation.runs import Run
+    from evaluation.report.page import write_report
+    from evaluation.runs import Run, planned_source
 
-    if not (args.data or args.cache_dir):  # on the machine that ran it, the run's own cache serves
-        given = replace(given, cache_dir=Path())
-    unset = vars(Source(cache_dir=Path()))
-    changes = {name: value for name, value in vars(given).items() if value != unset[name]}
-    source = replace(Run(folder.path).source, **changes)
-    print(write_report(folder, Run(folder.path, source).market))
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    print(write_report(Run(args.run, with_flags(planned_source(plan), args))))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,20 @@
 """What the simulation assumed, in a run's own numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from data.market import Market
-from data.universe import Markets, markets_of
+from data.instruments.contracts import Contract
+from data.universe import by_market
 from envs.ledger import MICRO
 from envs.rules import fee_for, margin_for
 from envs.settings import EnvSettings
 from evaluation.wording import dollars
 
 
-def assumptions(market: Markets, env: EnvSettings) -> Iterator[str]:
-    contracts, is_one = [each.contract for each in markets_of(market)], isinstance(market, Market)
+def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
+    """`data` is the description of the universe."""
+    markets = by_market(data).values()
+    contracts, is_one = [Contract(**about["contract"]) for about in markets], len(markets) == 1
     fee = _range([fee_for(each, env) / MICRO for each in contracts])
     margin = _range([margin_for(each, env) / MICRO for each in contracts])
     ticks = _range([env.slippage_ticks * each.tick_size * each.point_value_usd for each in contracts])
@@ -44,9 +47,9 @@ def assumptions(market: Markets, env: EnvSettings) -> Iterator[str]:
     if env.sides != "both":
         yield f"Only {env.sides} positions are held. Buy and hold is long all the same."
     yield "A position held over a roll pays to close and reopen. The gap between contracts is never profit."
-    if not all(each.rolled.any() for each in markets_of(market)):
+    if not all(about["rolls"] for about in markets):
         yield "Where the data marks no roll, as in an adjusted series, none is paid for."
-    yield "The holdout is one account, marked at each close. It pays to close at the end."
+    yield "It is one account, marked at each close. It pays to close at the end."
     if env.trading_hours:
         yield "Positions are held only from {:%H:%M} to {:%H:%M} in Chicago.".format(*env.trading_hours)
     if env.flat_at_session_end:
@@ -54,7 +57,7 @@ def assumptions(market: Markets, env: EnvSettings) -> Iterator[str]:
     yield from _stops_and_limits(env)
     if env.reward == "goal":
         yield f"Trading stops for the session at a close with a profit of {dollars(env.goal_usd)}."
-    yield f"Sharpe and Sortino ratios are of the sessions' profits, at {market.sessions_a_year:.0f} a year."
+    yield f"Sharpe and Sortino ratios are of the sessions' profits, at {data['sessions_a_year']:.0f} a year."
 
 
 def _stops_and_limits(env: EnvSettings) -> Iterator[str]:

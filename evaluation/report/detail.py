@@ -13,7 +13,7 @@ from data.rolling import Integers
 from data.times import SECOND_NS
 from envs.ledger import MICRO
 from evaluation.accounts.statement import Statement, drawdown
-from evaluation.accounts.tables import trade_table
+from evaluation.accounts.tables import statement_trades
 from evaluation.plots.account import MARKED_TRADES, MOST_CANDLES, MOST_MARKS, drawdown_span
 from evaluation.plots.style import MOST_POINTS
 from evaluation.result import Result
@@ -24,8 +24,8 @@ _PARTS_OF_A_TICK = 100  # an adjusted price may lie between two
 
 
 def detail(result: Result) -> dict[str, Any]:
-    record = result.statement
-    tables = [trade_table(each) for each in record.statements]
+    record = result.portfolio
+    tables = [statement_trades(each) for each in record.statements]
     sizes = np.sort(np.concatenate([table["net_pnl_usd"].abs() for table in tables]))
     least = sizes[-MOST_TRADES - 1] if len(sizes) > MOST_TRADES else -1
     trades = [
@@ -53,7 +53,7 @@ def detail(result: Result) -> dict[str, Any]:
     return packed | {
         "merged": merged,
         "allTrades": len(sizes) <= MOST_TRADES,
-        "barMs": result.market.bar_ns * merged / 1e6,
+        "barMs": result.universe.bar_ns * merged / 1e6,
         "drawdown": [each / 1e6 for each in drawdown_span(result) or ()],
         "most": {
             "points": MOST_POINTS,

@@ -1,99 +1,112 @@
-"""What a run's folder holds, through the template."""
+"""What a run's folder holds, or what a backtest found, through the template. It trades nothing."""
 
 import json
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from algos.settings import dotted
 from data.instruments.contracts import CONTRACTS
-from data.times import DAY_NS
-from data.universe import Markets, Universe
+from data.universe import by_market
 from evaluation import plots
-from evaluation.diagnostics.doubts import unchecked_inputs
-from evaluation.diagnostics.suggestions import suggestions
 from evaluation.report.assumptions import assumptions
 from evaluation.report.detail import detail
 from evaluation.report.templates import template
 from evaluation.result import Result
 from evaluation.runs import Run, env_settings
 from evaluation.statistics.selection import LEAST_TRIALS, influence, search_statistics
-from evaluation.wording import RULES, ending
-from ops.run_folder import RunFolder
+from evaluation.strategies.rivals import RIVALS
+from evaluation.wording import RULES
+from ops.files import write_atomically
 
 MOST_ROWS = 200  # of trials, and of alarms
+OF_METRICS = (plots.costs, plots.importance, plots.importance_by_window)
+OF_BARS = (plots.equity, plots.drawdown, plots.trades, plots.positions, plots.time_of_day)
+OF_THOUGHTS = (plots.close_up, plots.actions, plots.return_distribution)
 
 
-def render(folder: RunFolder, market: Markets) -> str:
-    run = Run(folder.path)
-    run.market = market
+def write_report(run: Run) -> Path:
+    """However the run ended. Without its bars it has fewer charts, so a report that is there is then kept."""
+    data, result, path = (
+        run.summary.get("data") or run.universe.description,
+        run.holdout,
+        run.folder.report_file,
+    )
+    lack = None if result is None or isinstance(result, Result) else result.why
+    if lack and path.exists():
+        warnings.warn(f"The report is left as it was. {lack}", stacklevel=2)
+        return path
     scored = [trial for trial in run.records if trial.score is not None]
     searched = list(run.records[0].params) if run.records else []
     influences = {
         name: influence([trial.params[name] for trial in scored], [trial.score or 0.0 for trial in scored])
         for name in searched
     }
-    holdout, is_universe = _holdout(run), isinstance(market, Universe)
-    search = search_statistics(run.records, market.sessions_a_year)
-    told = run.summary | {"holdout": holdout, "search": search, "data": market.description}
-    return template("page.html.jinja").render(
-        name=folder.path.name,
+    of_run = [plots.time_line, *([plots.learning, plots.validation_equity, plots.settings] if scored else [])]
+    page = _page(
+        result,
+        data,
+        run.settings,
+        {plot.__name__: plot(run) for plot in of_run},
+        name=run.folder.path.name,
+        files=run.plan["source"]["paths"],
         plan=run.plan,
         summary=run.summary,
-        holdout=holdout,
-        suggestions=suggestions(told, run.settings),
-        rule_names=RULES,
-        data=market.description,
-        usual_contract=CONTRACTS.get(market.description.get("contract", {}).get("root", "")),
-        shown=is_universe and run.holdout and run.holdout.of_market().market.symbol,
-        is_resized=is_universe or bool(run.settings.get("env.target_volatility")),
+        notices=[lack] if lack else [],
         trials=sorted(run.records, key=lambda trial: (trial.score is None, -(trial.score or 0))),
         searched=searched,
-        search=search,
+        search=search_statistics(run.records, data["sessions_a_year"]),
         influences=sorted(
-            ((name, *each) for name, each in influences.items() if each), key=lambda row: -row[1]
+            ((name, *found) for name, found in influences.items() if found), key=lambda row: -row[1]
         ),
         least_trials=LEAST_TRIALS,
-        settings=run.settings,
-        assumptions=list(assumptions(market, env_settings(run.settings))),
-        figures=_figures(run),
-        detail=run.holdout and detail(run.holdout),
+    )
+    write_atomically(path, page)
+    return path
+
+
+def write_backtest_report(result: Result, path: Path, files: Sequence[Path] = ()) -> None:
+    """`files` are those of its bars."""
+    settings = dotted({"env": result.strategy.settings.model_dump(mode="json")})
+    about = {"name": path.resolve().parent.name, "files": files, "notices": result.warnings}
+    write_atomically(
+        path, _page(result, result.universe.description, settings, {}, plan=None, summary={}, **about)
+    )
+
+
+def _page(
+    result: Any, data: Mapping[str, Any], settings: dict[str, Any], figures: dict[str, Any], **rest: Any
+) -> bytes:
+    markets, has_bars = by_market(data), isinstance(result, Result)
+    if result:
+        drawn: list[Callable[[Result], Any]] = [*OF_METRICS, *((*OF_BARS, *OF_THOUGHTS) if has_bars else ())]
+        drawn += [plots.hours] if data["bar"] != "1d" and result.summary["exposure"] else []
+        drawn += [plots.markets, plots.correlation] if len(markets) > 1 else []
+        figures |= {plot.__name__: plot(result) for plot in drawn}
+    page = template("page.html.jinja").render(
+        **rest,
+        holdout=result and result.summary,
+        importance=result and result.importance,
+        span="holdout" if rest["plan"] else "backtest",
+        data=data,
+        markets=markets,
+        usual_contracts=CONTRACTS,
+        shown=has_bars and len(markets) > 1 and result.statement.rules.market.symbol,
+        ensemble=has_bars and next(iter(result.strategy.ensembles), None),
+        rivals=RIVALS,
+        settings=settings,
+        assumptions=list(assumptions(data, env_settings(settings))),
+        rule_names=RULES,
+        figures={
+            name: json.loads(figure.to_json()) for name, figure in figures.items() if figure is not None
+        },
+        detail=has_bars and detail(result),
         plotly=get_plotlyjs(),
         most_rows=MOST_ROWS,
         zip=zip,
         tuple=tuple,
     )
-
-
-def _holdout(run: Run) -> dict[str, Any] | None:
-    """What a summary of an earlier release lacks is worked out here. Its verdict and its figures stand."""
-    holdout = run.summary.get("holdout")
-    if not holdout or run.holdout is None:
-        return holdout
-    fresh, reason = run.holdout.summary, holdout["reason"]
-    if "account_ended" not in holdout:
-        reason = f"{ending(fresh)} {reason}".strip()
-    reason = " ".join((reason, *(each for each in unchecked_inputs(run.market) if each not in reason)))
-    if "doubts" not in holdout:
-        baselines = holdout["baselines"] | {
-            name: each for name, each in fresh["baselines"].items() if name == "holding"
-        }
-        holdout = fresh | holdout | {"notices": fresh["notices"], "baselines": baselines}
-    holdout = {"roll_gaps": fresh["roll_gaps"]} | holdout
-    return holdout | {"reason": reason, "doubts": fresh["doubts"], "importance": run.holdout.importance}
-
-
-def _figures(run: Run) -> dict[str, Any]:
-    figures = {"time_line": plots.time_line(run)}
-    if any(trial.best for trial in run.records):
-        figures |= {
-            plot.__name__: plot(run) for plot in (plots.learning, plots.validation_equity, plots.settings)
-        }
-    if result := run.holdout:
-        drawn: list[Callable[[Result], Any]] = [plots.equity, plots.drawdown, plots.trades, plots.costs]
-        drawn += [plots.importance, plots.importance_by_window, plots.positions, plots.time_of_day]
-        drawn += [plots.close_up, plots.actions, plots.return_distribution]
-        drawn += [plots.hours] * bool(run.market.bar_ns < DAY_NS and result.statement.held.any())
-        drawn += [plots.markets, plots.correlation] * isinstance(run.market, Universe)
-        figures |= {plot.__name__: plot(result) for plot in drawn}
-    return {name: json.loads(figure.to_json()) for name, figure in figures.items() if figure is not None}
+    return page.encode()

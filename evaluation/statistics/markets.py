@@ -4,25 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from evaluation.accounts.portfolio import Portfolio, Record
-from evaluation.statistics.metrics import figures
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.statistics.metrics import measure
 
 
-def market_figures(record: Record) -> dict[str, Any]:
-    """summary.json's `by_market`, and for several markets `correlation` and `without_best_market`."""
-    by_market = {each.rules.market.symbol: figures(each) for each in record.statements}
-    if not isinstance(record, Portfolio):
-        return {"by_market": by_market}
-    daily = record.session_profits_usd()
+def market_metrics(portfolio: Portfolio) -> dict[str, Any]:
+    """summary.json's `by_market`, `correlation` and `without_best_market`."""
+    markets = [statement.rules.market for statement in portfolio.statements]
+    by_market = {market.symbol: measure(portfolio.of_market(market)) for market in markets}
+    daily = portfolio.session_profits_usd()
     centred = daily - daily.mean(1, keepdims=True)
-    risk, net = centred @ centred.sum(0), record.net_pnl_usd  # covariances with the whole
+    risk, net = centred @ centred.sum(0), portfolio.net_pnl_usd  # covariances with the whole
     for part, own_risk in zip(by_market.values(), risk.tolist(), strict=True):
         part["profit_share"] = part["net_pnl_usd"] / net if net > 0 else None
         part["risk_share"] = own_risk / float(risk.sum()) if risk.sum() > 0 else None
 
-    best, rest = max(record.statements, key=lambda each: each.net_pnl_usd), None
-    if len(record.statements) > 1 and record.held.any():
-        rest = {"symbol": best.rules.market.symbol, **figures(record.without(best))}
+    best, rest = max(portfolio.statements, key=lambda each: each.net_pnl_usd), None
+    if len(portfolio.statements) > 1 and portfolio.held.any():
+        rest = {"symbol": best.rules.market.symbol, **measure(portfolio.without(best))}
     return {"by_market": by_market, "correlation": _correlation(centred), "without_best_market": rest}
 
 

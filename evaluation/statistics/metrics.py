@@ -1,4 +1,4 @@
-"""The figures of an account: overall, by part, and under other costs. All of it is ready for JSON."""
+"""The metrics of an account: overall, by part, and under other costs. All of it is ready for JSON."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,29 +10,28 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from algos.validation import sharpe
-from data.rolling import lagged
 from data.times import session_clock
-from data.universe import Markets
+from data.universe import Universe
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.accounts.portfolio import Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Integers, drawdown, largest_drawdown
 from evaluation.accounts.tables import trade_table
-from evaluation.accounts.trading import each_changed, retrade
+from evaluation.accounts.trading import one_bar_later
 
 BEST_DAYS = 5
 RESAMPLES = 2000
 COST_MULTIPLES = (0, 0.5, 1, 1.5, 2, 2.5, 3)
 
-Figures = dict[str, Any]
+Metrics = dict[str, Any]
 
 
-def figures(record: Record) -> Figures:
-    return _figures(record, trade_table(record), np.arange(len(record.profit)))
+def measure(portfolio: Portfolio) -> Metrics:
+    return _measured(portfolio, trade_table(portfolio), np.arange(len(portfolio.profit)))
 
 
-def intervals(record: Record) -> Figures:
-    daily, a_year = record.session_profit_usd(), record.sessions_a_year
+def intervals(portfolio: Portfolio) -> Metrics:
+    daily, a_year = portfolio.session_profit_usd(), portfolio.sessions_a_year
     return {
         f"{ratio.__name__}_interval": [
             _finite(end) for end in bootstrap_interval(daily, partial(ratio, sessions_a_year=a_year))
@@ -45,82 +44,82 @@ def dates_of(sessions: NDArray) -> list[str]:
     return np.unique(sessions).astype("datetime64[D]").astype(str).tolist()
 
 
-def dates_in(market: Markets, windows: Iterable[Window]) -> list[str]:
+def dates_in(market: Universe, windows: Iterable[Window]) -> list[str]:
     return [date for window in windows for date in dates_of(market.session[slice(*window)])]
 
 
-def by_date(record: Any) -> dict[str, float]:
-    return dict(zip(dates_of(record.date), record.session_profit_usd().tolist(), strict=True))
+def by_date(portfolio: Portfolio) -> dict[str, float]:
+    return dict(zip(dates_of(portfolio.date), portfolio.session_profit_usd().tolist(), strict=True))
 
 
-def drawdown_dates(record: Record) -> dict[str, str | None] | None:
+def drawdown_dates(portfolio: Portfolio) -> dict[str, str | None] | None:
     """The sessions in which the largest began, was deepest, and was made good."""
-    if (rows := largest_drawdown(record.profit)) is None:
+    if (rows := largest_drawdown(portfolio.profit)) is None:
         return None
-    dates = (None if row is None else str(record.date[row].astype("datetime64[D]")) for row in rows)
+    dates = (None if row is None else str(portfolio.date[row].astype("datetime64[D]")) for row in rows)
     return dict(zip(("start", "trough", "recovered"), dates, strict=True))
 
 
-def breakdowns(record: Record, windows: Sequence[Window]) -> dict[str, dict[str, Figures]]:
+def breakdowns(portfolio: Portfolio, windows: Sequence[Window]) -> dict[str, dict[str, Metrics]]:
     """Money counts on the bar where it was made, and a trade on the bar where it was opened."""
-    trades = trade_table(record)
+    trades = trade_table(portfolio)
 
-    def by(keys: Any) -> dict[Any, Figures]:
-        return {key: _figures(record, trades, np.flatnonzero(keys == key)) for key in np.unique(keys)}
+    def by(keys: Any) -> dict[Any, Metrics]:
+        return {key: _measured(portfolio, trades, np.flatnonzero(keys == key)) for key in np.unique(keys)}
 
     window = np.repeat(
-        np.arange(1, len(windows) + 1), [len(record.date[record.rows_of(each)]) for each in windows]
+        np.arange(1, len(windows) + 1), [len(portfolio.date[portfolio.rows_of(each)]) for each in windows]
     )
-    hour = (session_clock(record.time_ns)[1] // 60 + 17) % 24
-    month = record.date.astype("datetime64[D]").astype("datetime64[M]")
+    hour = (session_clock(portfolio.time_ns)[1] // 60 + 17) % 24
+    month = portfolio.date.astype("datetime64[D]").astype("datetime64[M]")
     return {
         "by_window": {str(key): part for key, part in by(window).items()},
         "by_side": {
-            "long": figures(each_changed(record, lambda each: each.on_side(1))),
-            "short": figures(each_changed(record, lambda each: each.on_side(-1))),
+            "long": measure(portfolio.changed(lambda statement: statement.on_side(1))),
+            "short": measure(portfolio.changed(lambda statement: statement.on_side(-1))),
         },
         "by_hour": {f"{key:02}:00": part for key, part in by(hour).items()},  # in Chicago
         "by_month": {str(key): part for key, part in by(month).items()},
     }
 
 
-def in_use(by_hour: dict[str, Figures]) -> dict[str, Figures]:
+def in_use(by_hour: dict[str, Metrics]) -> dict[str, Metrics]:
     """Without the hours in which nothing was held or filled, and from 17:00, when a session opens."""
     order = sorted(by_hour, key=lambda hour: (hour < "17", hour))
     return {hour: by_hour[hour] for hour in order if by_hour[hour]["exposure"] or by_hour[hour]["turnover"]}
 
 
-def without_best_days(record: Record) -> Figures | None:
-    kept = np.argsort(record.session_profit_usd(), kind="stable")[:-BEST_DAYS]
+def without_best_days(portfolio: Portfolio) -> Metrics | None:
+    kept = np.argsort(portfolio.session_profit_usd(), kind="stable")[:-BEST_DAYS]
     if not len(kept):
         return None
-    return _figures(record, trade_table(record), np.flatnonzero(np.isin(record.session, kept)))
+    return _measured(portfolio, trade_table(portfolio), np.flatnonzero(np.isin(portfolio.session, kept)))
 
 
-def cost_sensitivity(record: Record) -> Figures:
+def cost_sensitivity(portfolio: Portfolio) -> Metrics:
     """The same positions at other costs, and filled one bar later. The agent does not adapt to either."""
-    daily_costs = np.bincount(record.session, record.costs) / MICRO
-    daily_gross = record.session_profit_usd() + daily_costs
+    daily_costs = np.bincount(portfolio.session, portfolio.costs) / MICRO
+    daily_gross = portfolio.session_profit_usd() + daily_costs
     gross, costs = float(daily_gross.sum()), float(daily_costs.sum())
     return {
         "multiples": [
             {
                 "multiple": multiple,
                 "net_pnl_usd": round(gross - multiple * costs, 6),
-                "sharpe": sharpe(daily_gross - multiple * daily_costs, record.sessions_a_year),
+                "sharpe": sharpe(daily_gross - multiple * daily_costs, portfolio.sessions_a_year),
             }
             for multiple in COST_MULTIPLES
         ],
         "break_even_multiple": gross / costs if gross > 0 and costs else None,
-        "break_even_cost_usd": gross / int(record.contracts.sum()) if gross > 0 else None,
-        "one_bar_later": figures(retrade(record, lambda each: lagged(each.position, 1))),
+        "break_even_cost_usd": gross / int(portfolio.contracts.sum()) if gross > 0 else None,
+        "one_bar_later": measure(portfolio.changed(one_bar_later)),
     }
 
 
-def _figures(record: Record, trades: pd.DataFrame, rows: Integers) -> Figures:
-    profit, contracts = record.profit[rows], int(record.contracts[rows].sum())
-    net, costs, fees = int(profit.sum()), int(record.costs[rows].sum()), int(record.fees[rows].sum())
-    daily = np.add.reduceat(profit, np.flatnonzero(np.diff(record.session[rows], prepend=-1))) / MICRO
+def _measured(portfolio: Portfolio, trades: pd.DataFrame, rows: Integers) -> Metrics:
+    profit, contracts = portfolio.profit[rows], int(portfolio.contracts[rows].sum())
+    net, costs, fees = int(profit.sum()), int(portfolio.costs[rows].sum()), int(portfolio.fees[rows].sum())
+    daily = np.add.reduceat(profit, np.flatnonzero(np.diff(portfolio.session[rows], prepend=-1))) / MICRO
     outcomes = trades["net_pnl_usd"].to_numpy()[np.isin(trades["entry_bar"], rows)]
     return {
         "sessions": len(daily),
@@ -128,21 +127,23 @@ def _figures(record: Record, trades: pd.DataFrame, rows: Integers) -> Figures:
         "gross_pnl_usd": (net + costs) / MICRO,
         "fees_usd": fees / MICRO,
         "slippage_usd": (costs - fees) / MICRO,
-        "sharpe": sharpe(daily, record.sessions_a_year),
-        "sortino": _finite(sortino(daily, record.sessions_a_year)),
-        "volatility": _volatility(daily, record),
+        "sharpe": sharpe(daily, portfolio.sessions_a_year),
+        "sortino": _finite(sortino(daily, portfolio.sessions_a_year)),
+        "volatility": _volatility(daily, portfolio),
         "max_drawdown_usd": int(drawdown(profit).max()) / MICRO,
         "trades": len(outcomes),
         "win_rate": float(np.mean(outcomes > 0)) if len(outcomes) else None,
         "turnover": contracts / len(daily),  # contracts filled a session
-        "exposure": float(record.held[rows].sum() / record.markets[rows].sum()),
+        "exposure": float(portfolio.held[rows].sum() / portfolio.markets[rows].sum()),
     }
 
 
-def _volatility(daily: NDArray[np.float64], record: Record) -> float | None:
+def _volatility(daily: NDArray[np.float64], portfolio: Portfolio) -> float | None:
     """Over a year, as a share of the first cash."""
-    cash_usd = record.rules.settings.initial_cash_usd
-    return float(daily.std(ddof=1)) * math.sqrt(record.sessions_a_year) / cash_usd if len(daily) > 1 else None
+    cash_usd = portfolio.settings.initial_cash_usd
+    return (
+        float(daily.std(ddof=1)) * math.sqrt(portfolio.sessions_a_year) / cash_usd if len(daily) > 1 else None
+    )
 
 
 def _finite(value: float) -> float | None:

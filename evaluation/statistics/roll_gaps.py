@@ -8,7 +8,7 @@ from data.bars import PRICE_SCALE
 from data.rolling import Integers
 from data.times import parse_time_ns
 from envs.ledger import MICRO
-from evaluation.accounts.portfolio import Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Statement
 
 
@@ -34,19 +34,19 @@ def crossings(statement: Statement) -> list[Crossing]:
         if time in inside:
             gap = paid = int(rules.value(np.array(round(inside[time] * PRICE_SCALE))))
             position = statement.position.item(bar)
-            if statement.filled.exit[bar]:  # a stop or a target took no more of the gap than its distance
-                paid = int(np.clip(statement.filled.exit_move[bar], min(gap, 0), max(gap, 0)))
+            if statement.holdings.exit[bar]:  # a stop or a target took no more of the gap than its distance
+                paid = int(np.clip(statement.holdings.exit_move[bar], min(gap, 0), max(gap, 0)))
         else:
             gap = paid = statement.bars.gap.item(bar)
-            position = statement.before.position.item(bar) + statement.filled.at_last_close.item(bar)
+            position = statement.before.item(bar) + statement.holdings.at_last_close.item(bar)
         found.append(Crossing(time, bar, time in inside, gap, position, position * paid))
     return found
 
 
-def gap_profit(record: Record) -> Integers:
+def gap_profit(portfolio: Portfolio) -> Integers:
     """In each of its rows."""
-    profit = np.zeros(len(record.profit), np.int64)
-    for statement, steps in zip(record.statements, record.steps, strict=True):
+    profit = np.zeros(len(portfolio.profit), np.int64)
+    for statement, steps in zip(portfolio.statements, portfolio.steps, strict=True):
         for each in crossings(statement):
             profit[steps[each.bar]] += each.profit
     return profit
@@ -61,16 +61,16 @@ def gap_moves(statement: Statement) -> Integers:
     return moves
 
 
-def roll_gap_figures(record: Record) -> dict[str, Any] | None:
+def roll_gap_metrics(portfolio: Portfolio) -> dict[str, Any] | None:
     """summary.json's `holdout.roll_gaps`. None unless a roll is suspected on these dates."""
-    found = [(each.rules.market.symbol, one) for each in record.statements for one in crossings(each)]
+    found = [(each.rules.market.symbol, one) for each in portfolio.statements for one in crossings(each)]
     if not found:
         return None
     profit = sum(each.profit for _, each in found)
     return {
         "suspected": len(found),
         "pnl_usd": profit / MICRO,
-        "net_pnl_without_usd": (int(record.profit.sum()) - profit) / MICRO,
+        "net_pnl_without_usd": (int(portfolio.profit.sum()) - profit) / MICRO,
         "held": [
             {"symbol": symbol, "time": each.time, "position": each.position, "pnl_usd": each.profit / MICRO}
             for symbol, each in sorted(found, key=lambda pair: pair[1].time)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from algos.policy import Policy
+from algos.policy import FoldInfo
 from algos.validation import session_edges, sharpe
 from envs.ledger import MICRO
 from envs.rules import Window
-from evaluation.accounts.portfolio import Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.wording import dollars, windows_named
 
 LEAST_T = 0.5  # of the mean daily profit. docs/verdict.md says how often it shuts out a real edge
@@ -28,17 +28,17 @@ def lack_of_skill(daily_usd: ArrayLike) -> str | None:
 
 
 def reasons_to_stay_out(
-    validation_usd: ArrayLike, free: Record, windows: Sequence[Window]
+    validation_usd: ArrayLike, free: Portfolio, windows: Sequence[Window]
 ) -> list[str | None]:
     """For each window, then for the time after the last. `free` traded them all, whatever the evidence."""
-    market, daily = free.rules.market, free.session_profit_usd()
+    market, daily = free.pool.market, free.session_profit_usd()
     ends = np.cumsum([0, *(len(session_edges(market, window)) - 1 for window in windows)])
     return [lack_of_skill(np.append(validation_usd, daily[:end])) for end in ends]
 
 
-def stay_out_notices(policy: Policy, free: Record, windows: Sequence[Window]) -> list[str]:
+def stay_out_notices(folds: Sequence[FoldInfo], free: Portfolio, windows: Sequence[Window]) -> list[str]:
     """One for all windows, with the reason for the last, which has the most evidence."""
-    reasons = {number: fold.stays_out for number, fold in enumerate(policy.info.folds, 1) if fold.stays_out}
+    reasons = {number: fold.stays_out for number, fold in enumerate(folds, 1) if fold.stays_out}
     if not reasons:
         return []
     rows, last = [free.rows_of(windows[number - 1]) for number in reasons], max(reasons)
@@ -52,5 +52,5 @@ def stay_out_notices(policy: Policy, free: Record, windows: Sequence[Window]) ->
     return [f"The agent stayed out{where}: {as_of}{reasons[last]}. {outcome}"]
 
 
-def made_usd(record: Record, rows: slice) -> float:
-    return int(record.profit[rows].sum()) / MICRO
+def made_usd(portfolio: Portfolio, rows: slice) -> float:
+    return int(portfolio.profit[rows].sum()) / MICRO

@@ -12,9 +12,9 @@ from algos.validation import sharpe
 from data.features.built_in import LOOKBACK
 from envs.ledger import MICRO
 from evaluation.accounts.limits import account_rules, gain_over_closes
-from evaluation.accounts.portfolio import Record
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Statement
-from evaluation.statistics.roll_gaps import gap_moves, gap_profit, roll_gap_figures
+from evaluation.statistics.roll_gaps import gap_moves, gap_profit, roll_gap_metrics
 from evaluation.wording import dollars, ending, p_value
 
 LEVEL = 0.05
@@ -30,30 +30,30 @@ class Verdict(NamedTuple):
     detectable_sharpe: float | None
 
 
-def judge(record: Record) -> Verdict:
+def judge(portfolio: Portfolio) -> Verdict:
     """If the account would have ended, the reason begins with that."""
-    ended = ending(account_rules(record))
-    verdict = _tested(record, "Traded on regardless, the result would be" if ended else "The agent made")
+    ended = ending(account_rules(portfolio))
+    verdict = _tested(portfolio, "Traded on regardless, the result would be" if ended else "The agent made")
     return verdict._replace(reason=f"{ended} {verdict.reason}") if ended else verdict
 
 
-def _tested(record: Record, gained: str) -> Verdict:
+def _tested(portfolio: Portfolio, gained: str) -> Verdict:
     """The tests must pass both with and without the gaps of suspected rolls, which may yet be real moves."""
-    daily, gaps = record.session_profit_usd(), roll_gap_figures(record)
-    profit_p, timing_p = _p_values(record, without_gaps=False)
+    daily, gaps = portfolio.session_profit_usd(), roll_gap_metrics(portfolio)
+    profit_p, timing_p = _p_values(portfolio, without_gaps=False)
     if gaps:
-        profit_p, timing_p = map(max, (profit_p, timing_p), _p_values(record, without_gaps=True))
-    sessions, detectable = len(daily), detectable_sharpe(len(daily), record.sessions_a_year)
+        profit_p, timing_p = map(max, (profit_p, timing_p), _p_values(portfolio, without_gaps=True))
+    sessions, detectable = len(daily), detectable_sharpe(len(daily), portfolio.sessions_a_year)
     tests = profit_p, timing_p, detectable
     if detectable is None:
         reason = f"A verdict needs {LEAST_SESSIONS} sessions, and this result covers {sessions}."
         return Verdict("too little data", reason, *tests)
 
-    made = f"{gained} {dollars(record.net_pnl_usd)} after costs"
-    if not record.held.any():
+    made = f"{gained} {dollars(portfolio.net_pnl_usd)} after costs"
+    if not portfolio.held.any():
         finding = "The agent never traded"
-    elif record.net_pnl_usd <= 0:
-        finding = f"The agent lost {dollars(abs(record.net_pnl_usd))} after costs"
+    elif portfolio.net_pnl_usd <= 0:
+        finding = f"The agent lost {dollars(abs(portfolio.net_pnl_usd))} after costs"
     elif gaps and gaps["pnl_usd"] > 0 and max(profit_p, timing_p) > LEVEL:
         finding = (
             f"{made}, but {dollars(gaps['net_pnl_without_usd'])} without the gaps of suspected rolls, which "
@@ -73,18 +73,18 @@ def _tested(record: Record, gained: str) -> Verdict:
     return Verdict("no edge", reason, *tests)
 
 
-def _p_values(record: Record, without_gaps: bool) -> tuple[float, float]:
+def _p_values(portfolio: Portfolio, without_gaps: bool) -> tuple[float, float]:
     """Of the profit test and the timing test."""
-    profit = record.profit - gap_profit(record) if without_gaps else record.profit
+    profit = portfolio.profit - gap_profit(portfolio) if without_gaps else portfolio.profit
     # A fill inside a bar assumes a path that the bar does not show, so it earns the timing nothing.
-    assumed = max(sum(map(gain_over_closes, record.statements)), 0)
-    gross = int(profit.sum() + record.costs.sum()) - assumed
-    sized = record.rules.settings.target_volatility is not None
+    assumed = max(sum(map(gain_over_closes, portfolio.statements)), 0)
+    gross = int(profit.sum() + portfolio.costs.sum()) - assumed
+    sized = portfolio.settings.target_volatility is not None
     markets = (
         (rows, *_timed(each, sized, without_gaps))
-        for each, rows in zip(record.statements, record.steps, strict=True)
+        for each, rows in zip(portfolio.statements, portfolio.steps, strict=True)
     )
-    daily = np.bincount(record.session, profit) / MICRO
+    daily = np.bincount(portfolio.session, profit) / MICRO
     return profit_p_value(daily), joint_timing_p_value(markets, len(profit), gross)
 
 
@@ -136,7 +136,7 @@ def _timed(statement: Statement, sized: bool, without_gaps: bool) -> tuple[NDArr
     move = bars.body + np.append(bars.gap[1:], 0) - (gap_moves(statement) if without_gaps else 0)
     if not (sized and position.any()):
         return position, move
-    deviation = statement.rules.deviation_usd[statement.window.start - 1 : statement.window.end - 1]
+    deviation = statement.rules.deviation_usd[statement.window.closes]
     usual_risk = np.median((np.abs(position) * deviation)[position != 0])
     contracts = np.where(position, np.abs(position), usual_risk / np.where(deviation > 0, deviation, np.inf))
     return np.sign(position), move * contracts

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from algos.cpu.forecast import CompiledForecast
 from algos.cpu.forecast_gradients import CompiledForecastGradients
 from algos.cpu.inference import twin_of
-from algos.forecast import gradients
+from algos.forecast import loss as gradients
 from algos.forecast.network import ForecastNetwork
 from tests.training import TWO_FOLDS, forecast_job, loop_for, trained
 

@@ -8,10 +8,11 @@ import torch
 from torch.nn.functional import layer_norm
 from torch.testing import assert_close
 
-from algos import gradients
+from algos.classic import loss as gradients
+from algos.classic.loss import ClassicLoss, LossTerm
+from algos.classic.network import QNetwork
 from algos.cpu.inference import FrozenNetwork, twin_of
-from algos.gradients import Gradients, LossTerm
-from algos.network import KINDS, Layer, QNetwork
+from algos.network import KINDS, Layer
 from algos.policy import Policy
 from data.jit import compiled_in
 from data.times import iso
@@ -121,14 +122,14 @@ def test_a_new_loss_term_is_learned_and_logged(fast, monkeypatch):
 
 
 def test_an_edit_to_the_loss_itself_is_learned(monkeypatch):
-    stock = Gradients.losses
+    stock = ClassicLoss.losses
 
     def edited(self, *arguments):
         losses = stock(self, *arguments)
         losses.figures["loss"] = losses.figures["loss"] + 2 * wants_to_sell(self, losses.forward)
         return losses
 
-    monkeypatch.setattr(Gradients, "losses", edited)
+    monkeypatch.setattr(ClassicLoss, "losses", edited)
     assert_it_sells(loop_for(small_job(learner=LEARNER)))
 
 

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from algos.forecast.inference import twin_of
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
-from algos.forecast.gradients import ForecastGradients, continuation
-from algos.forecast.inference import twin_of
+from algos.forecast.loss import ForecastLoss, continuation
 from algos.forecast.network import View
 from algos.forecast.outcomes import outcomes_of, units
+from algos.formulas import two_hot
 from algos.job import Fold
-from algos.losses import two_hot
 from algos.policy import Policy
 from data.features.causality import altered_after
 from data.series.build import build_market, market_from_bars
@@ -191,7 +191,7 @@ def test_a_resumed_trainer_ends_bit_for_bit_like_an_unbroken_one():
 def test_a_replay_of_bars_alone_teaches_what_one_of_whole_transitions_does(monkeypatch):
     job = forecast_job(TWO_FOLDS, train={"epochs": 2})
     narrow = trained(job).trainer
-    monkeypatch.setattr(ForecastGradients, "reads_bars_alone", False)
+    monkeypatch.setattr(ForecastLoss, "reads_bars_alone", False)
     whole = trained(job).trainer
     assert (narrow.buffer.rows.shape[-1], whole.buffer.rows.shape[-1]) == (1, 9)
     assert_close(narrow.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from algos import greedy
+from algos.classic import validation as greedy
 from algos.job import Fold
 from algos.validation import Validator
 from tests.gpu.test_gpu import FORECAST_ENVS, universe

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from algos.classic.network import QNetwork, new_network
 from algos.cpu.inference import FrozenNetwork
 from algos.members import Members
-from algos.network import QNetwork, new_network
 from algos.scaling import fit_support, reward_unit_usd
 from algos.scoring import scorer
 from data.series.build import market_from_bars

@@ -11,7 +11,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.core.columns import Columns
 
 from algos.acting import Actor
-from algos.network import new_network
+from algos.classic.network import new_network
 from algos.policy import snapshot
 from algos.rllib import FuturesDQN, FuturesDQNConfig
 from algos.rllib.embedded_ray import start_embedded_ray

@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 from algos.acting import Actor
-from algos.network import new_network
+from algos.classic.network import new_network
 from algos.replay_buffer import Transitions
 from algos.trainer import DivergedError, Trainer
 from envs.rules import Rules

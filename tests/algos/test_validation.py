@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from algos.network import new_network
+from algos.classic.network import new_network
 from algos.validation import Validator, sharpe
 from envs.rules import Rules
 from envs.vector import place

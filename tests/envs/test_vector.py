@@ -120,8 +120,8 @@ def test_an_episode_that_ends_restarts_flat_in_the_same_step(may_read):
     env.reset(seed=0)
     observation, _, _, ended, info = env.step(torch.full((50,), 2))
     assert 0 < ended.sum() < 50
-    assert info["final_obs"][:, -4].tolist() == [1] * 50
-    assert torch.equal(observation[:, -4] == 0, ended)
+    assert info["final_obs"][:, -2].tolist() == [1] * 50
+    assert torch.equal(observation[:, -2] == 0, ended)
     assert torch.equal(observation, env.tensors.observe(env.state))
 
 

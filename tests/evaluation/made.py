@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 
+from algos.classic.network import new_network
 from algos.job import Job
 from algos.model_selection import ModelSelection
-from algos.network import new_network
 from algos.policy import Policy, span
 from data.instruments.calendars import Calendar
 from data.series.build import market_from_bars
 from data.series.sessions import with_calendar
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS
-from envs.pool import rules_for
+from envs.pool import Pool
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.accounts.trading import trade
@@ -53,7 +53,7 @@ def hourly(moves):
 def restless_policy(market, folds=ONE_FOLD, seed=0, **sections):
     """Untrained, with weights so large that it takes every action, and heeds its account."""
     job = small_job(folds, seed, **sections)
-    network = new_network(rules_for(market, job.settings.env), job)
+    network = new_network(Pool(market, job.settings.env), job)
     with torch.no_grad():
         network.advantage.weight *= 100
         network.trunk[0].weight[:, len(market.feature_names) :] *= 3
@@ -89,7 +89,7 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
             "simulated": market.simulated,
             "calendar": asdict(market.calendar) if hasattr(market, "calendar") else {},
             "started": "2025-06-01T00:00:00Z",
-            "folds": [{name: span(market, each) for name, each in fold._asdict().items()} for fold in folds],
+            "folds": [{name: market.span(*each) for name, each in fold._asdict().items()} for fold in folds],
             "holdout": dict(zip(("start", "end"), whole, strict=True)) if windows else None,
             "fingerprint": market.description["fingerprint"],
             "settings": flatten(RunSettings(**dict(small_job(**sections, learner=learner).settings))) | space,

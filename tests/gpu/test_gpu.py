@@ -14,7 +14,7 @@ from algos.loop import Loop
 from algos.validation import Validator
 from benchmarks.correlated_markets import ACCOUNT, universe_from
 from benchmarks.planted import PlantedEdge, profile_settings
-from envs.pool import rules_for
+from envs.pool import Pool
 from envs.rules import Rules, Window
 from envs.tensors import TensorRules
 from envs.vector import place
@@ -74,7 +74,7 @@ def case(name, fast=True):
 def rules_of(name):
     """Shared, so that the signals are screened once."""
     job, on = case(name)
-    return rules_for(on, job.settings.env)
+    return Pool(on, job.settings.env)
 
 
 def new_loop(name, device, fast=True, epochs=0):

@@ -14,7 +14,7 @@ import torch
 from algos.policy import Policy
 from benchmarks.correlated_markets import write_markets
 from data.source import Source
-from envs.pool import rules_for
+from envs.pool import Pool
 from evaluation.replay import replay
 from evaluation.runs import Run
 from evaluation.statistics.skill import lack_of_skill
@@ -107,7 +107,7 @@ def test_on_the_bars_before_a_holdout_of_one_window_it_gives_the_runs_own_policy
     """Several windows train as one job, whose members share their random numbers."""
     run, data = made
     market, job = prepared(run.folder.path, cut(data, tmp_path / data.name, end=run.plan["holdout"]["start"]))
-    ours = train(rules_for(market, job.settings.env), job, "cpu", print)
+    ours = train(Pool(market, job.settings.env), job, "cpu", print)
     theirs = Policy.load(run.folder.policy_file).staying_out([None]).expecting(None)
     assert ours.info == theirs.info
     torch.testing.assert_close(ours.weights, theirs.weights, rtol=0, atol=0)

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from algos.job import Fold
-from algos.policy import span
 from data.rolling import starts_of_runs
-from data.universe import Markets
+from data.universe import Universe
 from envs.rules import Window
 from ops.errors import RunError
 from tune_configs.settings.schema import FoldSettings, HoldoutSettings
@@ -35,9 +34,9 @@ class Split:
     def holdout(self) -> Window:
         return Window(self.holdout_windows[0].start, self.holdout_windows[-1].end)
 
-    def fold_times(self, market: Markets) -> list[dict[str, tuple[str, str]]]:
+    def fold_times(self, market: Universe) -> list[dict[str, tuple[str, str]]]:
         return [
-            {name: span(market, window) for name, window in fold._asdict().items()} for fold in self.folds
+            {name: market.span(*window) for name, window in fold._asdict().items()} for fold in self.folds
         ]
 
 
@@ -74,13 +73,13 @@ class _Holdout(NamedTuple):
     start: date | None
 
 
-def usable_edges(market: Markets) -> list[int]:
+def usable_edges(market: Universe) -> list[int]:
     """The first row of each session after the warm-up, then the end."""
     starts = np.flatnonzero(starts_of_runs(market.session))
     return [*starts[starts >= market.warmup_bars].tolist(), len(market)]
 
 
-def split(market: Markets, folds: FoldSettings, asked: HoldoutSettings, keep: str = "last") -> Split:
+def split(market: Universe, folds: FoldSettings, asked: HoldoutSettings, keep: str = "last") -> Split:
     """To `keep` the best epoch, a holdout window needs a validation before it, and trains on fewer bars."""
     edges = usable_edges(market)
     sessions = len(edges) - 1
@@ -136,7 +135,7 @@ def _validation_sessions(searched: int, folds: FoldSettings) -> int:
 
 
 def _too_little(
-    market: Markets, folds: FoldSettings, holdout: _Holdout, sessions: int, searched: int, warmup: int
+    market: Universe, folds: FoldSettings, holdout: _Holdout, sessions: int, searched: int, warmup: int
 ) -> RunError:
     needed = _needed_sessions(folds)
     if holdout.start is not None:

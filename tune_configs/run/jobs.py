@@ -2,11 +2,11 @@
 
 import math
 
+from algos.classic.network import q_network_class
 from algos.job import Job
 from algos.memory_plan import fit_to_device
-from algos.network import q_network_class
-from data.universe import Markets
-from envs.pool import Pool, rules_for
+from data.universe import Universe
+from envs.pool import Pool
 from ops.run_folder import HOLDOUT
 from ops.trial_record import is_candidate
 from tune_configs.cluster.machines import Machines
@@ -25,7 +25,7 @@ def job_for(trial_id: str, settings: RunSettings, split: Split) -> Job:
 
 
 def batch_that_fits(
-    trial_id: str, settings: RunSettings, split: Split, market: Markets, machines: Machines
+    trial_id: str, settings: RunSettings, split: Split, market: Universe, machines: Machines
 ) -> int:
     """The settings' own batch size if they have one. Refuses a job that the device cannot hold."""
     shard = math.ceil(settings.learner.replay_capacity / max(1, settings.remote.learners))
@@ -35,13 +35,11 @@ def batch_that_fits(
     return fit_to_device(job, market, machines.device, sharing).batch_size
 
 
-def fitted(settings: RunSettings, split: Split, market: Markets, machines: Machines) -> RunSettings:
+def fitted(settings: RunSettings, split: Split, market: Universe, machines: Machines) -> RunSettings:
     """`settings` with a batch size that fits every corner of the search space, and the holdout too."""
     candidates = list(corners(settings))
     for env in {candidate.env for candidate in candidates}:
-        rules = rules_for(market, env)  # refuses what this market cannot give
-        if isinstance(rules, Pool):
-            rules.require_margin()
+        Pool(market, env).require_margin()  # making it refuses what the markets cannot give
     sizes = [
         batch_that_fits(trial_id, candidate, split, market, machines)
         for candidate in candidates

@@ -6,10 +6,9 @@ from typing import Any
 from callbacks.nodes import ClusterNodes
 from data.errors import DataError
 from data.load import load_markets
-from data.universe import Markets
-from evaluation.report import write_report
-from evaluation.run_inputs import why_unreadable
-from evaluation.runs import as_planned
+from data.universe import Universe
+from evaluation.report.page import write_report
+from evaluation.runs import Run, keep_market, kept_market
 from ops.errors import RunError
 from tune_configs.cluster import nodes
 from tune_configs.cluster.machines import find_machines, map_files, ray_left_as_found, start_ray_here
@@ -22,8 +21,6 @@ from tune_configs.run.plan import (
     introduce,
     plan_of,
     prepared,
-    require_same_data,
-    with_planned_rolls,
 )
 from tune_configs.run.request import Request
 from tune_configs.run.summary import show
@@ -57,20 +54,19 @@ def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, sto
 
 
 def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Supervisor) -> dict[str, Any]:
-    folder, plan, request = request.folder, request.plan, with_planned_rolls(request)
-    market = _load(request, terminal)
-    settings = request.settings
-    if plan is not None:
-        require_same_data(plan, request, market)
-        if summary := _finished(request):
-            terminal.say("This run is already complete.")
-            supervisor.has_results = True
-            return summary
-        market = as_planned(market, plan)
+    folder, plan, settings = request.folder, request.plan, request.settings
+    if plan is None:
+        loaded = _load(request, terminal)
+    elif summary := _finished(request):
+        terminal.say("This run is already complete.")
+        supervisor.has_results = True
+        return summary
+    else:
+        loaded = _resumed(request, plan, terminal)
         settings = changed(settings, {"learner.batch_size": plan["batch_size"]})
 
-    windows = split(market, settings.folds, settings.holdout, settings.train.keep)
-    market = prepared(market, settings, windows)
+    windows = split(loaded, settings.folds, settings.holdout, settings.train.keep)
+    market = prepared(loaded, settings, windows)
     machines = find_machines(settings, request.address)
     settings = fitted(settings, windows, market, machines)
     with folder.claimed():
@@ -81,7 +77,11 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
         folder.require_whole()
         for file in (folder.summary_file, folder.report_file):
             file.unlink(missing_ok=True)  # it tells of an ending that this run goes on from
-        folder.write_plan(plan_of(request, market, settings, windows))
+        if plan is None:
+            folder.write_plan(plan_of(request, market, settings, windows))
+        keep_market(folder, loaded)
+        if plan:
+            folder.write_plan(plan | {name: request.recorded()[name] for name in ("settings", "refit")})
         with supervisor.running() as monitor, stop.on_signals():
             terminal.log_to(folder.log_file)
             introduce(terminal, request, market, settings, windows, machines)
@@ -94,21 +94,37 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
                 ).finish()
                 if not stop.at_once:
                     with stop.on_write_errors():
-                        write_report(folder, market)
+                        run = Run(folder.path)
+                        run.universe = market
+                        write_report(run)
     return summary
 
 
-def _load(request: Request, terminal: Terminal) -> Markets:
+def _load(request: Request, terminal: Terminal) -> Universe:
+    mapping = map if request.address else map_files  # a cluster's workers do not have the files
+    return load_markets(request.source, map_files=mapping, progress=terminal.say)
+
+
+def _resumed(request: Request, plan: dict[str, Any], terminal: Terminal) -> Universe:
+    """The run's own bars. Data flags other than the run's must give the same, as files that have moved do."""
     try:
-        return load_markets(
-            request.source,
-            map_files=map if request.address else map_files,  # a cluster's workers do not have the files
-            progress=terminal.say,
+        kept = kept_market(request.folder, request.source)
+        given = _load(request, terminal) if request.names_other_data else kept
+    except (DataError, RunError) as error:
+        raise RunError(f"Cannot resume. {error}") from error
+    flagged = [
+        market.calendar for market in given.markets if request.source.calendar or request.source.cash_session
+    ]
+    if given.description["fingerprint"] != plan["fingerprint"] or flagged not in (
+        [],
+        [m.calendar for m in kept.markets],
+    ):
+        raise RunError(
+            f"Cannot resume: these data flags give other bars, terms, features or sessions than the run's "
+            f"{plan['bars']:,} bars of {plan['symbol']} from {plan['first_bar']} to {plan['last_bar']}. "
+            "It keeps its own, so leave the flags out, or start a new run in another --out."
         )
-    except DataError as error:
-        if request.plan is None:
-            raise
-        raise RunError(f"Cannot resume. {why_unreadable(request.folder, request.source, error)}") from error
+    return kept
 
 
 def _finished(request: Request) -> dict[str, Any] | None:

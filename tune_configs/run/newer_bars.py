@@ -1,11 +1,8 @@
 """Newer bars of a run's markets, with the run's data flags, features, calendars and contract terms."""
 
+import argparse
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter
 
 from algos.policy import MarketInfo, Policy
 from data.features.sessions import sessions_needed
@@ -15,47 +12,33 @@ from data.market import Market
 from data.report import counted, listed
 from data.series.sessions import with_calendar
 from data.source import ALL, Source, is_auto
-from data.store import cache
-from data.store.membership import universe_of
 from data.times import bar_name, parse_time_ns
-from data.universe import Markets, markets_of
-from evaluation.runs import as_planned
+from data.universe import Universe, universe_with
+from evaluation.arguments import with_flags
+from evaluation.runs import planned_source
 from ops.errors import RunError
 from tune_configs.run.recipe import Recipe
 
 
-def source_for(recipe: Recipe, given: Source, stamp: str | None, cache_dir: Path | None) -> Source:
-    """The run's, with each flag that was given in its place. A `Source` cannot tell that of the last two."""
-    if len(given.paths) == 1 and cache.is_stored(given.paths[0]):  # a built market takes no flags
-        return given
-    unset = vars(Source())
-    changes = {name: value for name, value in vars(given).items() if value != unset[name]}
-    changes |= {"stamp": stamp} if stamp else {}
-    changes |= {"cache_dir": given.cache_dir} if cache_dir or given.paths else {}
-    changes |= {"demo": False} if given.paths else {}
-    planned = recipe.plan["source"] | {"rolls": _planned_rolls(recipe)}
-    return replace(TypeAdapter(Source).validate_python(planned), **changes)
+def source_for(recipe: Recipe, args: argparse.Namespace) -> Source:
+    """The run's, with each flag that was given in its place."""
+    return with_flags(replace(planned_source(recipe.plan), rolls=tuple(_planned_rolls(recipe))), args)
 
 
 def _planned_rolls(recipe: Recipe) -> list[str]:
     """The run's times, and its `auto` for the rolls since."""
-    return [*recipe.plan["source"].get("rolls", ()), *recipe.plan.get("auto_rolls", ())]
+    return [*recipe.plan["source"]["rolls"], *recipe.plan["auto_rolls"]]
 
 
-def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Markets:
+def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Universe:
     policy, info = recipe.policy, recipe.policy.info
     loaded = load_markets(_without_passed_rolls(recipe, source, say), progress=say)
-    known, found = info.markets, {each.symbol: each for each in markets_of(loaded)}
+    known, found = info.markets, {each.symbol: each for each in loaded.markets}
     _require_same_markets(policy, [each.symbol for each in known], loaded, others_pass=source.symbol == ALL)
     each = [_as_in_run(found[market.symbol], market, say) for market in known]
-    market = universe_of(each, {}, by_name=True) if len(known) > 1 else as_planned(each[0], recipe.plan)
     # It is measured on the bars, and the forecast learner's price of risk follows it.
-    if a_year := recipe.summary["data"].get("sessions_a_year"):
-        description: Any = market.description | {"sessions_a_year": a_year}
-        market = replace(market, description=description)
-        market = replace(market, sessions_a_year=a_year) if isinstance(market, Market) else market
-    market = policy.reading(market) if isinstance(market, Market) else market.with_features(policy.reading)
-    policy.check(market)
+    a_year = {"sessions_a_year": recipe.summary["data"]["sessions_a_year"]}
+    market = universe_with(each, loaded.description | a_year).with_features(policy.reading)
     for warning in (*info.notes, *market.description["warnings"], *_unfilled(market)):
         say(f"warning: {warning}")
     return market
@@ -65,7 +48,7 @@ def _without_passed_rolls(recipe: Recipe, source: Source, say: Callable[[str], N
     """A time in --rolls must lie inside the data, and the run's own may lie before it."""
     if not source.rolls or list(source.rolls) != _planned_rolls(recipe):
         return source
-    unmarked = markets_of(load_markets(replace(source, rolls=()), progress=say))
+    unmarked = load_markets(replace(source, rolls=()), progress=say).markets
 
     def is_inside(roll: str) -> bool:
         symbol, _, time = roll.rpartition("=")
@@ -75,8 +58,8 @@ def _without_passed_rolls(recipe: Recipe, source: Source, say: Callable[[str], N
     return replace(source, rolls=tuple(each for each in source.rolls if is_auto(each) or is_inside(each)))
 
 
-def _require_same_markets(policy: Policy, ours: list[str], market: Markets, others_pass: bool) -> None:
-    info, theirs = policy.info, [each.symbol for each in markets_of(market)]
+def _require_same_markets(policy: Policy, ours: list[str], market: Universe, others_pass: bool) -> None:
+    info, theirs = policy.info, [each.symbol for each in market.markets]
     missing, extra = [s for s in ours if s not in theirs], [s for s in theirs if s not in ours]
     if missing or (extra and not others_pass):
         found = " and ".join(
@@ -116,9 +99,9 @@ def _as_in_run(market: Market, known: MarketInfo, say: Callable[[str], None]) ->
     return replace(market if given == calendar else with_calendar(market, calendar), contract=known.contract)
 
 
-def _unfilled(market: Markets) -> list[str]:
+def _unfilled(market: Universe) -> list[str]:
     """A run would leave these features out. The recipe keeps them."""
-    count = max(each.description["sessions"] for each in markets_of(market))
+    count = max(each.description["sessions"] for each in market.markets)
     names = [name for name in market.feature_names if sessions_needed(name) > FILLED_SHARE * count]
     return [
         f"The data has only {counted(count, 'session')}, so these features are unfilled on much of it: "

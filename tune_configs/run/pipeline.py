@@ -7,7 +7,7 @@ import ray
 
 from callbacks.board import log_result
 from callbacks.monitor import Monitor
-from data.universe import Markets
+from data.universe import Universe
 from evaluation.diagnostics.suggestions import suggestions
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
@@ -41,7 +41,7 @@ class Pipeline:
     def __init__(
         self,
         request: Request,
-        market: Markets,
+        market: Universe,
         settings: RunSettings,
         split: Split,
         machines: Machines,

@@ -1,22 +1,18 @@
 """What a run sets out to do: said before it trains, and kept in run.json for a resume to agree with."""
 
 import time
-from dataclasses import asdict, replace
 from typing import Any
 
-from algos.policy import span
 from algos.validation import session_edges
 from data.report import counted, listed
 from data.source import Source, is_auto
 from data.times import iso
-from data.universe import Markets, Universe, markets_of, with_warnings
-from envs.pool import rules_for
+from data.universe import Universe
+from envs.pool import Pool
 from envs.rules import Window, observed
 from evaluation.diagnostics.behaviour import cost_warning
 from evaluation.diagnostics.sizes import size_notices
-from evaluation.run_inputs import input_files, why_different
 from evaluation.statistics.verdict import outlook
-from ops.errors import RunError
 from tune_configs.cluster.machines import Machines
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import Split
@@ -26,84 +22,59 @@ from tune_configs.settings.schema import RunSettings
 DATA_FACTS = ("symbol", "bars", "first_bar", "last_bar")
 
 
-def prepared(market: Markets, settings: RunSettings, windows: Split) -> Markets:
+def prepared(market: Universe, settings: RunSettings, windows: Split) -> Universe:
     """With the run's features, and warnings of bars too short for the costs and of an account too small."""
     market, searched = observed(market, settings.env), Window(market.warmup_bars, windows.holdout.start)
-    rules = rules_for(market, settings.env)
+    rules = Pool(market, settings.env)
     own = zip(rules.each, rules.own_rows(searched), strict=True)
     costly = {
         each.market.symbol: text for each, rows in own if rows.bars and (text := cost_warning(each, rows))
     }
     warnings = [] if market.description.get("demo") else list(costly.values())[:1]
-    if warnings and isinstance(market, Universe):
+    if warnings and len(market.markets) > 1:
         warnings = [
             f"Bars are short for the costs of {listed(costly)}. In {next(iter(costly))}: {warnings[0]}"
         ]
-    return with_warnings(market, [*warnings, *size_notices(rules, windows.folds[-1].validation)])
+    return market.with_warnings([*warnings, *size_notices(rules, windows.folds[-1].validation)])
 
 
-def plan_of(request: Request, market: Markets, settings: RunSettings, windows: Split) -> dict[str, Any]:
-    start, end = span(market, windows.holdout)
-    calendar = {} if isinstance(market, Universe) else asdict(market.calendar)
+def plan_of(request: Request, market: Universe, settings: RunSettings, windows: Split) -> dict[str, Any]:
+    start, end = market.span(*windows.holdout)
     return {
         **{name: market.description.get(name) for name in (*DATA_FACTS, "fingerprint")},
         "simulated": market.simulated,
-        "symbols": [each.symbol for each in markets_of(market)],
-        "calendar": request.plan["calendar"] if request.plan else calendar,
-        "started": request.plan["started"] if request.plan else iso(time.time_ns()),
+        "symbols": [each.symbol for each in market.markets],
+        "calendar": market.description.get("calendar", {}),
+        "started": iso(time.time_ns()),
         "folds": windows.fold_times(market),
         "holdout": {"start": start, "end": end} if request.judges_holdout else None,
         "batch_size": settings.learner.batch_size,
         **(recorded := request.recorded()),
         "source": recorded["source"] | {"rolls": _rolls_as_times(request.source, market)},
-        "auto_rolls": (request.plan or {}).get("auto_rolls", [*filter(is_auto, request.source.rolls)]),
-        "files": input_files(request.source),
+        "auto_rolls": [*filter(is_auto, request.source.rolls)],
     }
 
 
-def _rolls_as_times(source: Source, market: Markets) -> list[str]:
-    """With the times that `auto` accepted in its place, since a later release may find others."""
+def _rolls_as_times(source: Source, market: Universe) -> list[str]:
+    """With the times that `auto` accepted in its place: on newer bars it may find others."""
     if not any(map(is_auto, source.rolls)):  # a market that is built already takes no flags
         return list(source.rolls)
     return [each for each in source.rolls if not is_auto(each)] + [
         f"{own.symbol}={time}" if source.is_universe else time
-        for own in markets_of(market)
+        for own in market.markets
         for time in own.description["accepted_rolls"]
     ]
-
-
-def with_planned_rolls(request: Request) -> Request:
-    """On a resume, `auto` means what it meant when the run began."""
-    plan, given = request.plan, {*request.source.rolls}
-    if not (
-        plan and any(map(is_auto, given)) and given <= {*plan["source"]["rolls"], *plan.get("auto_rolls", ())}
-    ):
-        return request
-    return replace(request, source=replace(request.source, rolls=tuple(plan["source"]["rolls"])))
-
-
-def require_same_data(plan: dict[str, Any], request: Request, market: Markets) -> None:
-    """Files that have only moved are the same data."""
-    other_calendar = any(
-        getattr(request.source, n) not in (None, plan["source"].get(n)) for n in ("calendar", "cash_session")
-    )
-    if plan["fingerprint"] == market.description["fingerprint"] and not other_calendar:
-        return
-    raise RunError(
-        f"Cannot resume. {why_different(request.folder, request.source, market.description)} Or start a new "
-        "run in another --out."
-    )
 
 
 def introduce(
     terminal: Terminal,
     request: Request,
-    market: Markets,
+    market: Universe,
     settings: RunSettings,
     windows: Split,
     machines: Machines,
 ) -> None:
-    about, each = market.description, markets_of(market)
+    about, each = market.description, market.markets
     traded = [own.contract.root for own in each if own.contract.root != own.symbol]
     name = market.symbol + f" traded as {listed(traded)}" * bool(traded)
     rolls = counted(sum(len(own.description["rolls"]) for own in each), "roll")
@@ -138,5 +109,5 @@ def introduce(
     terminal.say(f"Writing to {request.folder.path}{copied}")
 
 
-def _dates(market: Markets, window: Window) -> str:
-    return " to ".join(time[:10] for time in span(market, window))
+def _dates(market: Universe, window: Window) -> str:
+    return " to ".join(time[:10] for time in market.span(*window))

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algos.job import Job
-from algos.policy import Policy, span
+from algos.policy import Policy
 from data.instruments.calendars import trade_dates
 from data.report import counted
 from data.times import parse_time_ns
-from data.universe import Markets, markets_of, row_after
+from data.universe import Universe
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from ops.trial_record import TrialRecord
@@ -50,7 +50,7 @@ class Recipe:
         winner = TrialRecord.load(folder.trial_folder(summary["best_trial"]))
         return cls(folder, plan, summary, settings, winner, Policy.load(folder.policy_file))
 
-    def job(self, market: Markets, say: Callable[[str], None]) -> Job:
+    def job(self, market: Universe, say: Callable[[str], None]) -> Job:
         """For a window of the holdout that would start after the last bar."""
         agent, folds = self.policy.info.settings, self.settings.folds
         agent = agent.updated("network", ensemble=max(agent.network.ensemble, self.settings.holdout.seeds))
@@ -70,7 +70,7 @@ class Recipe:
             )
         layout = Layout(edges, first, rolling, validation, folds.gap_sessions)
         fold = layout.holdout_fold(len(edges) - 1, agent.train.keep)
-        if not rolling and (now := span(market, fold.train)[0])[:10] > start[:10]:
+        if not rolling and (now := market.span(*fold.train)[0])[:10] > start[:10]:
             say(
                 f"warning: The run trained from {start[:10]}, and this data allows only {now[:10]}. Give "
                 "--data the earlier bars too, to learn from as much."
@@ -93,18 +93,18 @@ class Recipe:
             daily[:2] += np.array([1, -1]) * deviation * math.sqrt((count - 1) / 2)
         return np.append(validation_usd(self.winner), daily)
 
-    def _train_sessions(self, market: Markets, edges: list[int]) -> int:
+    def _train_sessions(self, market: Universe, edges: list[int]) -> int:
         """Of the run's policy. Those from before this data are counted by the calendar."""
         start, end = self.policy.info.folds[0].train
         present = _session_at(market, edges, end) - _session_at(market, edges, start)
         times = np.array([parse_time_ns(start), parse_time_ns(end) - market.bar_ns])
         first, last = self.policy.info.calendar.clock(times, market.bar_ns).session
-        names = {each.calendar.name for each in markets_of(market)}
+        names = {each.calendar.name for each in market.markets}
         dates = np.concatenate([trade_dates(name, int(start[:4]), int(end[:4]) + 2) for name in names])
         absent = (first <= dates) & (dates <= last) & (dates < market.session[min(edges[0], len(market) - 1)])
         return present + len(np.unique(dates[absent]))
 
 
-def _session_at(market: Markets, edges: list[int], time: str) -> int:
+def _session_at(market: Universe, edges: list[int], time: str) -> int:
     """The number of the first usable session that opens no earlier."""
-    return int(np.searchsorted(edges, row_after(market, parse_time_ns(time))))
+    return int(np.searchsorted(edges, market.row_after(parse_time_ns(time))))

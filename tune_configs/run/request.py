@@ -19,10 +19,11 @@ from algos.settings import learner_defaults
 from data.commands import source_from
 from data.report import listed
 from data.source import Source
+from evaluation.arguments import with_flags
 from ops.bucket import Bucket, is_s3
 from ops.errors import RunError
 from ops.mirror import Mirror
-from ops.run_folder import STAGED_MARKET, RunFolder
+from ops.run_folder import RunFolder
 from ops.text import note
 from tune_configs.settings import overrides
 from tune_configs.settings.dotted import SPACE, build, flatten
@@ -64,6 +65,14 @@ class Request:
     def nodes_see_folder(self) -> bool:
         """Whether trials write their files into the folder themselves."""
         return self.mirror is None or self.address is None
+
+    @property
+    def names_other_data(self) -> bool:
+        """Whether a resume has data flags that the run did not begin with."""
+        assert self.plan is not None
+        then, now = _SOURCE.validate_python(self.plan["source"]), self.source.resolved()
+        same_rolls = {*now.rolls} <= {*then.rolls, *self.plan["auto_rolls"]}
+        return not same_rolls or replace(now, rolls=then.rolls, cache_dir=then.cache_dir) != then.resolved()
 
     def recorded(self) -> dict[str, Any]:
         """For run.json. Paths are made absolute, so that a resume finds the data from any folder."""
@@ -121,13 +130,7 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     judges_holdout = plan["holdout"] is not None
     if judges_holdout and args.no_holdout:
         raise RunError("Cannot resume with --no-holdout: the run began without it. Leave it out.")
-    if not source.paths:  # the run's own, with each flag that was given in its place
-        stored, unset = _SOURCE.validate_python(plan["source"]), vars(Source())
-        given = {name: value for name, value in vars(source).items() if value != unset[name]}
-        source = replace(replace(stored, **given), cache_dir=args.cache_dir or stored.cache_dir)
-        staged = folder.path / STAGED_MARKET  # a pod's market moves with its run
-        if staged.is_dir() and [path.match(STAGED_MARKET) for path in stored.paths] == [True]:
-            source = replace(source, paths=(staged,))
+    source = with_flags(_SOURCE.validate_python(plan["source"]), args)
     return Request(
         command,
         settings,

@@ -15,21 +15,20 @@ from algos.job import Job
 from algos.loop import Loop
 from algos.memory_plan import fit_to_device, this_device
 from algos.model_selection import ModelSelection
-from algos.policy import Policy, span
+from algos.policy import Policy
 from algos.trainer import DivergedError
-from data.features.sets import group_of
 from data.report import counted
 from data.source import Source
 from data.times import iso, parse_time_ns
-from data.universe import Markets, row_after
-from envs.pool import rules_for
-from envs.rules import Tables, Window
+from data.universe import Universe
+from envs.pool import Pool
+from envs.rules import Window
 from envs.vector import place
 from evaluation.accounts.limits import account_rules
-from evaluation.accounts.trading import trade_policy
-from evaluation.run_inputs import changed_files
 from evaluation.statistics import metrics
 from evaluation.statistics.skill import lack_of_skill
+from evaluation.strategies.agent import Agent
+from evaluation.strategies.base import trade
 from evaluation.wording import dollars
 from ops.errors import RunError
 from ops.machine import usable_cores
@@ -46,11 +45,10 @@ def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: 
     """Returns what retrain.json holds. Whatever can be refused is refused before `out` is touched."""
     folder, device = RetrainFolder(out), _device(device or recipe.settings.resources.device, say)
     earlier = folder.earlier(recipe.folder, recipe.policy)
-    _require_same_features(recipe, source)
     market = newer_markets(recipe, source, say)
     _require_newer(market, earlier.policy)
     job = fit_to_device(recipe.job(market, say), market, this_device(device == "cuda"))
-    rules = rules_for(market, job.settings.env)
+    rules = Pool(market, job.settings.env)
     entries = [*earlier.before, _traded_freely(recipe, rules, earlier, say)]
     torch.set_num_threads(max(1, int(min(recipe.settings.resources.cpus_per_trial, usable_cores()))))
     with folder.claimed():
@@ -71,10 +69,10 @@ def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: 
     return record
 
 
-def train(rules: Tables, job: Job, device: str, say: Say) -> Policy:
+def train(rules: Pool, job: Job, device: str, say: Say) -> Policy:
     """The same steps as the holdout's Algorithm takes, and so the same weights."""
     market, epochs = rules.market, job.settings.train.epochs
-    start, end = span(market, job.folds[0].train)
+    start, end = market.span(*job.folds[0].train)
     say(f"Training on {market.symbol}, {start[:10]} to {end[:10]}: {counted(epochs, 'epoch')} on {device}")
     with tempfile.TemporaryDirectory(prefix="frontmonth-") as scratch:
         try:
@@ -137,28 +135,19 @@ def _device(asked: str, say: Say) -> str:
     return "cuda" if usable else "cpu"
 
 
-def _require_same_features(recipe: Recipe, source: Source) -> None:
-    """The other files may have grown with the bars."""
-    is_read = source.features and "own" in map(group_of, recipe.policy.info.feature_names)
-    if is_read and (changes := changed_files(recipe.folder, source, "features")):
-        raise RunError(
-            f"Since the run began, {'; '.join(changes)}. Give --features what it had, or start a new run."
-        )
-
-
-def _require_newer(market: Markets, policy: Policy) -> None:
-    if row_after(market, parse_time_ns(seen_until(policy))) >= len(market):
+def _require_newer(market: Universe, policy: Policy) -> None:
+    if market.row_after(parse_time_ns(seen_until(policy))) >= len(market):
         raise RunError(
             f"The data has nothing new: its last bar is at {market.description['last_bar']}, and the policy "
             f"has seen up to {seen_until(policy)}. Give --data newer bars."
         )
 
 
-def _traded_freely(recipe: Recipe, rules: Tables, earlier: Earlier, say: Say) -> dict[str, Any]:
+def _traded_freely(recipe: Recipe, rules: Pool, earlier: Earlier, say: Say) -> dict[str, Any]:
     """The earlier policy's entry in the record: what it makes of the bars that no evidence has counted."""
     market, policy, holdout = rules.market, earlier.policy, recipe.plan["holdout"]
     since = max(seen_until(policy), holdout["end"] if holdout else "")
-    after = row_after(market, parse_time_ns(since))
+    after = market.row_after(parse_time_ns(since))
     window = Window(max(after, usable_edges(market)[0]), len(market))
     if not holdout:
         say("warning: The run left its holdout unseen, so these settings have no verdict.")
@@ -175,11 +164,10 @@ def _traded_freely(recipe: Recipe, rules: Tables, earlier: Earlier, say: Say) ->
         return entry
     if after < window.start:
         say(f"warning: The earlier policy's result leaves out the bars from {since} to the warm-up's end.")
-    free = trade_policy(rules, policy.staying_out([None]), [window])
-    dates = np.datetime_as_string(np.unique(free.date).astype("datetime64[D]")).tolist()
+    free = trade(Agent(policy.staying_out([None])), rules, [window])
     return entry | {
-        "test": span(market, window),
-        "figures": metrics.figures(free),
+        "test": market.span(*window),
+        "figures": metrics.measure(free),
         "account_ended": account_rules(free)["account_ended"],
-        "session_profit_usd": dict(zip(dates, free.session_profit_usd().tolist(), strict=True)),
+        "session_profit_usd": metrics.by_date(free),
     }

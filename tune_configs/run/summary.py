@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from data.universe import Markets
+from data.universe import Universe
 from evaluation.statistics.metrics import dates_in
 from evaluation.statistics.selection import search_statistics
 from evaluation.wording import result_lines, search_line
@@ -18,7 +18,7 @@ from tune_configs.settings.schema import RunSettings
 TABLE_ROWS = 10
 
 
-def summarise(folder: RunFolder, market: Markets, settings: RunSettings, split: Split) -> dict[str, Any]:
+def summarise(folder: RunFolder, market: Universe, settings: RunSettings, split: Split) -> dict[str, Any]:
     """All but how the run ended and the holdout's result."""
     trials, ranking = folder.trials(), Ranking(settings, market.sessions_a_year)
     best = ranking.winner(trials)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from algos.policy import Expected, Policy
-from data.universe import Markets
+from data.universe import Universe
 from evaluation.holdout import judge_holdout, trade_holdout
 from evaluation.paper.expectation import expectation
 from ops.checkpoints import Checkpoints
@@ -18,7 +18,7 @@ from tune_configs.settings.overrides import as_toml
 from tune_configs.settings.schema import RunSettings
 
 
-def hand_over(folder: RunFolder, market: Markets, settings: RunSettings, split: Split) -> dict[str, Any]:
+def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split: Split) -> dict[str, Any]:
     """Once all training has ended. Returns the summary's `policy`, `holdout` and `refit`."""
     trials, records = folder.trials(), {record.id: record for record in folder.records()}
     best = Ranking(settings, market.sessions_a_year).winner(trials)
@@ -40,7 +40,9 @@ def hand_over(folder: RunFolder, market: Markets, settings: RunSettings, split: 
     evidence = validation_usd(best) if settings.holdout.stay_out else None
     result, stays_out = trade_holdout(market, policy, split.holdout_windows, evidence)
     expected = expectation(result)
-    result.policy.fold(-1).expecting(expected).save(folder.policy_file)
+    policy.staying_out([fold.stays_out for fold in result.strategy.folds]).fold(-1).expecting(expected).save(
+        folder.policy_file
+    )
     if refit := records.get(REFIT):
         results[REFIT] = _keep_refit(folder, refit, chosen.train.algo, stays_out, expected)
     return results | {HOLDOUT: judge_holdout(folder, result)}

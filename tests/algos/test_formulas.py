@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from algos.losses import cql_penalty, kl_divergence, n_step_returns, project
+from algos.formulas import cql_penalty, kl_divergence, n_step_returns, project
 
 
 def projected(probabilities, rewards, discount, support):

@@ -8,9 +8,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from algos.forecast.network import GAIN, SUPPORT_EDGE, ForecastNetwork, State, View
 from algos.forecast.outcomes import outcomes_of
-from algos.gradients import Forward, Gradients, Losses
+from algos.formulas import kl_divergence, two_hot
 from algos.job import Job
-from algos.losses import kl_divergence, two_hot
+from algos.loss import Forward, Loss, Losses
 from algos.replay_buffer import Transitions
 from envs.tensors import TensorRules, rows
 
@@ -18,11 +18,12 @@ _CHUNK = 4096
 _LAST_STATES: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary()
 
 
-class ForecastGradients(Gradients):
+class ForecastLoss(Loss):
     """Of a transition it reads the bar alone: the action taken there changes nothing that is learned."""
 
-    network: ForecastNetwork  # type: ignore[assignment]
-    target: ForecastNetwork  # type: ignore[assignment]
+    network: ForecastNetwork
+    target: ForecastNetwork
+    metrics = (*Loss.metrics, "loss_continuation", "loss_prior")
     reads_bars_alone = True
     continued: int | None = 512  # of a batch; the continuation's targets have no noise, so more add nothing
 
@@ -30,7 +31,6 @@ class ForecastGradients(Gradients):
         self, network: ForecastNetwork, target: ForecastNetwork, tensors: TensorRules, job: Job
     ) -> None:
         super().__init__(network, target, tensors, job)
-        self.figures = (*self.figures, "loss_continuation", "loss_prior")
         outcomes, device = outcomes_of(tensors.rules), tensors.device
         self.following = torch.from_numpy(outcomes.following).to(device)
         columns = (
@@ -66,17 +66,16 @@ class ForecastGradients(Gradients):
         view = network.view(forecast[few], State(*(each[few] for each in state)))
         misses = binary_cross_entropy_with_logits(view.keeping, keeping, reduction="none")
         squares = network.signal_weight.square().sum((1, 2)) + network.linear_weight.square().sum((1, 2))
-        figures = {
+        metrics = {
             "loss_c51": (weight * loss).mean(1),
             "loss_continuation": (weight[few] * (misses * (network.positions != 0)).mean(-1)).mean(1),
             "loss_prior": GAIN**2 * squares / 2 / self.decisions,
         }
-        figures["loss"] = torch.stack(list(figures.values())).sum(0)
-        figures["loss_mse"] = (weight * (surprise - forecast.detach() / noise).square()).mean(1)
-        figures["edge_mass"] = (weight * (surprise.abs() == SUPPORT_EDGE)).mean(1)
-        figures = dict.fromkeys(self.figures, torch.zeros_like(squares)) | figures
+        metrics["loss"] = torch.stack(list(metrics.values())).sum(0)
+        metrics["loss_mse"] = (weight * (surprise - forecast.detach() / noise).square()).mean(1)
+        metrics["edge_mass"] = (weight * (surprise.abs() == SUPPORT_EDGE)).mean(1)
         priority = torch.where(known > 0, divergence.detach(), 1)
-        return Losses(figures, priority, Forward(batch, weight, view.embedding, logits))
+        return Losses(metrics, priority, Forward(batch, weight, view.embedding, logits))
 
     def move_loss(self, forecast: Tensor, noise: Tensor, surprise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss and priority, and its logits."""

@@ -1,0 +1,105 @@
+"""The classic learner, and PPO's actor, as they trade. They read the account, so they decide in turn."""
+
+import math
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algos.classic.network import QNetwork
+from algos.scoring import Ensemble, Observations, Predictions, sampled
+from data.rolling import Integers
+from envs import ledger
+from envs.compiled import follow
+from envs.ledger import MICRO, Account, asked_for, wanted_position
+from envs.record import Followed, Orders, accounts_in, new_record
+from envs.rules import Rules, Tables, Window
+from envs.sizing import Floats
+
+LEAST_AHEAD, MOST_AHEAD = 16, 256  # decisions in a batch; it is twice as many as were last kept
+
+
+class ClassicEnsemble(Ensemble):
+    predicts = "Discounted return"
+    q_meaning = "the discounted reward that it expects"
+
+    @property
+    def gives_q_values(self) -> bool:
+        return isinstance(self.network, QNetwork)
+
+    def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
+        """A position that it did not hold counts as just entered."""
+        most, seen = rules.terms.max_position, []
+        for held in range(-most, most + 1):
+            is_other = asked_for(accounts.position, rules.terms) != held
+            new = {"position": held, "open_profit": 0, "trade_bars": int(held != 0), "stopped": 0}
+            changed: dict[str, Any] = {
+                name: np.where(is_other, new[name], getattr(accounts, name)) for name in new
+            }
+            seen.append(rules.observations(closes, accounts._replace(**changed)))
+        return np.stack(seen)
+
+    def orders(self, rules: Rules, window: Window, account: Account) -> Orders:
+        """Decisions are scored in batches, as if the last order stood, and kept up to the first change."""
+        terms, table, waiting = rules.terms, rules.table[slice(*window)], rules.decisions(window)
+        wanted, decided = np.zeros(window.bars, np.int64), rules.decided(window)
+        record, last, kept = new_record(terms, window.bars, account), 0, 0
+        while len(rows := waiting[: min(max(2 * kept, LEAST_AHEAD), MOST_AHEAD)]):
+            wanted[last : rows[-1]] = wanted[last]
+            follow(table[last : rows[-1]], terms, wanted[last:, None], decided[last:], record[last:])
+            accounts = accounts_in(record[rows], terms)
+            scores = self.scores(rules.observations(window.start - 1 + rows, accounts))
+            orders = wanted_position(scores.argmax(-1), accounts.position, terms)
+            kept = int(np.append(orders[:-1] != wanted[last], True).argmax())
+            last, waiting = rows[kept], waiting[kept + 1 :]
+            wanted[last] = orders[kept]
+        return Orders(wanted, decided)
+
+    def forecast(self, seen: Observations) -> Floats:
+        """It knows only what it would do: this is the best action, from -1 for the most short."""
+        return self.scores(seen).argmax(-1) / (self.network.actions // 2) - 1
+
+    def unit_usd(self, rules: Rules, closes: Integers) -> Floats:
+        """Several markets' rewards are in typical moves, and one market's in dollars."""
+        if not self.gives_q_values:
+            return np.ones(len(closes))
+        return self.network.reward_unit_usd[0].item() * np.where(
+            self.is_pooled, rules.seen[0][closes] / MICRO, 1.0
+        )
+
+    def predictions(self, rules: Rules, window: Window, record: Followed, most: int) -> Predictions | None:
+        """Of the decisions whose return can be seen through."""
+        gamma, rows = self.settings.learner.gamma, rules.decisions(window)
+        horizon = math.ceil(math.log(0.01) / math.log(gamma)) if gamma else 0
+        known = np.arange(max(len(rows) - horizon, 0))
+        known = sampled(
+            known[rules.is_free(window.start - 1 + rows[known], record.before.halted[rows[known]])], most
+        )
+        closes = window.start - 1 + rows[known]
+        if not (len(known) and self.gives_q_values):
+            return None
+        seen, unit = rules.observations(closes, record.at(rows[known]).before), self.unit_usd(rules, closes)
+        scores, logits = self.scores(seen), self.network.logits(self.network.embed(self._each(seen)))
+        mass = logits[:, np.arange(len(seen)), scores.argmax(1)].softmax(-1).mean(0).numpy()
+        realised = realised_returns(record, rows, rules.terms, gamma)[known]
+        return Predictions(
+            scores.max(1) * unit, realised, np.outer(unit, self.network.support[0].numpy()), mass
+        )
+
+    @property
+    def microseconds(self) -> float:
+        weights = sum(values[0].numel() for values in self.network.state_dict().values())
+        return (2 * self.settings.env.position_steps + 1) * len(self.members) * (0.3 + weights / 15_000)
+
+    def _from_every_position(self, seen: Observations) -> NDArray[np.float32]:
+        return self.scores(seen.reshape(-1, seen.shape[-1])).reshape(*seen.shape[:2], -1).swapaxes(0, 1)
+
+
+def realised_returns(record: Followed, rows: Integers, terms: ledger.Terms, gamma: float) -> Floats:
+    """The training reward, discounted from the decision for each of `rows` on. The goal ends the sum."""
+    before, after = record.at(rows).before, record.at(np.append(rows[1:], len(record.profit)) - 1).account
+    reached = (np.maximum.reduceat(record.account.session_profit, rows) >= terms.goal) & (terms.goal > 0)
+    steps = zip(ledger.reward(before, after, reached, terms)[::-1], gamma * ~reached[::-1], strict=True)
+    backwards = accumulate(steps, lambda later, now: now[0] + now[1] * later, initial=0.0)
+    return np.fromiter(backwards, np.float64)[:0:-1] / MICRO

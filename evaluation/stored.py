@@ -1,0 +1,73 @@
+"""A result's accounts as one file, from which it is read back with nothing traded again.
+
+So a report is quick, and another machine's rounding or a later release changes no fill.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data.rolling import Integers, starts_of_runs
+from envs.pool import Pool
+from envs.rules import Window
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.accounts.statement import Holdings, Statement
+from evaluation.diagnostics.thoughts import Returns, Thoughts
+from evaluation.result import Result
+from evaluation.strategies.base import Strategy, spanning
+from ops.array_file import read_arrays, write_arrays
+
+FORMAT = 1
+
+
+def store_accounts(path: Path, result: Result) -> None:
+    def packed(portfolio: Portfolio | None) -> Integers | None:
+        return _packed(portfolio.statements) if portfolio else None
+
+    free, thoughts = result.without_staying_out, result.thoughts
+    stored = {
+        "windows": result.windows,
+        "portfolio": packed(result.portfolio),
+        "without_staying_out": None if free is result.portfolio else packed(free),
+        "best_possible": packed(result.best_possible),
+        "baselines": {name: packed(portfolio) for name, portfolio in result.baselines.items()},
+        "thoughts": thoughts and (_packed([thoughts.statement]), *thoughts[1:]),
+    }
+    write_arrays(path, FORMAT, stored)
+
+
+def read_accounts(path: Path, strategy: Strategy, pool: Pool) -> Result:
+    stored = read_arrays(path, FORMAT)
+    windows = tuple(Window(*window) for window in stored["windows"])
+    whole = spanning(windows)
+
+    def portfolio(packed: Any) -> Any:
+        return None if packed is None else Portfolio.of(pool, whole, _unpacked(packed, pool.own_rows(whole)))
+
+    result, thoughts = Result(strategy, windows, portfolio(stored["portfolio"])), None
+    if stored["thoughts"]:
+        (packed, *arrays, returns), shown = stored["thoughts"], result.statement
+        watched = Statement(shown.rules, shown.window, *_unpacked(packed, [shown.window]))
+        thoughts = Thoughts._make((watched, *arrays, returns and Returns(*returns)))
+    return result.knowing(
+        without_staying_out=portfolio(stored["without_staying_out"]) or result.portfolio,
+        best_possible=portfolio(stored["best_possible"]),
+        baselines={name: portfolio(packed) for name, packed in stored["baselines"].items()},
+        thoughts=thoughts,
+    )
+
+
+def _packed(statements: Sequence[Statement]) -> Integers:
+    """[1 + fields, runs] the markets' `Holdings` end to end: each run of like bars, after its length."""
+    fields = [
+        np.concatenate(field) for field in zip(*(statement.holdings for statement in statements), strict=True)
+    ]
+    firsts = np.flatnonzero(starts_of_runs(*fields))
+    return np.array([np.diff(firsts, append=len(fields[0])), *(field[firsts] for field in fields)])
+
+
+def _unpacked(packed: Integers, windows: Sequence[Window]) -> list[Holdings]:
+    fields, ends = np.repeat(packed[1:], packed[0], 1), np.cumsum([window.bars for window in windows])
+    return [Holdings(*market) for market in np.split(fields, ends[:-1], 1)]

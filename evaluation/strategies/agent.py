@@ -1,0 +1,174 @@
+"""A trained policy as a strategy: each of its folds trades one window."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from algos.policy import Policy
+from algos.scoring import Ensemble
+from data.features.sessions import sessions_read
+from data.instruments.contracts import Contract
+from data.market import Market
+from data.report import listed
+from data.series.sessions import with_calendar
+from data.times import iso
+from data.universe import Universe
+from envs.ledger import Account, wanted_position
+from envs.record import Orders, followed
+from envs.rules import Rules, Window
+from envs.sizing import Floats
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.strategies.base import Decision, Strategy, cut
+from ops.errors import RunError
+
+Span = Sequence[str]  # [start, end) in ISO 8601 and UTC, which sorts as text
+
+
+def overlaps(dates: Span, others: Iterable[Span]) -> bool:
+    return any(start < dates[1] and dates[0] < end for start, end in others)
+
+
+class Agent(Strategy):
+    """`chosen_on` are dates beyond its own folds' that had a say in the policy."""
+
+    name = "agent"
+
+    def __init__(
+        self, policy: Policy, chosen_on: Sequence[Span] = (), ensembles: Sequence[Ensemble] = ()
+    ) -> None:
+        super().__init__(policy.info.settings.env)
+        self.policy, self._chosen_on, info = policy, chosen_on, policy.info
+        self.folds, self.markets, self.feature_names = info.folds, info.markets, info.feature_names
+        self.inputs, self.expected, self.notes = info.inputs, info.expected, info.notes
+        self.bar_ns, self.simulated = info.bar_ns, info.simulated
+        self.ensembles = ensembles or [policy.ensemble(index) for index in range(len(info.folds))]
+        self._orders: dict[tuple[Rules, Sequence[Window]], Orders] = {}
+        self._free: Agent | None = None
+
+    def forecast(self, rules: Rules, window: Window) -> Floats:
+        """Of its last fold."""
+        return cut(self.ensembles[-1].forecast(rules.observations(np.arange(window.start, window.end) - 1)))
+
+    def orders(self, rules: Rules, windows: Sequence[Window]) -> Orders:
+        """They follow the account that it watches in this market, and are worked out once."""
+        if (key := (rules, tuple(windows))) not in self._orders:
+            account, parts = rules.terms.new_account(), []
+            for fold, ensemble, window in zip(self.folds, self.ensembles, windows, strict=True):
+                none = Orders(np.zeros(window.bars, np.int64), rules.decided(window))
+                orders = none if fold.stays_out else ensemble.orders(rules, window, account)
+                record = followed(rules.table[slice(*window)], rules.terms, orders, account)
+                parts.append(orders.given(record, rules.terms))
+                account = record.closing if window.bars else account
+            self._orders[key] = Orders(*map(np.concatenate, zip(*parts, strict=True)))
+        return self._orders[key]
+
+    def decide(self, rules: Rules, account: Account) -> Decision:
+        last = len(rules.market)
+        scores = self.ensembles[-1].scores(rules.observe(-1, account)[None])[0]
+        wanted = 0 if self.stays_out else wanted_position(int(scores.argmax()), account.position, rules.terms)
+        return Decision(
+            int(wanted), self.forecast(rules, Window(last, last + 1)).item(), tuple(scores.tolist())
+        )
+
+    def staying_out(self, reasons: Sequence[str | None]) -> Self:
+        """With a reason, or none, for each fold. It shares what this one has worked out."""
+        agent = type(self)(self.policy.staying_out(reasons), self._chosen_on, self.ensembles)
+        agent._free = None if any(fold.stays_out for fold in self.folds) else self
+        return agent
+
+    def never_staying_out(self) -> "Agent":
+        if not any(fold.stays_out for fold in self.folds):
+            return self
+        self._free = self._free or self.staying_out([None] * len(self.folds))
+        return self._free
+
+    def seeds(self) -> list["Agent"]:
+        count = self.policy.members.seeds
+        return [Agent(self.policy.seed(index)) for index in range(count)] if count > 1 else []
+
+    def traded_contract(self, market: Market) -> Contract:
+        """The policy's own, unless the bars are of a market or a size that it did not trade or learn from."""
+        known, given = self.policy.learned_on(market.symbol), market.contract
+        if known is None or given.root not in (market.symbol, known.contract.root):  # as --trade-as asks
+            return given
+        trained = known.contract
+        same_size = given.root == trained.root or given.point_value_usd == trained.point_value_usd
+        return trained if same_size or trained.root != known.symbol else given
+
+    def as_traded(self, market: Market) -> Market:
+        contract, given = self.traded_contract(market), market.contract
+        for term in ("tick_size", "point_value_usd")[: 2 if contract.root == given.root else 1]:
+            if getattr(contract, term) != getattr(given, term):
+                flags = "the terms" if contract.root == given.root else f"--trade-as {contract.root},"
+                raise RunError(
+                    f"The policy's contract has {term} {getattr(contract, term)} and the data's has "
+                    f"{getattr(given, term)}. Load the data with {flags} as the policy was trained."
+                )
+        known = self.policy.learned_on(market.symbol)
+        if known and market.calendar.origin != "flag" and market.calendar != known.calendar:
+            market = with_calendar(market, known.calendar)  # as the live policy does
+        return replace(market, contract=contract)
+
+    def reading(self, universe: Universe) -> Universe:
+        return universe.with_features(lambda market: self.policy.reading(self.as_traded(market)))
+
+    def check(self, market: Market) -> None:
+        self.policy.check(market)
+
+    def learned_from(self, universe: Universe, windows: Sequence[Window]) -> tuple[str, str] | None:
+        """From the start of training to the end of validation, of a fold that overlaps its own window."""
+        if self.simulated and not universe.simulated:
+            return None
+        for window, fold in zip(windows, self.folds, strict=True):
+            seen = (fold.train, fold.validation, *self._chosen_on)
+            if overlaps(universe.span(*window), seen):
+                return min(start for start, _ in seen), max(end for _, end in seen)
+        return None
+
+    def unseen_markets(self, portfolio: Portfolio) -> list[str]:
+        """Those that the policy was not trained on, in any size."""
+        symbols = (statement.rules.market.symbol for statement in portfolio.statements)
+        return [symbol for symbol in symbols if self.policy.learned_on(symbol) is None]
+
+    def warnings(self, portfolio: Portfolio, windows: Sequence[Window]) -> list[str]:
+        universe, symbol, found = portfolio.pool.market, self.policy.info.symbol, []
+        if unseen := self.unseen_markets(portfolio):
+            found.append(
+                f"The policy has never seen {listed(unseen)}: it was trained on {symbol}. It trades each "
+                "with that market's own terms."
+            )
+        if self.settings.target_volatility and len(universe.markets) == 1 < len(self.markets):
+            found.append(f"{universe.symbol} gets all of the account's risk, which {symbol} shared.")
+        return [*found, *filter(None, [self._doubt_about_bars(portfolio, windows)]), *self.notes]
+
+    def _doubt_about_bars(self, portfolio: Portfolio, windows: Sequence[Window]) -> str | None:
+        dates = self.learned_from(portfolio.pool.market, windows)
+        if dates and len(self.unseen_markets(portfolio)) == len(portfolio.statements):
+            return (
+                f"It was trained on these dates ({dates[0]} to {dates[1]}), and markets move together, so "
+                f"the result may be flattered. For a test, start at {dates[1]} or later."
+            )
+        if dates:
+            return (
+                f"These bars overlap the policy's training and validation ({dates[0]} to {dates[1]}), so the "
+                f"result is flattered and proves nothing. For a test, start at {dates[1]} or later."
+            )
+        if self.simulated and not portfolio.pool.market.simulated:
+            return "The policy was trained on the simulated market, and knows nothing of this one."
+        if iso(portfolio.time_ns[0]) < (trained_from := self.folds[0].train[0]):
+            return (
+                f"These bars come before the policy's training, which starts at {trained_from}. It has "
+                "learned from their future, and the search that chose its settings may have used them."
+            )
+        needed = max(map(sessions_read, self.feature_names))
+        before = (
+            statement.rules.market.session[: statement.window.start] for statement in portfolio.statements
+        )
+        if (seen := max(len(np.unique(sessions)) for sessions in before)) < needed:
+            return (
+                f"The policy's features look back up to {needed} sessions, and the first order has {seen} "
+                "before it. Until they are filled it may trade otherwise than on a longer file."
+            )
+        return None

@@ -1,0 +1,152 @@
+"""What the agent, the baselines and the rivals all are, and the one road from any of them to an account."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from algos.inputs import Inputs
+from algos.policy import Expected, FoldInfo, MarketInfo
+from algos.scoring import Ensemble
+from data.instruments.contracts import Contract
+from data.market import Market
+from data.rolling import Integers
+from data.universe import Universe
+from envs.ledger import Account, Terms, on_allowed_side
+from envs.pool import Pool
+from envs.record import NO_ORDERS, Followed, Orders, followed
+from envs.rules import Rules, Window, observed
+from envs.settings import EnvSettings
+from envs.sizing import Floats
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.accounts.trading import book
+
+STRONGEST = 2  # forecast
+
+
+class Decision(NamedTuple):
+    """At the close of a live bar."""
+
+    wanted: int  # under sizing, a side
+    forecast: float
+    scores: tuple[float, ...] = ()  # of each action, if the strategy has any
+
+
+class Contest(NamedTuple):
+    """What a baseline or a rival is set against."""
+
+    portfolio: Portfolio
+    windows: Sequence[Window]
+    trained: Sequence[Window]  # the bars that were learned from for each window; none for a fixed rule
+
+
+class Strategy(ABC):
+    """What to hold, and how strongly. A subclass needs a `name` and a `forecast`, and no more."""
+
+    name: ClassVar[str]
+    title: ClassVar[str] = ""  # to begin a sentence with. A rival that has one is named when it is ahead
+    meaning: ClassVar[str] = ""  # a sentence for the report
+    takes_stops: ClassVar[bool] = True  # one that keeps its side for long would be shut out by its first stop
+    history_bars: ClassVar[int] = 64  # that a live `forecast` is given
+
+    # Of a strategy that has learned. A fixed rule has none of these.
+    folds: Sequence[FoldInfo] = ()  # one for each window
+    ensembles: Sequence[Ensemble] = ()  # likewise, if it is a network
+    markets: Sequence[MarketInfo] = ()
+    feature_names: Sequence[str] = ()  # live, it is given these alone, and only at the newest close
+    bar_ns: int | None = None
+    simulated = False  # it learned from a simulated market
+    inputs = Inputs()
+    expected: Expected | None = None
+    notes: Sequence[str] = ()  # that whoever trades it should be told
+
+    def __init__(self, settings: EnvSettings) -> None:
+        self.settings = settings
+
+    @property
+    def stays_out(self) -> str | None:
+        """Why its last fold holds nothing, if so."""
+        return self.folds[-1].stays_out if self.folds else None
+
+    @abstractmethod
+    def forecast(self, rules: Rules, window: Window) -> Floats:
+        """For each bar of `window`, from what is known at `window.closes`. Live, that bar is yet to come.
+
+        0 or NaN is no view, and ±1 an average bet. It is cut at ±2.
+        """
+
+    def orders(self, rules: Rules, windows: Sequence[Window]) -> Orders:
+        """For one market's bars, through all of `windows`."""
+        whole = spanning(windows)
+        return Orders(position_for(self.forecast(rules, whole), rules.terms), rules.decided(whole))
+
+    def decide(self, rules: Rules, account: Account) -> Decision:
+        """At the last close of `rules`."""
+        forecast = cut(self.forecast(rules, Window(len(rules.market), len(rules.market) + 1)))
+        return Decision(position_for(forecast, rules.terms).item(), forecast.item())
+
+    @classmethod
+    def against(cls, contest: Contest) -> Self | None:
+        """As a rival. None where it has nothing to go on."""
+        return cls(contest.portfolio.settings)
+
+    def traded_contract(self, market: Market) -> Contract:
+        return market.contract
+
+    def as_traded(self, market: Market) -> Market:
+        """With the contract and the calendar that this trades it by."""
+        return market
+
+    def reading(self, universe: Universe) -> Universe:
+        """As it is traded, and with the features that this reads."""
+        return observed(universe, self.settings)
+
+    def check(self, market: Market) -> None:  # noqa: B027 - a fixed rule reads any bars
+        """Refuses bars or features that it cannot read."""
+
+    def never_staying_out(self) -> "Strategy":
+        return self
+
+    def seeds(self) -> Sequence["Strategy"]:
+        """The members of an ensemble, each alone."""
+        return ()
+
+    def learned_from(self, universe: Universe, windows: Sequence[Window]) -> tuple[str, str] | None:
+        """The times that it learned from, if they overlap the bars of `windows`."""
+        return None
+
+    def warnings(self, portfolio: Portfolio, windows: Sequence[Window]) -> list[str]:
+        """Why its result may not mean what it seems to."""
+        return []
+
+
+def trade(strategy: Strategy, pool: Pool, windows: Sequence[Window]) -> Portfolio:
+    """One account through all of `windows`. The first order is placed at the close before the first."""
+    if strategy.settings != pool.settings:
+        pool = Pool(pool.market, strategy.settings)
+    orders = [
+        strategy.orders(rules, own) if spanning(own).bars else NO_ORDERS
+        for rules, own in pool.own_windows(windows)
+    ]
+    return book(pool, spanning(windows), orders, stops=strategy.takes_stops)
+
+
+def watched(strategy: Strategy, rules: Rules, windows: Sequence[Window]) -> Followed:
+    """The account that it saw in one market."""
+    return followed(rules.table[slice(*spanning(windows))], rules.terms, strategy.orders(rules, windows))
+
+
+def spanning(windows: Sequence[Window]) -> Window:
+    return Window(windows[0].start, windows[-1].end)
+
+
+def cut(forecast: ArrayLike) -> Floats:
+    return np.nan_to_num(np.asarray(forecast, np.float64)).clip(-STRONGEST, STRONGEST)
+
+
+def position_for(forecast: ArrayLike, terms: Terms) -> Integers:
+    """The forecast times the largest position, rounded and capped. Under sizing it is a side."""
+    wanted = np.rint(cut(forecast).clip(-1, 1) * terms.max_position).astype(np.int64)
+    return on_allowed_side(wanted, terms)

@@ -1,0 +1,148 @@
+"""The rival that learns: a ridge regression on the agent's own features and bars, traded outside a band."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from algos.forecast.outcomes import outcomes_of
+from data.rolling import Integers
+from envs.ledger import Bar, on_allowed_side
+from envs.pool import Pool
+from envs.record import Orders
+from envs.rules import Rules, Tables, Window
+from envs.settings import EnvSettings
+from envs.sizing import Floats
+from evaluation.strategies.base import Contest, Strategy, cut, position_for, spanning
+
+FITTED_SHARE = 0.8  # of a training window; the rest chooses the penalty and the band
+PENALTIES = (1e-3, 0.1, 1.0, 10.0)  # for each decision trained on
+ENTRIES = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in root mean squares of the forecast
+EXITS = (-1.0, -0.5, 0.0, 0.5)  # as shares of the entry
+LEAST_DECISIONS = 100
+
+
+class Ridge(Strategy):
+    """One regression serves all the markets of a universe. It is fitted anew for each window."""
+
+    name, title = "ridge", "A ridge regression on the same features"
+    meaning = "Ridge is a linear forecast from the agent's features and training bars, traded outside a band."
+
+    def __init__(self, settings: EnvSettings, fits: Sequence["_Fit"]) -> None:
+        super().__init__(settings)
+        self._fits = fits
+
+    @classmethod
+    def against(cls, contest: Contest) -> Self | None:
+        pool = contest.portfolio.pool
+        fits = [fit for window in contest.trained if (fit := _fitted(pool, window))]
+        return cls(pool.settings, fits) if len(fits) == len(contest.windows) else None
+
+    def forecast(self, rules: Rules, window: Window) -> Floats:
+        """Of its last window's regression."""
+        return cut(self._fits[-1].moves(rules, window) / self._fits[-1].size)
+
+    def orders(self, rules: Rules, windows: Sequence[Window]) -> Orders:
+        own = zip(self._fits, windows, strict=True)
+        side = np.concatenate([banded(fit.moves(rules, window), *fit.band) for fit, window in own])
+        return Orders(position_for(side, rules.terms), rules.decided(spanning(windows)))
+
+
+class _Fit(NamedTuple):
+    slopes: Floats
+    mean: Floats  # of the features, then of the move
+    penalty: float
+    band: tuple[float, ...] = ()
+    size: float = 1  # of a typical forecast
+
+    @classmethod
+    def of(cls, moments: Floats, penalty: float) -> "_Fit":
+        mean = moments[0, 1:] / moments[0, 0]
+        covariance = moments[1:, 1:] / moments[0, 0] - np.outer(mean, mean)
+        variances = np.diag(covariance)[:-1].clip(min=1e-6)
+        return cls(
+            np.linalg.solve(covariance[:-1, :-1] + np.diag(penalty * variances), covariance[:-1, -1]),
+            mean,
+            penalty,
+        )
+
+    def moves(self, rules: Tables, window: Window) -> Floats:
+        """That it expects, over recent volatility."""
+        linear = rules.market.features[window.closes] @ self.slopes.astype(np.float32)
+        return linear - self.mean[:-1] @ self.slopes + self.mean[-1] / (1 + self.penalty)
+
+
+def _fitted(pool: Pool, train: Window) -> _Fit | None:
+    """None if the window is too short."""
+    outcomes = outcomes_of(pool)
+    rows = outcomes.known_in(pool, pool.pieces(train) if train.bars > 1 else [])
+    if len(rows) < LEAST_DECISIONS:
+        return None
+    if len(pool.each) > 1:  # their rows do not follow each other in time
+        choosing = Window(train.start + int(FITTED_SHARE * train.bars), train.end)
+        fitted = outcomes.known_in(pool, pool.pieces(Window(train.start, choosing.start)))
+    else:
+        fitted = rows[: int(FITTED_SHARE * len(rows))]
+        choosing = Window(outcomes.following.item(rows[len(fitted)]), train.end)
+    early, late = (_moments(pool, part) for part in (fitted, np.setdiff1d(rows, fitted, True)))
+    pieces, tried = pool.pieces(choosing), []
+    for fit in (_Fit.of(early, penalty) for penalty in PENALTIES):
+        moves = np.concatenate([fit.moves(pool, piece) for piece in pieces])
+        tried.append((best_band(pool, pieces, moves), fit.penalty, _size(moves)))
+    (_, *band), penalty, size = max(tried)
+    return _Fit.of(early + late, penalty)._replace(band=tuple(band), size=size or 1)
+
+
+def _moments(pool: Pool, rows: Integers) -> Floats:
+    """The sums of products of 1, the features, and the move over recent volatility, cut at ±4."""
+    move, moments = outcomes_of(pool).move, np.zeros((pool.market.features.shape[1] + 2,) * 2)
+    for part in np.array_split(rows, 1 + len(rows) // 8192):
+        columns = np.column_stack((np.ones(len(part)), pool.market.features[part], move[part].clip(-4, 4)))
+        moments += columns.T @ columns
+    return moments
+
+
+def banded(forecast: Floats, enter: float, leave: float) -> Integers:
+    """Long from a forecast above `enter` until one at or below `leave`, and short in the mirror case."""
+
+    def is_long(values: Floats) -> Integers:
+        entered = values > enter
+        return entered[latest(entered | (values <= leave))].astype(np.int64)
+
+    return is_long(forecast) - is_long(-forecast)
+
+
+def best_band(
+    pool: Pool, pieces: Sequence[Window], forecast: Floats, move: Floats | None = None
+) -> tuple[float, ...]:
+    """The highest Sharpe ratio a bar, and its two thresholds; they are infinite if none makes a profit.
+
+    `forecast` is for each bar of `pieces`. A `move` that is expected, in micro-dollars, replaces the real one
+    in the mean, and not in the deviation.
+    """
+    rows = np.concatenate([np.arange(*piece) for piece in pieces])
+    bars, size = Bar(*pool.table[rows].T), _size(forecast)
+    weight = 1.0 if pool.reward_weight is None else pool.reward_weight[rows - 1]
+    real, cost = (bars.body + np.append(bars.gap[1:], 0)) * weight, bars.cost * weight
+    decided = forecast[latest(np.isin(rows, np.concatenate([p.start + pool.steps(p) for p in pieces])))]
+    found = [(0.0, np.inf, np.inf)]
+    for entry, share in product(ENTRIES, EXITS):
+        position = (
+            on_allowed_side(banded(decided, entry * size, entry * size * share), pool.terms) * bars.may_hold
+        )
+        profit = position @ (real if move is None else move) - np.abs(np.diff(position, prepend=0)) @ cost
+        if profit > 0:
+            deviation = max(float(np.linalg.norm(position * real)), 1.0)
+            found.append((profit / deviation / len(rows) ** 0.5, entry * size, entry * size * share))
+    return max(found)
+
+
+def _size(forecast: Floats) -> float:
+    return float(np.sqrt(np.mean(forecast**2)))
+
+
+def latest(flags: NDArray[np.bool_]) -> Integers:
+    """The last row so far that is flagged, or 0."""
+    return np.maximum.accumulate(np.arange(len(flags)) * flags)

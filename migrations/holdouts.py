@@ -1,0 +1,95 @@
+"""A holdout as 0.1.0 and 0.2.0 stored it: the agent's positions, and the tables."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+
+from data.rolling import Integers, lagged, starts_of_runs
+from data.times import parse_time_ns
+from envs.pool import Pool
+from envs.rules import Window
+from evaluation.accounts.portfolio import Portfolio
+from evaluation.accounts.statement import Holdings
+from evaluation.accounts.trading import book, on_every_bar
+from evaluation.result import Result
+from evaluation.strategies.base import Strategy, spanning
+from evaluation.wording import result_lines
+from migrations.formats import require_released
+from ops.errors import RunError
+from ops.run_folder import HOLDOUT, RunFolder
+
+
+def upgraded_holdout(folder: RunFolder, judged: Mapping[str, Any], agent: Strategy, pool: Pool) -> Result:
+    """The baselines were not stored. They are traded now, and kept if they come to what the run reported."""
+    path = folder.trial_folder(HOLDOUT) / "positions.bin"
+    try:
+        stored = safetensors.numpy.load_file(path)
+        found, positions = stored["format"].item(), stored["position"].astype(np.int64)
+    except (OSError, KeyError, safetensors.SafetensorError) as error:
+        cause = f"{path} is damaged ({error})" if path.exists() else f"{folder.accounts_file} is missing"
+        raise RunError(f"{cause}. Copy the run's whole folder.") from error
+    require_released(path, found, (1, 3))
+    windows = [Window(*window) for window in stored["windows"].tolist()]
+    # A portfolio of one market did not count its warm-up, and a universe of one does.
+    warmup = (
+        pool.market.row_at(parse_time_ns(judged["start"])) - windows[0].start if len(pool.each) == 1 else 0
+    )
+    windows = [Window(start + warmup, end + warmup) for start, end in windows]
+    whole = spanning(windows)
+    if found == 1:
+        portfolio = Portfolio.of(pool, whole, [_holding_nights(pool, whole, positions)])
+    else:
+        ends = np.cumsum([rows.bars for rows in pool.own_rows(whole)])
+        portfolio = book(pool, whole, [*map(on_every_bar, np.split(positions, ends[:-1]))], sized=False)
+    result, reported = Result(agent, tuple(windows), portfolio), judged["baselines"]
+    same = {
+        name: baseline
+        for name, baseline in result.baselines.items()
+        if name in reported and abs(baseline.net_pnl_usd - reported[name]["net_pnl_usd"]) < 0.005
+    }
+    return result.knowing(baselines=same)
+
+
+def _holding_nights(pool: Pool, window: Window, position: Integers) -> Holdings:
+    """In 0.1.0, trading hours could carry a position over a night, which today's ledger would close."""
+    market, rows = pool.market.markets[0], slice(*window)
+    reopens = market.rolled[rows] | (starts_of_runs(market.session)[rows] & pool.settings.flat_at_session_end)
+    return Holdings(position, -lagged(position, 1) * reopens, *np.zeros((4, window.bars), np.int64))
+
+
+class HoldoutWithoutBars:
+    """What a result has that the run stored. Asked for more, it says `why` it has none."""
+
+    def __init__(self, folder: RunFolder, judged: Mapping[str, Any], why: str) -> None:
+        self.summary, self.importance, self.why, self._folder = judged, judged.get("importance"), why, folder
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        return self._table("trades", "entry_time", "exit_time")
+
+    @cached_property
+    def fills(self) -> pd.DataFrame:
+        return self._table("fills", "time")
+
+    @cached_property
+    def equity(self) -> pd.DataFrame:
+        return self._table("equity", "time").set_index("time")
+
+    def __repr__(self) -> str:
+        return "\n".join((f"warning: {self.why}", *result_lines(self.summary)))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise (
+            RunError(self.why)
+            if hasattr(Result, name) or name in Result.__annotations__
+            else AttributeError(name)
+        )
+
+    def _table(self, name: str, *times: str) -> pd.DataFrame:
+        if not (path := self._folder.path / f"{name}.csv").exists():
+            raise RunError(self.why)
+        return pd.read_csv(path, parse_dates=list(times))
