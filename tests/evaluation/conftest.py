@@ -28,7 +28,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run_market(source):
-    return load_market(source)
+    return load_market(source, feature_set=1)
 
 
 @pytest.fixture(scope="session")
@@ -60,5 +60,7 @@ def with_book(tmp_path_factory):
     folder, simulation = tmp_path_factory.mktemp("book"), Simulation(sessions=5)
     write_dbn(simulation, folder / "bars.dbn.zst")
     files = write_book(simulation, folder, updates=4)
-    on = load_market(Source(folder / "bars.dbn.zst", book=tuple(files), cache_dir=folder / "cache"))
+    on = load_market(
+        Source(folder / "bars.dbn.zst", book=tuple(files), cache_dir=folder / "cache"), feature_set=1
+    )
     return on, np.concatenate([databento.DBNStore.from_file(file).to_ndarray() for file in files])

@@ -2,7 +2,6 @@
 
 import runpy
 import warnings
-from dataclasses import asdict
 from unittest import mock
 
 import numpy as np
@@ -12,20 +11,25 @@ from pydantic import TypeAdapter
 from algos.classic.network import new_network
 from algos.job import Job
 from algos.model_selection import ModelSelection
-from algos.policy import Policy, span
+from algos.policy import Policy
 from data.instruments.calendars import Calendar
 from data.series.build import market_from_bars
 from data.series.sessions import with_calendar
 from data.source import Source
 from data.times import DAY_NS, HOUR_NS
+from data.universe import as_universe, by_market
 from envs.pool import Pool
-from envs.rules import Rules, Window
+from envs.record import Orders
+from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade
+from evaluation.accounts.trading import book
+from evaluation.diagnostics.suggestions import suggestions
 from evaluation.holdout import judge_holdout
 from evaluation.paper.expectation import expectation
 from evaluation.result import Result
+from evaluation.runs import keep_market
 from evaluation.statistics.metrics import dates_in
+from evaluation.strategies.agent import Agent
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
@@ -36,9 +40,26 @@ COSTS = {"fee_usd": 2.5, "slippage_ticks": 1}  # $15 a side on ES
 FREE = {"fee_usd": 0, "slippage_ticks": 0}
 
 
-def statement_of(market, wanted, **env):
+def traded(pool, window, wanted, every_bar=False, **options):
+    """`wanted` has each market's position for each bar, or one for all. It is read at each decision."""
+    orders = [
+        Orders(np.broadcast_to(own, rows.bars).astype(np.int64), rules.decided(rows) | every_bar)
+        for rules, rows, own in zip(pool.each, pool.own_rows(window), wanted, strict=True)
+    ]
+    return book(pool, window, orders, **options)
+
+
+def account_of(market, wanted, **env):
     """`wanted` is for the bars after the first."""
-    return trade(Rules(market, EnvSettings(**COSTS | env)), Window(1, len(market)), wanted)
+    return traded(Pool(market, EnvSettings(**COSTS | env)), Window(1, len(market)), [wanted])
+
+
+def statement_of(market, wanted, **env):
+    return account_of(market, wanted, **env).statements[0]
+
+
+def result_of(market, policy, windows):
+    return Result.of(as_universe(market), Agent(policy), windows)
 
 
 def hourly(moves):
@@ -57,11 +78,12 @@ def restless_policy(market, folds=ONE_FOLD, seed=0, **sections):
     with torch.no_grad():
         network.advantage.weight *= 100
         network.trunk[0].weight[:, len(market.feature_names) :] *= 3
-    return Policy.of(network, market, job, 0)
+    return Policy.of(network, as_universe(market), job, 0)
 
 
 def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1e-3, 3e-3), **sections):
     """A search over the learning rate, and a holdout if there are `windows`."""
+    market = as_universe(market)
     folder, learner = RunFolder(path), sections.pop("learner", {})
 
     def train(name, rate, on):
@@ -82,12 +104,14 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
         return record
 
     space = {"search.space.learner.lr": {"low": 1e-4, "high": 1e-2, "log": True}}
-    whole = windows and span(market, Window(windows[0].start, windows[-1].end))
+    whole = windows and market.span(windows[0].start, windows[-1].end)
     folder.write_plan(
         {
             "symbol": market.symbol,
+            "symbols": list(by_market(market.description)),
+            "auto_rolls": [],
             "simulated": market.simulated,
-            "calendar": asdict(market.calendar) if hasattr(market, "calendar") else {},
+            "calendar": market.description.get("calendar", {}),
             "started": "2025-06-01T00:00:00Z",
             "folds": [{name: market.span(*each) for name, each in fold._asdict().items()} for fold in folds],
             "holdout": dict(zip(("start", "end"), whole, strict=True)) if windows else None,
@@ -96,17 +120,19 @@ def make_run(path, market, source, folds, holdout_folds=(), windows=(), rates=(1
             "source": TypeAdapter(Source).dump_python(source, mode="json"),
         }
     )
+    keep_market(folder, market)
     trials = [train(f"{number:03}", rate, folds) for number, rate in enumerate(rates)]
     last = best = max(trials, key=lambda trial: trial.score)
     if windows:
         last = train(HOLDOUT, best.params["learner.lr"], holdout_folds)
     policy = Policy.load(last.folder / "dqn_best.safetensors")
-    result = Result.of(market, policy, windows) if windows else None
+    result = result_of(market, policy, windows) if windows else None
     policy.fold(-1).expecting(result and expectation(result)).save(folder.policy_file)
     holdout = result and judge_holdout(folder, result)
     ending = {"status": "complete", "stop_reason": None, "best_trial": best.id, "policy": POLICY}
     dates = dates_in(market, (fold.validation for fold in folds))
-    folder.write_summary(ending | {"data": market.description, "validation_dates": dates, "holdout": holdout})
+    summary = ending | {"data": market.description, "validation_dates": dates, "holdout": holdout}
+    folder.write_summary(summary | {"suggestions": suggestions(summary, folder.read_plan()["settings"])})
     return folder
 
 
