@@ -18,8 +18,8 @@ from algos.rllib.embedded_ray import start_embedded_ray
 from algos.rllib.ppo import ScaledEnv
 from algos.scaling import fit_scaling, fit_support
 from algos.settings import AgentSettings
-from data.market import Market
-from envs.rules import Rules
+from data.universe import Universe
+from envs.pool import Pool
 from tune_configs.search.algorithms import CALLBACKS
 
 EXPLORATION = 0.25  # for all, throughout, since a race to a profit has no known length
@@ -27,7 +27,7 @@ REPLAY_CAPACITY = 1_000_000
 
 
 class Task(NamedTuple):
-    market: Market  # with the features that the settings ask for
+    market: Universe  # with the features that the settings ask for
     fold: Fold
 
 
@@ -49,12 +49,9 @@ class Peer:
     """It gets our scaling of observations and rewards, and the classic learner's weight decay."""
 
     def __init__(self, task: Task, settings: AgentSettings) -> None:
-        self.settings, self.rules, job = (
-            settings,
-            Rules(task.market, settings.env),
-            Job(settings, (task.fold,)),
-        )
-        self.scaling = fit_scaling(self.rules, task.fold.train)
+        self.settings, self.pool = settings, Pool(task.market, settings.env)
+        job = Job(settings, (task.fold,))
+        self.scaling = fit_scaling(self.pool, task.fold.train)
         self.batch_size, self.weight_decay = job.batch_size, job.weight_decay
         # The peers copy their target network whole. This interval gives it the age that ours has.
         self.target_env_steps = math.ceil(1 / settings.learner.target_tau) * settings.env.num_envs
@@ -81,7 +78,7 @@ class StockRllib(Peer):
     def __init__(self, task: Task, settings: AgentSettings) -> None:
         super().__init__(task, settings)
         learner = settings.learner
-        low, high = fit_support(self.rules, task.fold.train, learner.gamma)
+        low, high = fit_support(self.pool, task.fold.train, learner.gamma)
         start_embedded_ray()
         env = {"market_ref": ray.put(task.market), "settings": settings.env, "scaling": self.scaling}
         config = DQNConfig().environment(ScaledEnv, env_config=env | {"window": task.fold.train})
@@ -137,7 +134,7 @@ class StableBaselines(Peer):
         super().__init__(task, settings)
         self.model: Any = stable_baselines3.DQN(
             "MlpPolicy",
-            ScaledVecEnv(self.rules, task.fold.train, self.scaling, settings.seed),
+            ScaledVecEnv(self.pool, task.fold.train, self.scaling, settings.seed),
             learning_rate=settings.learner.lr,
             buffer_size=REPLAY_CAPACITY,
             learning_starts=0,

@@ -7,13 +7,12 @@ import torch
 
 from algos.job import Job
 from algos.loop import Loop
-from algos.memory_plan import FORECAST_BATCH
 from algos.scoring import scorer
 from algos.settings import AgentSettings
 from benchmarks.agents import Task
 from benchmarks.figures import Figure, in_turn, rate
-from benchmarks.training import settings_of, task_for
-from envs.rules import Rules
+from benchmarks.training import FORECAST_BATCH, settings_of, task_for
+from envs.pool import Pool
 from envs.vector import place
 
 LEAST_GAIN = 1.5
@@ -32,7 +31,7 @@ def gains(repeats: int) -> Iterator[Figure]:
 
 def _parts(task: Task, settings: AgentSettings) -> dict[str, Callable[[], int]]:
     job, fast = Job(settings, (task.fold,)), settings.train.fast
-    loop = Loop(place(Rules(task.market, settings.env), fast=fast), job)
+    loop = Loop(place(Pool(task.market, settings.env), fast=fast), job)
     loop.epoch()
     trainer, env, score = loop.trainer, loop.actor.env, torch.no_grad()(scorer(loop.network, fast=fast))
     packed, _, weight = trainer.buffer.sample(job.batch_size, 0.5, trainer.generator)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.positions import trade_positions
 from data.bars import PRICE_SCALE, Bars
 from data.instruments.contracts import Contract
 from data.rolling import Integers
@@ -23,8 +24,8 @@ from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
 from evaluation.accounts.portfolio import Portfolio
-from evaluation.accounts.trading import hold, trade_all
-from evaluation.strategies.rivals import ENTRIES, EXITS, banded
+from evaluation.accounts.trading import book, on_every_bar
+from evaluation.strategies.ridge import ENTRIES, EXITS, banded
 
 CORRELATION = 0.2
 DAYS_A_YEAR = 261  # every weekday
@@ -113,8 +114,9 @@ class TrendingMarkets:
 
     def each_sharpe(self) -> list[float]:
         """Of each market alone, over all bars, with the best thresholds."""
-        held = self.best_sides(self.pool.whole_window()).statements
-        return [self.score(each, [index]) for index, each in enumerate(held)]
+        held = self.best_sides(self.pool.whole_window())
+        markets = enumerate(self.universe.markets)
+        return [self.score(held.of_market(market), [index]) for index, market in markets]
 
     def score(self, portfolio: Portfolio, markets: Sequence[int] | slice = slice(None)) -> float:
         """The mean is of position times drift, less costs. The deviation is of the real profit."""
@@ -131,7 +133,7 @@ class TrendingMarkets:
             [banded(each, entry * size, entry * size * share)[rows] for each in self.relative]
             for entry, share in product(ENTRIES[:3], EXITS)
         )
-        return max((trade_all(self.pool, window, sides) for sides in tried), key=self.score)
+        return max((trade_positions(self.pool, window, sides) for sides in tried), key=self.score)
 
     def best_in_proportion(self, window: Window) -> Portfolio:
         """It knows the drift, and holds each market in proportion to it, with the best buffer."""
@@ -139,8 +141,8 @@ class TrendingMarkets:
         deviation = np.array([each.deviation_usd[start - 1 : end - 1] for each in self.pool.each])
         usual = 5e4 / deviation  # contracts, for about the account's volatility
         target = usual * self.relative[:, start:end] / np.sqrt(np.mean(self.relative**2))
-        tried = (hold(self.pool, window, list(_buffered(target, usual * each))) for each in BUFFERS)
-        return max(tried, key=self.score)
+        tried = ([*map(on_every_bar, _buffered(target, usual * buffer))] for buffer in BUFFERS)
+        return max((book(self.pool, window, orders, sized=False) for orders in tried), key=self.score)
 
 
 def _buffered(target: Floats, width: Floats) -> Integers:

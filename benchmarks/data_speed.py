@@ -125,7 +125,7 @@ def _book_figures(folder: Path, repeats: int) -> list[Figure]:
 def _build(path: Path, symbol: str | None = None, book: Sequence[Path] = ()) -> None:
     """The whole of a first load: hashing, reading, front month, features, targets and the cache's files."""
     with tempfile.TemporaryDirectory() as cache_dir:
-        load_market(Source((path,), symbol, tuple(book), cache_dir=Path(cache_dir)))
+        load_market(Source((path,), symbol, tuple(book), cache_dir=Path(cache_dir)), feature_set=1)
 
 
 def _seconds(repeats: int, *jobs: Callable[[], object]) -> list[list[float]]:

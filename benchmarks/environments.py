@@ -12,7 +12,7 @@ from benchmarks.figures import Figure, in_turn, rate
 from benchmarks.planted import INPUTS
 from data.market import PRICE_SCALE, Market
 from data.simulated import Simulation, simulated_market
-from envs.rules import Rules
+from envs.pool import Pool
 from envs.settings import EnvSettings
 from envs.single import FuturesEnv
 from envs.vector import FuturesVectorEnv, place
@@ -22,11 +22,11 @@ EPISODES = 4096
 
 def steps(repeats: int) -> Iterator[Figure]:
     market = simulated_market(Simulation(sessions=100))
-    rules = Rules(market, EnvSettings(num_envs=EPISODES, **INPUTS))
+    pool = Pool(market, EnvSettings(num_envs=EPISODES, **INPUTS))
     runs = {
-        "Vector env, 4096 episodes": _vector_steps(rules),
-        "Single env": _single_steps(FuturesEnv(rules)),
-        "Gym-Trading-Env": _single_steps(_peer(market, rules.settings.episode_length(market.bar_ns))),
+        "Vector env, 4096 episodes": _vector_steps(pool),
+        "Single env": _single_steps(FuturesEnv(pool)),
+        "Gym-Trading-Env": _single_steps(_peer(market, pool.settings.episode_length(market.bar_ns))),
     }
     rates = in_turn({name: rate(work, 1.0) for name, work in runs.items()}, repeats)
     peer = rates.pop("Gym-Trading-Env")
@@ -34,8 +34,8 @@ def steps(repeats: int) -> Iterator[Figure]:
         yield Figure(title, "steps/s", ours, "Gym-Trading-Env", peer, least)
 
 
-def _vector_steps(rules: Rules) -> Callable[[], int]:
-    env = FuturesVectorEnv(place(rules), [rules.whole_window()], [1.0])
+def _vector_steps(pool: Pool) -> Callable[[], int]:
+    env = FuturesVectorEnv(place(pool), [pool.whole_window()], [1.0])
     env.reset(seed=0)
     actions = itertools.cycle(torch.randint(3, (100, EPISODES), generator=torch.Generator().manual_seed(0)))
 

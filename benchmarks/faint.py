@@ -21,14 +21,17 @@ from benchmarks.faint_markets import CONTRACT, EDGES, FaintMarket
 from benchmarks.faint_rivals import PARTS, lightgbm
 from benchmarks.figures import markdown
 from benchmarks.in_process import settings_of, train_in_process
+from benchmarks.positions import trade_positions
 from data.bars import PRICE_SCALE
 from data.commands import run
 from data.load import load_market
 from data.rolling import Integers
 from data.source import Source
-from envs.rules import Rules, observed
+from envs.pool import Pool
+from envs.rules import observed
 from evaluation.statistics.verdict import judge
-from evaluation.strategies.rivals import ridge
+from evaluation.strategies.base import Contest
+from evaluation.strategies.ridge import Ridge
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tune_configs.run.folds import split
@@ -58,7 +61,7 @@ def main() -> None:
     if not 0.5 <= args.sharpe <= 10 or min(args.seeds) < 0:
         parser.error("--sharpe is from 0.5 to 10, and a seed is 0 or more")
     torch.set_num_threads(1)
-    real = load_market(Source(args.data, "NQ", bar="5m")).bars if args.data else None
+    real = load_market(Source(args.data, "NQ", bar="5m"), feature_set=1).bars if args.data else None
     found = defaultdict(list)
     for name in args.edges:
         for seed in args.seeds:
@@ -100,20 +103,20 @@ def _learners(task: FaintMarket, seed: int, args: argparse.Namespace) -> Iterato
     yield "ours", ours
     if args.rivals:
         settings = settings_of(flags)
-        rules = Rules(observed(task.market, settings.env), settings.env)
-        windows = split(rules.market, settings.folds, settings.holdout.model_copy(update={"windows": 1}))
-        train = windows.holdout_folds[0].train
-        side = ridge(rules, [train], [windows.holdout])
-        assert side is not None
-        yield "ridge", Traded(side[0])
-        yield "LightGBM", Traded(lightgbm(rules, train, windows.holdout))
+        pool = Pool(observed(task.universe, settings.env), settings.env)
+        windows = split(pool.market, settings.folds, settings.holdout.model_copy(update={"windows": 1}))
+        train, holdout = windows.holdout_folds[0].train, windows.holdout
+        ridge = Ridge.against(Contest(trade_positions(pool, holdout, [0]), [holdout], [train]))
+        assert ridge is not None
+        yield "ridge", Traded(np.sign(ridge.orders(pool.each[0], [holdout]).wanted))
+        yield "LightGBM", Traded(lightgbm(pool, train, holdout))
 
 
 def trained(task: FaintMarket, flags: Sequence[str]) -> Traded:
-    result = train_in_process(task.market, flags)
-    shut_out = any(fold.stays_out for fold in result.policy.info.folds)
-    size = result.policy.info.settings.env.position_steps
-    return Traded(result.statement.position, judge(result.statement).verdict, shut_out, size)
+    result = train_in_process(task.universe, flags)
+    shut_out = any(fold.stays_out for fold in result.strategy.folds)
+    size = result.strategy.settings.position_steps
+    return Traded(result.statement.position, judge(result.portfolio).verdict, shut_out, size)
 
 
 def _commanded(task: FaintMarket, command: str, flags: Sequence[str]) -> Traded:

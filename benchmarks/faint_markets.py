@@ -7,18 +7,19 @@ import numpy as np
 
 from data.bars import Bars
 from data.instruments.contracts import CONTRACTS
-from data.market import Market
 from data.rolling import Integers
 from data.series.build import build_market
 from data.simulated import faint
 from data.simulated.faint import Edge
 from data.simulated.market import weekday_times
 from data.times import MINUTE_NS
+from data.universe import Universe, as_universe
 from envs.ledger import MICRO
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade
-from evaluation.strategies.rivals import banded, best_band
+from evaluation.accounts.trading import book, on_every_bar
+from evaluation.strategies.ridge import banded, best_band
 
 EDGES = ("trend", "reversion", "clock", "late", "none")
 CONTRACT = replace(CONTRACTS["NQ"], fee_usd=2.5)
@@ -64,14 +65,14 @@ class FaintMarket:
         raise ArithmeticError(f"No strength gives {name} a Sharpe ratio of {sharpe}.")
 
     @cached_property
-    def market(self) -> Market:
-        return build_market(
-            self.bars, CONTRACT, contracts=[CONTRACT.root], fingerprint=self.bars.fingerprint()
+    def universe(self) -> Universe:
+        return as_universe(
+            build_market(self.bars, CONTRACT, contracts=[CONTRACT.root], fingerprint=self.bars.fingerprint())
         )
 
     @cached_property
-    def rules(self) -> Rules:
-        return Rules(self.market, EnvSettings())
+    def pool(self) -> Pool:
+        return Pool(self.universe, EnvSettings())
 
     @cached_property
     def drifts(self) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +84,7 @@ class FaintMarket:
     def best(self) -> Integers:
         """[bars - 1] It knows the drift, and has the thresholds on either form that suit all bars best."""
         whole = Window(1, len(self.bars))
-        bands = [best_band(self.rules, whole, each[1:], self.drifts[0][1:]) for each in self.drifts]
+        bands = [best_band(self.pool, [whole], each[1:], self.drifts[0][1:]) for each in self.drifts]
         return banded(self.drifts[bands.index(max(bands))][1:], *max(bands)[1:])
 
     def score(self, position: Integers, size: int = 1) -> tuple[float, float]:
@@ -92,12 +93,12 @@ class FaintMarket:
         The mean is of position times drift, less costs. The deviation is of the real profit. Luck drops out.
         """
         window = Window(len(self.bars) - len(position), len(self.bars))
-        rules = self.rules if size == 1 else Rules(self.market, EnvSettings(max_position=size))
-        statement = trade(rules, window, position, every_bar=True)
-        daily = statement.session_profit_usd()
-        mean = (position @ self.drifts[0][window.start :] - statement.costs.sum()) / MICRO / len(daily)
+        pool = self.pool if size == 1 else Pool(self.universe, EnvSettings(max_position=size))
+        portfolio = book(pool, window, [on_every_bar(position)])
+        daily = portfolio.session_profit_usd()
+        mean = (position @ self.drifts[0][window.start :] - portfolio.costs.sum()) / MICRO / len(daily)
         return (
-            mean / daily.std(ddof=1) * self.market.sessions_a_year**0.5 if daily.any() else 0.0
+            mean / daily.std(ddof=1) * self.universe.sessions_a_year**0.5 if daily.any() else 0.0
         ), mean / size
 
     def share(self, position: Integers, size: int = 1) -> float:

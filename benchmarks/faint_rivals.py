@@ -11,10 +11,10 @@ from torch import Tensor
 
 from algos.forecast.loss import ForecastLoss
 from algos.forecast.outcomes import outcomes_of
-from data.market import Market
 from data.rolling import Integers
-from envs.rules import Rules, Window
-from evaluation.strategies.rivals import FITTED_SHARE, banded, best_band
+from envs.pool import Pool
+from envs.rules import Window
+from evaluation.strategies.ridge import FITTED_SHARE, banded, best_band
 
 TREES = {
     "num_leaves": 4,
@@ -27,12 +27,12 @@ TREES = {
 }
 
 
-def lightgbm(rules: Rules, train: Window, window: Window) -> Integers:
+def lightgbm(pool: Pool, train: Window, window: Window) -> Integers:
     """On the agent's features and the time of day. The end of `train` chooses the trees and the band."""
     import lightgbm
 
-    market, outcomes = rules.market, outcomes_of(rules)
-    inputs, rows = _inputs(market), outcomes.known_in(rules, train)
+    outcomes = outcomes_of(pool)
+    inputs, rows = _inputs(pool), outcomes.known_in(pool, [train])
     early, late = np.split(rows, [int(FITTED_SHARE * len(rows))])
     fitted, held_back, whole = (
         lightgbm.Dataset(inputs[part], outcomes.move[part].clip(-4, 4)) for part in (early, late, rows)
@@ -40,21 +40,19 @@ def lightgbm(rules: Rules, train: Window, window: Window) -> Integers:
     stop = lightgbm.early_stopping(40, verbose=False)
     model = lightgbm.train(TREES, fitted, 400, valid_sets=[held_back], callbacks=[stop])
     choosing = Window(late[0] + 1, train.end)
-    band = best_band(
-        rules, choosing, np.asarray(model.predict(inputs[choosing.start - 1 : choosing.end - 1]))
-    )
+    band = best_band(pool, [choosing], np.asarray(model.predict(inputs[choosing.closes])))
     model = lightgbm.train(TREES, whole, model.best_iteration)
-    return banded(np.asarray(model.predict(inputs[window.start - 1 : window.end - 1])), *band[1:])
+    return banded(np.asarray(model.predict(inputs[window.closes])), *band[1:])
 
 
 class GrowingTrees:
     """The same trees, a few at a time, for a race. Choosing the band is not part of `train`."""
 
-    def __init__(self, rules: Rules, train: Window) -> None:
+    def __init__(self, pool: Pool, train: Window) -> None:
         import lightgbm
 
-        outcomes, self._rules, self._inputs = outcomes_of(rules), rules, _inputs(rules.market)
-        rows = outcomes.known_in(rules, train)
+        outcomes, self._pool, self._inputs = outcomes_of(pool), pool, _inputs(pool)
+        rows = outcomes.known_in(pool, [train])
         early = rows[: int(FITTED_SHARE * len(rows))]
         self._choosing = Window(early[-1] + 2, train.end)
         fitted = lightgbm.Dataset(self._inputs[early], outcomes.move[early].clip(-4, 4), params=TREES)
@@ -69,10 +67,11 @@ class GrowingTrees:
             np.asarray(self._model.predict(self._inputs[start - 1 : end - 1]))
             for start, end in (self._choosing, window)
         )
-        return banded(traded, *best_band(self._rules, self._choosing, choosing)[1:])
+        return banded(traded, *best_band(self._pool, [self._choosing], choosing)[1:])
 
 
-def _inputs(market: Market) -> np.ndarray:
+def _inputs(pool: Pool) -> np.ndarray:
+    (market,) = pool.market.markets
     return np.column_stack((market.features, market.session_minute))
 
 

@@ -17,7 +17,9 @@ from algos.loop import Loop
 from algos.settings import MAX_BATCH_SIZE
 from benchmarks.figures import HEADINGS, Figure, in_turn, markdown, rate
 from benchmarks.planted import PlantedEdge, profile_settings
-from envs.rules import Rules, observed
+from data.universe import as_universe
+from envs.pool import Pool
+from envs.rules import observed
 from envs.vector import place
 
 MILLION_BARS = 725  # sessions
@@ -58,8 +60,8 @@ def core_loop(
             learner={"batch_size": MAX_BATCH_SIZE},
             train={"fast": fast, "epochs": epochs},
         )
-        rules = Rules(observed(task.market, settings.env), settings.env)
-        return Loop(place(rules, task.tensors.device), Job(settings, (task.fold,)))
+        pool = Pool(observed(as_universe(task.market), settings.env), settings.env)
+        return Loop(place(pool, task.tensors.device), Job(settings, (task.fold,)))
 
     # The last one sets the precision of all, so the eager steps too have TF32, and differ only by the graphs.
     loops = {"eager": new_loop(False), "graphs": new_loop(True), "members": new_loop(True, 8)}

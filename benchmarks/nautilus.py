@@ -27,12 +27,16 @@ from data.market import Market
 from data.source import Source
 from data.times import iso
 from envs.ledger import MICRO, bracket
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.record import followed
+from envs.rules import Window
 from envs.vector import place
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Statement
 from evaluation.accounts.tables import fill_table
-from evaluation.accounts.trading import trade
-from evaluation.result import Result
+from evaluation.accounts.trading import book, on_every_bar
+from evaluation.strategies.agent import Agent
+from evaluation.strategies.base import trade
 
 EXITS = {"stop_loss_ticks": 40, "take_profit_ticks": 40}
 PRICES = ("open", "high", "low", "close")
@@ -81,8 +85,9 @@ class Comparison:
         return [(name, f"{count:,}", f"{usd:,.2f}") for name, count, usd in rows]
 
 
-def compare(statement: Statement, source: Source) -> Comparison:
+def compare(portfolio: Portfolio, source: Source) -> Comparison:
     """For one contract at a time, across one roll. The differences are priced without Nautilus's fills."""
+    (statement,) = portfolio.statements
     market, (roll,) = statement.rules.market, np.flatnonzero(statement.rules.market.rolled[statement.rows])
     old = old_contract(market, source, statement.window.start + int(roll))
     late = rolled_late(statement, old)
@@ -92,7 +97,7 @@ def compare(statement: Statement, source: Source) -> Comparison:
     theirs = pd.DataFrame(answer["fills"], columns=["time_ns", "contracts", "price", "fees_usd", "reason"])
     bar_ends = np.append(statement.time_ns, statement.time_ns[-1] + market.bar_ns)
     theirs["bar"] = bar_ends.searchsorted(theirs["time_ns"]) - 1
-    ours, made, foreseen = map(single_fills, (our_fills(statement), theirs, fills))
+    ours, made, foreseen = map(single_fills, (our_fills(portfolio), theirs, fills))
     return Comparison(ours, made, foreseen, statement.net_pnl_usd, answer["profit_usd"], differences)
 
 
@@ -108,30 +113,33 @@ class OldContract(NamedTuple):
 
 def old_contract(market: Market, source: Source, row: int) -> OldContract:
     (roll,) = (each for each in market.description["rolls"] if each["time"] == iso(market.time_ns[row]))
-    own = market if market.simulated else load_market(replace(source, symbol=roll["from"]))
+    own = market if market.simulated else load_market(replace(source, symbol=roll["from"]), feature_set=1)
     gap = market.simulated * int(market.open[row] - market.close[row - 1])
     first, second = own.time_ns.searchsorted(market.time_ns[row : row + 2])
     bar = [int(getattr(own, name)[first]) - gap for name in PRICES]
     return OldContract(roll["from"], roll["to"], row, bar, int(own.open[second]) - gap)
 
 
-def rolled_late(statement: Statement, old: OldContract) -> Statement:
+def rolled_late(statement: Statement, old: OldContract) -> Portfolio:
     """Our ledger on the same signals, with the old contract held to the second open of the new one."""
     market = statement.rules.market
     prices = {name: getattr(market, name).copy() for name in PRICES}
     for name, price in zip(PRICES, (*old.bar[:3], old.next_open), strict=True):
         prices[name][old.row] = price
-    rules = Rules(replace(market, rolled=np.roll(market.rolled, 1), **prices), statement.rules.settings)
-    return trade(rules, statement.window, statement.position, every_bar=True)
+    pool = Pool(replace(market, rolled=np.roll(market.rolled, 1), **prices), statement.rules.settings)
+    return book(pool, statement.window, [on_every_bar(statement.position)])
 
 
-def by_their_conventions(statement: Statement) -> tuple[pd.DataFrame, dict[str, tuple[int, float]]]:
+def by_their_conventions(portfolio: Portfolio) -> tuple[pd.DataFrame, dict[str, tuple[int, float]]]:
     """Our fills as Nautilus should make them, and the count and the profit of each kind of change."""
-    rules, fills, held = statement.rules, our_fills(statement), statement.before.position
+    (statement,) = portfolio.statements
+    rules, fills, held = statement.rules, our_fills(portfolio), statement.before
+    # A statement does not keep where its stops stood.
+    before = followed(rules.table[statement.rows], rules.terms, on_every_bar(statement.position)).before
     point_usd, tick = rules.market.contract.point_value_usd, rules.market.contract.tick_size
     opens, point = rules.market.open[statement.rows] / PRICE_SCALE, point_usd * MICRO
-    stop, target = (each / point for each in bracket(statement.before, held, statement.bars))
-    new_target = bracket(statement.before, statement.position, statement.bars)[1] / point
+    stop, target = (each / point for each in bracket(before, held, statement.bars))
+    new_target = bracket(before, statement.position, statement.bars)[1] / point
     gapped_stop, gapped_target = (held != 0) & (stop <= 0), (held != 0) & (target < 0)
     leaves, high_first = statement.position != held, (statement.filled.ambiguous * statement.position) > 0
     kinds = {  # the bars, which of a bar's fills, and its reason and price in Nautilus
@@ -161,8 +169,9 @@ def by_their_conventions(statement: Statement) -> tuple[pd.DataFrame, dict[str, 
     return fills, differences
 
 
-def our_fills(statement: Statement) -> pd.DataFrame:
-    return fill_table(statement).assign(bar=statement.fills.bar.clip(max=statement.window.bars - 1))
+def our_fills(portfolio: Portfolio) -> pd.DataFrame:
+    (statement,) = portfolio.statements
+    return fill_table(portfolio).assign(bar=statement.fills.bar.clip(max=statement.window.bars - 1))
 
 
 def single_fills(table: pd.DataFrame) -> list[Fill]:
@@ -230,9 +239,11 @@ def trained_policy(market: Market, window: Window) -> Policy:
     """One epoch on the bars before `window`, free of costs so that it trades often. Then it pays them."""
     folds = (Fold(Window(market.warmup_bars, window.start), window),)
     free = profile_settings("smoke", env=EXITS | {"fee_usd": 0, "slippage_ticks": 0}, train={"epochs": 1})
-    loop = Loop(place(Rules(market, free.env)), Job(free, folds))
+    loop = Loop(place(Pool(market, free.env)), Job(free, folds))
     loop.epoch()
-    return Policy.of(loop.network, market, Job(profile_settings("smoke", env=EXITS), folds), 1)
+    return Policy.of(
+        loop.network, loop.tensors.rules.market, Job(profile_settings("smoke", env=EXITS), folds), 1
+    )
 
 
 def main() -> None:
@@ -254,11 +265,13 @@ def main() -> None:
         parser.error("NautilusTrader is not installed. Run `make nautilus`.")
     torch.set_num_threads(1)
     source = Source(args.data or (), args.symbol)
-    market = load_market(source)
+    market = load_market(source, feature_set=1)
     window = around_last_roll(market, args.sessions)
-    found = compare(Result.of(market, trained_policy(market, window), [window]).statement, source)
+    agent = Agent(trained_policy(market, window))
+    pool = Pool(market, agent.settings)
+    found = compare(trade(agent, pool, [window]), source)
     reasons = Counter(fill.reason for fill in found.ours)
-    print(f"{market.symbol}, {window.bars:,} bars from {' to '.join(market.span(*window))}")
+    print(f"{market.symbol}, {window.bars:,} bars from {' to '.join(pool.market.span(*window))}")
     print(
         f"Our fills: {reasons['order']:,} at market, {reasons['stop']:,} stops, {reasons['target']:,} targets"
     )

@@ -22,6 +22,7 @@ from data.times import iso
 from evaluation.paper.desk import contract_at
 from evaluation.paper.past import load_past
 from evaluation.replay import replay
+from evaluation.strategies.agent import Agent
 
 PARTS = 10
 
@@ -41,7 +42,7 @@ def main() -> None:
     add_data_flags(parser)
     args = parser.parse_args()
     policy = Policy.load(args.policy)
-    (market,) = load_past(policy, source_from(args))[1]
+    (market,) = load_past(Agent(policy), source_from(args))[1].markets
     first, positions = len(market) - args.bars, []
     with tempfile.TemporaryDirectory() as out:
         command = [

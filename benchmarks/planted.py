@@ -24,8 +24,10 @@ from algos.settings import AgentSettings
 from algos.validation import session_edges
 from data.simulated.market import CONTRACT, NOISE_TICKS, SIGNAL_WEIGHT, TICK, Simulation, simulated_market
 from data.times import SESSION_MINUTES
+from data.universe import as_universe
 from envs.ledger import MICRO
-from envs.rules import Rules, Window, observed
+from envs.pool import Pool
+from envs.rules import Window, observed
 from envs.settings import EnvSettings
 from envs.tensors import Episodes, TensorRules
 from envs.vector import place
@@ -89,7 +91,7 @@ class PlantedEdge:
         trained, validated, end = (count * SESSION_MINUTES for count in accumulate(sessions))
         self.fold = Fold(Window(self.market.warmup_bars, trained), Window(trained, validated))
         self.unseen = Window(validated, end)
-        self.tensors = place(Rules(self.market, EnvSettings(**INPUTS)), device)
+        self.tensors = place(Pool(self.market, EnvSettings(**INPUTS)), device)
 
     def run(self, choose: Chooser, tensors: TensorRules | None = None) -> tuple[float, float]:
         """Net profit in dollars and contracts traded, for each unseen session. It starts and ends flat."""
@@ -128,11 +130,11 @@ class PlantedEdge:
 
     def train(self, settings: AgentSettings) -> tuple[float, float]:
         """`greedy` of the checkpoint that the settings keep."""
-        market = observed(self.market, settings.env)
+        market = observed(as_universe(self.market), settings.env)
         job = fit_to_device(
             Job(settings, (self.fold,)), market, this_device(self.tensors.device.type == "cuda")
         )
-        loop = Loop(place(Rules(market, settings.env), self.tensors.device), job)
+        loop = Loop(place(Pool(market, settings.env), self.tensors.device), job)
         selection = ModelSelection(market, job, loop.network, None)
         for epoch in range(1, settings.train.epochs + 1):
             loop.epoch()

@@ -11,9 +11,10 @@ import torch
 from benchmarks.correlated_markets import ACCOUNT, TrendingMarkets
 from benchmarks.figures import markdown
 from benchmarks.in_process import settings_of, train_in_process
+from benchmarks.positions import trade_positions
 from data.commands import run
-from evaluation.accounts.portfolio import Record
-from evaluation.accounts.trading import trade_all
+from data.universe import as_universe
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.statistics.verdict import judge
 from ops.errors import RunError
 
@@ -38,31 +39,32 @@ def main() -> None:
         task = TrendingMarkets.of(args.markets, args.years, args.sharpe, seed)
         settings = [*(f"env.{name}={value}" for name, value in ACCOUNT.items()), *args.set]
         flags = ["--profile=local", f"--seed={seed}", *(f"--set={each}" for each in settings)]
-        records = dict(portfolios(task, flags, args.alone))
-        best = max(task.score(record) for name, record in records.items() if name.startswith("Best"))
-        for name, record in records.items():
-            volatility = record.session_profit_usd().std() * record.sessions_a_year**0.5
-            score, edge = task.score(record), judge(record).verdict == "edge"
+        traded = dict(portfolios(task, flags, args.alone))
+        best = max(task.score(portfolio) for name, portfolio in traded.items() if name.startswith("Best"))
+        for name, portfolio in traded.items():
+            volatility = portfolio.session_profit_usd().std() * portfolio.sessions_a_year**0.5
+            score, edge = task.score(portfolio), judge(portfolio).verdict == "edge"
             figures = score, score / best, volatility / ACCOUNT["initial_cash_usd"], edge
             print(seed, name, _row([figures]), file=sys.stderr, flush=True)
             found.setdefault(name, []).append(figures)
     print(markdown(HEADINGS, [(name, *_row(runs)) for name, runs in found.items()]))
 
 
-def portfolios(task: TrendingMarkets, flags: Sequence[str], alone: bool) -> Iterator[tuple[str, Record]]:
+def portfolios(task: TrendingMarkets, flags: Sequence[str], alone: bool) -> Iterator[tuple[str, Portfolio]]:
     result = train_in_process(task.universe, flags)
-    window = result.statement.window
+    window = result.portfolio.window
     yield "Best, in proportion to the drift", task.best_in_proportion(window)
     yield "Best, long, short or flat", task.best_sides(window)
-    yield "One agent for all", result.statement
+    yield "One agent for all", result.portfolio
     if alone:
         # Each is asked for as little as a market of the pool is, and none is shut out.
         risk_price = settings_of(flags).learner.risk_price / len(task.bars) ** 0.5
         start = np.datetime64(int(task.universe.session[window.start]), "D")
         own = f"learner.risk_price={risk_price}", f"holdout.start={start}", "holdout.stay_out=false"
-        each = (train_in_process(m, [*flags, *(f"--set={s}" for s in own)]) for m in task.universe.markets)
-        sides = [np.sign(one.statement.position) for one in each]
-        yield "One agent for each", trade_all(task.pool, window, sides)
+        own_flags = [*flags, *(f"--set={setting}" for setting in own)]
+        results = (train_in_process(as_universe(market), own_flags) for market in task.universe.markets)
+        sides = [np.sign(one.statement.position) for one in results]
+        yield "One agent for each", trade_positions(task.pool, window, sides)
     for name, key in (
         ("Ridge", "ridge"),
         ("12-month trend", "trend_12_months"),

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from benchmarks.correlated_markets import ACCOUNT, DAYS_A_YEAR, noise_markets, universe_from
+from benchmarks.positions import trade_positions
 from benchmarks.verdict_calibration import log_uniform
 from data.bars import Bars
 from data.rolling import Integers, change
@@ -17,7 +18,6 @@ from data.simulated import faint
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade_all
 from evaluation.statistics.verdict import judge
 
 FREE = EnvSettings.model_validate(ACCOUNT | {"fee_usd": 0, "slippage_ticks": 0})
@@ -83,8 +83,8 @@ def false_edges(world: str, days: int, draws: int) -> dict[str, float]:
         window = Window(int(pool.market.session.searchsorted(pool.market.dates[-days])), len(pool.market))
         for name, policy in POLICIES.items():
             own = zip(policy(pool, chance), pool.own_rows(window), strict=True)
-            record = trade_all(pool, window, [sides[slice(*rows)] for sides, rows in own])
-            edges[name] += judge(record).verdict == "edge"
+            portfolio = trade_positions(pool, window, [sides[slice(*rows)] for sides, rows in own])
+            edges[name] += judge(portfolio).verdict == "edge"
     return {name: count / draws for name, count in edges.items()}
 
 

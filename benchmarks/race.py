@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from algos.job import Fold
-from algos.memory_plan import FORECAST_BATCH
 from benchmarks.agents import Ours, StableBaselines, StockRllib, Task
 from benchmarks.faint_markets import FaintMarket
 from benchmarks.faint_rivals import GrowingTrees
 from benchmarks.figures import Figure
-from benchmarks.training import settings_of
+from benchmarks.training import FORECAST_BATCH, settings_of
 from data.rolling import Integers
-from envs.rules import Rules, Window, observed
+from envs.pool import Pool
+from envs.rules import Window, observed
 from envs.tensors import Episodes, TensorRules
 
 SHARPE, SHARE, UNSEEN_SHARE = 3.0, 0.8, 0.2
@@ -47,10 +47,10 @@ def _heat(seed: int, patience: float) -> dict[str, Outcome]:
     faint = FaintMarket.of("trend", SHARPE, seed)
     ours = settings_of("forecast", seed, learner={"batch_size": FORECAST_BATCH})
     theirs = settings_of("classic", seed, env={"feature_set": 2, "account_inputs": ours.env.account_inputs})
-    market = observed(faint.market, ours.env)
+    market = observed(faint.universe, ours.env)
     unseen = Window(round(len(market) * (1 - UNSEEN_SHARE)), len(market))
     task = Task(market, Fold(Window(market.warmup_bars, unseen.start), unseen))
-    tensors = TensorRules(Rules(market, ours.env))
+    tensors = TensorRules(Pool(market, ours.env))
 
     def of_agent(agent: Any) -> Integers:
         return _positions(agent.choose, tensors, unseen)
@@ -73,7 +73,7 @@ def _heat(seed: int, patience: float) -> dict[str, Outcome]:
     return {
         "ours": race(lambda: Ours(task, ours)),
         "LightGBM": race(
-            lambda: GrowingTrees(Rules(market, ours.env), task.fold.train),
+            lambda: GrowingTrees(Pool(market, ours.env), task.fold.train),
             lambda trees: trees.positions(unseen),
         ),
         "SB3": race(lambda: StableBaselines(task, theirs)),

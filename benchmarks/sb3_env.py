@@ -9,13 +9,14 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from algos.scaling import Scaling
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.vector import FuturesVectorEnv, place
 
 
 class ScaledVecEnv(VecEnv):
-    def __init__(self, rules: Rules, window: Window, scaling: Scaling, seed: int) -> None:
-        self._env = FuturesVectorEnv(place(rules), [window], [scaling.reward_unit_usd])
+    def __init__(self, pool: Pool, window: Window, scaling: Scaling, seed: int) -> None:
+        self._env = FuturesVectorEnv(place(pool), [window], [scaling.reward_unit_usd])
         self._scaling, self._seed = scaling, seed
         observations = Box(-np.inf, np.inf, scaling.mean.shape, np.float32)
         super().__init__(self._env.num_envs, observations, self._env.single_action_space)

@@ -7,18 +7,21 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from algos.job import Fold, Job
+from algos.learners import LEARNERS
 from algos.loop import Loop
-from algos.memory_plan import FORECAST_BATCH
 from algos.settings import AgentSettings
 from benchmarks.agents import EXPLORATION, Ours, StableBaselines, StockRllib, Task
 from benchmarks.figures import Figure, in_turn, rate
 from benchmarks.planted import profile_settings
 from data.simulated.market import Simulation, simulated_market
 from data.times import SESSION_MINUTES
-from envs.rules import Rules, Window, observed
+from data.universe import as_universe
+from envs.pool import Pool
+from envs.rules import Window, observed
 from envs.vector import place
 
 BATCH, ENVS = 1024, 256  # of every racer
+FORECAST_BATCH = LEARNERS["forecast"].cpu_batch
 NEVER = 10**6  # epochs: no validation, no saving, and a learning rate that stays put
 SESSIONS = 252
 _PRODUCTS = ("mm", "bmm", "mv", "addmm", "baddbmm")
@@ -32,7 +35,7 @@ def settings_of(kind: str, seed: int = 0, **sections: dict[str, Any]) -> AgentSe
 
 def task_for(settings: AgentSettings) -> Task:
     """A year of the simulated trend's minute bars."""
-    market = observed(simulated_market(Simulation(SESSIONS + 2)), settings.env)
+    market = observed(as_universe(simulated_market(Simulation(SESSIONS + 2))), settings.env)
     end = SESSIONS * SESSION_MINUTES
     return Task(market, Fold(Window(market.warmup_bars, end), Window(end, len(market))))
 
@@ -53,7 +56,7 @@ def throughput(repeats: int) -> Iterator[Figure]:
     forecast, classic = settings_of("forecast", **alike), settings_of("classic", **alike)
     agents = {"": Ours(task, forecast), ", the classic learner": Ours(task, classic)}
     # As in the peers, every sample goes through the network.
-    agents[""].algorithm.on_learners(lambda learner: setattr(learner.trainer.autograd, "continued", None))
+    agents[""].algorithm.on_learners(lambda learner: setattr(learner.trainer.loss, "continued", None))
     peers = {"stock RLlib": StockRllib(task, classic), "SB3": StableBaselines(task, classic)}
     runs = {name: rate(agent.train) for name, agent in agents.items()}
     runs |= {name: rate(peer.train, seconds=6) for name, peer in peers.items()}  # a call is long and uneven
@@ -76,7 +79,7 @@ def matrix_products(task: Task, plain: AgentSettings) -> Callable[[], int]:
             return func(*args, **kwargs or {})
 
     job = Job(plain, (task.fold,))
-    loop = Loop(place(Rules(task.market, plain.env), fast=False), job)
+    loop = Loop(place(Pool(task.market, plain.env), fast=False), job)
     loop.epoch()
     with Recorder():
         loop.actor.step()

@@ -20,6 +20,7 @@ from algos.policy import Policy
 from algos.settings import AgentSettings
 from algos.validation import session_edges
 from benchmarks.planted import INPUTS
+from benchmarks.positions import trade_positions
 from data.bars import Bars
 from data.load import load_market
 from data.market import Market
@@ -29,62 +30,65 @@ from data.simulated import Simulation, simulated_market
 from data.source import Source
 from data.times import MINUTE_NS, SESSION_MINUTES, parse_time_ns
 from envs.ledger import MICRO
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.statement import Statement
-from evaluation.accounts.trading import trade, trade_policy
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.statistics.verdict import detectable_sharpe, judge
+from evaluation.strategies.agent import Agent
+from evaluation.strategies.base import trade
 
 FREE = EnvSettings(fee_usd=0, slippage_ticks=0, **INPUTS)
 DRIFTS = {"noise": 0.0, "drift": 0.05, "steep drift": 0.25}  # ticks a bar: Sharpes of 3.7 and 18 held long
 SESSIONS_A_YEAR = 252
 POWER_BARS = 92  # of 15 minutes in a session
 
-Trader = Callable[[Rules, Window, Generator], Statement]
+Trader = Callable[[Pool, Window, Generator], Portfolio]
 
 
-def coin_flips(rules: Rules, window: Window, chance: Generator, sides: tuple[int, ...]) -> Statement:
+def coin_flips(pool: Pool, window: Window, chance: Generator, sides: tuple[int, ...]) -> Portfolio:
     """A random side, held for 1 to 5,000 bars on average."""
     changes = np.cumsum(chance.random(window.bars) < 1 / log_uniform(chance, 1, 5000))
-    return trade(rules, window, chance.choice(sides, changes[-1] + 1)[changes])
+    return trade_positions(pool, window, [chance.choice(sides, changes[-1] + 1)[changes]])
 
 
-def rare_trades(rules: Rules, window: Window, chance: Generator) -> Statement:
+def rare_trades(pool: Pool, window: Window, chance: Generator) -> Portfolio:
     wanted = np.zeros(window.bars, np.int64)
     for start in chance.integers(window.bars, size=chance.integers(1, 11)):
         wanted[start : start + log_uniform(chance, 1, 500)] = chance.choice((-1, 1, 1))
-    return trade(rules, window, wanted)
+    return trade_positions(pool, window, [wanted])
 
 
-def one_hour_a_day(rules: Rules, window: Window, chance: Generator) -> Statement:
-    return trade(rules, window, rules.market.session_minute[slice(*window)] // 60 == chance.integers(23))
+def one_hour_a_day(pool: Pool, window: Window, chance: Generator) -> Portfolio:
+    hour = pool.each[0].market.session_minute[slice(*window)] // 60
+    return trade_positions(pool, window, [hour == chance.integers(23)])
 
 
-def past_move(rules: Rules, window: Window, chance: Generator, up: int, down: int) -> Statement:
+def past_move(pool: Pool, window: Window, chance: Generator, up: int, down: int) -> Portfolio:
     """One position after a rise over the last 1 to 1,440 bars, and another after a fall."""
-    move = change(np.cumsum(rules.market.bars.moves()), log_uniform(chance, 1, 1440))
-    return trade(rules, window, np.where(move > 0, up, down)[window.start - 1 : window.end - 1])
+    move = change(np.cumsum(pool.each[0].market.bars.moves()), log_uniform(chance, 1, 1440))
+    return trade_positions(pool, window, [np.where(move > 0, up, down)[window.closes]])
 
 
-def small_daily_goal(rules: Rules, window: Window, chance: Generator) -> Statement:
+def small_daily_goal(pool: Pool, window: Window, chance: Generator) -> Portfolio:
     """Long until the session shows a small profit: nearly every day wins, and a rare one loses it all."""
-    goal = int(np.median(rules.typical_move[: window.start]) * chance.uniform(0.5, 10)) / MICRO
+    goal = int(np.median(pool.typical_move[: window.start]) * chance.uniform(0.5, 10)) / MICRO
     settings = FREE.model_copy(update={"reward": "goal", "goal_usd": goal})
-    return trade(Rules(rules.market, settings), window, 1)
+    return trade_positions(Pool(pool.market, settings), window, [1])
 
 
-def untrained_network(rules: Rules, window: Window, chance: Generator) -> Statement:
+def untrained_network(pool: Pool, window: Window, chance: Generator) -> Portfolio:
     before = Window(0, window.start)
     small: dict[str, Any] = {"network": {"hidden": (8,), "atoms": 3}, "learner": {"kind": "classic"}}
     job = Job(AgentSettings(seed=int(chance.integers(2**32)), env=FREE, **small), (Fold(before, before),))
-    network = new_network(rules, job)
-    return trade_policy(rules, Policy.of(network, rules.market, job, 0), [window])
+    network = new_network(pool, job)
+    return trade(Agent(Policy.of(network, pool.market, job, 0)), pool, [window])
 
 
-def with_exits(rules: Rules, window: Window, chance: Generator, orders: tuple[str, ...]) -> Statement:
+def with_exits(pool: Pool, window: Window, chance: Generator, orders: tuple[str, ...]) -> Portfolio:
     """Random sides, which each of `orders` closes inside a bar, 1 to 10 typical moves away."""
     distances = {f"{order}_volatility": chance.uniform(1, 10) for order in orders}
-    return coin_flips(Rules(rules.market, FREE.model_copy(update=distances)), window, chance, (-1, 0, 1))
+    return coin_flips(Pool(pool.market, FREE.model_copy(update=distances)), window, chance, (-1, 0, 1))
 
 
 POLICIES: dict[str, Trader] = {
@@ -133,9 +137,9 @@ def false_edges(
         chance = np.random.default_rng([sessions, seed])
         market = draw(sessions + 2, chance)
         window = Window(int(session_edges(market, Window(0, len(market)))[2]), len(market))
-        rules = Rules(market, FREE)
+        pool = Pool(market, FREE)
         for name, policy in policies.items():
-            edges[name] += judge(policy(rules, window, chance)).verdict == "edge"
+            edges[name] += judge(policy(pool, window, chance)).verdict == "edge"
     return {name: count / markets for name, count in edges.items()}
 
 
@@ -152,7 +156,8 @@ def power(true_sharpe: float, sessions: int, markets: int) -> float:
         chance = np.random.default_rng([sessions, seed])
         side = 1 - 2 * (np.cumsum(chance.random(len(days)) < 1 / 8) % 2)
         market = _with_moves(flat, drift * side + chance.standard_normal(len(days)))
-        edges += judge(trade(Rules(market, FREE), Window(1, len(days)), side[1:])).verdict == "edge"
+        portfolio = trade_positions(Pool(market, FREE), Window(1, len(days)), [side[1:]])
+        edges += judge(portfolio).verdict == "edge"
     return edges / markets
 
 
@@ -180,7 +185,8 @@ def _tables(args: argparse.Namespace) -> Iterator[pd.DataFrame]:
         return
     draws = {name: partial(noise, drift_ticks=drift) for name, drift in DRIFTS.items()}
     if args.data:
-        draws = {"random signs": partial(with_random_signs, real=load_market(Source(tuple(args.data))))}
+        real = load_market(Source(tuple(args.data)), feature_set=1)
+        draws = {"random signs": partial(with_random_signs, real=real)}
     policies = WITH_EXITS if args.exits else POLICIES
     for sessions in args.sessions:
         table = pd.DataFrame(
