@@ -12,7 +12,7 @@ from tests.tune_configs import settings_page
 from tests.tune_configs.runs import ROOT
 from tune_configs import cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 class Parsed(BaseException):
