@@ -73,7 +73,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
 def source_from(args: argparse.Namespace) -> Source:
     given = vars(args) | {"paths": args.data, "instrument_ids": args.instrument_id}
     values = {field.name: given[field.name] for field in fields(Source) if given[field.name] is not None}
-    lists: dict[str, Any] = {name: tuple(each) for name, each in values.items() if isinstance(each, list)}
+    lists: dict[str, Any] = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
     return Source(**values | lists)
 
 

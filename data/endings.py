@@ -41,7 +41,11 @@ def interruptible() -> Iterator[None]:
 
     timers: list[threading.Timer] = []
     heard = SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {each: signal.signal(each, handle) for each in heard if signal.getsignal(each) != signal.SIG_IGN}
+    before = {
+        number: signal.signal(number, handle)
+        for number in heard
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
     sys.unraisablehook = send_again
     try:
         yield
@@ -59,17 +63,15 @@ def interruptible() -> Iterator[None]:
 
 
 def lack_of_memory(error: BaseException) -> str | None:
-    """What to say instead of `error`, if it came of that and does not say so itself."""
+    """What to say instead of an `error` that came of a lack of memory and does not say so itself."""
     cause: BaseException | None = error
     while cause and not isinstance(cause, MemoryError) and getattr(cause, "errno", None) != errno.ENOMEM:
         cause = cause.__context__
     if cause is None or (cause is not error and isinstance(cause, MemoryError) and _names_memory(error)):
         return None
     detail = str(cause).strip().partition("\n")[0]
-    return (
-        f"This machine ran out of memory{f' ({detail})' * bool(detail)}. Free some, or give fewer files, "
-        "markets or dates."
-    )
+    cited = f" ({detail})" if detail else ""
+    return f"This machine ran out of memory{cited}. Free some, or give fewer files, markets or dates."
 
 
 def _names_memory(error: BaseException) -> bool:

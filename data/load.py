@@ -100,7 +100,7 @@ def _several(
 
 def _name_unread(markets: Markets, source: Source) -> None:
     """No key depends on them, so they are looked for at every load."""
-    contexts = (Path(each.partition("=")[2]) for each in source.context)
+    contexts = (Path(text.partition("=")[2]) for text in source.context)
     given = [*source.paths, *source.book, *contexts, *source.features, *filter(None, [source.contracts])]
     unread, description = unread_files(given, source.cache_dir), markets.description
     description["unread_files"] = [*description.get("unread_files", []), *(path.name for path in unread)]
@@ -118,7 +118,7 @@ def _built_elsewhere(source: Source) -> Markets:
     markets = cache.fetch(entry)
     markets.description["cache"] = "hit"
     held = [market.symbol for market in markets_of(markets)]
-    if source.symbol not in (None, "", ALL) and {each.strip().upper() for each in source.symbols} != {*held}:
+    if source.symbol not in (None, "", ALL) and {name.strip().upper() for name in source.symbols} != {*held}:
         raise DataError(f"{entry} is a built market of {listed(held)}. Leave out --symbol {source.symbol}.")
     if source.is_universe and isinstance(markets, Market):
         return universe_of([markets], {}, by_name=True)
@@ -128,7 +128,7 @@ def _built_elsewhere(source: Source) -> Markets:
 def _simulated_file(source: Source) -> Path:
     if source.book:
         raise DataError("--book adds features to bars, and none were given. Give the bars with --data.")
-    if any(each != ALL and parse_symbol(each).root != "ES" for each in source.symbols):
+    if any(name != ALL and parse_symbol(name).root != "ES" for name in source.symbols):
         raise DataError(
             f"--symbol {source.symbol} needs --data. Without it there is only the simulated market, which is "
             "ES."

@@ -37,9 +37,8 @@ class Feature:
     def __call__(self, bars: Bars) -> NDArray[np.float32]:
         """One value a bar, clipped to the bound. NaN, as from a window that is not full yet, becomes 0."""
         context = Context((key, column.copy()) for key, column in bars.context.items())
-        own_copy = replace(
-            bars, **{name: getattr(bars, name).copy() for name in BAR_COLUMNS}, context=context
-        )
+        columns = {name: getattr(bars, name).copy() for name in BAR_COLUMNS}
+        own_copy = replace(bars, **columns, context=context)
         with _running(f"The feature {self.name}", self.importer), np.errstate(all="ignore"):
             values = np.asarray(self.formula(own_copy), np.float64)
         if values.shape != (len(bars),):
@@ -63,12 +62,11 @@ def load_features(paths: Sequence[Path]) -> list[Feature]:
     for path in paths:
         if not (found := _defined_in(path)):
             raise DataError(f"{path} defines no feature. Mark each function with @feature(bound=...).")
-        for each in found:
-            if each.name in (*FEATURE_NAMES, *(other.name for other in features)) or each.name.startswith(
-                "book_"
-            ):
-                raise DataError(f"{path}: the name {each.name} is taken. Give the function another.")
-            features.append(each)
+        for new in found:
+            taken = *FEATURE_NAMES, *(other.name for other in features)
+            if new.name in taken or new.name.startswith("book_"):
+                raise DataError(f"{path}: the name {new.name} is taken. Give the function another.")
+            features.append(new)
     return features
 
 
@@ -92,7 +90,7 @@ def _defined_in(path: Path) -> list[Feature]:
             defined = runpy.run_path(str(path))
     finally:
         sys.argv = arguments
-    return [replace(each, importer=importer) for each in defined.values() if isinstance(each, Feature)]
+    return [replace(value, importer=importer) for value in defined.values() if isinstance(value, Feature)]
 
 
 @contextmanager
@@ -117,7 +115,7 @@ def _where(error: BaseException, importer: Importer | None) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(("<", str(Path(__file__).parent)))]
     theirs = [frame for frame in theirs if Path(frame.filename).name != "contextlib.py"]
-    beside = {str(each.path) for each in importer.modules.values()} if importer else ()
+    beside = {str(module.path) for module in importer.modules.values()} if importer else ()
     if inner := [frame for frame in theirs if frame.filename in beside]:
         return f" at line {inner[-1].lineno} of {inner[-1].filename}"
     return f" at line {theirs[0].lineno}" if theirs else ""

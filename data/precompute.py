@@ -10,8 +10,6 @@ from data.commands import add_data_flags, note, run, source_from
 from data.report import counted, listed
 from data.threads import THREADS
 
-_SIMULATED = " (SIMULATED: these are not market prices)"
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m data.precompute", description=__doc__)
@@ -48,7 +46,7 @@ def _several(description: Mapping[str, Any]) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]) for row in rows
     ]
     lines = [
-        ("Markets", f"{len(description['markets']):,}{_SIMULATED * description['simulated']}"),
+        ("Markets", f"{len(description['markets']):,}{_if_simulated(description)}"),
         ("Bars", f"{description['bars']:,} of {description['bar']}"),
         ("Sessions", f"{description['sessions']:,}, or {description['sessions_a_year']:.0f} a year"),
     ]
@@ -58,8 +56,9 @@ def _several(description: Mapping[str, Any]) -> str:
 def _one(description: Mapping[str, Any]) -> str:
     terms, rolls, calendar = description["contract"], description["rolls"], description["calendar"]
     likely = description["likely_rolls"]
+    dropped = (f"{rows:,} {why}" for why, rows in description["dropped"].items())
     lines = [
-        ("Symbol", _traded(description) + _SIMULATED * description["simulated"]),
+        ("Symbol", _traded(description) + _if_simulated(description)),
         ("Terms", f"tick {terms['tick_size']:.10g}, ${terms['point_value_usd']:,.10g} a point"),
         ("Bars", f"{description['bars']:,} of {description['bar']}"),
         ("Sessions", f"{description['sessions']:,}, or {description['sessions_a_year']:.0f} a year"),
@@ -68,13 +67,14 @@ def _one(description: Mapping[str, Any]) -> str:
         ("Last", f"{description['last_bar']}, close {description['last_close']}"),
         ("Rolls", listed((f"{roll['to']} at {roll['time']}" for roll in rolls), 4) or "none"),
         *([("Unmarked", f"{counted(len(likely), 'likely roll')}; --rolls auto marks all")] if likely else []),
-        (
-            "Dropped",
-            listed((f"{rows:,} {why}" for why, rows in description["dropped"].items()), 20) or "nothing",
-        ),
+        ("Dropped", listed(dropped, 20) or "nothing"),
         *([("Book", f"on {description['book_bars']:,} bars")] if "book_bars" in description else []),
     ]
     return _titled(lines, description)
+
+
+def _if_simulated(description: Mapping[str, Any]) -> str:
+    return " (SIMULATED: these are not market prices)" if description["simulated"] else ""
 
 
 def _traded(description: Mapping[str, Any]) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -50,22 +51,21 @@ class Source:
     def __post_init__(self) -> None:
         from data.times import find_zone, parse_bar_ns, parse_time_ns  # numpy would slow down --help
 
+        normalise = partial(object.__setattr__, self)  # the class is frozen
         for name in ("paths", "book", "features"):  # from Python, one path or a text will do
             given = getattr(self, name)
             paths = (given,) if isinstance(given, str | os.PathLike) else given
-            object.__setattr__(self, name, tuple(Path(path).expanduser() for path in paths))
-        object.__setattr__(self, "cache_dir", Path(self.cache_dir).expanduser())
-        object.__setattr__(self, "contracts", Path(self.contracts).expanduser() if self.contracts else None)
-        object.__setattr__(self, "symbol", _joined(self.symbol))
-        object.__setattr__(self, "trade_as", tuple(dict.fromkeys(map(str.upper, _words(self.trade_as)))))
+            normalise(name, tuple(Path(path).expanduser() for path in paths))
+        normalise("cache_dir", Path(self.cache_dir).expanduser())
+        normalise("contracts", Path(self.contracts).expanduser() if self.contracts else None)
+        normalise("symbol", _joined(self.symbol))
+        normalise("trade_as", tuple(dict.fromkeys(map(str.upper, _words(self.trade_as)))))
         if "" in self.trade_as:
             raise DataError("--trade-as names nothing. Give a size, such as MNQ, or leave the flag out.")
-        object.__setattr__(self, "known_ahead", _texts(self.known_ahead))
-        object.__setattr__(self, "rolls", tuple(map(_with_plain_auto, _texts(self.rolls))))
-        object.__setattr__(self, "columns", _column_pairs(self.columns))
-        object.__setattr__(
-            self, "context", tuple(_at(each, os.path.expanduser) for each in _texts(self.context))
-        )
+        normalise("known_ahead", _texts(self.known_ahead))
+        normalise("rolls", tuple(map(_with_plain_auto, _texts(self.rolls))))
+        normalise("columns", _column_pairs(self.columns))
+        normalise("context", tuple(_at(text, os.path.expanduser) for text in _texts(self.context)))
         if self.is_universe:
             self._check_several()
         if self.adjusted and self.rolls:
@@ -122,7 +122,7 @@ class Source:
             features=tuple(path.resolve() for path in self.features),
             cache_dir=self.cache_dir.resolve(),
             contracts=self.contracts.resolve() if self.contracts else None,
-            context=tuple(_at(each, os.path.realpath) for each in self.context),
+            context=tuple(_at(text, os.path.realpath) for text in self.context),
         )
 
     def _check_several(self) -> None:
@@ -150,7 +150,7 @@ class Source:
 
 
 def is_auto(roll: str) -> bool:
-    """Of a word of --rolls."""
+    """Whether a word of --rolls asks for the suspected rolls, as `auto` and `ES=auto` do."""
     return roll.rpartition("=")[2].strip().lower() == AUTO
 
 

@@ -88,7 +88,7 @@ def session_shift_ns(time_ns: NDArray[np.int64]) -> NDArray[np.int64]:
     # serves from each 08:00 to the next.
     day = (time_ns - 8 * HOUR_NS) // DAY_NS
     first = int(day.min())
-    offsets = np.array([_chicago_offset_ns(24 * each + 8) for each in range(first, int(day.max()) + 1)])
+    offsets = np.array([_chicago_offset_ns(24 * number + 8) for number in range(first, int(day.max()) + 1)])
     return (offsets + 7 * HOUR_NS)[day - first]
 
 

@@ -55,7 +55,7 @@ def _checkpoints(args: argparse.Namespace) -> int:
     with located(args.run, args) as run:
         found = fetching.saved(run, args.trial)
         if args.choose is None:
-            listed = {"format": fetching.FORMAT, "checkpoints": [each._asdict() for each in found]}
+            listed = {"format": fetching.FORMAT, "checkpoints": [weights._asdict() for weights in found]}
             print(json.dumps(listed) if args.json else plain(fetching.as_table(found)))
         else:
             chosen = args.choose(run, found)
@@ -125,12 +125,8 @@ def _add_launch(parser: argparse.ArgumentParser) -> None:
     add("--monitor", action="store_true", help="then follow the run, as `watch` does")
     add("--dry-run", action="store_true", help="print the request; send nothing")
     _add_number(add, *EVERY)
-    add(
-        "training",
-        nargs="*",
-        metavar="-- COMMAND FLAG",
-        help="hyperopt, walk_forward or train, with its flags",
-    )
+    meaning = "hyperopt, walk_forward or train, with its flags"
+    add("training", nargs="*", metavar="-- COMMAND FLAG", help=meaning)
     add_s3_flags(parser)
 
 

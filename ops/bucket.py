@@ -95,10 +95,10 @@ class Bucket:
                 PaginationError,
                 lambda _, attempt: 0 if attempt < LISTING_ATTEMPTS else None,
             )
-        named = ((each["Key"].removeprefix(self._key("")), each) for each in objects)
+        named = ((item["Key"].removeprefix(self._key("")), item) for item in objects)
         return {
-            name: Entry(each["Size"], f"{each.get('ETag')} {each['LastModified']}")
-            for name, each in named
+            name: Entry(item["Size"], f"{item.get('ETag')} {item['LastModified']}")
+            for name, item in named
             if _is_file_name(name)
         }
 

@@ -46,15 +46,15 @@ class Checkpoints:
         self.folder = trial_folder / "checkpoints"
 
     def all(self) -> list[Path]:
-        """Oldest first."""
+        """The checkpoints' folders, oldest first."""
         return sorted(self.folder.glob("epoch_*"))
 
     def latest_epoch(self) -> int:
-        """0 if there is no checkpoint."""
+        """The epoch of the latest checkpoint, or 0 if there is none."""
         return max(map(epoch_of, self.all()), default=0)
 
     def rewind(self, epoch: int) -> Path | None:
-        """Remove those made after `epoch`, and return the latest of the rest."""
+        """Remove the checkpoints made after `epoch`, and return the latest of the rest."""
         for path in self.all():
             if epoch_of(path) > epoch:
                 self._remove(path)

@@ -33,7 +33,7 @@ def saved(run: Location, trial_id: str | None = None) -> list[Saved]:
         wanted = trial_id.zfill(3) if trial_id.isdigit() else trial_id
         if not (records := [record for record in records if record.id == wanted]):
             raise RunError(f"{run.name} has no trial {trial_id}. Leave out --trial to list them all.")
-    return [each for record in records for each in _of_trial(record, run.folder.path, files)]
+    return [weights for record in records for weights in _of_trial(record, run.folder.path, files)]
 
 
 def as_table(found: list[Saved]) -> str:
@@ -46,12 +46,14 @@ def as_table(found: list[Saved]) -> str:
 
 def best(run: Location, found: list[Saved]) -> Saved:
     """The winner's, or the highest score until there is one. The holdout's counts only when it is alone."""
-    kept = [each for each in found if each.kind == "best"]
-    kept = [each for each in kept if each.score is not None or not is_candidate(each.trial)]
+    kept = [weights for weights in found if weights.kind == "best"]
+    kept = [weights for weights in kept if weights.score is not None or not is_candidate(weights.trial)]
     if not kept:
         raise RunError("There is no best checkpoint yet: one is saved at a trial's first validation.")
     winner = run.folder.read_summary().get("best_trial") if run.folder.summary_file.exists() else None
-    return max(kept, key=lambda each: (each.trial == winner, is_candidate(each.trial), each.score or 0))
+    return max(
+        kept, key=lambda weights: (weights.trial == winner, is_candidate(weights.trial), weights.score or 0)
+    )
 
 
 def latest(run: Location, found: list[Saved]) -> Saved:
@@ -90,4 +92,4 @@ def _of_trial(record: TrialRecord, root: Path, files: dict[str, int]) -> list[Sa
         elif state := RESUMABLE.fullmatch(name):
             size = files.get(f"{folder}{state[1]}/{TENSORS}", 0)
             found.append(Saved(record.id, "resumable", int(state[2]), None, size, folder + state[1]))
-    return sorted(found, key=lambda each: (each.epoch, KINDS.index(each.kind)))
+    return sorted(found, key=lambda weights: (weights.epoch, KINDS.index(weights.kind)))

@@ -40,7 +40,7 @@ def sha256_of(path: Path) -> str:
 
 
 def files_under(folder: Path) -> dict[str, os.stat_result]:
-    """By their paths in it, though they be deleted meanwhile. Drafts and hidden files are left out."""
+    """A folder's files by their paths in it, but for drafts, hidden files and any deleted meanwhile."""
     found = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = (name for name in folders if not name.startswith(".") and name != "partial")

@@ -27,7 +27,7 @@ class Heartbeat:
     seconds: float = 0.0  # that the run has taken, over all its resumes
     share_done: float = 0.0
     cost: dict[str, Any] | None = None
-    system: dict[str, dict[str, float]] = field(default_factory=dict)  # each node's latest figures
+    system: dict[str, dict[str, float]] = field(default_factory=dict)  # each node's latest metrics
     alarms: list[Alarm] = field(default_factory=list)
 
     @classmethod

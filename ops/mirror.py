@@ -169,12 +169,10 @@ class Mirror:
         self._heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
 
     def _delete(self, gone: set[str]) -> None:
-        """Only what the run itself deletes, and a trial's last checkpoint only once it is not needed."""
-        endings = self.folder.summary_file, self.folder.report_file
+        """Deletes only what the run itself deletes, and a trial's last checkpoint once it is not needed."""
+        summary, report = self.folder.summary_file.name, self.folder.report_file.name
         for name in sorted(gone, key=lambda name: not name.endswith(STATE)):
-            disposable = name.startswith(
-                ("trials/", f"{HOLDOUT}/", f"{REFIT}/", *(file.name for file in endings))
-            )
+            disposable = name.startswith(("trials/", f"{HOLDOUT}/", f"{REFIT}/", summary, report))
             if disposable and not (_is_checkpoint(name) and self._is_last_resort(name, gone)):
                 self.bucket.delete(name)
                 del self._stored[name]
@@ -234,10 +232,7 @@ def _mend(folder: RunFolder) -> None:
             shutil.rmtree(state)
     for record in folder.records():
         history = record.folder / HISTORY
-        if (
-            not record.ended
-            and history.exists()
-            and (lines := history.read_bytes().count(b"\n")) < record.epoch
-        ):
+        lines = history.read_bytes().count(b"\n") if history.exists() else record.epoch
+        if not record.ended and lines < record.epoch:
             record.epoch = lines
             record.save()

@@ -89,7 +89,7 @@ def _request(args: argparse.Namespace, bucket: Bucket, training: list[str]) -> d
 
 
 def _stage_training(words: list[str], staged: Path) -> list[str]:
-    """The settings and the built market. Returns the command and the flags that are left for the pod."""
+    """Stages the settings and the built market. Returns the command and flags that are left for the pod."""
     # `-m` would take a tune_configs.py in the working folder for ours.
     script = f"import runpy, sys; sys.path.insert(0, {str(CHECKOUT)!r}); import tune_configs; del sys.path[0]"
     script += "; runpy.run_module('tune_configs.stage', run_name='__main__')"
@@ -117,19 +117,8 @@ def _stage_program(wheel: Path | None, staged: Path) -> None:
         shutil.copytree(package.parent, source / package.parent.name)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, source)
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "-q",
-        "--no-deps",
-        "--no-build-isolation",
-        "-w",
-        staged,
-        source,
-    ]
-    if subprocess.run(list(map(str, command)), stdout=sys.stderr, check=False).returncode:
+    pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation"]
+    if subprocess.run([*pip, "-w", str(staged), str(source)], stdout=sys.stderr, check=False).returncode:
         raise RunError("pip could not build the wheel. Mend what it says, or give one with --wheel.")
 
 
@@ -145,7 +134,7 @@ def _upload(staged: Path, bucket: Bucket) -> None:
 
 
 def _send_price(pod: Pod, bucket: Bucket) -> None:
-    """It is known only once the pod is rented. The pod reads it minutes later, after its install."""
+    """The price is known only once the pod is rented. The pod reads it minutes later, after its install."""
     try:
         if pod.usd_per_hour:
             bucket.upload(f"{STAGED}/{PRICE}", io.BytesIO(f"{pod.usd_per_hour}\n".encode()))

@@ -73,7 +73,7 @@ def _show(pods: list[Pod], as_json: bool) -> None:
 
 
 def price_from_launch() -> float | None:
-    """Of the pod that this process runs on, in dollars an hour, if `pods launch` rented it."""
+    """The price of the pod that this process runs on, in dollars an hour, if `pods launch` rented it."""
     if not (text := os.environ.get(PRICE_VARIABLE, "").strip()):
         return None
     with suppress(ValueError):
@@ -134,7 +134,7 @@ class OwnPod:
 
 
 def _runpodctl(*words: str) -> bool:
-    """Whether it worked. What it prints is dropped, since a pod's description holds its env."""
+    """Whether runpodctl worked. Its output is dropped, since a pod's description holds its env."""
     try:
         done = subprocess.run(
             ["runpodctl", *words], input=b"", capture_output=True, timeout=TIMEOUT_SECONDS, check=False

@@ -57,10 +57,8 @@ class Pod:
     def of(cls, reply: dict[str, Any]) -> Self:
         gpu, mounts, hours = reply.get("gpu"), reply["mounts"], None
         if reply["startedAt"] and reply["cost"]:
-            hours = (
-                max(0, (datetime.now(UTC) - datetime.fromisoformat(reply["startedAt"])).total_seconds())
-                / 3600
-            )
+            running = datetime.now(UTC) - datetime.fromisoformat(reply["startedAt"])
+            hours = max(0, running.total_seconds()) / 3600
         volumes = {mount["path"]: "network" for mount in mounts.get("network") or ()}
         if mounts.get("persistent"):
             volumes[mounts["persistent"]["path"]] = "persistent"
@@ -73,7 +71,7 @@ class Pod:
             usd_per_hour=reply["cost"],
             hours=hours,
             spent_usd=hours and hours * reply["cost"],
-            gpu_percent=[each["util"] for each in (reply["runtime"] or {}).get("gpus", ()) if "util" in each],
+            gpu_percent=[unit["util"] for unit in (reply["runtime"] or {}).get("gpus", ()) if "util" in unit],
             volumes=volumes,
         )
 
@@ -95,7 +93,7 @@ class RunPod:
         self._say = say
 
     def pods(self) -> list[Pod]:
-        return self._read(self._call("GET", ""), lambda reply: [Pod.of(each) for each in reply["pods"]])
+        return self._read(self._call("GET", ""), lambda reply: [Pod.of(pod) for pod in reply["pods"]])
 
     def pod(self, pod_id: str) -> Pod:
         return self._read(self._call("GET", _path(pod_id)), Pod.of)

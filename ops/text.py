@@ -9,12 +9,12 @@ CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(text: str) -> str:
-    """Without what would move the cursor or recolour the terminal."""
+    """The text without what would move the cursor or recolour the terminal."""
     return CONTROL.sub("", text)
 
 
 def note(line: str) -> None:
-    """To standard error, so that results can be piped."""
+    """Prints to standard error, so that results can be piped."""
     print(plain(line), file=sys.stderr, flush=True)
 
 

@@ -90,7 +90,7 @@ class TrialRecord:
         self.epoch += 1
 
     def drop_stale_weights(self) -> None:
-        """Those of an epoch that the history has not reached, and last ones that are the last no more."""
+        """Deletes the weights of an epoch that the history has not reached, and final ones since outrun."""
         for file in self.folder.glob("*.safetensors"):
             if (named := _NUMBERED.fullmatch(file.name)) and (
                 int(named[2]) > self.epoch or (named[1] == "final_epoch" and int(named[2]) < self.epoch)

@@ -122,13 +122,9 @@ def _lines(view: dict[str, Any]) -> Iterator[str]:
     yield f"{view['run']}: {view['state'].upper()}" + (f" ({detail})" if detail else "")
     if view["cost"]:
         yield f"Cost: {spending(view['cost'])}"
-    for node, figures in view["system"].items() if view["state"] == "running" else ():
-        shares = (
-            f"{tag.removesuffix('_percent')} {value:.0f}%"
-            for tag, value in figures.items()
-            if "_percent" in tag
-        )
-        yield f"{node}: {', '.join(shares)}"
+    for node, metrics in view["system"].items() if view["state"] == "running" else ():
+        shares = {tag.removesuffix("_percent"): value for tag, value in metrics.items() if "_percent" in tag}
+        yield f"{node}: {', '.join(f'{tag} {value:.0f}%' for tag, value in shares.items())}"
 
     trials = sorted(
         view["trials"], key=lambda t: (t["status"] != "running", t["score"] is None, -(t["score"] or 0))

@@ -22,7 +22,7 @@ from data.rolls.marking import marked, marked_like, rows_at
 from data.series.build import build_market
 from data.series.quality import doubts_about_rows
 from data.series.reading import Series, series_of
-from data.series.terms import Terms, TermsFinder
+from data.series.terms import MarketContracts, TermsFinder
 from data.source import AUTO, Source
 from data.times import DAY_NS, iso
 
@@ -34,7 +34,7 @@ class Reading:
     source: Source
     native: Series  # before --bar
     series: Series
-    terms: Terms
+    terms: MarketContracts
     report: Report
 
 
@@ -112,14 +112,14 @@ def _with_rolls(reading: Reading) -> tuple[Bars, Description]:
     """
     source, terms, report, root = reading.source, reading.terms, reading.report, reading.terms.quoted.root
     asked = source.rolls_by_product([root])[root]
-    times, about = [each for each in asked if each != AUTO], Description()
+    times, about = [time for time in asked if time != AUTO], Description()
     native = _bars(reading.native, terms.quoted.tick_size)
     bars = _bars(reading.series, terms.traded.tick_size)
     native = marked(native, rows_at(native, times))
     if _may_hide_rolls(reading.series) and not source.adjusted:
         found = find_rolls(native, root)
         if AUTO in asked:
-            about["accepted_rolls"] = [iso(each) for each in native.time_ns[found.rows]]
+            about["accepted_rolls"] = [iso(time_ns) for time_ns in native.time_ns[found.rows]]
             native, found = marked(native, found.rows), found._replace(rows=found.rows[:0])
         about |= suspicions(found, native, bars)
         for doubt in doubts_about_rolls(found, native, root):

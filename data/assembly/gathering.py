@@ -48,7 +48,7 @@ class Gatherer:
         self, source: Source, entries: Entries, map_files: MapFiles, progress: Callable[[str], None]
     ) -> None:
         self._source, self._entries, self._map_files, self._progress = source, entries, map_files, progress
-        self._asked = {parse_symbol(each).root: each for each in source.symbols if each != ALL}
+        self._asked = {parse_symbol(symbol).root: symbol for symbol in source.symbols if symbol != ALL}
         self._found, self._shown = Gathered(), -float("inf")
 
     def gather(self, files: Sequence[DataFile]) -> Gathered:
@@ -102,13 +102,12 @@ class Gatherer:
         return {root: [*held[root], *definitions] for root in sorted(held)}
 
     def _holding(self, file: DataFile, place: str) -> tuple[str, list[str], str]:
-        """As `Shelf.holding`."""
+        """A file's kind, its products and any fault, from the cache's index or else from the file."""
         entries, source = self._entries, self._source
         if file.named_as_book and not file.named:
             return "other", [], ""
-        digests = [
-            entries.digest(path, file.named_as_book) for path in (file.path, *entries.sidecars([file]))
-        ]
+        paths = file.path, *entries.sidecars([file])
+        digests = [entries.digest(path, file.named_as_book) for path in paths]
         flags = source.timezone, source.date_order, source.columns
         key = cache.key_of(READERS_VERSION, digests, file.product, file.named, *flags)
         faulty_key = cache.key_of(key, str(file.path))  # a refusal names the path

@@ -28,7 +28,7 @@ UNITS = "bars.path() is in points; open, high, low, close and moves() are in bil
 
 
 class Inputs:
-    """Read once, for all the markets of a load."""
+    """The context and the user's features, read once for all the markets of a load."""
 
     def __init__(self, source: Source) -> None:
         self._own, self._other_data = features_and_reads(source.features)
@@ -38,11 +38,11 @@ class Inputs:
 
     def added_to(self, market: Market, report: Report, progress: Callable[[str], None]) -> Market:
         joined = [join(series, market.bars, market.calendar) for series in self._context]
-        for each in joined:
-            why = apart(each.series, market.bars)
+        for context in joined:
+            why = apart(context.series, market.bars)
             if why and not self._several:  # among several, one market may well have ended before it began
                 raise DataError(why)
-            for doubt in [why] if why else doubts(each, market.bars):
+            for doubt in [why] if why else doubts(context, market.bars):
                 report.warn(doubt)
         market = with_context_features(market, joined)
         if not self._own:
@@ -50,7 +50,7 @@ class Inputs:
         progress("Checking your features for look-ahead")
         bars = with_context(market.bars, joined)
         with noting_reads(self._other_data):
-            columns = {each.name: each(bars) for each in self._own}
+            columns = {feature.name: feature(bars) for feature in self._own}
         for feature in self._own:
             check_own(feature, bars)
             if warning := _doubt_about_size(feature, bars, columns[feature.name]):
@@ -59,7 +59,7 @@ class Inputs:
             report.warn(not_checked(other_data))
         if doubt := doubt_about_imports({feature.importer for feature in self._own if feature.importer}):
             report.warn(doubt)
-        needs = {each.name: bars_needed(each, bars, columns[each.name]) for each in self._own}
+        needs = {feature.name: bars_needed(feature, bars, columns[feature.name]) for feature in self._own}
         for name, need in needs.items():
             if need is None or need > LOOKBACK:
                 report.warn(
@@ -71,7 +71,7 @@ class Inputs:
         market = market.described(
             feature_files=self._digests, own_history_bars=history, other_data=other_data
         )
-        return with_features(market, columns, {each.name: each.bound for each in self._own})
+        return with_features(market, columns, {feature.name: feature.bound for feature in self._own})
 
 
 def check_own(feature: Feature, bars: Bars, cuts: int = 40, seed: int = 0) -> None:
@@ -90,9 +90,10 @@ def _doubt_about_size(feature: Feature, bars: Bars, values: NDArray[np.float32])
     if len(values) < 2:
         return None
     filled = values[(values != 0).argmax() :]  # a window that is not full yet gives 0
-    if len(filled) > len(values) / 2 and filled.min() == filled.max():
+    is_mostly_filled = len(filled) > len(values) / 2
+    if is_mostly_filled and filled.min() == filled.max():
         return f"The feature {name} is {filled[0]:g} on every bar. Check its formula and its bound. {UNITS}"
-    off = filled.astype(np.float64) - np.median(filled) * (len(filled) > len(values) / 2)
+    off = filled.astype(np.float64) - (np.median(filled) if is_mostly_filled else 0)
     if (spread := float(np.sqrt(np.sum(off**2) / max(int(np.count_nonzero(off)), 1)))) < TINY * bound:
         return (
             f"The feature {name} is tiny: it varies by about {spread:.1g} against a bound of {bound:g}, so "

@@ -13,12 +13,10 @@ from data.errors import DataError
 from data.market import Market
 from data.readers.dbn import Records
 from data.report import Report
-from data.rolling import change, starts_of_runs
+from data.rolling import Integers, change, starts_of_runs
 from data.series.build import with_features
 from data.series.cleaning import overlapped
 from data.times import iso
-
-Integers = NDArray[np.int64]
 
 BOOK_BOUNDS = {
     "book_ofi_touch": 6.0,
@@ -50,7 +48,7 @@ def with_book(
         parts.append(summaries[_place(market, summaries, instrument_id, expiry)[0] >= 0])
         if len(summaries):
             ends_ns += [summaries["first_ns"].min(), summaries["last_ns"].max()]
-    file = np.repeat(np.arange(len(parts)), [len(each) for each in parts])
+    file = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     summaries = np.concatenate(parts)
     del parts
     order, repeats = overlapped(summaries["instrument_id"], summaries["first_ns"], summaries["last_ns"])
@@ -124,12 +122,8 @@ def _by_bar(market: Market, summaries: Records, bar: Integers, identified: NDArr
 
     # Where neither side names the contract, it is the one that is quoted at the bar's price.
     distance = np.abs((runs["bid"] + runs["ask"]) // 2 - market.close[bar])
-    reach = (
-        (market.high - market.low)[bar]
-        + runs["ask"]
-        - runs["bid"]
-        + 4 * market.contract.tick_size * PRICE_SCALE
-    )
+    tick = market.contract.tick_size * PRICE_SCALE
+    reach = (market.high - market.low)[bar] + runs["ask"] - runs["bid"] + 4 * tick
     candidates = np.flatnonzero((runs["updates"] > 0) & (identified | (distance <= reach)))
     candidates = candidates[np.lexsort((distance[candidates], bar[candidates]))]
     nearest = candidates[starts_of_runs(bar[candidates])]
@@ -139,10 +133,8 @@ def _by_bar(market: Market, summaries: Records, bar: Integers, identified: NDArr
 
 def _check_alignment(market: Market, book: Records) -> None:
     """Bars with the wrong zone or stamp would be paired with the book of a later time."""
-    traded = book["traded"] > 0
-    differs = traded & (
-        np.abs(book["last_trade"] - market.close) > market.contract.tick_size * PRICE_SCALE / 2
-    )
+    traded, tick = book["traded"] > 0, market.contract.tick_size * PRICE_SCALE
+    differs = traded & (np.abs(book["last_trade"] - market.close) > tick / 2)
     if differs.sum() > max(2, _MISMATCH_SHARE * traded.sum()):
         raise DataError(
             f"The book does not match the bars: in {differs.sum():,} of {traded.sum():,}, from "

@@ -47,9 +47,8 @@ def summaries_of(
     for file, named in files.items():
         sha256 = hashes.get(file.path)
         key = cache.key_of(SUMMARY_VERSION, digests[file], root, period_ns, sha256, named)
-        jobs.append(
-            Job(file.path.absolute(), root, period_ns, sha256, cache_dir.absolute() / "book" / f"{key}.npy")
-        )
+        stored = cache_dir.absolute() / "book" / f"{key}.npy"
+        jobs.append(Job(file.path.absolute(), root, period_ns, sha256, stored))
 
     waiting = [job for job in jobs if not job.result.exists()]
     if waiting:
@@ -96,15 +95,10 @@ def summarize(file: DbnFile, root: str, period_ns: int) -> Records:
     scanner = Scanner(ids, BOOK_LEVELS[file.schema], period_ns)
     parts = []
     for records in file.chunks():
-        instrument_id, time_ns = (
-            records["instrument_id"].astype(np.int64),
-            records["ts_recv"].astype(np.int64),
-        )
-        ours = (
-            (names.codes(instrument_id, time_ns) < len(names.symbols) - 1)
-            & (time_ns > 0)
-            & (time_ns < LATEST_NS)
-        )
+        instrument_id = records["instrument_id"].astype(np.int64)
+        time_ns = records["ts_recv"].astype(np.int64)
+        is_named = names.codes(instrument_id, time_ns) < len(names.symbols) - 1
+        ours = is_named & (time_ns > 0) & (time_ns < LATEST_NS)
         try:
             parts.append(scanner.feed(records, np.where(ours, np.searchsorted(ids, instrument_id), -1)))
         except OutOfOrderError:
@@ -127,7 +121,7 @@ def _intervals(file: DbnFile) -> list[Interval]:
 
 
 def _outrights(file: DbnFile, root: str) -> list[Interval]:
-    return [each for each in _intervals(file) if _is_outright(parse_symbol(each.symbol), root)]
+    return [span for span in _intervals(file) if _is_outright(parse_symbol(span.symbol), root)]
 
 
 def _book_files(
@@ -147,13 +141,13 @@ def _book_files(
             continue
         if not _intervals(opened):
             raise DataError(f"{file.path} names no symbols. Put the batch's symbology.json beside it.")
-        roots |= {parse_symbol(each.symbol).root for each in _intervals(opened)}
+        roots |= {parse_symbol(span.symbol).root for span in _intervals(opened)}
         if outrights := _outrights(opened, root):
             if opened.simulated != simulated:
                 raise DataError(
                     f"{file.path}: one of the book and the bars is simulated. Give both of one kind."
                 )
-            by_schema[opened.schema][file] = cache.key_of([str(each) for each in outrights])
+            by_schema[opened.schema][file] = cache.key_of([str(span) for span in outrights])
     deep, shallow = by_schema["mbp-10"], by_schema["mbp-1"]
     if deep and shallow:
         left_out = listed((file.path.name for file in shallow), 3)

@@ -2,15 +2,13 @@
 
 import databento_dbn as dbn
 import numpy as np
-from numpy.typing import NDArray
 
 from data.book.summary import SUMMARY
 from data.jit import cached_jit
 from data.readers.dbn import Records
 from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE
+from data.rolling import Integers
 from data.times import MINUTE_NS, SECOND_NS
-
-Integers = NDArray[np.int64]
 
 SILENCE_NS = 5 * MINUTE_NS  # longer than this between updates is a gap
 
@@ -25,12 +23,8 @@ _COLUMNS = len(SUMMARY.descr)
 _PRICE_WORD, _EVENT_WORD, _TIME_WORD, _LEVEL_WORD = 2, 3, 4, 6
 _LOW_HALF = 0xFFFFFFFF
 _TRADE, _CLEAR, _BUYER, _SELLER = b"TRBA"
-_F_LAST, _F_SNAPSHOT, _F_BAD_BOOK, _F_BAD_TIME = (
-    dbn.F_LAST,
-    dbn.F_SNAPSHOT,
-    dbn.F_MAYBE_BAD_BOOK,
-    dbn.F_BAD_TS_RECV,
-)
+_F_LAST, _F_SNAPSHOT = dbn.F_LAST, dbn.F_SNAPSHOT
+_F_BAD_BOOK, _F_BAD_TIME = dbn.F_MAYBE_BAD_BOOK, dbn.F_BAD_TS_RECV
 
 
 class OutOfOrderError(Exception):
@@ -47,7 +41,7 @@ class Scanner:
         self._book_ns = np.zeros(len(instrument_ids), np.int64)  # 0 while there is no book to compare with
 
     def arrays(self) -> dict[str, Integers]:
-        """All that changes."""
+        """The scanner's whole state, by name."""
         return {"open": self._open, "book": self._book, "book_ns": self._book_ns}
 
     def feed(self, records: Records, slot: Integers) -> Records:

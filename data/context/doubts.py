@@ -23,7 +23,7 @@ def patience_ns(series: Series) -> int:
 def apart(series: Series, bars: Bars) -> str:
     """Why the context says nothing of any of the bars, or ''."""
     first, last, patience = int(series.time_ns[0]), int(series.time_ns[-1]), patience_ns(series)
-    starts_ns = first - series.known_ahead * patience
+    starts_ns = first - patience if series.known_ahead else first
     if starts_ns <= bars.time_ns[-1] + bars.bar_ns and last + patience >= bars.time_ns[0]:
         return ""
     return (
@@ -42,7 +42,7 @@ def ended(series: Series, time_ns: int) -> str:
 
 
 def overdue(series: Series, time_ns: int) -> str:
-    """For a file that should be growing. It goes by how old the newest row was at this time a week ago."""
+    """A warning if a growing file lags, judged by how old its newest row was at this time a week ago."""
     times, then_ns = series.time_ns, time_ns - _WEEK_NS
     if late := ended(series, time_ns):
         return late
@@ -59,7 +59,7 @@ def overdue(series: Series, time_ns: int) -> str:
 
 def doubts(joined: Joined, bars: Bars) -> Iterator[str]:
     series, name = joined.series, joined.series.name
-    yield from (f"The context {name}: {each}" for each in series.warnings)
+    yield from (f"The context {name}: {warning}" for warning in series.warnings)
     if late := ended(series, int(bars.time_ns[-1])):
         yield late
     if series.time_ns[0] - patience_ns(series) > bars.time_ns[0]:

@@ -29,23 +29,24 @@ _OF_A_VALUE = (*(f"change_{steps}" for steps in CHANGE_STEPS), "level")
 
 
 def context_bounds(series: Series) -> dict[str, float]:
-    timing = ["since", *["today"] * (series.kind == "table"), *["until", "next_session"] * series.known_ahead]
-    bounds = {f"context.{key}.{each}": DEVIATIONS for key in series.featured for each in _OF_A_VALUE}
-    return bounds | {f"context.{series.name}.{each}": RATIO for each in timing}
+    timing = ["since", "today"] if series.kind == "table" else ["since"]
+    timing += ["until", "next_session"] if series.known_ahead else []
+    bounds = {f"context.{key}.{part}": DEVIATIONS for key in series.featured for part in _OF_A_VALUE}
+    return bounds | {f"context.{series.name}.{part}": RATIO for part in timing}
 
 
 def with_context_features(market: Market, joined: Sequence[Joined]) -> Market:
     if not joined:
         return market
-    columns = {
-        name: column for each in joined for name, column in context_features(each, market.bar_ns).items()
-    }
-    bounds = {name: bound for each in joined for name, bound in context_bounds(each.series).items()}
+    columns, bounds = dict[str, Values](), dict[str, float]()
+    for context in joined:
+        columns |= context_features(context, market.bar_ns)
+        bounds |= context_bounds(context.series)
     return with_features(market, columns, bounds)
 
 
 def context_features(joined: Joined, bar_ns: int) -> dict[str, Values]:
-    """Before they are clipped."""
+    """One context's features by name, before they are clipped."""
     series, name, features = joined.series, joined.series.name, {}
     new = starts_of_runs(joined.row)
     rows, spread = joined.row[new].clip(min=0), np.cumsum(new) - 1
@@ -53,15 +54,15 @@ def context_features(joined: Joined, bar_ns: int) -> dict[str, Values]:
         first, before = _steps_back(series.time_ns, rows, bar_ns)
     for key in series.featured:
         found = _of_a_value(series.values[key][first:], rows - first, before)
-        for each, column in zip(_OF_A_VALUE, found, strict=True):
-            features[f"context.{key}.{each}"] = np.where(joined.row < 0, 0, column[spread])
-    for each in ("since", "until"):
-        if (days := joined.columns.get(f"{name}.days_{each}")) is not None:
+        for part, column in zip(_OF_A_VALUE, found, strict=True):
+            features[f"context.{key}.{part}"] = np.where(joined.row < 0, 0, column[spread])
+    for side in ("since", "until"):
+        if (days := joined.columns.get(f"{name}.days_{side}")) is not None:
             distance = np.log1p(days * (DAY_NS / bar_ns)) / np.log1p(FAR_DAYS * DAY_NS / bar_ns)
-            features[f"context.{name}.{each}"] = np.nan_to_num(distance, nan=1)
-    for each in ("today", "next_session"):
-        if f"{name}.{each}" in joined.columns:
-            features[f"context.{name}.{each}"] = joined.columns[f"{name}.{each}"]
+            features[f"context.{name}.{side}"] = np.nan_to_num(distance, nan=1)
+    for flag in ("today", "next_session"):
+        if f"{name}.{flag}" in joined.columns:
+            features[f"context.{name}.{flag}"] = joined.columns[f"{name}.{flag}"]
     return features
 
 
@@ -80,20 +81,18 @@ def check_join(series: Series, bars: Bars, calendar: Calendar, *, cuts: int = 40
         near = bars[max(cut - 100, 0) : cut + 1]
         known_ns = near.time_ns[-1] + bars.bar_ns
         if series.dated:
-            known_ns = (
-                calendar.clock(near.time_ns, bars.bar_ns).session[-1] - 1 + series.known_ahead
-            ) * DAY_NS
+            date = calendar.clock(near.time_ns, bars.bar_ns).session[-1]
+            known_ns = (date if series.known_ahead else date - 1) * DAY_NS
         row = int(series.time_ns.searchsorted(known_ns, "right"))
-        end, delay_ns = row + NEAR_BARS, DAY_NS * random.integers(3) * (not series.known_ahead)
+        end, delay_ns = row + NEAR_BARS, 0 if series.known_ahead else DAY_NS * random.integers(3)
         other = replace(
             series,
             time_ns=np.concatenate([series.time_ns[:row], series.time_ns[row:end] + delay_ns]),
             values={key: altered_column(column[:end], row, random) for key, column in series.values.items()},
         )
         expected, found = compute(series, near), compute(other, near)
-        if culprits := [
-            key for key in found if not np.array_equal(found[key], expected[key], equal_nan=True)
-        ]:
+        culprits = [key for key in found if not np.array_equal(found[key], expected[key], equal_nan=True)]
+        if culprits:
             raise LookAheadError(
                 f"Look-ahead in {listed(culprits)}: changing the rows of {series.name} that come after the "
                 f"bar of {iso(near.time_ns[-1])} changed its value."
@@ -128,6 +127,5 @@ def _of_a_value(values: Values, rows: Integers, before: Integers) -> list[Values
     with np.errstate(all="ignore"):
         mean = total / (steps + 1)
         level = mean / np.sqrt(total_square / (steps + 1) - mean**2)
-        return [
-            np.nan_to_num(each) for each in (*(each / np.sqrt(squares / steps) for each in changes), level)
-        ]
+        scaled = [change / np.sqrt(squares / steps) for change in changes]
+    return [np.nan_to_num(column) for column in (*scaled, level)]

@@ -14,7 +14,7 @@ CONTEXT_VERSION = 4, 2
 
 
 def context_files(source: Source) -> dict[str, list[DataFile]]:
-    """By name, in the alphabet's order, so that the order of the flags has no say in a policy's inputs."""
+    """Each context's files, sorted by name so that the order of the flags has no say in a policy's inputs."""
     found: dict[str, list[DataFile]] = {}
     for text in source.context:
         name, _, path = text.partition("=")

@@ -23,7 +23,7 @@ class Joined:
 
 
 def with_context(bars: Bars, joined: Sequence[Joined]) -> Bars:
-    return replace(bars, context=Context(each for one in joined for each in one.columns.items()))
+    return replace(bars, context=Context(column for one in joined for column in one.columns.items()))
 
 
 def join(series: Series, bars: Bars, calendar: Calendar) -> Joined:
@@ -34,9 +34,8 @@ def join(series: Series, bars: Bars, calendar: Calendar) -> Joined:
         stamped = (bars.time_ns == clock.open_ns) & (bars.time_ns % DAY_NS > 0)
         listed = (calendar.origin != "file") & (clock.session == chicago)
         now_ns = np.where(stamped, now_ns, np.where(listed, np.minimum(now_ns, clock.close_ns), bars.time_ns))
-    now_ns[:-1] = np.minimum(
-        now_ns[:-1], bars.time_ns[1:]
-    )  # a short bar's order fills before its full length
+    # A short bar's order fills before its full length.
+    now_ns[:-1] = np.minimum(now_ns[:-1], bars.time_ns[1:])
 
     if not series.dated:
         row = np.searchsorted(time_ns, now_ns, "right") - 1
@@ -45,12 +44,13 @@ def join(series: Series, bars: Bars, calendar: Calendar) -> Joined:
     else:  # Asia's next session opens while the date still runs in America
         row = np.searchsorted(time_ns, np.minimum(clock.session, chicago) * DAY_NS, "left") - 1
 
+    evening_ns = _EVENING_NS - DAY_NS if series.known_ahead else _EVENING_NS
+
     def at(values: np.ndarray, rows: Integers) -> Values:
         return np.where((rows >= 0) & (rows < len(values)), values.take(rows, mode="clip"), np.nan)
 
     def days_to(rows: Integers) -> Values:
-        late_ns = series.dated * (_EVENING_NS - series.known_ahead * DAY_NS)
-        days = (time_ns.take(rows, mode="clip") + late_ns - now_ns) / DAY_NS
+        days = (time_ns.take(rows, mode="clip") + (evening_ns if series.dated else 0) - now_ns) / DAY_NS
         return np.where((rows >= 0) & (rows < len(time_ns)), days, np.nan)
 
     name, columns = series.name, {key: at(values, row) for key, values in series.values.items()}
@@ -69,11 +69,11 @@ def join(series: Series, bars: Bars, calendar: Calendar) -> Joined:
 def _session_numbers(
     series: Series, time_ns: Integers, sessions: Integers, calendar: Calendar
 ) -> tuple[Integers, Integers]:
-    """Of some sessions, and of those in which these rows arrive. A day without one counts as the next."""
+    """Numbers `sessions`, and those in which these rows arrive. A day without one counts as the next."""
     if not len(time_ns):
         return sessions, np.array([-1])
     if series.dated:
-        dates = time_ns // DAY_NS + (not series.known_ahead)
+        dates = time_ns // DAY_NS + (0 if series.known_ahead else 1)
     else:
         dates = calendar.clock(time_ns, 1).session
     span = np.array([sessions.min() - 30, sessions.max() + 30], "datetime64[D]")

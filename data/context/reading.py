@@ -40,10 +40,9 @@ def read_one(name: str, files: Sequence[DataFile], source: Source) -> Series:
             raise DataError("It holds bars, and no price is known ahead. Leave it out of --known-ahead.")
         return _market(name, files, flags)
     except DataError as error:
-        cause = re.sub(r"with --columns .*", "in the file's header.", str(error)).replace(
-            "--data", "--context"
-        )
-        raise DataError(f"--context {name}: {cause.replace(_UNNAMED, name)}") from None
+        cause = re.sub(r"with --columns .*", "in the file's header.", str(error))
+        cause = cause.replace("--data", "--context").replace(_UNNAMED, name)
+        raise DataError(f"--context {name}: {cause}") from None
 
 
 def _market(name: str, files: Sequence[DataFile], flags: Source) -> Series:
@@ -59,14 +58,14 @@ def _market(name: str, files: Sequence[DataFile], flags: Source) -> Series:
     # It is not traded, so it need not lie on the tick of a product in its name.
     series = series_of(opened, replace(flags, symbol=symbol, adjusted=True), report, {})[0]
     rows, bar_ns = series.rows, series.bar_ns
-    prices = {each: getattr(rows, each) for each in ("open", "high", "low", "close")}
+    prices = {part: getattr(rows, part) for part in ("open", "high", "low", "close")}
     bars = Bars(bar_ns, 0, rows.time_ns, **prices, volume=rows.volume, rolled=starts_of_runs(rows.contract))
     values = {name: (rows.open[0] + np.cumsum(bars.moves())) / PRICE_SCALE}
-    values |= {f"{name}.{each}": price / PRICE_SCALE for each, price in prices.items()}
+    values |= {f"{name}.{part}": price / PRICE_SCALE for part, price in prices.items()}
     values[f"{name}.volume"] = rows.volume.astype(np.float64)
 
     closes_ns, dates = rows.time_ns + bar_ns, None
-    warnings = [each for each in report.warnings if each.startswith("Dropped")]
+    warnings = [text for text in report.warnings if text.startswith("Dropped")]
     if series.vendor and bar_ns == DAY_NS:  # a date does not say when the bar closed
         moved = flags.stamp == "close" and (rows.time_ns % DAY_NS).any()
         dates = dates_of(closes_ns if moved else rows.time_ns, flags.timezone)

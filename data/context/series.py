@@ -32,13 +32,13 @@ class Series:
 
 
 def dates_of(time_ns: Integers, timezone: str | None) -> Integers | None:
-    """At 00:00 UTC, if all the times are midnights in one likely zone. Those stand for whole days."""
+    """Each time's date at 00:00 UTC, if all are midnights in one likely zone and so stand for whole days."""
     if not (time_ns % DAY_NS).any():
         return time_ns
     for zone in map(find_zone, (timezone or "UTC", "America/New_York", "America/Chicago", "Europe/London")):
         offsets = []
-        for each in time_ns:
-            moment = datetime.fromtimestamp(int(each) // SECOND_NS, zone)
+        for stamp_ns in time_ns:
+            moment = datetime.fromtimestamp(int(stamp_ns) // SECOND_NS, zone)
             if moment.hour or moment.minute or moment.second:
                 break
             offsets.append(moment.utcoffset())

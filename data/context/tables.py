@@ -36,17 +36,17 @@ _NUMERIC = r"^[-+($\x{2212}]*[.,]?\d[\d.,'\s\x{a0}\x{202f}]*([eE][-+]?\d+)?[%)]?
 
 
 def read_rows(name: str, path: Path, flags: Source, known_ahead: bool) -> Series | None:
-    """None if the file is a table of bars or trades."""
+    """The series in a table. None if the file is a table of bars or trades."""
     columns = _titled(*read_cells(path))
     meanings = {meaning_of(title) for title, _ in columns}
     untitled = not any(title for title, _ in columns)
     if meanings >= {*OHLC} or "rtype" in meanings or (untitled and len(columns) >= 5):
         return None
     when, clock = _when(columns, path)
-    others = [each for each in columns if each is not when and each is not clock]
+    others = [column for column in columns if column is not when and column is not clock]
     kept = _rows(when[1], [cells for _, cells in others], path)
     others = [(title, cells.filter(kept)) for title, cells in others]
-    zone = "UTC" if any(says_utc(each[0]) for each in (when, clock) if each) else flags.timezone
+    zone = "UTC" if any(says_utc(column[0]) for column in (when, clock) if column) else flags.timezone
     reader = StampReader(str(path), zone, flags.date_order)
     time_ns, dated = _times(reader, when[1].filter(kept), clock and clock[1].filter(kept))
     if meanings >= {"price", "volume"} and not (meanings & {*OHLC} or dated or known_ahead):
@@ -101,15 +101,14 @@ def _mostly(cells: pa.Array, pattern: str) -> bool:
 
 def _when(columns: Sequence[Column], path: Path) -> tuple[Column, Column | None]:
     """The column of dates or times, and that of the time of day if it stands apart."""
-    titled = [each for each in columns if _titles_a_time(each[0])]
-    clocks = [each for each in columns if _mostly(each[1], _CLOCK)]
+    titled = [column for column in columns if _titles_a_time(column[0])]
+    clocks = [column for column in columns if _mostly(column[1], _CLOCK)]
     if not clocks and {meaning_of(title) for title, _ in titled} == {"day", "clock"}:
-        clocks = [each for each in titled if meaning_of(each[0]) == "clock" and not _mostly(each[1], _DATE)]
-    dates = [
-        each
-        for each in columns
-        if (_titles_a_time(each[0]) or _mostly(each[1], _DATE)) and all(each is not c for c in clocks)
-    ]
+        clocks = [
+            column for column in titled if meaning_of(column[0]) == "clock" and not _mostly(column[1], _DATE)
+        ]
+    others = [column for column in columns if all(column is not clock for clock in clocks)]
+    dates = [column for column in others if _titles_a_time(column[0]) or _mostly(column[1], _DATE)]
     if not dates:
         raise DataError(f"{path} has no column of dates or times. Add one, with the title date or time.")
     for found in (dates, clocks):
@@ -137,7 +136,7 @@ def _rows(stamps: pa.Array, others: Sequence[pa.Array], path: Path) -> np.ndarra
 
 
 def _times(reader: StampReader, stamps: pa.Array, clock: pa.Array | None) -> tuple[Integers, bool]:
-    """And whether they are dates alone. A date must never pass for the midnight that starts it."""
+    """The times, and whether they are dates alone. A date must never pass for the midnight that starts it."""
     if clock is not None and clock.null_count == len(clock):
         clock = None
     if clock is None:
@@ -189,7 +188,8 @@ def _values(
         if f"{name}.{word}" in values or word in TIMING:
             raise DataError(f"{path}: the name {word} is taken. Give the column {title!r} another title.")
         values[f"{name}.{word}"] = numbers({word: text}, str(path))[word]
-        closes += [f"{name}.{word}"] * (meaning_of(title, COMMON_MEANINGS) == "close")
+        if meaning_of(title, COMMON_MEANINGS) == "close":
+            closes.append(f"{name}.{word}")
     if len(featured := closes if len(closes) == 1 else list(values)) > MOST_COLUMNS:
         raise DataError(f"{path} has {len(featured):,} columns of numbers. Keep at most {MOST_COLUMNS}.")
     return values, featured

@@ -109,9 +109,7 @@ class Download:
         """The days that no sound file in the folder covers, cut at each day or month."""
         have: set[date] = set()
         hashes = sidecars.listed_hashes(self._folder)
-        for path in sorted(
-            self._folder.glob(f"{self.name}.{'[0-9]' * 8}-{'[0-9]' * 8}.{self._schema}.dbn.zst")
-        ):
+        for path in sorted(self._folder.glob(self._file_name("[0-9]" * 8, "[0-9]" * 8))):
             first, last = map(date.fromisoformat, path.name.removeprefix(f"{self.name}.")[:17].split("-"))
             if first < end and last >= start:
                 if path.name in hashes:
@@ -130,17 +128,17 @@ class Download:
                     spans[-1][1] = day
                 else:
                     spans.append([day, day])
+        names = (self._file_name(f"{first:%Y%m%d}", f"{last:%Y%m%d}") for first, last in spans)
         return [
-            Piece(
-                first,
-                last + timedelta(days=1),
-                self._folder / f"{self.name}.{first:%Y%m%d}-{last:%Y%m%d}.{self._schema}.dbn.zst",
-            )
-            for first, last in spans
+            Piece(first, last + timedelta(days=1), self._folder / name)
+            for (first, last), name in zip(spans, names, strict=True)
         ]
 
+    def _file_name(self, first_day: str, last_day: str) -> str:
+        return f"{self.name}.{first_day}-{last_day}.{self._schema}.dbn.zst"
+
     def _records_in(self, path: Path) -> int | None:
-        """None unless the file decodes to its end, as the schema that was asked for."""
+        """A file's count of records. None unless it decodes to its end, as the schema that was asked for."""
         try:
             if not is_dbn(path) or (file := DbnFile(path)).schema != self._schema:
                 return None

@@ -89,7 +89,7 @@ def latest_features(bars: Bars) -> tuple[Floats, float]:
 
 
 def latest_values(bars: Bars) -> tuple[dict[str, Floats], Floats]:
-    """Those and the finer horizons before they are clipped, and the volatility of the last LOOKBACK bars."""
+    """The last bar's first set and finer horizons, unclipped, and the last LOOKBACK bars' volatility."""
     window = _LastRow(bars[-LOOKBACK:])
     with np.errstate(over="ignore"):  # a sum may wrap round, and an array does so in silence
         values = dict((*window.columns(), *window.finer_columns()))
@@ -201,21 +201,16 @@ class _Window:
         return _share(2 * self.close[self.rows] - high - low, high - low)
 
     def _trend_and_reversion(self) -> Columns:
-        yield (
-            "trend_fast",
-            self._deviations(self._weighted_moves(), sum(weight**2 for weight in _FAST_WEIGHTS)),
-        )
+        variance = sum(weight**2 for weight in _FAST_WEIGHTS)
+        yield "trend_fast", self._deviations(self._weighted_moves(), variance)
         for short, long in ((10, 40), (60, 240)):
             crossover = self._above_mean(long) - self._above_mean(short)
             yield f"trend_{short}_{long}", self._deviations(crossover, (long - short) ** 2 / (3 * long))
         travelled = np.cumsum(np.abs(self.move))
         yield "efficiency_60", _share(self._change(self.close, 60), self._change(travelled, 60))
         yield "rsi_14", _share(self._change(self.close, 14), self._change(travelled, 14))
-        follow_through = np.cumsum(self.move * lagged(self.move, 1))
-        yield (
-            "autocorrelation_120",
-            _share(self._change(follow_through, 120), self._change(self.total_square, 121)),
-        )
+        follow_through = self._change(np.cumsum(self.move * lagged(self.move, 1)), 120)
+        yield "autocorrelation_120", _share(follow_through, self._change(self.total_square, 121))
         for bars in (20, 120):
             yield f"stretch_{bars}", self.stretch(bars)
             high, low = self._extreme(np.maximum, self.high, bars), self._extreme(np.minimum, self.low, bars)

@@ -39,14 +39,15 @@ def check_no_lookahead(
         # Filling a context backwards shows only at its first value. There the bars are altered and kept.
         firsts = sorted({int(np.isnan(column).argmin()) for column in series.context.values()} - {0})
         for cut in (*drawn.tolist(), *firsts):
-            for other in (altered_after(series, cut, random), *[series[:cut]] * (cut in drawn)):
+            altered = altered_after(series, cut, random)
+            for other in (altered, series[:cut]) if cut in drawn else (altered,):
                 _require_same(expected, _computed(compute, other, len(names)), names, series, cut)
 
 
 def check_every_time(compute: Compute, name: str, bars: Bars, *, seed: int = 0) -> None:
-    """Likewise for one feature whose leak comes once a session or once a week, which few cuts would meet."""
+    """Checks one feature for a leak that comes once a session or once a week, which few cuts would meet."""
     random = np.random.default_rng(seed)
-    for series, row in suspects(lambda each: _computed(compute, each, 1)[:, 0], bars, random):
+    for series, row in suspects(lambda stretch: _computed(compute, stretch, 1)[:, 0], bars, random):
         up, *others = (_computed(compute, jolted(series, np.array([row]), side), 1) for side in SIDES)
         for other in others:
             _require_same(up, other, [name], series, row)
@@ -66,7 +67,7 @@ def check_nothing_kept(compute: Compute, name: str, bars: Bars) -> None:
         return
     changed = altered_after(near, max(len(near) // 2, 1), np.random.default_rng(0))
     changed = replace(changed, time_ns=near.time_ns, rolled=near.rolled)
-    _, kept, fresh = (_computed(compute, each, 1) for each in (near, changed, changed[:-1]))
+    _, kept, fresh = (_computed(compute, stretch, 1) for stretch in (near, changed, changed[:-1]))
     try:
         _require_same(kept, fresh, [name], near, len(near) - 1)
     except LookAheadError:
@@ -77,7 +78,7 @@ def check_nothing_kept(compute: Compute, name: str, bars: Bars) -> None:
 
 
 def _computed(compute: Compute, bars: Bars, columns: int) -> NDArray[np.floating]:
-    """All NaN if a user's feature cannot run on these bars, which is no sign of a leak."""
+    """The features, or all NaN if a user's cannot run on these bars, which is no sign of a leak."""
     try:
         return np.reshape(compute(bars), (len(bars), columns))
     except DataError:
@@ -85,7 +86,7 @@ def _computed(compute: Compute, bars: Bars, columns: int) -> NDArray[np.floating
 
 
 def _require_same(expected: NDArray, found: NDArray, names: Sequence[str], bars: Bars, cut: int) -> None:
-    """But for rounding. A sum's order may follow the series' length, which shows in prices of 32 bits."""
+    """Rows before `cut` must agree but for rounding: the order of a sum may follow the series' length."""
     if np.isnan(expected).all() or np.isnan(found).all() or np.array_equal(expected[:cut], found[:cut]):
         return
     least = (1e-9 if len(found) == len(expected) else 1e-3) * np.nan_to_num(np.abs(expected[:cut])).max(0)
@@ -93,8 +94,8 @@ def _require_same(expected: NDArray, found: NDArray, names: Sequence[str], bars:
     if differs.any():
         culprits = [name for name, bad in zip(names, differs.any(axis=0), strict=True) if bad]
         raise LookAheadError(
-            f"Look-ahead in {listed(culprits)}: changing the bars{' and the context' * bool(bars.context)} "
-            f"from {iso(bars.time_ns[cut])} on changed the value at "
+            f"Look-ahead in {listed(culprits)}: changing the bars{' and the context' if bars.context else ''}"
+            f" from {iso(bars.time_ns[cut])} on changed the value at "
             f"{iso(bars.time_ns[differs.any(axis=1).argmax()])}. A feature may use only its own bar and "
             "earlier ones, and no statistic of the whole series."
         )

@@ -14,7 +14,7 @@ SPARE = 1.5  # an extreme may not show all of its window at any start, and a dec
 
 
 def bars_needed(feature: Callable[[Bars], NDArray], bars: Bars, values: NDArray) -> int | None:
-    """LOOKBACK at least. None if its `values` depend on all the bars, or these are too few to tell."""
+    """How many bars a feature reads, LOOKBACK at least. None if it reads all, or they are too few to tell."""
     tolerance, length = 1e-6 * float(np.abs(values).max()), 4 * LOOKBACK
     while tolerance and len(bars) > 2 * LOOKBACK:
         length = min(length, len(bars) * 3 // 4)

@@ -44,9 +44,9 @@ def opened_by_libraries(path: Path) -> Iterator[str]:
 
 
 def _libraries_of(path: Path) -> set[str]:
-    """The modules beside it count as part of it: they run anew each time that it does."""
+    """What a file imports. The modules beside it count as part of it, since they run each time it does."""
     beside, names = modules_beside(path), set[str]()
-    for code in (path.read_bytes(), *(each.code for each in beside.values())):
+    for code in (path.read_bytes(), *(module.code for module in beside.values())):
         with suppress(SyntaxError, ValueError):  # in a module that only a feature imports, which then fails
             names.update(_libraries_in(code))
     return names - {name.partition(".")[0] for name in beside}
@@ -96,7 +96,7 @@ def _heard(event: str, arguments: tuple[Any, ...]) -> None:
     if importing and _is_of_the_system(Path(importing[0].get("__file__") or "")):
         return  # a library asks the system about itself, or reads its own cache
     packages = (module["__name__"].partition(".")[0] for module in importing)
-    for found in (*ours, *(_opened_on_import.setdefault(each, set()) for each in packages)):
+    for found in (*ours, *(_opened_on_import.setdefault(package, set()) for package in packages)):
         found.add(name)
 
 
@@ -113,7 +113,7 @@ def _named(event: str, arguments: tuple[Any, ...]) -> str | None:
 
 
 def _modules_being_imported() -> Iterator[dict[str, Any]]:
-    """Their globals, the innermost first."""
+    """The globals of each module that this thread is importing, the innermost first."""
     frame: Any = sys._getframe()
     while frame := frame.f_back:
         is_module = frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")

@@ -43,7 +43,7 @@ def suspects(compute: Compute, bars: Bars, random: np.random.Generator) -> Itera
         score = np.zeros((len(SIDES) - 1, len(rows)))
         for own in (run_of == run for run in range(runs)):
             up, *others = (compute(jolted(newest, rows[own], side)) for side in SIDES)
-            score[:, own] = [_parting_before(np.nan_to_num(up - each), rows[own], least) for each in others]
+            score[:, own] = [_parting_before(np.nan_to_num(up - other), rows[own], least) for other in others]
         # Each pair of runs has its own noise, and so its own order.
         rank = np.where(score > 0, np.argsort(-score, kind="stable").argsort(), len(rows)).min(0)
         kept = np.argsort(rank, kind="stable")[: max(round(_KEPT_SHARE * len(rows)), 2 * runs)]
@@ -85,7 +85,7 @@ def _each_minute_of_the_week(bars: Bars, first: int, random: np.random.Generator
         return rows
     saturday = 2 * 1440 + 720  # at noon, after the Thursday that time is counted from
     week, minute = np.divmod(bars.time_ns[rows] // MINUTE_NS - saturday, WEEK_MINUTES)
-    week, phase = (np.unique(each, return_inverse=True)[1] for each in (week, minute % 60))
+    week, phase = (np.unique(values, return_inverse=True)[1] for values in (week, minute % 60))
     weeks, phases = week.max() + 1, phase.max() + 1
     turns = min(math.ceil(_ENOUGH_PROBES / len(np.unique(minute))), _MOST_TURNS)
     start, chosen = random.integers(weeks), []

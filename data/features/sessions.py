@@ -61,7 +61,7 @@ def sessions_needed(name: str) -> int:
 
 
 def sessions_read(name: str) -> int:
-    """How many earlier sessions have a say in it."""
+    """How many earlier sessions have a say in a feature."""
     least = {"cash": USUAL_SESSIONS + 1, "usual": USUAL_SESSIONS, "days": VOLATILITY_SESSIONS}
     return max(sessions_needed(name), least.get(name.partition(".")[0], 0))
 
@@ -78,8 +78,8 @@ class Days(NamedTuple):
     volume: Integers  # [sessions, slots]
 
     def then(self, later: "Days") -> "Days":
-        """Keeps no more of these than `later` reads."""
-        kept = (each[-max(HORIZONS) :] for each in self)
+        """These days and then the `later` ones, with no more of these than those read."""
+        kept = (table[-max(HORIZONS) :] for table in self)
         return Days(*map(np.concatenate, zip(kept, later, strict=True)))
 
 
@@ -93,7 +93,7 @@ class Sessions:
         self.move, self.body = in_steps(moves, bars), in_steps(bars.close - bars.open, bars)
         self.close, self.volume = self._so_far(self.move), bars.volume.clip(0, _MOST_VOLUME)
         cash_hours = calendar.cash_session(np.maximum(bars.time_ns, clock.open_ns)[self.starts])
-        self.cash_open_ns, self.cash_close_ns = (each[self.number] for each in cash_hours)
+        self.cash_open_ns, self.cash_close_ns = (edge[self.number] for edge in cash_hours)
         self.in_cash = (self.cash_open_ns <= bars.time_ns) & (bars.time_ns < self.cash_close_ns)
         slot_ns = max(bars.bar_ns, SLOT_NS)
         self.slots = math.ceil(DAY_NS / slot_ns)
@@ -129,14 +129,14 @@ class Sessions:
         )
 
     def _so_far(self, values: Integers) -> Integers:
-        """Summed from the session's first bar."""
+        """The values, summed from the session's first bar."""
         total = values.cumsum()
         return total - (total - values)[self.starts][self.number]
 
     def _usual(self, table: Integers) -> Integers:
         """The mean for a bar at this time of day; if earlier sessions had none, for a bar at any time."""
         unread = max(self.day[0] - USUAL_SESSIONS, 0)
-        total, bars = (_before(each[unread:], USUAL_SESSIONS) for each in (table, self.days.bars))
+        total, bars = (_before(sums[unread:], USUAL_SESSIONS) for sums in (table, self.days.bars))
         overall = total.sum(1, keepdims=True) // bars.sum(1, keepdims=True).clip(min=1)
         return np.where(bars, total // bars.clip(min=1), overall)[self.day - unread, self.slot]
 
@@ -170,15 +170,11 @@ class Sessions:
                 (-1, self.close - in_steps(self.bars.close - self.bars.low, self.bars)),
             )
         )
-        yield (
-            "cash.opening_range",
-            shown * (2 * self.close - high - low) / (high - low).clip(min=STEPS_A_TICK),
-        )
+        width = (high - low).clip(min=STEPS_A_TICK)
+        yield "cash.opening_range", shown * (2 * self.close - high - low) / width
         first_move = self._so_far(self.move * (elapsed_ns < OPENING_RANGE_NS)) - last_close[day]
-        yield (
-            "cash.first_half_hour",
-            shown * first_move / np.sqrt(usual_gap**2 + self._so_far(variance * opening)),
-        )
+        deviation = np.sqrt(usual_gap**2 + self._so_far(variance * opening))
+        yield "cash.first_half_hour", shown * first_move / deviation
 
     def _against_usual(self, variance: Integers) -> Columns:
         session_deviation, volume = np.sqrt(self._so_far(variance)), self._usual(self.days.volume)

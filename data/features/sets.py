@@ -42,7 +42,7 @@ def group_of(name: str) -> str:
 
 
 def is_chosen(name: str, groups: Sequence[str] | None, drop: Sequence[str]) -> bool:
-    """Those that came with --book, --context and --features stay unless they are dropped."""
+    """Whether a feature is shown. Those of --book, --context and --features are, unless dropped."""
     group = group_of(name)
     return (groups is None or group in (*groups, "book", "context", "own")) and not {name, group} & {*drop}
 
@@ -57,7 +57,7 @@ def with_feature_set(
 def chosen_features(
     market: Market, feature_set: int, groups: Sequence[str] | None, drop: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """And the warnings. The second set leaves out what the bars cannot fill."""
+    """The chosen features' names, and any warnings. The second set leaves out what the bars cannot fill."""
     if feature_set not in (1, 2):
         raise DataError(f"The feature set is 1 or 2, not {feature_set!r}.")
     offered = dict.fromkeys((*market.feature_names, *(ADDED_BOUNDS if feature_set == 2 else ())))
@@ -82,7 +82,7 @@ def chosen_features(
 
 
 def with_named_features(market: Market, names: Sequence[str]) -> Market:
-    """Just these, each the market's own or of the second set."""
+    """The market with just these features, each its own or of the second set."""
     if tuple(names) == market.feature_names:
         return market
     bounds = ADDED_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))

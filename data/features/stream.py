@@ -32,13 +32,13 @@ class FeatureStream:
         self._rows, self._earlier = state["rows"], state["earlier"] and Days(**state["earlier"])
 
     def latest(self, row: ArrayLike) -> dict[str, NDArray]:
-        """For `row`, which is not added yet."""
+        """The features of `row`, which is not added yet."""
         bars, skipped = bars_of(np.vstack((self._rows, as_rows(row))), *self._terms), int(bool(self._earlier))
         sessions = Sessions(bars[skipped:], bars.moves()[skipped:], self._calendar, self._earlier)
         values = {name: column[-1] for name, column in sessions.columns()}
         # The session of the last bar added stays open, since `row` may yet be refused.
         if len(self._rows) > skipped and (finished := sessions.number[-2]):
             start = sessions.starts[finished]
-            self._earlier = Days(*(each[: sessions.day[-2]] for each in sessions.days))
+            self._earlier = Days(*(table[: sessions.day[-2]] for table in sessions.days))
             self._rows = self._rows[skipped + start - 1 :].copy()
         return values

@@ -40,7 +40,7 @@ class DatabentoFeed:
         gateway: str | None = None,
         stale_after_s: float = 90,
     ) -> None:
-        self._calendars = {each.symbol: each.calendar for each in followed}
+        self._calendars = {market.symbol: market.calendar for market in followed}
         self._bars = FrontBars(followed, bar_ns, state)
         parents = [f"{name}.FUT" for name in self._calendars]
         self._subscription = Subscription(dataset, f"ohlcv-{bar_name(self._bars.step_ns)}", parents, gateway)
@@ -168,10 +168,8 @@ class DatabentoFeed:
         if self._late and self._caught_up:  # only a replay says when it has caught up again
             return self._retry()
         self._heard_s, self._heard_ns, self._failure = came_s, max(self._heard_ns, time_ns), ""
-        if (
-            code == dbn.SystemCode.HEARTBEAT and not self._caught_up
-        ):  # it tells the present, not the replay's time
-            return
+        if code == dbn.SystemCode.HEARTBEAT and not self._caught_up:
+            return  # it tells the present, not the replay's time
         if self._earliest_ns is not None and not self._alive:
             # The earliest time allowed may have moved on since the gateway named it.
             bars.lose(min(time_ns, self._earliest_ns + MINUTE_NS) if self._earliest_ns else time_ns)
@@ -181,11 +179,8 @@ class DatabentoFeed:
         elif code is not None:
             bars.reach(time_ns - _PUBLISHING_NS)
         elif (symbol := self._symbols.get(message.instrument_id)) and _is_sound(message):
-            bars.add(
-                symbol,
-                time_ns,
-                Record(message.open, message.high, message.low, message.close, message.volume),
-            )
+            record = Record(message.open, message.high, message.low, message.close, message.volume)
+            bars.add(symbol, time_ns, record)
         else:
             bars.complete(time_ns)
         self._ready += [bar._replace(late=bar.symbol in self._late) for bar in bars.closed]
@@ -212,10 +207,8 @@ class DatabentoFeed:
 
 
 def _is_sound(bar: Any) -> bool:
-    """What the readers of files keep."""
-    inside = (
-        -MAX_PRICE <= bar.low <= min(bar.open, bar.close) <= max(bar.open, bar.close) <= bar.high <= MAX_PRICE
-    )
-    return (
-        inside and bool(bar.low or bar.high or bar.volume) and bar.publisher_id not in OFF_EXCHANGE_PUBLISHERS
-    )
+    """Whether the readers of files would keep this bar."""
+    bottom, top = sorted((bar.open, bar.close))
+    is_in_range = -MAX_PRICE <= bar.low <= bottom <= top <= bar.high <= MAX_PRICE
+    is_blank = not (bar.low or bar.high or bar.volume)
+    return is_in_range and not is_blank and bar.publisher_id not in OFF_EXCHANGE_PUBLISHERS

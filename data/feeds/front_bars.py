@@ -46,21 +46,18 @@ class FrontBars:
         self.closed: list[FedBar] = []
         self.alarms: list[str] = []
         self._bar_ns = bar_ns
-        self._calendars = {each.calendar for each in followed}
+        self._calendars = {market.calendar for market in followed}
         self._arriving: dict[tuple[str, int], Record] = {}  # those of `next_ns`, while more may come
-        if (
-            not state
-            or state["bar_ns"] != bar_ns
-            or {*state["markets"]} != {each.symbol for each in followed}
-        ):
-            first_ns = self._open_of(min(each.last_ns for each in followed)) - LONGEST_CLOSURE_NS
+        symbols = {market.symbol for market in followed}
+        if not state or state["bar_ns"] != bar_ns or {*state["markets"]} != symbols:
+            first_ns = self._open_of(min(market.last_ns for market in followed)) - LONGEST_CLOSURE_NS
             state = {"next_ns": first_ns, "clock_ns": first_ns, "open_ns": 0, "due_ns": 0, "markets": {}}
         self.next_ns: int = state["next_ns"]  # every record before it is counted, and none after
         self._clock_ns: int = state["clock_ns"]
         self._open_ns: int = state["open_ns"]
         self._due_ns: int = state["due_ns"]  # 0 between bars
         self._markets = {
-            each.symbol: self._market(each, state["markets"].get(each.symbol)) for each in followed
+            market.symbol: self._market(market, state["markets"].get(market.symbol)) for market in followed
         }
 
     def _market(self, followed: Followed, saved: dict[str, Any] | None) -> _Market:
@@ -77,11 +74,11 @@ class FrontBars:
     def state(self) -> dict[str, Any]:
         markets = {
             name: {
-                "front": vars(each.front) | {"today": dict(each.front.today)},
-                "last_ns": each.last_ns,
-                "bar": each.bar and list(each.bar),
+                "front": vars(market.front) | {"today": dict(market.front.today)},
+                "last_ns": market.last_ns,
+                "bar": market.bar and list(market.bar),
             }
-            for name, each in self._markets.items()
+            for name, market in self._markets.items()
         }
         return {
             "bar_ns": self._bar_ns,
@@ -93,7 +90,7 @@ class FrontBars:
         }
 
     def add(self, symbol: Symbol, time_ns: int, record: Record) -> None:
-        """Of a dated contract of one of the markets. One that was counted before is passed over."""
+        """Takes a record of one of the markets' dated contracts, unless it was counted before."""
         if time_ns > self.next_ns:
             self.complete(time_ns)
         if time_ns == self.next_ns:
@@ -119,7 +116,7 @@ class FrontBars:
     def lose(self, until_ns: int) -> None:
         """The records before this time will never come. No bar is given that would lack some of them."""
         since_ns = max(self._clock_ns, until_ns - LONGEST_CLOSURE_NS) // self.step_ns * self.step_ns
-        missed = {each: open_minutes(each, since_ns, until_ns) for each in self._calendars}
+        missed = {calendar: open_minutes(calendar, since_ns, until_ns) for calendar in self._calendars}
         lost: dict[tuple[int, int], list[str]] = {}
         for name, market in self._markets.items():
             if not len(minutes := missed[market.calendar]):
@@ -167,7 +164,7 @@ class FrontBars:
         """When the last of the markets shuts, if that is before the bar's end."""
         if self._bar_ns <= MINUTE_NS:
             return end_ns
-        minutes = np.concatenate([open_minutes(each, time_ns, end_ns) for each in self._calendars])
+        minutes = np.concatenate([open_minutes(calendar, time_ns, end_ns) for calendar in self._calendars])
         return min(int(minutes.max()) + MINUTE_NS, end_ns) if len(minutes) else end_ns
 
     def _close(self) -> None:
@@ -186,7 +183,7 @@ class FrontBars:
 
 
 def open_minutes(calendar: Calendar, since_ns: int, until_ns: int) -> Integers:
-    """The starts of those in which the market is open."""
+    """The starts of the minutes in which the market is open."""
     if since_ns >= until_ns:
         return np.empty(0, np.int64)
     minutes = np.arange(since_ns // MINUTE_NS, -(-until_ns // MINUTE_NS)) * MINUTE_NS
@@ -195,7 +192,7 @@ def open_minutes(calendar: Calendar, since_ns: int, until_ns: int) -> Integers:
 
 @lru_cache(64)
 def next_open_ns(calendar: Calendar, time_ns: int) -> int:
-    """The time itself if the market is open then."""
+    """When the market next opens, or the time itself if it is open then."""
     minutes = open_minutes(calendar, time_ns, time_ns + LONGEST_CLOSURE_NS)
     return max(int(minutes[0]), time_ns) if len(minutes) else time_ns
 

@@ -54,19 +54,16 @@ class FrontContract:
         if self.held and self.date <= self.held_on:
             return ""
         sessions = self.recent or [self.today]
-        months = np.array(sorted({self.least, *(int(month) for each in sessions for month in each)}))
+        months = np.array(sorted({self.least, *(int(month) for session in sessions for month in session)}))
         months = months[months > 0]
-        volume = np.array([[each.get(str(month), 0.0) for month in months] for each in sessions])
+        volume = np.array([[session.get(str(month), 0.0) for month in months] for session in sessions])
         least, earliest = int(np.searchsorted(months, self.least)), 0
         if self.held and not self.recent:  # a session's first minute is no ground for a roll
             volume[0, least] = np.inf
         if self.root in DELIVERIES:
             earliest = int(np.searchsorted(leave_dates(self.root, months), self.date, "right"))
-        before, self.held, self.held_on = (
-            self.held,
-            int(months[next_front(least, volume, earliest)]),
-            self.date,
-        )
+        before = self.held
+        self.held, self.held_on = int(months[next_front(least, volume, earliest)]), self.date
         if self.recent and self.recent_date > self.missed_date:
             self.least = self.held
         elif self.held != before:

@@ -36,11 +36,11 @@ class LineFeed:
         goes_on: bool = False,
         descriptor: int = 0,
     ) -> None:
-        self._calendars = {each.symbol: each.calendar for each in followed}
+        self._calendars = {market.symbol: market.calendar for market in followed}
         self._symbols, self._bar_ns, self._time_of = symbols, bar_ns, time_of
         self._stale_after_s, self._descriptor = stale_after_s, descriptor
-        self._heard = {each.symbol: (each.last_ns, time.monotonic()) for each in followed}
-        self._newest = {each.symbol: each.last_ns * goes_on for each in followed}
+        self._heard = {market.symbol: (market.last_ns, time.monotonic()) for market in followed}
+        self._newest = {market.symbol: market.last_ns if goes_on else 0 for market in followed}
         self._lines: deque[bytes] = deque()
         self._rest, self._number, self._has_ended, self._is_waiting = b"", 0, False, False
 
@@ -54,7 +54,7 @@ class LineFeed:
                 return []
             chunk = os.read(self._descriptor, LONGEST_LINE)
             *lines, self._rest = (self._rest + (chunk or b"\n")).split(b"\n")
-            self._lines.extend([*lines, *[self._rest] * (len(self._rest) > LONGEST_LINE)])
+            self._lines.extend([*lines, self._rest] if len(self._rest) > LONGEST_LINE else lines)
             self._has_ended = not chunk
         self._number += 1
         if not (line := self._lines.popleft()).strip():
@@ -113,6 +113,5 @@ class LineFeed:
             )
         if time_ns > max(time.time_ns(), self._heard[symbol][0]) + MOST_AHEAD_NS and self._newest[symbol]:
             raise DataError(f"its time, {iso(time_ns)}, lies far in the future. Correct it.")
-        return FedBar(
-            symbol, time_ns, open_, high, low, close, volume, str(names[0] or names[1] or "").strip()
-        )
+        contract = str(names[0] or names[1] or "").strip()
+        return FedBar(symbol, time_ns, open_, high, low, close, volume, contract)

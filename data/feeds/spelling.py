@@ -29,7 +29,7 @@ class Named(NamedTuple):
     def is_roll_from(self, expiry: str) -> bool:
         """An id and a month may well be of one contract."""
         both = self.expiry, expiry
-        return all(both) and self.expiry != expiry and len({each[0] == "#" for each in both}) == 1
+        return all(both) and self.expiry != expiry and len({name[0] == "#" for name in both}) == 1
 
 
 def contract_named(given: Any, time_ns: int) -> Named:
@@ -68,7 +68,7 @@ def _named(given: str, day: int) -> Named:
 
 
 def time_given(given: Any, zone: tzinfo | None, bar_ns: int) -> tuple[int, bool]:
-    """And whether UTC was only assumed. A number counts from 1970, in seconds down to nanoseconds."""
+    """A bar's time, and whether UTC was only assumed. A number counts from 1970, in any unit from seconds."""
     given = int(given) if isinstance(given, str) and re.fullmatch(r"\d{10}(\d{3}){0,3}", given) else given
     if isinstance(given, Real) and 1e8 < float(given) < LATEST_NS:
         time_ns = int(float(given)) if isinstance(given, float) else int(str(given))

@@ -85,13 +85,10 @@ class Calendar:
         return Clock(dates[row], open_ns[row], close_ns[row], inside, next_ns)
 
     def cash_session(self, time_ns: Integers) -> tuple[Integers, Integers]:
-        """Its open and close in the session of each time. They are equal on a day without one."""
+        """The cash open and close in the session of each time. They are equal on a day without one."""
         clock = self.clock(time_ns, 1)
         dates, opens, closes = _schedule(*_around(self.cash or self.name, time_ns))
-        first, last = (
-            np.searchsorted(dates, clock.session),
-            np.searchsorted(dates, clock.session, "right") - 1,
-        )
+        first, last = dates.searchsorted(clock.session), dates.searchsorted(clock.session, "right") - 1
         open_ns = opens[first].clip(clock.open_ns, clock.close_ns)
         return open_ns, closes[last].clip(open_ns, clock.close_ns)
 
@@ -128,7 +125,7 @@ def sessions_a_year(session: np.ndarray) -> float:
 
 
 def weekday_number(dates: np.ndarray) -> Integers:
-    """Counted without the weekends."""
+    """Each date as a count of weekdays since 1970."""
     return np.busday_count("1970-01-01", dates.astype("datetime64[D]"))
 
 
@@ -163,10 +160,8 @@ def _schedule(name: str, start: date, end: date) -> Schedule:
     hours = _HOURS.fullmatch(name)
     if hours is None or (zone := find_zone(hours[5])) is None:
         return _from_library(name, start, end)
-    opens, closes = (
-        time(int(hours[1]), int(hours[2]), tzinfo=zone),
-        time(int(hours[3]), int(hours[4]), tzinfo=zone),
-    )
+    opens = time(int(hours[1]), int(hours[2]), tzinfo=zone)
+    closes = time(int(hours[3]), int(hours[4]), tzinfo=zone)
     days = [start + timedelta(days) for days in range((end - start).days)]
     open_ns, close_ns = (
         np.array([datetime.combine(day - before, clock).timestamp() for day in days], np.int64) * SECOND_NS
@@ -209,7 +204,7 @@ def _juneteenth(year: int) -> date:
 def _from_library(name: str, start: date, end: date) -> Schedule:
     import pandas_market_calendars as library  # it takes a second, and a cache hit seldom needs it
 
-    names = {each.lower(): each for each in library.get_calendar_names()}
+    names = {known.lower(): known for known in library.get_calendar_names()}
     if name.lower() not in names:
         raise DataError(
             f"{name!r} is no calendar. Give --calendar and --cash-session hours with a zone, as in "
@@ -219,8 +214,8 @@ def _from_library(name: str, start: date, end: date) -> Schedule:
     if names[name.lower()] == _ENERGY_AND_METALS:  # it lacks Christmas Eve's early close
         for eve in table.index[table.index.strftime("%m-%d") == "12-24"]:
             table.loc[eve, "market_close"] = eve.replace(hour=12, minute=45).tz_localize("America/Chicago")
-    edges = ["market_open", *["break_start", "break_end"] * ("break_start" in table), "market_close"]
+    edges = [edge for edge in ("market_open", "break_start", "break_end", "market_close") if edge in table]
     times = np.column_stack([table[edge].to_numpy("datetime64[ns]").view(np.int64) for edge in edges])
     open_ns, close_ns = times.clip(times[:, :1], times[:, -1:]).reshape(-1, 2).T
     dates = table.index.to_numpy("datetime64[D]").view(np.int64).repeat(len(edges) // 2)
-    return Schedule(*(each[open_ns < close_ns] for each in (dates, open_ns, close_ns)))
+    return Schedule(*(column[open_ns < close_ns] for column in (dates, open_ns, close_ns)))

@@ -11,10 +11,8 @@ from data.rolling import Integers
 DELIVERIES = {
     root: rule
     for rule, roots in (
-        (
-            "last day of the month before",
-            "ZT ZF ZN TN ZB UB ZC ZS ZW ZL ZM ZO KE GC MGC SI SIL HG PL PA HO RB",
-        ),
+        ("last day of the month before", "ZT ZF ZN TN ZB UB ZC ZS ZW ZL ZM ZO KE"),
+        ("last day of the month before", "GC MGC SI SIL HG PL PA HO RB"),
         ("third last day of the month before", "NG"),
         ("three days before the 25th of the month before", "CL"),
         ("two days before the third Wednesday", "6A 6B 6E 6J 6M 6N 6S M6A M6B M6E E7 J7"),

@@ -19,9 +19,8 @@ MONTH_CODES = "FGHJKMNQUVXZ"
 _MONTH_NS = 2_629_746 * 10**9  # on average
 _TRADES_PAST_MONTH = 6  # some rate futures trade for a quarter after the month that names them
 
-_VENDOR_PREFIX = re.compile(
-    r"^((CME|CBOT|NYMEX|COMEX)(_MINI)?:|[A-Z_]{3,}:(?=\S+$)|[@/])"
-)  # CL:BF … is a spread
+# CME's own CL:BF F5-G5-H5 is a spread, and has no vendor's prefix.
+_VENDOR_PREFIX = re.compile(r"^((CME|CBOT|NYMEX|COMEX)(_MINI)?:|[A-Z_]{3,}:(?=\S+$)|[@/])")
 _DATED = re.compile(rf"([A-Z0-9]{{2,5}}?)([{MONTH_CODES}])(\d\d?|20\d\d)")
 _DATED_BY_NUMBER = re.compile(r"([A-Z0-9&]{1,12}) (0[1-9]|1[0-2])-(\d\d)")
 _CONTINUOUS = re.compile(r"([A-Z0-9]+)\.([CNV])\.(\d+)")

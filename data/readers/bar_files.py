@@ -78,7 +78,7 @@ class BarFile:
         return names.symbols, lambda records: names.codes(*self._ids_and_times(records))
 
     def rows(self, choice: Choice, number: int, report: Report) -> Iterator[Rows]:
-        """In pieces. A trade is a bar of one price, stamped when it was received."""
+        """The chosen series' rows, in pieces. A trade is a bar of one price, stamped when it was received."""
         symbols, codes_of = self.coded(lambda symbol: not choice.objection(symbol))
         for records in self.chunks():
             (instrument_id, time_ns), code = self._ids_and_times(records), codes_of(records)
@@ -90,12 +90,10 @@ class BarFile:
             wanted = np.flatnonzero(ours)
             time_ns, instrument_id = time_ns[wanted], instrument_id[wanted]
             sources = _TRADE_COLUMNS if self.schema == "trades" else _BAR_COLUMNS
+            bars = {name: records[key][wanted].astype(np.int64, copy=False) for name, key in sources.items()}
             yield Rows(
                 time_ns=time_ns,
-                **{
-                    name: records[source][wanted].astype(np.int64, copy=False)
-                    for name, source in sources.items()
-                },
+                **bars,
                 instrument_id=instrument_id,
                 contract=choice.contracts(symbols, code[wanted], instrument_id, time_ns),
                 file=np.full(len(wanted), number, np.int32),

@@ -57,14 +57,14 @@ class Prices(NamedTuple):
 
 def numbers(columns: Columns, name: str) -> dict[str, Floats]:
     """Values of any kind, where nothing but the cells can settle the decimal mark."""
-    found = prices(columns, name, trusting=True)
+    found = prices(columns, name, point_is_decimal=True)
     if found.doubtful:
         raise either_mark(name, found.doubtful)
     return found.values
 
 
-def prices(columns: Columns, name: str, trusting: bool = False) -> Prices:
-    """Together the columns settle the mark. With `trusting`, a lone point is it, and a lone comma a doubt."""
+def prices(columns: Columns, name: str, point_is_decimal: bool = False) -> Prices:
+    """Together the columns settle the decimal mark. With `point_is_decimal`, only a comma is in doubt."""
     if not any(is_text(column) for column in columns.values()):
         return Prices({title: _floats(column) for title, column in columns.items()})
     texts = {title: column.cast(pa.string()) for title, column in columns.items()}
@@ -73,8 +73,8 @@ def prices(columns: Columns, name: str, trusting: bool = False) -> Prices:
     if matches(cells, r"\d[-'^:/\x{2019}]\d").any() and (found := fractions(cells.to_pylist())):
         cells = pa.array([repr(found[cell]) if cell in found else cell for cell in cells.to_pylist()])
     cells = _without_ornaments(cells)
-    mark, doubtful = _decimal_mark(cells, trusting)
-    if doubtful and not trusting:
+    mark, doubtful = _decimal_mark(cells, point_is_decimal)
+    if doubtful and not point_is_decimal:
         mark, doubtful = _by_whole_numbers(cells, mark, doubtful, name)
     values = _read(cells, mark)
     result = {}
@@ -115,8 +115,8 @@ def _without_ornaments(cells: pa.Array) -> pa.Array:
     return _without(cells, _APOSTROPHES, rf"^[-+]?\d{{1,3}}({_APOSTROPHES}\d{{3}})+([.,]\d*)?$")
 
 
-def _decimal_mark(cells: pa.Array, trusting: bool) -> tuple[str, str]:
-    """And a cell in which it may as well mark thousands, if none shows that it does not."""
+def _decimal_mark(cells: pa.Array, point_is_decimal: bool) -> tuple[str, str]:
+    """The decimal mark, and a cell in which it may as well mark thousands if no cell rules that out."""
     marked = cells.filter(matches(cells, r"\d[.,]\d"))
     for mark, proof in (
         (".", r",\d{3}\.|,\d\d\d?,"),
@@ -126,7 +126,7 @@ def _decimal_mark(cells: pa.Array, trusting: bool) -> tuple[str, str]:
         if matches(marked, proof).any():
             return mark, ""
     with_comma = matches(marked, ",")
-    if not len(marked) or (trusting and not with_comma.any()) or 0 < with_comma.sum() < len(marked):
+    if not len(marked) or (point_is_decimal and not with_comma.any()) or 0 < with_comma.sum() < len(marked):
         return ".", ""
     return "," if with_comma.any() else ".", marked[0].as_py()
 
@@ -156,9 +156,8 @@ def _read(cells: pa.Array, mark: str) -> Floats:
     if mark == ",":  # a point that is left over groups nothing, and must not pass for the mark
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
     readable = matches(cells, _NUMBER)
-    values = np.nan_to_num(
-        _floats(pc.if_else(readable, cells, None)), nan=np.nan, posinf=np.nan, neginf=np.nan
-    )
+    values = _floats(pc.if_else(readable, cells, None))
+    values = np.where(np.isfinite(values), values, np.nan)
     return np.where(readable | matches(cells, _NO_VALUE), values, np.inf)
 
 
@@ -178,6 +177,5 @@ def _floats(column: pa.Array) -> Floats:
 
 
 def _without(text: pa.Array, marks: str, where: str) -> pa.Array:
-    return pc.if_else(
-        pc.match_substring_regex(text, where), pc.replace_substring_regex(text, marks, ""), text
-    )
+    stripped = pc.replace_substring_regex(text, marks, "")
+    return pc.if_else(pc.match_substring_regex(text, where), stripped, text)

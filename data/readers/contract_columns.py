@@ -21,17 +21,15 @@ _NO_EXPIRY = ("", "-", "0", "nan", "nat", "null", "none")
 
 @dataclass(frozen=True)
 class Contracts:
-    each: tuple[tuple[str, Month | None], ...] = ()  # a symbol, and an expiry from another column
+    distinct: tuple[tuple[str, Month | None], ...] = ()  # a symbol, and an expiry from another column
     code: NDArray[np.int32] = field(default_factory=lambda: np.zeros(0, np.int32))  # each row's index
 
     def symbols(self, named: str, asked: str) -> list[str]:
         """Rows with an expiry and no symbol go by the file's name, or else by --symbol."""
         texts, product = [], parse_symbol(named or asked).root
-        if (
-            len(self.each) == 1 and parse_symbol(named).kind == "dated"
-        ):  # which month a date means is in doubt
-            return [self.each[0][0]]
-        for text, month in self.each:
+        if len(self.distinct) == 1 and parse_symbol(named).kind == "dated":
+            return [self.distinct[0][0]]  # which month a date means is in doubt
+        for text, month in self.distinct:
             symbol = parse_symbol(text)
             root = {"plain": symbol.root, "unnamed": product}.get(symbol.kind)
             texts.append(month.symbol(root) if month and root else text)
@@ -61,8 +59,8 @@ def contracts_of(columns: Columns, stamps: StampReader, report: Report, respell:
         )
         months, expiry_code = [None], np.zeros(rows, np.int32)
     pairs, index = np.unique(code.astype(np.int64) * len(months) + expiry_code, return_inverse=True)
-    each = tuple((symbols[pair // len(months)], months[pair % len(months)]) for pair in pairs.tolist())
-    return Contracts(each, index.astype(np.int32))
+    distinct = tuple((symbols[pair // len(months)], months[pair % len(months)]) for pair in pairs.tolist())
+    return Contracts(distinct, index.astype(np.int32))
 
 
 def _distinct(column: pa.Array | None, rows: int) -> tuple[list[str], NDArray[np.int32]]:

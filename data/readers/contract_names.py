@@ -12,6 +12,7 @@ _VENUES = (
     "SHFE?|DCE|CZCE?|CFFEX|INE|NSE|NFO|MCX|SGX|INDEX|COMDTY|CURNCY"
 )
 _AROUND = re.compile(rf"^[A-Z_]+:|^({_VENUES})[./_](?=..)|[.:_ -](FUT_)?({_VENUES})$|(?<=[\dA-Z]{{5}}) ?FUT$")
+_YAHOO_SUFFIX = re.compile(r"=F|(?<=[A-Z]{2})_F(?=[-_ ](19|20)\d\d)")  # its F is not January
 _CQG = re.compile(r"(?:CON\.)?F\.US\.(\w+?)\.?([A-Z]\d\d?)")
 _CQG_ROOTS = {"EP": "ES", "ENQ": "NQ", "CLE": "CL", "GCE": "GC"}
 
@@ -30,10 +31,8 @@ _SPELLINGS = (
     (r"(?P<year>\d\d)" + _NUMBER, False),
 )
 # Their last trade is this many months before the month that names them.
-_EXPIRES_EARLIER = dict.fromkeys(("CL", "MCL", "QM", "NG", "MNG", "QG", "HO", "RB", "SB"), 1) | {
-    "BZ": 2,
-    "BRN": 2,
-}
+_EXPIRES_EARLIER = dict.fromkeys(("CL", "MCL", "QM", "NG", "MNG", "QG", "HO", "RB", "SB"), 1)
+_EXPIRES_EARLIER |= {"BZ": 2, "BRN": 2}
 
 
 class Month(NamedTuple):
@@ -42,7 +41,7 @@ class Month(NamedTuple):
     is_sure: bool = True
 
     def of_contract(self, root: str) -> int:
-        return self.number + self.is_day * _EXPIRES_EARLIER.get(root, 0)
+        return self.number + (_EXPIRES_EARLIER.get(root, 0) if self.is_day else 0)
 
     def symbol(self, root: str) -> str:
         year, month = divmod(self.of_contract(root), 12)
@@ -51,7 +50,7 @@ class Month(NamedTuple):
 
 @lru_cache(4096)
 def month_written(text: str) -> Month | None:
-    """Of a cell such as 202503, MAR25 or H25."""
+    """The month in a cell such as 202503, MAR25 or H25."""
     text = text.strip().upper().removesuffix(".0")
     found = (_month(re.fullmatch(pattern, text), is_sure) for pattern, is_sure in _SPELLINGS)
     return next(filter(None, found), None)
@@ -59,18 +58,14 @@ def month_written(text: str) -> Month | None:
 
 def month_in_name(file_name: str, root: str) -> Month | None:
     """The one month that a name holds, as a word of its own or right after the product."""
-    name = re.sub(
-        r"=F|(?<=[A-Z]{2})_F(?=[-_ ](19|20)\d\d)", "", file_name.upper()
-    )  # Yahoo's, and not January
+    name = _YAHOO_SUFFIX.sub("", file_name.upper())
     before = rf"(?:(?<![A-Z0-9]){re.escape(root)}|(?<![A-Z0-9]))"
     for pattern, is_sure in _SPELLINGS:
         if found := list(re.finditer(rf"{before}{pattern}(?![A-Z0-9])", name)):
             # H12 and 15M are lengths of bars too, so a short code is sure only beside the product.
             beside = re.search(rf"(?<![A-Z0-9]){re.escape(root)}{_GAP}{pattern}(?![A-Z0-9])", name)
-            is_sure = is_sure and (
-                len(found[0]["year"]) == 4 or (bool(beside) and found[0]["month"] not in "MH")
-            )
-            return _month(found[0], is_sure) if len(found) == 1 else None
+            is_clear = len(found[0]["year"]) == 4 or (bool(beside) and found[0]["month"] not in "MH")
+            return _month(found[0], is_sure and is_clear) if len(found) == 1 else None
     return None
 
 
@@ -106,11 +101,9 @@ def _month(match: re.Match[str] | None, is_sure: bool) -> Month | None:
         return None
     year, month = int(match["year"]), match["month"]
     year += 0 if year > 99 else 1900 if year >= 70 else 2000
-    index = (
-        int(month) - 1 if month.isdigit() else _MONTHS.index(month) if month[1:] else MONTH_CODES.index(month)
-    )
-    return (
-        Month(12 * (year - 1970) + index, int(match.groupdict().get("day") or 0) > 1, is_sure)
-        if year >= 1970
-        else None
-    )
+    if month.isdigit():
+        index = int(month) - 1
+    else:
+        index = _MONTHS.index(month) if month[1:] else MONTH_CODES.index(month)
+    is_day = int(match.groupdict().get("day") or 0) > 1
+    return Month(12 * (year - 1970) + index, is_day, is_sure) if year >= 1970 else None

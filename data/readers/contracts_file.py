@@ -38,7 +38,7 @@ class Listing:
 
 
 def read_contracts(path: Path) -> dict[str, Listing]:
-    """By product."""
+    """Each product's row of the table."""
     separator, rows = _rows(path)
     marks = {mark for row in rows.values() for name in _NUMBERS for mark in _marks_in(row.get(name, ""))}
     mark = marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None

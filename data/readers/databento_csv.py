@@ -29,11 +29,8 @@ def databento_bars(text: bytes) -> tuple[int, Records, Contracts] | None:
     types["ts_event"] = pa.timestamp("ns", "UTC") if start["date"] else pa.int64()
     options = pyarrow.csv.ConvertOptions(column_types=types, null_values=[])
     try:
-        [cells] = (
-            pyarrow.csv.read_csv(pa.BufferReader(text), _ONE_THREAD, None, options)
-            .combine_chunks()
-            .to_batches()
-        )
+        table = pyarrow.csv.read_csv(pa.BufferReader(text), _ONE_THREAD, None, options)
+        [cells] = table.combine_chunks().to_batches()
     except pa.ArrowInvalid:
         return None
     records = {name: cells[name].to_numpy() for name in ("ts_event", *OHLC, *_COUNTS)}
@@ -46,11 +43,7 @@ def databento_bars(text: bytes) -> tuple[int, Records, Contracts] | None:
     contracts = Contracts((("", None),), np.zeros(len(cells), np.int32))
     if start["symbols"]:
         symbols = cells["symbol"]
-        contracts = Contracts(
-            tuple((each, None) for each in symbols.dictionary.to_pylist()), symbols.indices.to_numpy()
-        )
-    return (
-        int(start["rtype"]),
-        {name: each.astype(np.int64, copy=False) for name, each in records.items()},
-        contracts,
-    )
+        distinct = tuple((symbol, None) for symbol in symbols.dictionary.to_pylist())
+        contracts = Contracts(distinct, symbols.indices.to_numpy())
+    records = {name: column.astype(np.int64, copy=False) for name, column in records.items()}
+    return int(start["rtype"]), records, contracts

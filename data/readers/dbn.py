@@ -78,13 +78,11 @@ class DbnFile:
             dtype = np.dtype([*dtype.descr, ("ts_out", "<u8")])
         rtype = int(dbn.RType.from_schema(dbn.Schema(self.schema)).value)
         # Early files carry one record type for bars of every length.
-        rtypes = (rtype, 0x11) if self.schema in BAR_SCHEMAS else (rtype, rtype)
+        rtypes = (rtype, 0x11) if self.schema in BAR_SCHEMAS else (rtype,)
         for chunk in self._whole_records(dtype.itemsize):
             records = np.frombuffer(chunk, dtype)
-            kind = records["rtype"]
-            if (
-                (records["length"] != dtype.itemsize // 4) | ((kind != rtypes[0]) & (kind != rtypes[1]))
-            ).any():
+            is_whole = (records["length"] == dtype.itemsize // 4).all()
+            if not is_whole or not np.isin(records["rtype"], rtypes).all():
                 raise DataError(
                     f"{self.path} is damaged: it holds records that are not {self.schema}. Fetch it again. "
                     "DBN files cannot be joined end to end; give them one by one."

@@ -112,10 +112,9 @@ def _walk(root: Path, skip: Path) -> Iterator[Path]:
 
     visited = {skip, root.resolve()}
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        below = {
-            Path(folder, name).resolve(): name for name in sorted(folders) if not name.startswith(_HIDDEN)
-        }
-        yield from (Path(folder, name) for name in sorted(folders) if name.startswith(_HIDDEN))
+        hidden = sorted(name for name in folders if name.startswith(_HIDDEN))
+        below = {Path(folder, name).resolve(): name for name in sorted(folders) if name not in hidden}
+        yield from (Path(folder, name) for name in hidden)
         folders[:] = [name for target, name in below.items() if target not in visited]
         visited.update(below)
         for name in sorted(names):

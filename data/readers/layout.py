@@ -62,8 +62,6 @@ class LayoutReader:
         split = len(row) > 1 and re.match(r"\d\d?:\d\d", row[1] or "") is not None
         meanings = (*(("day", "clock") if split else ("moment",)), *OHLC, "volume")
         layout = {meaning: n for n, meaning in enumerate(meanings[: len(row)]) if n not in named.values()}
-        if "price" in named:
-            layout = {meaning: column for meaning, column in layout.items() if meaning not in OHLC}
         layout = self._with(layout, named)
         if "price" not in named and not layout.keys() >= {*OHLC}:
             raise DataError(
@@ -74,20 +72,18 @@ class LayoutReader:
         return layout
 
     def _named(self, header: Row) -> Layout:
-        """-1 for a meaning that no column has."""
+        """The columns that --columns names, with -1 for a meaning that it says no column has."""
         plain, layout = [*map(plain_title, header)], {}
         for meaning, titles in self.named.items():
-            columns = [
-                header.index(each) for each in titles if each and each in header and not each.isdigit()
-            ]
-            columns += [int(each) - 1 for each in titles if each.isdecimal() and 0 < int(each) <= len(header)]
-            columns += [plain.index(each) for each in map(plain_title, titles) if each and each in plain]
-            if not columns and "" not in titles:
+            found = [header.index(text) for text in titles if text and text in header and not text.isdigit()]
+            found += [n - 1 for n in map(int, filter(str.isdecimal, titles)) if 0 < n <= len(header)]
+            found += [plain.index(text) for text in map(plain_title, titles) if text and text in plain]
+            if not found and "" not in titles:
                 raise DataError(
                     f"{self.name} has no column {' or '.join(map(repr, titles))}, only {_titles_of(header)}. "
                     f"Give a title, or a number from 1, {naming(meaning)}"
                 )
-            layout[meaning] = columns[0] if columns else -1
+            layout[meaning] = found[0] if found else -1
         return layout
 
     def _with(self, layout: Layout, named: Layout) -> Layout:
@@ -101,7 +97,7 @@ class LayoutReader:
 
     def _check_repeats(self, layout: Layout, titles: Sequence[str]) -> None:
         """A chart's studies repeat the titles after its bars. Alternating titles are of several markets."""
-        prices = [layout[each] for each in OHLC if each in layout]
+        prices = [layout[price] for price in OHLC if price in layout]
         for meaning in layout.keys() & {*OHLC, *WHEN} - self.named.keys():
             others = [n for n, title in enumerate(titles) if title == titles[layout[meaning]]][1:]
             if others and others[0] < max(prices, default=0):
@@ -119,19 +115,19 @@ class LayoutReader:
 def _by_neighbours(layout: Layout, titles: Sequence[str]) -> Layout:
     """Where the other titles of the row overrule a title's rank."""
     found, is_trades = dict(layout), "open" not in layout
-    if title := next((each for each in (_OF_A_TRADE if is_trades else _OF_A_BAR) if each in titles), None):
+    if title := next((title for title in (_OF_A_TRADE if is_trades else _OF_A_BAR) if title in titles), None):
         found["volume"] = titles.index(title)
         if is_trades and "price" not in layout and "last" in titles:
             found["price"] = titles.index("last")
     if layout.keys() >= {*OHLC} and "last" in titles:
-        if titles.index("last") == max(layout[each] for each in OHLC[:3]) + 1 < layout["close"] - 1:
+        if titles.index("last") == max(layout[price] for price in OHLC[:3]) + 1 < layout["close"] - 1:
             found["close"] = titles.index("last")  # the other is a study's
         if found["close"] == titles.index("last") and "settle" in titles:
             found["settlement"] = titles.index("settle")
     # Beside a plain title of times, "data" or "begin" is something else.
-    plain = {each for each in WHEN if each in layout and titles[layout[each]] in COMMON_MEANINGS}
+    plain = {when for when in WHEN if when in layout and titles[layout[when]] in COMMON_MEANINGS}
     if plain - {"day"}:
-        found = {each: n for each, n in found.items() if each in plain or each not in ("moment", "day")}
+        found = {meaning: n for meaning, n in found.items() if meaning not in {"moment", "day"} - plain}
     return found
 
 

@@ -68,7 +68,7 @@ def _before_month(file_name: str, roots: Collection[str]) -> str:
 
 @lru_cache(4)
 def _first_roots(asked: tuple[str, ...]) -> set[str]:
-    return {*_UNMISTAKABLE, *(parse_symbol(each).root for each in asked)}
+    return {*_UNMISTAKABLE, *(parse_symbol(symbol).root for symbol in asked)}
 
 
 def _built_in(file_name: str) -> str:

@@ -62,7 +62,7 @@ def by_product(file: BarFile, wanted: Collection[str] | None, spool: Spool) -> d
         if isinstance(records, dict):
             columns = records | {"symbol": new_code[code]}
             records = np.rec.fromarrays(
-                columns.values(), [(name, each.dtype) for name, each in columns.items()]
+                columns.values(), [(name, column.dtype) for name, column in columns.items()]
             )
         order, dtype = np.argsort(owner[code], kind="stable"), records.dtype
         edges = np.searchsorted(owner[code][order], np.arange(len(roots) + 1))

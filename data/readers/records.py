@@ -26,20 +26,14 @@ class RecordReader:
     report: Report
 
     def read(
-        self,
-        columns: Columns,
-        meanings: tuple[str, ...],
-        time_ns: Integers,
-        code: NDArray[np.int32],
-        title: str,
+        self, columns: Columns, meanings: tuple[str, ...], time_ns: Integers, code: NDArray, title: str
     ) -> tuple[Records, str]:
-        """And a doubtful price, as from `prices`. `meanings` are the prices', and `title` is the volume's."""
-        found = prices({each: columns[each] for each in meanings}, self.name)
+        """The records, and any doubtful price. `meanings` are the prices', and `title` is the volume's."""
+        found = prices({meaning: columns[meaning] for meaning in meanings}, self.name)
         if "settlement" in columns:  # of a day on which the last trade is not given
             settled = prices({"close": columns["settlement"]}, self.name).values["close"]
-            found.values["close"] = np.where(
-                np.nan_to_num(found.values["close"]) == 0, settled, found.values["close"]
-            )
+            last = found.values["close"]
+            found.values["close"] = np.where(np.nan_to_num(last) == 0, settled, last)
         records = self._fixed_point(found.values)
 
         def count(meaning: str) -> Floats:
@@ -65,12 +59,7 @@ class RecordReader:
     def _fixed_point(self, values: dict[str, Floats]) -> Records:
         quoted = np.abs(np.concatenate(list(values.values())))
         quoted = quoted[quoted < 9e18]
-        is_fixed = (
-            self.databento
-            and len(quoted) > 0
-            and quoted.max() >= LEAST_FIXED_POINT
-            and not (quoted % 1).any()
-        )
+        is_fixed = self.databento and quoted.max(initial=0) >= LEAST_FIXED_POINT and not (quoted % 1).any()
         scale = 1 if is_fixed else PRICE_SCALE
         if len(quoted) and quoted.max() * scale > MAX_PRICE < np.median(quoted) * scale:
             raise DataError(
@@ -92,10 +81,8 @@ def as_trades(records: Records, time_ns: Integers, code: NDArray[np.int32]) -> R
     Sierra Chart puts the bid and the ask in the low and the high, and may leave the open at zero.
     """
     opens, closes = records["open"], records["close"]
-    if (
-        len(time_ns) < 3
-        or np.mean((opens == closes) | (opens == 0) | (np.maximum(opens, closes) > MAX_PRICE)) < 0.99
-    ):
+    has_one_price = (opens == closes) | (opens == 0) | (np.maximum(opens, closes) > MAX_PRICE)
+    if len(time_ns) < 3 or has_one_price.mean() < 0.99:
         return None
     order = np.lexsort((time_ns, code))
     steps = np.diff(time_ns[order])[np.diff(code[order]) == 0]

@@ -58,7 +58,7 @@ def text_sections(cells: pa.Table, reader: LayoutReader) -> list[Section]:
 
 def by_ticker(cells: pa.Table, header: Row, tickers: Row, reader: LayoutReader) -> Iterator[Section]:
     """yfinance names each column's market, in a row of its own or in its title."""
-    of_prices = (each for each, title in zip(tickers, header, strict=False) if meaning_of(title) in OHLC)
+    of_prices = (ticker for ticker, title in zip(tickers, header, strict=False) if meaning_of(title) in OHLC)
     for ticker in dict.fromkeys(filter(None, of_prices)) or [""]:
         own = [
             title if not ticker or of_column in (ticker, None, "") else None
@@ -80,10 +80,8 @@ def _every_header(cells: pa.Table, reader: LayoutReader) -> dict[int, Row]:
     for column in cells.columns[:4]:  # of a bar's first cells, one is a number
         rows = rows[~matches(column.take(rows), r"^\s*[-+]?\d[^a-z]*$")]
     words = np.sum([matches(column.take(rows), _WORD) for column in cells.columns], axis=0)
-    times = np.any(
-        [matches(column.take(rows), LOOKS_LIKE_A_TIME + r"\d") for column in cells.columns], axis=0
-    )
-    rows = rows[(words >= 3) & ~times]
+    times = [matches(column.take(rows), LOOKS_LIKE_A_TIME + r"\d") for column in cells.columns]
+    rows = rows[(words >= 3) & ~np.any(times, axis=0)]
     headers: dict[int, Row] = {}
     last: Row = []
     for number, *row in zip(rows.tolist(), *(c.to_pylist() for c in cells.take(rows).columns), strict=True):

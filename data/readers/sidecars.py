@@ -27,7 +27,7 @@ def manifest_hashes(files: Sequence[DataFile], report: Report) -> dict[Path, str
             name
             for name in promised
             if not name.endswith(".json")
-            and not any((folder / each).exists() for each in (name, f"{name}.zst", name.removesuffix(".zst")))
+            and not any((folder / file).exists() for file in (name, f"{name}.zst", name.removesuffix(".zst")))
         ]
         if missing and any(file.path.parent == folder and not file.named for file in files):
             report.warn(f"manifest.json lists files that are not there: {listed(missing, 3)}. Fetch them.")

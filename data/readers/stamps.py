@@ -77,9 +77,8 @@ class StampReader:
         if unit_ns is None:
             raise self._unreadable(repr(str(text[0])[:40]))
         fits = values * unit_ns < LATEST_NS
-        whole = (
-            pc.if_else(fits, pc.replace_substring_regex(text, r"\..*", ""), "0").cast(pa.int64()).to_numpy()
-        )
+        digits = pc.if_else(fits, pc.replace_substring_regex(text, r"\..*", ""), "0")
+        whole = digits.cast(pa.int64()).to_numpy()
         return np.where(fits, whole * unit_ns + (values % 1 * unit_ns).astype(np.int64), -1)
 
     def _spelled(self, original: pa.Array) -> NDArray[np.int64]:
@@ -121,19 +120,21 @@ class StampReader:
         """Days since 1970, for each distinct date."""
         fields = [self._date_fields(text) for text in texts]
         order = self.date_order
-        unsettled = [(text, each) for text, each in zip(texts, fields, strict=True) if isinstance(each, list)]
+        unsettled = [
+            (text, parts) for text, parts in zip(texts, fields, strict=True) if isinstance(parts, list)
+        ]
         if unsettled and order is None:
-            possible = [o for o in ("mdy", "dmy", "ymd") if all(_date(each, o) for _, each in unsettled)]
+            possible = [o for o in ("mdy", "dmy", "ymd") if all(_date(parts, o) for _, parts in unsettled)]
             if len(possible) > 1:
-                flags = " or ".join(f"--date-order {each}" for each in possible)
+                flags = " or ".join(f"--date-order {choice}" for choice in possible)
                 raise DataError(
                     f"{self.name}: {unsettled[0][0]!r} does not show which number is the day. Add {flags}."
                 )
             order = possible[0] if possible else "mdy" if _date(unsettled[0][1], "mdy") else "dmy"
         days = []
-        for text, each in zip(texts, fields, strict=True):
-            day = _date(each, order or "") if isinstance(each, list) else each
-            if day is None and isinstance(each, list):
+        for text, parts in zip(texts, fields, strict=True):
+            day = _date(parts, order or "") if isinstance(parts, list) else parts
+            if day is None and isinstance(parts, list):
                 raise DataError(
                     f"{self.name}: {text!r} is not a date in the order {order}. "
                     "Check --date-order, and that all rows write their dates alike."
@@ -176,8 +177,8 @@ class StampReader:
             return local_ns - fixed // timedelta(seconds=1) * SECOND_NS
         hours = np.unique(local_ns // HOUR_NS)  # clocks change on the hour
         offsets = []
-        for each in hours.tolist():
-            moment = datetime(1970, 1, 1) + timedelta(hours=each)
+        for hour in hours.tolist():
+            moment = datetime(1970, 1, 1) + timedelta(hours=hour)
             offset = zone.utcoffset(moment)
             if offset is None or offset != zone.utcoffset(moment.replace(fold=1)):
                 raise DataError(

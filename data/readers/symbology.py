@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from data.instruments.symbols import Symbol, parse_symbol
 from data.times import DAY_NS
 
-_EPOCH_DAY = date(1970, 1, 1).toordinal()
 _DAYS = 1 << 20  # keys are instrument_id * _DAYS + day
 
 
@@ -19,6 +18,10 @@ class Interval(NamedTuple):
     instrument_id: int
     start: date
     end: date  # exclusive
+
+
+def _key(instrument_id: int, day: date) -> int:
+    return instrument_id * _DAYS + (day - date(1970, 1, 1)).days
 
 
 class SymbolMap:
@@ -33,17 +36,11 @@ class SymbolMap:
         self.texts = [*dict.fromkeys(interval.symbol for interval in intervals), unknown]
         self.symbols = [parse_symbol(text) for text in self.texts]
         codes = {text: code for code, text in enumerate(self.texts[:-1])}
-        spans = np.array(
-            [
-                (
-                    each.instrument_id * _DAYS + each.start.toordinal() - _EPOCH_DAY,
-                    each.instrument_id * _DAYS + each.end.toordinal() - _EPOCH_DAY,
-                    codes[each.symbol],
-                )
-                for each in intervals
-            ],
-            np.int64,
-        ).reshape(-1, 3)
+        rows = [
+            (_key(instrument_id, start), _key(instrument_id, end), codes[symbol])
+            for symbol, instrument_id, start, end in intervals
+        ]
+        spans = np.array(rows, np.int64).reshape(-1, 3)
         self._edges = np.unique(spans[:, :2])
         self._codes = np.full(len(self._edges) + 1, len(self.texts) - 1, np.int32)
         spans[:, :2] = np.searchsorted(self._edges, spans[:, :2]) + 1

@@ -82,11 +82,9 @@ def _table(path: Path, source: Source, report: Report) -> Table:
     if schema not in ("bars", "trades") and not schema.startswith("ohlcv"):
         return Table(schema)
     prices = ("price",) if schema == "trades" else OHLC
-    ignores_tickers = reader.named.get("symbol") == [""]
-    parts = [
-        _timed(replace(each, ticker="") if ignores_tickers else each, prices, path, report)
-        for each in sections
-    ]
+    if reader.named.get("symbol") == [""]:
+        sections = [replace(section, ticker="") for section in sections]
+    parts = [_timed(section, prices, path, report) for section in sections]
     if not (parts := [part for part in parts if len(part.columns["time"])]):
         return Table("empty")
     columns, titles = _joined(parts, path), parts[0].titles
@@ -148,7 +146,7 @@ def _timed(section: Section, prices: tuple[str, ...], path: Path, report: Report
                 f"name another column {naming(meaning)}"
             )
     when = next((meaning for meaning in WHEN if meaning in layout), "")
-    if missing := [each for each in (when or "time", *prices) if each not in layout]:
+    if missing := [meaning for meaning in (when or "time", *prices) if meaning not in layout]:
         raise DataError(
             f"{path} has no {' or '.join(missing)} column. Export it, or name it {naming(*missing)}"
         )
@@ -158,13 +156,14 @@ def _timed(section: Section, prices: tuple[str, ...], path: Path, report: Report
     columns = _rows_with_a_time(columns, when, prices, path, report)
     if when == "day" and "clock" in layout and _has_dates(columns["clock"]):
         when = "clock"
-    meanings = {"time": when} | {each: each for each in layout if each not in WHEN}
+    meanings = {"time": when} | {meaning: meaning for meaning in layout if meaning not in WHEN}
     meanings |= {"clock": "clock"} if when == "day" and "clock" in layout else {}
     columns = {name: columns[meaning] for name, meaning in meanings.items()}
     if ticker := section.ticker:  # BTC-USD is no spread
         ticker = ticker if parse_symbol(usual_spelling(ticker)).root else re.sub(r"\W", "_", ticker)
         columns.setdefault("symbol", pa.repeat(ticker, len(columns["time"])))
-    titles = {name: section.header[layout[each]] if section.header else "" for name, each in meanings.items()}
+    header = section.header or [""] * cells.num_columns
+    titles = {name: header[layout[meaning]] for name, meaning in meanings.items()}
     in_utc = says_utc(titles["time"]) or says_utc(titles.get("clock"))
     return _Part(columns, {name: bare_title(title) for name, title in titles.items()}, in_utc)
 
@@ -217,8 +216,8 @@ def _schema(section: Section) -> str:
     rtype = column_of(cells, layout["rtype"])
     if "moment" in layout and is_text(stamp := column_of(cells, layout["moment"])):
         rtype = rtype.filter(matches(stamp, LOOKS_LIKE_A_TIME))  # a row of totals is no record
-    rtypes = [str(each) for each in rtype.unique().to_pylist()]
-    schemas = {_SCHEMA_OF_RTYPE.get(int(each), f"record type {each}") for each in rtypes if each.isdecimal()}
+    rtypes = [str(code) for code in rtype.unique().to_pylist()]
+    schemas = {_SCHEMA_OF_RTYPE.get(int(code), f"record type {code}") for code in rtypes if code.isdecimal()}
     if schemas == {"mbp-1"} and "action" in header:
         actions = set(column_of(cells, header.index("action")).unique().to_pylist())
         return "trades" if actions == {"T"} else "mbp-1"
@@ -232,15 +231,15 @@ def _rows_with_a_time(
 ) -> dict[str, pa.Array]:
     """Leaves out empty rows, and counts titles, footers and repeated headers."""
     stamp = columns[when]
-    filled = np.any([each.is_valid().to_numpy(zero_copy_only=False) for each in columns.values()], axis=0)
-    timed = stamp.is_valid().to_numpy(zero_copy_only=False)
+    valid = {meaning: column.is_valid().to_numpy(zero_copy_only=False) for meaning, column in columns.items()}
+    timed = valid.pop(when)
+    has_more = np.any(list(valid.values()), axis=0)
+    filled = timed | has_more
     if is_text(stamp):
-        timed = matches(stamp, LOOKS_LIKE_A_TIME)
-        others = [column for meaning, column in columns.items() if meaning != when]
-        timed &= np.any([each.is_valid().to_numpy(zero_copy_only=False) for each in others], axis=0)
+        timed = matches(stamp, LOOKS_LIKE_A_TIME) & has_more
     if timed.all():
         return columns
-    priced = ~timed & np.all([matches(columns[each].cast(pa.string()), r"\d") for each in prices], axis=0)
+    priced = ~timed & np.all([matches(columns[price].cast(pa.string()), r"\d") for price in prices], axis=0)
     priced &= ~matches(columns[prices[0]].cast(pa.string()), r"[A-Za-z]")
     if priced.sum() > max(1, timed.sum() // 100) or (priced.any() and not timed.any()):
         raise DataError(

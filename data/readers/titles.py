@@ -87,5 +87,5 @@ def named_columns(pairs: Iterable[str]) -> dict[str, list[str]]:
 def naming(*meanings: str) -> str:
     """The end of a refusal about these columns."""
     names = {"moment": "time", "clock": "time", "day": "date", "up": "volume", "down": "volume"}
-    pairs = (f"{name}=TITLE" for each in meanings if (name := names.get(each, each)) in _NAMEABLE)
+    pairs = (f"{name}=TITLE" for meaning in meanings if (name := names.get(meaning, meaning)) in _NAMEABLE)
     return f"with --columns {' '.join(pairs) or 'MEANING=TITLE'}."

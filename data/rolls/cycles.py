@@ -83,7 +83,7 @@ def is_stock_index(root: str) -> bool:
 
 
 def seasons_of(root: str, first_date: int, last_date: int) -> Seasons:
-    """Those that touch these dates. A product without a known cycle may roll in any month, on any day."""
+    """The seasons that touch these dates. A product without a known cycle may roll on any day."""
     first_month, last_month = np.array([first_date, last_date], "datetime64[D]").astype("datetime64[M]")
     months = np.arange(first_month - 3, last_month + 4).view(np.int64)
     if cycle := _CYCLES.get(family_of(root)):

@@ -43,8 +43,8 @@ def doubts_about_rolls(found: Found, bars: Bars, root: str) -> Iterator[str]:
             f"If so, add --rolls {times}" if len(rows) <= _MOST_NAMED else "To mark all, add --rolls auto"
         )
         yield (
-            f"A jump{' near expiry' * has_cycle(root)} looks like an unmarked roll, and would count as "
-            f"profit or loss: {jumps}. {advice}"
+            f"A jump{' near expiry' if has_cycle(root) else ''} looks like an unmarked roll, and would count "
+            f"as profit or loss: {jumps}. {advice}"
         )
     months = _months(found)
     if len(rows) or bars.rolled.any():

@@ -15,9 +15,7 @@ _SURE = 0.5  # a gap is listed if it is more likely a roll than not
 _JOINED, _JOINED_IF_UNKNOWN = 0.85, 0.3  # the chance that a season shows a roll, before the others are seen
 _MARKED = 1000.0  # times the odds, for the user's word
 _ROUNDS, _HOPEFUL_ROUNDS = 12, 3  # in the first few, rolls that are faint alone can find each other
-_FIRMNESS = (
-    1.5  # the power of a chance that counts as a roll seen, or doubtful gaps would bear each other out
-)
+_FIRMNESS = 1.5  # a chance counts as a roll seen by this power, or doubtful gaps would bear each other out
 _SAME_DAY = 0.7  # of a vendor's rolls fall as far from expiry as another of them
 _NEIGHBOURS = (-3, -2, -1, 1, 2, 3)  # the seasons whose gaps say what to expect
 _CARRY_CHANGE = 0.2  # between them, as a share of the gap
@@ -36,9 +34,8 @@ def find_rolls(bars: Bars, root: str) -> Found:
     seasons = seasons_of(root, gaps.date.item(0), gaps.date.item(-1))
     suspects = suspects_of(bars, gaps, seasons, root)
     # Without a known cycle, the same month of other quarters says most of whether a month has a roll.
-    group, joined = (
-        (seasons.month * 0, _JOINED) if has_cycle(root) else (seasons.month % 3, _JOINED_IF_UNKNOWN)
-    )
+    group = np.zeros_like(seasons.month) if has_cycle(root) else seasons.month % 3
+    joined = _JOINED if has_cycle(root) else _JOINED_IF_UNKNOWN
     while len(suspects.row):
         sure = suspects.row[_chances(suspects, rolled[suspects.row], group, joined) > _SURE]
         if rolled[sure].all():
@@ -52,7 +49,7 @@ def find_rolls(bars: Bars, root: str) -> Found:
 
 
 def _chances(suspects: Suspects, marked: NDArray[np.bool_], group: Integers, joined: float) -> Floats:
-    """That each is its season's one roll. In each round, a season learns from what the others have shown."""
+    """Each suspect's chance to be its season's one roll. In each round, a season learns from the others."""
     season, count = suspects.season, len(group)
     chance = marked.astype(np.float64)
     for number in range(_ROUNDS):
@@ -66,7 +63,7 @@ def _chances(suspects: Suspects, marked: NDArray[np.bool_], group: Integers, joi
 
 
 def _of_place(suspects: Suspects, chance: Floats) -> Floats:
-    """That a roll falls on this bar: a vendor keeps to its time of day, and mostly to its day."""
+    """The chance that a roll falls on each suspect's bar: a vendor keeps to its time, and mostly its day."""
 
     def in_other_seasons(key: Integers) -> Floats:
         pair = suspects.season * (key.max() + 1) + key

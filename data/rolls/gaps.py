@@ -26,7 +26,7 @@ _MOST_STIR = 1.2  # a logarithm
 
 
 class Gaps(NamedTuple):
-    """Each is [bars], and prices are in points."""
+    """The gap before every bar. Each field is [bars], and prices are in points."""
 
     size: Floats  # the open less the close before
     noise: Floats  # the scale of that, if it is no roll
@@ -39,7 +39,7 @@ class Gaps(NamedTuple):
 def gaps_of(bars: Bars) -> Gaps:
     size = np.append(0, bars.open[1:] - bars.close[:-1]) / PRICE_SCALE
     span = (bars.high - bars.low) / PRICE_SCALE
-    date, minute = (each.astype(np.int64) for each in session_clock(bars.time_ns))
+    date, minute = (column.astype(np.int64) for column in session_clock(bars.time_ns))
     day_range = _day_range(date, np.hypot(span, size)).clip(min=bars.tick_size)
 
     is_daily = bars.bar_ns >= DAY_NS
@@ -49,7 +49,7 @@ def gaps_of(bars: Bars) -> Gaps:
     pause = np.searchsorted(_PAUSES_NS, pause_ns)
     was_shut = pause > 1
     # The daily break is of another kind than an hour that the file lacks.
-    kind = pause * 24 + minute // 60 * (was_shut & (not is_daily))
+    kind = pause * 24 + (0 if is_daily else np.where(was_shut, minute // 60, 0))
 
     # News, or a bad print, shows in the bars on either side too. A roll does not.
     beside = np.maximum(span + np.append(0, span[:-1]), _larger_neighbour(np.abs(size))) + bars.tick_size
@@ -74,18 +74,18 @@ def _is_undone(size: Floats, bars: Bars) -> NDArray[np.bool_]:
     """Whether the price has just come as far the other way, or goes straight back."""
     body = (bars.close - bars.open) / PRICE_SCALE
     others = (np.roll(size, 1), np.roll(body, 1), body, np.roll(size, -1))
-    return np.logical_or.reduce([np.abs(size + each) < 0.1 * np.abs(size) for each in others])
+    return np.logical_or.reduce([np.abs(size + other) < 0.1 * np.abs(size) for other in others])
 
 
 def _scale(sizes: Floats, pause_ns: Integers) -> Floats:
-    """In daily ranges. With few of a kind, the price is taken to have walked on through the pause."""
+    """A kind of gap's scale, in daily ranges. With few, the price is taken to walk on through the pause."""
     seen = np.quantile(sizes, _QUANTILE, method="lower") / _SCALES_AT_QUANTILE
     walked = 0.4 * np.sqrt(pause_ns / DAY_NS)
     return seen + (walked - seen) * (2 / (len(sizes) + 1)) ** 2
 
 
 def _day_range(date: Integers, moves: Floats) -> Floats:
-    """The median leaves out the day of a roll."""
+    """The usual range of the days around each bar. It is a median, which leaves out the day of a roll."""
     starts = starts_of_runs(date)
     daily = np.sqrt(np.add.reduceat(moves**2, np.flatnonzero(starts)))
     nearby = sliding_window_view(np.pad(daily, _NEARBY_DAYS, "reflect"), 2 * _NEARBY_DAYS + 1)
@@ -97,7 +97,7 @@ def _larger_neighbour(values: Floats) -> Floats:
 
 
 def _log_volume(volume: Integers, date: Integers) -> Floats:
-    """Against the mean of the day before."""
+    """The logarithm of each bar's volume over the mean of the day before."""
     day = np.cumsum(starts_of_runs(date)) - 1
     mean = np.bincount(day, volume) / np.bincount(day)
     return np.log((volume + 1) / (mean[(day - 1).clip(min=0)] + 1))

@@ -11,7 +11,7 @@ from data.times import iso, parse_time_ns
 
 
 def rows_at(bars: Bars, times: Iterable[str]) -> list[int]:
-    """Of the first bar that opens at each time or later."""
+    """The row of the first bar that opens at each time or later."""
     rows = []
     for text in times:
         rows.append(int(bars.time_ns.searchsorted(parse_time_ns(text))))
@@ -35,7 +35,7 @@ def marked_like(bars: Bars, native: Bars) -> tuple[Bars, int]:
     As where contracts are named, a bar ends at a roll, and the new contract starts with the next bar.
     """
     bar = bars.time_ns.searchsorted(native.time_ns, "right") - 1
-    high, low, close, volume = (each.copy() for each in (bars.high, bars.low, bars.close, bars.volume))
+    high, low, close, volume = (column.copy() for column in (bars.high, bars.low, bars.close, bars.volume))
     rolled = bars.rolled.copy()
     rolls = np.flatnonzero(native.rolled)
     dropped, ended = 0, -1

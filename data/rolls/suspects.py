@@ -24,7 +24,7 @@ _OPEN, _MIDNIGHT = 1440, 1441  # as times of day, after the minutes
 
 
 class Suspects(NamedTuple):
-    """Oldest first."""
+    """The gaps that could be rolls, oldest first."""
 
     row: Integers
     season: Integers
@@ -78,7 +78,7 @@ def student(value: Floats, scale: Floats, freedom: float) -> Floats:
 
 
 def _day_chance(weekday: Integers, seasons: Seasons) -> Floats:
-    """`seasons` has each one's own."""
+    """The chance that a roll falls on each weekday. `seasons` has each one's own season."""
     days = _weekdays(seasons.last + 1) - _weekdays(seasons.first)
     usual_first, usual_end = _weekdays(seasons.usual_first), _weekdays(seasons.usual_last + 1)
     is_usual = (usual_first <= weekday) & (weekday < usual_end)
@@ -87,6 +87,6 @@ def _day_chance(weekday: Integers, seasons: Seasons) -> Floats:
 
 
 def _weekdays(dates: Integers) -> Integers:
-    """Counted from a Monday. A weekend has the number of the Monday after it."""
+    """Each date as a count of weekdays from a Monday. A weekend has the number of the Monday after it."""
     weeks, day = np.divmod(dates + 3, 7)
     return 5 * weeks + day.clip(max=5)

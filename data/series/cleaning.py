@@ -20,14 +20,11 @@ _LEAST_OPENS = 100  # to judge by
 def without_damage(rows: Rows, names: Sequence[str], report: Report) -> Rows:
     rows = rows.without((rows.time_ns <= 0) | (rows.time_ns >= LATEST_NS), "no time", names, report)
     top, bottom = np.maximum(rows.open, rows.close), np.minimum(rows.open, rows.close)
-    highest, lowest = (
-        np.maximum(top, np.maximum(rows.high, rows.low)),
-        np.minimum(bottom, np.minimum(rows.high, rows.low)),
-    )
+    highest = np.maximum(top, np.maximum(rows.high, rows.low))
+    lowest = np.minimum(bottom, np.minimum(rows.high, rows.low))
     # Zero is a price, but a bar of nothing but zeros is how some vendors write a day without one.
-    undefined = (
-        (highest > MAX_PRICE) | (lowest < -MAX_PRICE) | ((highest == 0) & (lowest == 0) & (rows.volume <= 0))
-    )
+    is_blank = (highest == 0) & (lowest == 0) & (rows.volume <= 0)
+    undefined = (highest > MAX_PRICE) | (lowest < -MAX_PRICE) | is_blank
     inverted = ~undefined & (rows.high < rows.low)
     outside = ~undefined & ~inverted & ((top > rows.high) | (bottom < rows.low))
     impossible = inverted | outside
@@ -85,9 +82,8 @@ def check_opens(rows: Rows, names: Sequence[str]) -> None:
     ):
         wrong = (2 * np.bincount(file, np.abs(distance)) < gaps) & (np.bincount(file) >= _LEAST_OPENS)
         if wrong.any():
-            raise DataError(
-                f"{listed((names[each] for each in np.flatnonzero(wrong).tolist()), 3)}: {finding}"
-            )
+            files = (names[number] for number in np.flatnonzero(wrong).tolist())
+            raise DataError(f"{listed(files, 3)}: {finding}")
 
 
 def overlapped(
@@ -102,7 +98,6 @@ def overlapped(
     repeats = np.zeros(len(order), np.bool_)
     starts = np.flatnonzero(starts_of_runs(contract[order])).tolist()
     for start, end in zip(starts, [*starts[1:], len(order)], strict=False):
-        repeats[start + 1 : end] = first_ns[start + 1 : end] <= np.maximum.accumulate(
-            last_ns[start : end - 1]
-        )
+        reached_ns = np.maximum.accumulate(last_ns[start : end - 1])
+        repeats[start + 1 : end] = first_ns[start + 1 : end] <= reached_ns
     return order, repeats

@@ -88,9 +88,8 @@ def _is_bad_volume(held: int, leader: int, recent: NDArray[np.float64]) -> bool:
     """In a roll, volume passes from one contract to the next. A bad one changes one contract alone."""
     last, before, usual = recent[-1], recent[-2], np.median(recent[:-1], axis=0)
     sliver = _SLIVER * usual[held]
-    is_steady = (
-        before[leader] / 2 <= last[leader] <= 4 * max(before[leader], usual[leader])
-    )  # unlike a Sunday
+    # A Sunday's volume is not steady.
+    is_steady = before[leader] / 2 <= last[leader] <= 4 * max(before[leader], usual[leader])
     if last[leader] < sliver:
         return bool(is_steady or before[leader] < sliver)
     if last[held] < sliver <= before[held]:
@@ -103,7 +102,7 @@ def doubts_about_front_month(rows: Rows, front: NDArray[np.bool_], choice: Choic
     """A far contract is held while a nearer one's bars are missing, and from then on."""
     session = session_clock(rows.time_ns)[0]
     starts = np.flatnonzero(starts_of_runs(session))
-    volume, of_front = (np.add.reduceat(each, starts) for each in (rows.volume, rows.volume * front))
+    volume, of_front = (np.add.reduceat(column, starts) for column in (rows.volume, rows.volume * front))
     dates = session[starts].astype("datetime64[D]")
     is_thin = of_front < _THIN_SHARE * volume
     is_often = is_thin.mean() > _THIN_SHARE
@@ -116,9 +115,8 @@ def doubts_about_front_month(rows: Rows, front: NDArray[np.bool_], choice: Choic
     if choice.kind == "dated" and len(starts) > RECENT_SESSIONS:
         nearby = sliding_window_view(np.pad(volume, _NEARBY_SESSIONS, "reflect"), 2 * _NEARBY_SESSIONS + 1)
         usual = np.repeat(np.quantile(nearby[::10], 0.75, axis=1), 10)[: len(volume)]
-        if stretches := _stretches(
-            (volume > 0) & (volume < _SLIVER * usual) & ~is_thin, dates, RECENT_SESSIONS
-        ):
+        is_sliver = (volume > 0) & (volume < _SLIVER * usual) & ~is_thin
+        if stretches := _stretches(is_sliver, dates, RECENT_SESSIONS):
             yield (
                 f"The front month has under {_SLIVER:.0%} of its usual volume {listed(stretches, 6)}, and "
                 "its fills there are not to be believed. Add the contract that led then, or cut those dates."

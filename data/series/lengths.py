@@ -27,7 +27,7 @@ def to_the_second(rows: Rows) -> Rows:
 
 
 def steps_of(rows: Rows) -> Integers:
-    """From each of a contract's bars to its next."""
+    """The times from each of a contract's bars to its next."""
     order = np.lexsort((rows.time_ns, rows.contract))
     steps = np.diff(rows.time_ns[order])[np.diff(rows.contract[order]) == 0]
     steps = steps[steps > 0]
@@ -75,7 +75,7 @@ def common_length(lengths: Mapping[int, Length], parts: Mapping[int, Rows], choi
 
 
 def check_one_length(rows: Rows, bar_ns: int, names: Sequence[str], lengths: Mapping[int, Length]) -> None:
-    """`rows` are the front month's."""
+    """Refuses the front month's `rows` if some of them are bars of another length."""
     if (crowded := rows.time_ns[2:] - rows.time_ns[:-2] < bar_ns).any():
         row = int(crowded.argmax())
         raise DataError(
@@ -87,7 +87,9 @@ def check_one_length(rows: Rows, bar_ns: int, names: Sequence[str], lengths: Map
             are_dates = length.bar_ns >= DAY_NS > bar_ns and not (own.time_ns % DAY_NS).any()
             found, steps = bar_length(own)
             if are_dates or (found != bar_ns and steps >= _PROOF and np.mean(steps_of(own) == found) > 0.5):
-                raise _two_lengths(next(each for each in lengths.values() if each.bar_ns == bar_ns), length)
+                raise _two_lengths(
+                    next(other for other in lengths.values() if other.bar_ns == bar_ns), length
+                )
 
 
 def _two_lengths(first: Length, second: Length) -> DataError:

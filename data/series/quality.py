@@ -46,13 +46,12 @@ def doubts_about_rows(
     yield from _price_doubts(rows, contract, adjusted)
     if vendor and bar_ns <= HOUR_NS and contract.root in CONTRACTS:
         until_ns = _ALL_WEEK_SINCE_NS if family_of(contract.root) in ("BTC", "ETH") else 2**62
-        yield from _clock_doubts(
-            rows.time_ns[(rows.time_ns >= _BREAK_SINCE_NS) & (rows.time_ns < until_ns)], bar_ns
-        )
+        had_break = (rows.time_ns >= _BREAK_SINCE_NS) & (rows.time_ns < until_ns)
+        yield from _clock_doubts(rows.time_ns[had_break], bar_ns)
 
 
 def doubts_about_delivery(rows: Rows, choice: Choice) -> Iterator[str]:
-    """`rows` are the front month's."""
+    """Warns if the front month's `rows` hold a contract when a broker would close it."""
     if choice.root not in DELIVERIES:
         return
     if choice.series.endswith(".c.0"):
@@ -111,14 +110,10 @@ def _clock_doubts(time_ns: NDArray[np.int64], bar_ns: int) -> Iterator[str]:
                 "--date-order."
             )
         return
-    bar_minutes = max(bar_ns // MINUTE_NS, 1)
+    minutes = max(bar_ns // MINUTE_NS, 1)
     for stray, gone, advice in (
         (SESSION_MINUTES, 0, "late. The times look like closes: try --stamp close"),
-        (
-            1440 - bar_minutes,
-            SESSION_MINUTES - bar_minutes,
-            "early. The times look like opens: try --stamp open",
-        ),
+        (1440 - minutes, SESSION_MINUTES - minutes, "early. The times look like opens: try --stamp open"),
     ):
         if bar_ns < HOUR_NS and (minute[in_break] == stray).all() and not (minute == gone).any():
             yield f"CME's daily break comes one bar {advice}."

@@ -123,9 +123,8 @@ def series_of(
         goes_by_name=any(file.goes_by_name for file in usable),
         definitions=[DataFile(file.path, file.named) for file in opened if file.schema == "definition"],
     )
-    if asked_ns in (None, bar_ns):
+    if asked_ns is None or asked_ns == bar_ns:
         return series, series
-    assert asked_ns is not None
     return series, replace(series, rows=resampled(rows, bar_ns, asked_ns, names, report), bar_ns=asked_ns)
 
 
@@ -148,15 +147,14 @@ def _usable(files: Sequence[BarFile], asked_ns: int | None, report: Report) -> l
     schemas = {file.schema for file in usable} - {"bars"}
     if len(schemas) > 1 and not any(file.named for file in usable):
         target = asked_ns or MINUTE_NS
-        fitting = [each for each in schemas if target % BAR_SCHEMAS.get(each, 1) == 0]
-        best = max(fitting or schemas, key=lambda each: BAR_SCHEMAS.get(each, 1) * (1 if fitting else -1))
+        fitting = [schema for schema in schemas if target % BAR_SCHEMAS.get(schema, 1) == 0]
+        best = max(fitting or schemas, key=lambda schema: BAR_SCHEMAS.get(schema, 1) * (1 if fitting else -1))
         usable = [file for file in usable if file.schema in (best, "bars")]
     report.unread += [file.name for file in files if file not in usable and file.schema != "definition"]
     if empty := [file.name for file in files if file.schema == "empty"]:
         report.warn(f"No records in {listed(empty, 3)}.")
-    if skipped := [
-        f for f in files if f not in usable and f.schema not in ("definition", "empty", *BOOK_LEVELS)
-    ]:
+    expected = "definition", "empty", *BOOK_LEVELS
+    if skipped := [file for file in files if file not in usable and file.schema not in expected]:
         report.warn(
             f"Left out for their schema: {listed((f'{file.name} ({file.schema})' for file in skipped), 4)}. "
             "To use one of them, give --data that file."
@@ -183,7 +181,7 @@ def _choice(files: Sequence[BarFile], source: Source) -> Choice:
 
 
 def _tick_size(root: str, source: Source, listings: Mapping[str, Listing]) -> float | None:
-    """As far as it is known before the terms are, to tell in which unit prices are written."""
+    """The tick, if it is known before any definition is read. It tells in which unit prices are written."""
     terms = listings.get(root) or CONTRACTS.get(root)
     return source.tick_size or (terms.tick_size if terms else None)
 
@@ -191,7 +189,7 @@ def _tick_size(root: str, source: Source, listings: Mapping[str, Listing]) -> fl
 def _read(
     files: Sequence[BarFile], choice: Choice, source: Source, tick_size: float | None, report: Report
 ) -> tuple[dict[int, Rows], dict[int, Length]]:
-    """By each file's number, and -1 for the bars of all trades."""
+    """The rows and their length, by each file's number. The bars made from all trades have -1."""
     names = [file.name for file in files]
     declared = [BAR_SCHEMAS[file.schema] for file in files if file.schema in BAR_SCHEMAS]
     trade_bar_ns = math.gcd(MINUTE_NS, parse_bar_ns(source.bar or "1m"), *declared)
@@ -204,7 +202,7 @@ def _read(
             whole = concatenated(list(chunks))
             whole = in_points(whole, tick_size, file.doubtful_price, source.adjusted, str(file.path), report)
             chunks = [as_traded(whole, names, report) if file.schema == "bars" else whole]
-        chunks = (without_damage(each, names, report) for each in chunks)
+        chunks = (without_damage(chunk, names, report) for chunk in chunks)
         if file.schema == "trades":
             spans += trades_to_spans(chunks, trade_bar_ns)
             continue
@@ -215,9 +213,11 @@ def _read(
         if not pieces:
             empty.append(file.name)
         elif len(rows := concatenated(pieces)):
-            parts[number] = rows = to_the_second(rows) if file.schema == "bars" else rows
-            found = bar_length(rows) if file.schema == "bars" else (BAR_SCHEMAS[file.schema], math.inf)
-            lengths[number] = Length(file.name, *found)
+            if file.schema == "bars":
+                parts[number] = to_the_second(rows)
+                lengths[number] = Length(file.name, *bar_length(parts[number]))
+            else:
+                parts[number], lengths[number] = rows, Length(file.name, BAR_SCHEMAS[file.schema], math.inf)
     if empty:
         report.warn(f"No records in {listed(empty, 3)}.")
     if any(len(rows) for rows, _ in spans):
@@ -243,7 +243,7 @@ def _from_close_stamps(rows: Rows, bar_ns: int) -> Rows:
 
 def _report_damage(used: Sequence[BarFile], rows: Rows, report: Report) -> None:
     for reason in (*DAMAGE, "no symbol"):
-        counts = {name: each[reason] for name, each in report.dropped.items() if each[reason]}
+        counts = {name: dropped[reason] for name, dropped in report.dropped.items() if dropped[reason]}
         if counts:
             report.warn(f"Dropped {counted(sum(counts.values()), 'row')} of {listed(counts, 3)}: {reason}.")
     first, last = iso(rows.time_ns[0])[:10], iso(rows.time_ns[-1])[:10]

@@ -61,7 +61,6 @@ def resampled(rows: Rows, from_ns: int, to_ns: int, names: Sequence[str], report
     # A bar never mixes contracts: it ends at a roll, and the new contract starts with the next bar.
     opens = starts_of_runs(rows.time_ns)
     stretch = np.cumsum(starts_of_runs(rows.contract))
-    rows = rows.without(
-        stretch != stretch[opens][np.cumsum(opens) - 1], "after a roll inside a bar", names, report
-    )
+    after_roll = stretch != stretch[opens][np.cumsum(opens) - 1]
+    rows = rows.without(after_roll, "after a roll inside a bar", names, report)
     return rows.merged(np.flatnonzero(starts_of_runs(rows.time_ns)))

@@ -19,7 +19,7 @@ _RARE = 0.02  # of the sessions: bars at a time of day that is rarer than this a
 
 
 def calendar_for(market: Market, name: str | None = None, cash: str | None = None) -> Calendar:
-    """By the flags, else by the product, else by the file's own hours."""
+    """A market's calendar: by the flags, else by the product, else by the file's own hours."""
     calendar = CME_WEEKDAYS if market.simulated else PRODUCTS.get(market.symbol)
     if name:
         calendar = Calendar(name, calendar.cash if calendar else "", "flag")
@@ -38,7 +38,7 @@ def calendar_for(market: Market, name: str | None = None, cash: str | None = Non
 
 def with_calendar(market: Market, calendar: Calendar) -> Market:
     clock = calendar.clock(market.time_ns, market.bar_ns)
-    warnings = [each for each in market.description["warnings"] if "--calendar" not in each]  # of another
+    warnings = [text for text in market.description["warnings"] if "--calendar" not in text]  # of another
     if calendar.origin == "file" and market.bar_ns < DAY_NS:  # a daily bar is a session under any calendar
         warnings.append(
             f"No calendar is known for this product, so it goes by the file's own hours: weekdays, "
@@ -66,10 +66,8 @@ def _own_calendar(market: Market) -> Calendar:
         spans = sorted(((*_own_hours(market, zone), zone) for zone in _ZONES), key=lambda span: span[0])
         names = [f"{hours} {zone}" for _, hours, zone in spans]
     sessions = [len(np.unique(Calendar(name).clock(market.time_ns, market.bar_ns).session)) for name in names]
-    return Calendar(
-        next(n for n, count in zip(names, sessions, strict=True) if count >= 0.9 * max(sessions) - 1),
-        origin="file",
-    )
+    fitting = (name for name, count in zip(names, sessions, strict=True) if count >= 0.9 * max(sessions) - 1)
+    return Calendar(next(fitting), origin="file")
 
 
 def _own_hours(market: Market, zone: str) -> tuple[int, str]:
@@ -85,7 +83,7 @@ def _own_hours(market: Market, zone: str) -> tuple[int, str]:
 
 
 def _offset_minutes(hours: Integers, zone: ZoneInfo) -> Integers:
-    """From UTC. Only in a week in which the clocks change is each hour looked up."""
+    """The zone's offsets from UTC. Only in a week in which the clocks change is each hour looked up."""
 
     def at(hours: Integers) -> Integers:
         distinct, rows = np.unique(hours, return_inverse=True)

@@ -21,8 +21,10 @@ DEFAULT_FEE_USD = 2.50
 
 
 @dataclass(frozen=True)
-class Terms:
-    quoted: Contract  # the product of the bars
+class MarketContracts:
+    """The contract that a market's bars quote, the one that is traded on them, and their calendar."""
+
+    quoted: Contract
     traded: Contract  # the same, but for --trade-as
     calendar: str | None  # from --contracts
 
@@ -34,16 +36,15 @@ class TermsFinder:
         self._listings = listings
         self._definitions: dict[Path, dict[bytes, np.void]] = {}
 
-    def of(self, root: str, source: Source, nearby: list[Path], report: Report) -> Terms:
+    def of(self, root: str, source: Source, nearby: list[Path], report: Report) -> MarketContracts:
         """The flags give the terms of what is traded."""
         name = self._traded(root, source.trade_as)
         traded = quoted = self._contract(name, source.tick_size, source.point_value, nearby, report)
         if name != root:
-            known = root in self._listings or root in CONTRACTS
-            quoted = (
-                self._contract(root, None, None, nearby, Report()) if known else replace(traded, root=root)
-            )
-        return Terms(quoted, traded, self._calendar(root) or self._calendar(name))
+            quoted = replace(traded, root=root)
+            if root in self._listings or root in CONTRACTS:
+                quoted = self._contract(root, None, None, nearby, Report())
+        return MarketContracts(quoted, traded, self._calendar(root) or self._calendar(name))
 
     def _calendar(self, root: str) -> str | None:
         if name := self._listings[root].calendar if root in self._listings else None:
@@ -65,7 +66,7 @@ class TermsFinder:
             len(sizes) == len(sizes_of(name)) == 1 and name in self._listings
         ):
             return name
-        others = [each for each in sizes if each != root]
+        others = [size for size in sizes if size != root]
         fix = f"Give {' or '.join(others)}" if others else "List the other size in --contracts"
         raise DataError(f"--trade-as {name} is not a known size of {root}. {fix}, or leave the flag out.")
 
@@ -82,10 +83,8 @@ class TermsFinder:
             (row.tick_size, row.point_value * row.usd_rate) if row else self._defined(root, nearby, report)
         )
         usual = known or Contract(root, 0, 0, DEFAULT_FEE_USD, 0.0)
-        tick_size, point_value = (
-            tick_size or tick or usual.tick_size,
-            point_value or value or usual.point_value_usd,
-        )
+        tick_size = tick_size or tick or usual.tick_size
+        point_value = point_value or value or usual.point_value_usd
         if not tick_size or not point_value:
             given = ("--tick-size", tick_size), ("--point-value", point_value)
             raise DataError(
@@ -121,7 +120,7 @@ class TermsFinder:
                 f"{root} is priced in {currency}. Amounts shown as dollars are in that currency, unless "
                 "--contracts gives a usd_rate."
             )
-        return _terms(newest)
+        return _tick_and_point_value(newest)
 
 
 def _newest_definitions(path: Path) -> dict[bytes, np.void]:
@@ -138,15 +137,11 @@ def _newest_definitions(path: Path) -> dict[bytes, np.void]:
     return newest
 
 
-def _terms(definition: np.void) -> tuple[float | None, float | None]:
+def _tick_and_point_value(definition: np.void) -> tuple[float | None, float | None]:
+    names = "min_price_increment", "unit_of_measure_qty", "min_price_increment_amount", "display_factor"
     tick, size, amount, factor = (
         int(definition[name]) / PRICE_SCALE if 0 < definition[name] < UNDEFINED_PRICE else None
-        for name in (
-            "min_price_increment",
-            "unit_of_measure_qty",
-            "min_price_increment_amount",
-            "display_factor",
-        )
+        for name in names
     )
     if size and definition["unit_of_measure"] == b"IPNT":  # index points
         return tick, size

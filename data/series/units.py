@@ -33,16 +33,13 @@ def in_points(
     is_whole = tick_size >= 1 and (is_too_low or not adjusted)
     if doubtful and (is_whole or (is_too_low and "," in doubtful and not adjusted)):
         report.warn(f"Prices such as {doubtful} are read as thousands, since the tick is {tick_size:.10g}.")
-        return _with_prices(rows, _times_1000(np.array([getattr(rows, each) for each in OHLC])))
+        return _with_prices(rows, _times_1000(np.array([getattr(rows, price) for price in OHLC])))
     if not is_off_tick:
         return rows
     if "," in doubtful and not adjusted:
         raise either_mark(name, doubtful)
-    if (
-        not adjusted
-        and tick_size in (1 / 32, 1 / 64, 1 / 128, 1 / 256)
-        and (mended := _from_32nds(rows, closes))
-    ):
+    may_be_32nds = not adjusted and tick_size in (1 / 32, 1 / 64, 1 / 128, 1 / 256)
+    if may_be_32nds and (mended := _from_32nds(rows, closes)):
         report.warn(
             "No price has decimals of .32 or more, so they are read as 32nds: 110.165 is 110 16.5/32."
         )
@@ -63,13 +60,10 @@ def _times_1000(prices: Integers) -> Integers:
 
 def _from_32nds(rows: Rows, closes: np.ndarray) -> Rows | None:
     """Decimals would fill the whole of a point and use every last digit. These do neither."""
-    distinct, where = np.unique([getattr(rows, each) for each in OHLC], return_inverse=True)
+    distinct, where = np.unique([getattr(rows, price) for price in OHLC], return_inverse=True)
     defined = distinct[np.abs(distinct) <= MAX_PRICE]
-    if (
-        len(np.unique(closes)) < (10 if np.ptp(closes // 1) else 25)
-        or (defined % 10**6).any()
-        or defined[0] < 0
-    ):
+    least_distinct = 10 if np.ptp(closes // 1) else 25
+    if len(np.unique(closes)) < least_distinct or (defined % 10**6).any() or defined[0] < 0:
         return None
     texts = [f"{price // PRICE_SCALE}'{price % PRICE_SCALE // 10**6:03}" for price in defined.tolist()]
     if not (values := fractions(texts)):

@@ -15,7 +15,7 @@ _FARTHEST_SHARE, _FARTHEST_RANGES = 0.1, 5  # of the price, and usual ranges: be
 
 
 def as_traded(rows: Rows, names: Sequence[str], report: Report) -> Rows:
-    """All the rows of one file."""
+    """All the rows of one file, without its quotes, and with ranges that hold its settlements."""
     if not len(rows):
         return rows
     rows = to_the_second(rows)
@@ -35,10 +35,8 @@ def _are_quotes(rows: Rows, bar_ns: int) -> np.ndarray:
         return np.zeros(len(rows), np.bool_)
     usual = phases[counts.argmax()]
     # A session's first or last bar may be short, and a stamp may be a little late. Those have a range.
-    is_flat, is_off_minute = (
-        rows.high == rows.low,
-        (phase - usual + 2 * SECOND_NS) % MINUTE_NS > 4 * SECOND_NS,
-    )
+    is_flat = rows.high == rows.low
+    is_off_minute = (phase - usual + 2 * SECOND_NS) % MINUTE_NS > 4 * SECOND_NS
     is_only = (rows.time_ns == rows.time_ns.max()) & (np.count_nonzero(phase != usual) == 1)
     return (phase != usual) & (
         (is_flat & (rows.volume <= 0)) | (is_flat & is_off_minute) | (is_only & (is_flat | is_off_minute))
@@ -56,9 +54,8 @@ def _with_settlements(rows: Rows, report: Report) -> Rows:
     if not (beyond > 0).any():
         return rows
     usual_range = np.median((rows.high - rows.low)[sound])
-    settled = (beyond > 0) & (
-        beyond <= np.maximum(_FARTHEST_SHARE * np.abs(rows.open), _FARTHEST_RANGES * usual_range)
-    )
+    farthest = np.maximum(_FARTHEST_SHARE * np.abs(rows.open), _FARTHEST_RANGES * usual_range)
+    settled = (beyond > 0) & (beyond <= farthest)
     if settled.mean() > 0.75 and len(rows) >= 20 and (rows.volume[settled] > 100).any():
         return rows  # an adjusted close beside prices as they traded, which is refused
     if settled.any():

@@ -35,9 +35,7 @@ class Edge:
     weight: float = 0.05  # of the newest move in a trend's average
     minutes: tuple[int, int] = (0, 1440)  # from 17:00 in Chicago
     volatility_weight: float = 0.01  # of the newest squared move in the recent volatility
-    wildest: float = (
-        math.inf
-    )  # volatilities that a move counts as in a trend; the first have none before them
+    wildest: float = math.inf  # the most volatilities that a move counts as; the first have none before them
 
 
 def noise(time_ns: Integers, bar_ns: int, tick_size: float, move_ticks: float, seed: int) -> Bars:

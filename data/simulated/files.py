@@ -43,11 +43,8 @@ def write_bars(bars: Bars, path: Path, session_bars: int, first_contract: int = 
     """Writes ohlcv-1m as Databento would for ES.FUT: two contracts and their spread around each roll."""
     contract = first_contract + np.cumsum(bars.rolled, dtype=np.int64)
     front = _blank("ohlcv-1m", len(bars))
-    front["instrument_id"], front["ts_event"], front["volume"] = (
-        _FIRST_OUTRIGHT_ID + contract,
-        bars.time_ns,
-        bars.volume,
-    )
+    front["instrument_id"] = _FIRST_OUTRIGHT_ID + contract
+    front["ts_event"], front["volume"] = bars.time_ns, bars.volume
     for name in _PRICES:
         front[name] = getattr(bars, name)
 
@@ -64,9 +61,8 @@ def write_bars(bars: Bars, path: Path, session_bars: int, first_contract: int = 
         parts += [coming, going, spread]
     records = np.concatenate(parts)
     records = records[np.argsort(records["ts_event"], kind="stable")]
-    _write(
-        path, "ohlcv-1m", range(first_contract, contract[-1] + 1), bars.time_ns[[0, -1]].tolist(), [records]
-    )
+    contracts = range(first_contract, contract[-1] + 1)
+    _write(path, "ohlcv-1m", contracts, bars.time_ns[[0, -1]].tolist(), [records])
 
 
 def write_book(simulation: Simulation, folder: Path, updates: int = 20) -> list[Path]:
@@ -84,7 +80,7 @@ def write_book(simulation: Simulation, folder: Path, updates: int = 20) -> list[
     for start, end in zip(starts, [*starts[1:], len(bars)], strict=True):
         random = np.random.default_rng([simulation.seed, start])
         rows = (slice(first, min(first + step, end)) for first in range(start, end, step))
-        chunks = (_book(bars[each], contract[each], updates, random) for each in rows)
+        chunks = (_book(bars[part], contract[part], updates, random) for part in rows)
         paths.append(folder / f"simulated-{iso(bars.time_ns[start])[:10].replace('-', '')}.mbp-10.dbn.zst")
         _write(paths[-1], "mbp-10", range(contract[-1] + 1), bars.time_ns[[start, end - 1]].tolist(), chunks)
     return paths
@@ -144,16 +140,15 @@ def _write(
     first, last = (date(1970, 1, 1) + timedelta(days=time_ns // DAY_NS) for time_ns in span_ns)
     ids: dict[str, list[int]] = {}  # names come round again after ten years
     for number in contracts:
-        ids.setdefault(contract_name(number), []).append(_FIRST_OUTRIGHT_ID + number)
-        ids.setdefault(f"{contract_name(number)}-{contract_name(number + 1)}", []).append(
-            _FIRST_SPREAD_ID + number
-        )
+        name = contract_name(number)
+        ids.setdefault(name, []).append(_FIRST_OUTRIGHT_ID + number)
+        ids.setdefault(f"{name}-{contract_name(number + 1)}", []).append(_FIRST_SPREAD_ID + number)
     mappings: list[Any] = [
         SimpleNamespace(
             raw_symbol=symbol,
             intervals=[
-                SimpleNamespace(start_date=first, end_date=last + timedelta(days=1), symbol=str(each))
-                for each in its_ids
+                SimpleNamespace(start_date=first, end_date=last + timedelta(days=1), symbol=str(number))
+                for number in its_ids
             ],
         )
         for symbol, its_ids in ids.items()
