@@ -5,12 +5,14 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ops.errors import RunError
+
+Record = TypeVar("Record")
 
 
 @contextmanager
@@ -63,6 +65,16 @@ def read_json(path: Path, format_version: int) -> dict[str, Any]:
         raise RunError(f"{path} is missing or damaged ({error}).") from error
     check_format(path, found, format_version)
     return content
+
+
+def read_record(path: Path, format_version: int, record_type: Callable[..., Record]) -> Record:
+    """One of our JSON files, as the record that has its fields."""
+    content = read_json(path, format_version)
+    del content["format"]
+    try:
+        return record_type(**content)
+    except TypeError as error:
+        raise RunError(f"{path} is damaged ({error}).") from error
 
 
 def check_format(path: Path, found: Any, latest: int) -> None:

@@ -9,8 +9,7 @@ from typing import Any, ClassVar, Self
 import psutil
 
 from ops.alarms import Alarm
-from ops.errors import RunError
-from ops.files import read_json, write_json
+from ops.files import read_record, write_json
 
 FORMAT = 1
 DEAD_AFTER_SECONDS = 300.0  # of silence, from a run on another machine
@@ -32,14 +31,7 @@ class Heartbeat:
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        if not (folder / cls.FILE).exists():
-            return None
-        content = read_json(folder / cls.FILE, FORMAT)
-        del content["format"]
-        try:
-            return cls(**content)
-        except TypeError as error:
-            raise RunError(f"{folder / cls.FILE} is damaged ({error}).") from error
+        return read_record(folder / cls.FILE, FORMAT, cls) if (folder / cls.FILE).exists() else None
 
     def save(self, folder: Path) -> None:
         self.updated = time.time()

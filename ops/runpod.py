@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -210,21 +211,18 @@ def _path(pod_id: str) -> str:
 def _events(stream: requests.Response) -> Iterator[tuple[str | None, str]]:
     """The id and the data of each whole server-sent event, until the connection ends or breaks."""
     event_id, data, rest = None, [], b""
-    with stream:
-        try:
-            for chunk in stream.iter_content(None):
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    name, _, value = line.rstrip(b"\r").decode(errors="replace").partition(":")
-                    if name == "id":
-                        event_id = value.strip()
-                    elif name == "data":
-                        data.append(value.removeprefix(" "))
-                    elif not line.strip() and data:
-                        yield event_id, "\n".join(data)
-                        data = []
-        except requests.RequestException:
-            return
+    with stream, suppress(requests.RequestException):
+        for chunk in stream.iter_content(None):
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                name, _, value = line.rstrip(b"\r").decode(errors="replace").partition(":")
+                if name == "id":
+                    event_id = value.strip()
+                elif name == "data":
+                    data.append(value.removeprefix(" "))
+                elif not line.strip() and data:
+                    yield event_id, "\n".join(data)
+                    data = []
 
 
 def _log_line(data: str) -> str:

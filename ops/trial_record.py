@@ -4,12 +4,13 @@ import json
 import re
 import shutil
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from ops.alarms import Alarm
 from ops.errors import RunError
-from ops.files import read_json, write_atomically, write_json
+from ops.files import read_record, write_atomically, write_json
 from ops.policy_file import read_policy_info
 
 FORMAT = 1  # of both files
@@ -52,12 +53,7 @@ class TrialRecord:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        content = read_json(folder / cls.FILE, FORMAT)
-        del content["format"]
-        try:
-            return cls(folder, **content)
-        except TypeError as error:
-            raise RunError(f"{folder / cls.FILE} is damaged ({error}).") from error
+        return read_record(folder / cls.FILE, FORMAT, partial(cls, folder))
 
     def save(self) -> None:
         content = asdict(self)

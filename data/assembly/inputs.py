@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 
 from data.bars import Bars
 from data.context.doubts import apart, doubts
-from data.context.features import with_context_features
+from data.context.features import check_join, context_bounds, with_context_features
 from data.context.joining import join, with_context
 from data.context.reading import read_context
 from data.errors import DataError, LookAheadError
 from data.features.beside import features_digest
-from data.features.built_in import LOOKBACK
+from data.features.built_in import FEATURE_NAMES, LOOKBACK, compute_features
 from data.features.causality import check_every_time, check_no_lookahead, check_nothing_kept
 from data.features.memory import bars_needed
 from data.features.other_data import doubt_about_imports, not_checked, noting_reads
+from data.features.sets import ADDED_BOUNDS, added_columns
 from data.market import Market
 from data.own_features import Feature, features_and_reads
 from data.report import Report
@@ -31,7 +32,7 @@ class Inputs:
     """The context and the user's features, read once for all the markets of a load."""
 
     def __init__(self, source: Source) -> None:
-        self._own, self._other_data = features_and_reads(source.features)
+        self._own, self.other_data = features_and_reads(source.features)
         self._context = read_context(source)
         self._digests = [features_digest(path) for path in source.features]
         self._several = source.is_universe
@@ -49,13 +50,13 @@ class Inputs:
             return market
         progress("Checking your features for look-ahead")
         bars = with_context(market.bars, joined)
-        with noting_reads(self._other_data):
+        with noting_reads(self.other_data):
             columns = {feature.name: feature(bars) for feature in self._own}
         for feature in self._own:
             check_own(feature, bars)
             if warning := _doubt_about_size(feature, bars, columns[feature.name]):
                 report.warn(warning)
-        if other_data := sorted(self._other_data):
+        if other_data := sorted(self.other_data):
             report.warn(not_checked(other_data))
         if doubt := doubt_about_imports({feature.importer for feature in self._own if feature.importer}):
             report.warn(doubt)
@@ -72,6 +73,24 @@ class Inputs:
             feature_files=self._digests, own_history_bars=history, other_data=other_data
         )
         return with_features(market, columns, {feature.name: feature.bound for feature in self._own})
+
+    def check(self, market: Market, cuts: int, seed: int) -> int:
+        """Checks these inputs and the built-in features for look-ahead, and returns how many passed."""
+
+        def built_in(bars: Bars) -> np.ndarray:
+            added = dict(added_columns(bars, market.calendar))
+            return np.column_stack([compute_features(bars)[0], *(added[name] for name in ADDED_BOUNDS)])
+
+        for series in self._context:
+            check_join(series, market.bars, market.calendar, cuts=cuts, seed=seed)
+        joined = [join(series, market.bars, market.calendar) for series in self._context]
+        bars, names = with_context(market.bars, joined), [*FEATURE_NAMES, *ADDED_BOUNDS]
+        for feature in self._own:
+            with noting_reads(self.other_data):
+                feature(bars)
+            check_own(feature, bars, cuts, seed)
+        check_no_lookahead(built_in, names, bars, cuts=cuts, seed=seed)
+        return len(names) + len(self._own) + sum(len(context_bounds(series)) for series in self._context)
 
 
 def check_own(feature: Feature, bars: Bars, cuts: int = 40, seed: int = 0) -> None:

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data.errors import DataError
-from data.instruments.symbols import MONTH_CODES, expiry_months, parse_symbol
+from data.instruments.symbols import MONTH_CODES, MONTH_NAMES, expiry_months, parse_symbol
+from data.readers.contract_names import CQG, CQG_ROOTS
 from data.times import DAY_NS, LATEST_NS, SECOND_NS, parse_time_ns
 
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _VENUES = "X?CME|X?CBO?T|GLBX|GLOBEX|X?NYM|NYMEX|XCEC|CMX|COMEX|XEUR|EUREX|IFUS|IFEU|INDEX|COMDTY|CURNCY"
 _AROUND = re.compile(rf"^[A-Z_]+:|[.:_ -](FUT_)?({_VENUES})$")
 _EMPTY_CELLS = ("None", "nan", "<NA>")
-_CQG = re.compile(r"(?:CON\.)?F\.US\.(\w+?)\.?([A-Z]\d\d?)")
-_CQG_ROOTS = {"EP": "ES", "ENQ": "NQ", "CLE": "CL", "GCE": "GC"}
-_BY_WORD = re.compile(rf"(\w+?)[ -]*({'|'.join(_MONTHS)})[A-Z]*[ '-]*(?:20)?(\d\d)")
+_BY_WORD = re.compile(rf"(\w+?)[ -]*({'|'.join(MONTH_NAMES)})[A-Z]*[ '-]*(?:20)?(\d\d)")
 _BY_NUMBER = re.compile(r"(\w*?[A-Z]\w?|)[ -]?20(\d\d)-?(0[1-9]|1[0-2])(?:[0-3]\d)?")
 
 
@@ -52,10 +50,10 @@ def _named(given: str, day: int) -> Named:
             return Named(parse_symbol(match[1] or "").root, f"#{match[2] or match[4]}")
         text = match[4]
     text = _AROUND.sub("", text).lstrip("/@")
-    if match := _CQG.fullmatch(text):
-        text = _CQG_ROOTS.get(match[1], match[1]) + match[2]
+    if match := CQG.fullmatch(text):
+        text = CQG_ROOTS.get(match[1], match[1]) + match[2]
     elif match := _BY_WORD.fullmatch(text):
-        text = f"{match[1]}{MONTH_CODES[_MONTHS.index(match[2])]}{match[3]}"
+        text = f"{match[1]}{MONTH_CODES[MONTH_NAMES.index(match[2])]}{match[3]}"
     elif match := _BY_NUMBER.fullmatch(text):
         return Named(match[1], f"20{match[2]}-{match[3]}")
     symbol = parse_symbol(text)

@@ -16,6 +16,7 @@ from data.report import listed
 Kind = Literal["dated", "continuous", "plain", "unnamed", "spread", "option", "trade at settlement"]
 
 MONTH_CODES = "FGHJKMNQUVXZ"
+MONTH_NAMES = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _MONTH_NS = 2_629_746 * 10**9  # on average
 _TRADES_PAST_MONTH = 6  # some rate futures trade for a quarter after the month that names them
 

@@ -4,21 +4,20 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from data.instruments.symbols import MONTH_CODES, parse_symbol
+from data.instruments.symbols import MONTH_CODES, MONTH_NAMES, parse_symbol
 
-_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 _VENUES = (
     "X?CME|CME_MINI|X?CBO?T|GLBX|GLOBEX|X?NYM|NYMEX|XCEC|CMX|COMEX|XEUR|EUREX|IFUS|IFEU|ICE|ICEUS|NYB|CFE|"
     "SHFE?|DCE|CZCE?|CFFEX|INE|NSE|NFO|MCX|SGX|INDEX|COMDTY|CURNCY"
 )
 _AROUND = re.compile(rf"^[A-Z_]+:|^({_VENUES})[./_](?=..)|[.:_ -](FUT_)?({_VENUES})$|(?<=[\dA-Z]{{5}}) ?FUT$")
 _YAHOO_SUFFIX = re.compile(r"=F|(?<=[A-Z]{2})_F(?=[-_ ](19|20)\d\d)")  # its F is not January
-_CQG = re.compile(r"(?:CON\.)?F\.US\.(\w+?)\.?([A-Z]\d\d?)")
-_CQG_ROOTS = {"EP": "ES", "ENQ": "NQ", "CLE": "CL", "GCE": "GC"}
+CQG = re.compile(r"(?:CON\.)?F\.US\.(\w+?)\.?([A-Z]\d\d?)")
+CQG_ROOTS = {"EP": "ES", "ENQ": "NQ", "CLE": "CL", "GCE": "GC"}
 
 _GAP, _YEAR, _FULL_YEAR = r"[-_ .']{0,2}", r"(?P<year>(?:19|20)?\d\d)", r"(?P<year>(?:19|20)\d\d)"
 _CODE, _NUMBER = f"(?P<month>[{MONTH_CODES}])", r"(?P<month>0[1-9]|1[0-2])"
-_WORD = f"(?P<month>{'|'.join(_MONTHS)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?"
+_WORD = f"(?P<month>{'|'.join(MONTH_NAMES)})(?:UARY|RUARY|CH|IL|E|Y|UST|T|TEMBER|OBER|EMBER)?"
 # Each with whether it can mean only a contract. The others may as well date a piece of a long series.
 _SPELLINGS = (
     (_FULL_YEAR + _NUMBER + "00", True),
@@ -87,8 +86,8 @@ def usual_spelling(text: str) -> str:
         return text
     if not re.search(r":.* ", bare):  # CME writes a butterfly as CL:BF F5-G5-H5
         bare = _AROUND.sub("", bare).lstrip("/@")
-    if match := _CQG.fullmatch(bare):
-        return _CQG_ROOTS.get(match[1], match[1]) + match[2]
+    if match := CQG.fullmatch(bare):
+        return CQG_ROOTS.get(match[1], match[1]) + match[2]
     for end in range(1, min(len(bare), 13)):
         root, month = bare[:end], month_written(bare[end:].lstrip("-_ ."))
         if month and re.fullmatch(r"\d?[A-Z][A-Z0-9]*", root) and (end > 1 or not bare[1].isalpha()):
@@ -104,6 +103,6 @@ def _month(match: re.Match[str] | None, is_sure: bool) -> Month | None:
     if month.isdigit():
         index = int(month) - 1
     else:
-        index = _MONTHS.index(month) if month[1:] else MONTH_CODES.index(month)
+        index = MONTH_NAMES.index(month) if month[1:] else MONTH_CODES.index(month)
     is_day = int(match.groupdict().get("day") or 0) > 1
     return Month(12 * (year - 1970) + index, is_day, is_sure) if year >= 1970 else None

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.instruments.symbols import MONTH_NAMES
 from data.readers.cells import example, matches
 from data.readers.titles import naming
 from data.times import DAY_NS, HOUR_NS, LATEST_NS, SECOND_NS, find_zone, iso
@@ -18,7 +19,6 @@ _PARTS = (
     r"(?i)^(?P<date>.+?)(?:[ T_,]+(?P<hour>\d\d?):(?P<minute>[0-5]\d)"
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,9}))?)?\s*(?:(?P<half>[AP])\.?M\.?)?\s*(?P<zone>\S*))?$"
 )
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPREADSHEET_EPOCH_DAYS = 25_569  # spreadsheets count days from 1899-12-30
 
 
@@ -155,11 +155,11 @@ class StampReader:
             return None
         if len(digits) == 3:
             return _date(words, "ymd") if len(words[0]) == 4 else words
-        month = next(word[:3] for word in words if not word.isdigit())
-        if month not in _MONTHS:
+        month = next(word[:3].upper() for word in words if not word.isdigit())
+        if month not in MONTH_NAMES:
             return None
         year, day = digits if len(digits[0]) == 4 or self.date_order == "ymd" else digits[::-1]
-        return _date([year, str(_MONTHS.index(month) + 1), day], "ymd")
+        return _date([year, str(MONTH_NAMES.index(month) + 1), day], "ymd")
 
     def _localized(self, time_ns: NDArray[np.int64], sample: str) -> NDArray[np.int64]:
         if not (time_ns % DAY_NS).any():  # dates alone are trade dates, in any zone

@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from data.instruments.contracts import family_of
 from data.instruments.delivery import leave_dates
+from data.instruments.symbols import MONTH_CODES
 from data.rolling import Integers
-
-_CODES = "FGHJKMNQUVXZ"
 
 
 class _Cycle(NamedTuple):
@@ -22,7 +21,7 @@ class _Cycle(NamedTuple):
     latest: int  # the session after the last trade, for vendors that roll only then
 
 
-_EVERY_MONTH = _CODES
+_EVERY_MONTH = MONTH_CODES
 _STOCK_INDEX = _Cycle("HMUZ", "third Friday", -23, (-8, 0), 4)
 _CYCLES = {
     root: cycle
@@ -87,11 +86,11 @@ def seasons_of(root: str, first_date: int, last_date: int) -> Seasons:
     first_month, last_month = np.array([first_date, last_date], "datetime64[D]").astype("datetime64[M]")
     months = np.arange(first_month - 3, last_month + 4).view(np.int64)
     if cycle := _CYCLES.get(family_of(root)):
-        months = months[np.isin(months % 12, [_CODES.index(code) for code in cycle.months.upper()])]
+        months = months[np.isin(months % 12, [MONTH_CODES.index(code) for code in cycle.months.upper()])]
         anchor = _anchors(cycle.anchor, family_of(root), months)
         last = anchor + cycle.latest
         first = np.maximum(anchor + cycle.earliest, np.append(-(2**31), last[:-1] + 1))
-        expected = np.array([_CODES[month % 12] in cycle.months for month in months.tolist()])
+        expected = np.array([MONTH_CODES[month % 12] in cycle.months for month in months.tolist()])
         usual = np.maximum(anchor + cycle.usual[0], first), anchor + cycle.usual[1]
         seasons = Seasons(months, anchor, first, *usual, last, expected)
     else:
