@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,6 +74,18 @@ def test_the_key_follows_the_symbol_the_options_and_the_feature_version(state, p
     assert {state(path, **change) for change in changes} == {"built"}
     monkeypatch.setattr("data.assembly.entries.FEATURES_VERSION", -1)
     assert state(path) == "built"
+
+
+def test_the_key_follows_the_markets_own_terms_and_no_other_row_of_contracts(
+    state, path, tmp_path, monkeypatch
+):
+    def with_values(es, ng):
+        table = f"symbol,tick_size,point_value\nES,0.25,{es}\nNG,0.001,{ng}\n"
+        return state(path, contracts=saved(tmp_path / "terms.csv", table))
+
+    assert [with_values(50, 1), with_values(50, 2), with_values(5, 2)] == ["built", "hit", "built"]
+    monkeypatch.setitem(CONTRACTS, "ES", replace(CONTRACTS["ES"], fee_usd=9))
+    assert with_values(5, 2) == "built"
 
 
 def test_a_runs_data_is_still_known_after_an_upgrade_has_changed_the_key(load, path, tmp_path, monkeypatch):
