@@ -5,12 +5,14 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ops.errors import RunError
+
+Record = TypeVar("Record")
 
 
 @contextmanager
@@ -40,7 +42,7 @@ def sha256_of(path: Path) -> str:
 
 
 def files_under(folder: Path) -> dict[str, os.stat_result]:
-    """By their paths in it, though they be deleted meanwhile. Drafts and hidden files are left out."""
+    """A folder's files by their paths in it, but for drafts, hidden files and any deleted meanwhile."""
     found = {}
     for parent, folders, names in os.walk(folder):
         folders[:] = (name for name in folders if not name.startswith(".") and name != "partial")
@@ -63,6 +65,16 @@ def read_json(path: Path, format_version: int) -> dict[str, Any]:
         raise RunError(f"{path} is missing or damaged ({error}).") from error
     check_format(path, found, format_version)
     return content
+
+
+def read_record(path: Path, format_version: int, record_type: Callable[..., Record]) -> Record:
+    """One of our JSON files, as the record that has its fields."""
+    content = read_json(path, format_version)
+    del content["format"]
+    try:
+        return record_type(**content)
+    except TypeError as error:
+        raise RunError(f"{path} is damaged ({error}).") from error
 
 
 def check_format(path: Path, found: Any, latest: int) -> None:

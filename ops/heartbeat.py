@@ -9,8 +9,7 @@ from typing import Any, ClassVar, Self
 import psutil
 
 from ops.alarms import Alarm
-from ops.errors import RunError
-from ops.files import read_json, write_json
+from ops.files import read_record, write_json
 
 FORMAT = 1
 DEAD_AFTER_SECONDS = 300.0  # of silence, from a run on another machine
@@ -27,19 +26,12 @@ class Heartbeat:
     seconds: float = 0.0  # that the run has taken, over all its resumes
     share_done: float = 0.0
     cost: dict[str, Any] | None = None
-    system: dict[str, dict[str, float]] = field(default_factory=dict)  # each node's latest figures
+    system: dict[str, dict[str, float]] = field(default_factory=dict)  # each node's latest metrics
     alarms: list[Alarm] = field(default_factory=list)
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
-        if not (folder / cls.FILE).exists():
-            return None
-        content = read_json(folder / cls.FILE, FORMAT)
-        del content["format"]
-        try:
-            return cls(**content)
-        except TypeError as error:
-            raise RunError(f"{folder / cls.FILE} is damaged ({error}).") from error
+        return read_record(folder / cls.FILE, FORMAT, cls) if (folder / cls.FILE).exists() else None
 
     def save(self, folder: Path) -> None:
         self.updated = time.time()

@@ -5,6 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Self
@@ -57,10 +58,8 @@ class Pod:
     def of(cls, reply: dict[str, Any]) -> Self:
         gpu, mounts, hours = reply.get("gpu"), reply["mounts"], None
         if reply["startedAt"] and reply["cost"]:
-            hours = (
-                max(0, (datetime.now(UTC) - datetime.fromisoformat(reply["startedAt"])).total_seconds())
-                / 3600
-            )
+            running = datetime.now(UTC) - datetime.fromisoformat(reply["startedAt"])
+            hours = max(0, running.total_seconds()) / 3600
         volumes = {mount["path"]: "network" for mount in mounts.get("network") or ()}
         if mounts.get("persistent"):
             volumes[mounts["persistent"]["path"]] = "persistent"
@@ -73,7 +72,7 @@ class Pod:
             usd_per_hour=reply["cost"],
             hours=hours,
             spent_usd=hours and hours * reply["cost"],
-            gpu_percent=[each["util"] for each in (reply["runtime"] or {}).get("gpus", ()) if "util" in each],
+            gpu_percent=[unit["util"] for unit in (reply["runtime"] or {}).get("gpus", ()) if "util" in unit],
             volumes=volumes,
         )
 
@@ -95,7 +94,7 @@ class RunPod:
         self._say = say
 
     def pods(self) -> list[Pod]:
-        return self._read(self._call("GET", ""), lambda reply: [Pod.of(each) for each in reply["pods"]])
+        return self._read(self._call("GET", ""), lambda reply: [Pod.of(pod) for pod in reply["pods"]])
 
     def pod(self, pod_id: str) -> Pod:
         return self._read(self._call("GET", _path(pod_id)), Pod.of)
@@ -212,21 +211,18 @@ def _path(pod_id: str) -> str:
 def _events(stream: requests.Response) -> Iterator[tuple[str | None, str]]:
     """The id and the data of each whole server-sent event, until the connection ends or breaks."""
     event_id, data, rest = None, [], b""
-    with stream:
-        try:
-            for chunk in stream.iter_content(None):
-                *lines, rest = (rest + chunk).split(b"\n")
-                for line in lines:
-                    name, _, value = line.rstrip(b"\r").decode(errors="replace").partition(":")
-                    if name == "id":
-                        event_id = value.strip()
-                    elif name == "data":
-                        data.append(value.removeprefix(" "))
-                    elif not line.strip() and data:
-                        yield event_id, "\n".join(data)
-                        data = []
-        except requests.RequestException:
-            return
+    with stream, suppress(requests.RequestException):
+        for chunk in stream.iter_content(None):
+            *lines, rest = (rest + chunk).split(b"\n")
+            for line in lines:
+                name, _, value = line.rstrip(b"\r").decode(errors="replace").partition(":")
+                if name == "id":
+                    event_id = value.strip()
+                elif name == "data":
+                    data.append(value.removeprefix(" "))
+                elif not line.strip() and data:
+                    yield event_id, "\n".join(data)
+                    data = []
 
 
 def _log_line(data: str) -> str:

@@ -4,12 +4,13 @@ import json
 import re
 import shutil
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from ops.alarms import Alarm
 from ops.errors import RunError
-from ops.files import read_json, write_atomically, write_json
+from ops.files import read_record, write_atomically, write_json
 from ops.policy_file import read_policy_info
 
 FORMAT = 1  # of both files
@@ -52,12 +53,7 @@ class TrialRecord:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        content = read_json(folder / cls.FILE, FORMAT)
-        del content["format"]
-        try:
-            return cls(folder, **content)
-        except TypeError as error:
-            raise RunError(f"{folder / cls.FILE} is damaged ({error}).") from error
+        return read_record(folder / cls.FILE, FORMAT, partial(cls, folder))
 
     def save(self) -> None:
         content = asdict(self)
@@ -90,7 +86,7 @@ class TrialRecord:
         self.epoch += 1
 
     def drop_stale_weights(self) -> None:
-        """Those of an epoch that the history has not reached, and last ones that are the last no more."""
+        """Deletes the weights of an epoch that the history has not reached, and final ones since outrun."""
         for file in self.folder.glob("*.safetensors"):
             if (named := _NUMBERED.fullmatch(file.name)) and (
                 int(named[2]) > self.epoch or (named[1] == "final_epoch" and int(named[2]) < self.epoch)
