@@ -76,5 +76,5 @@ def test_the_correlated_markets_are_as_they_are_described():
 def test_one_agent_finds_a_trend_in_30_markets_that_is_too_faint_in_each():
     task = TrendingMarkets.of(30, 15, 0.5, seed=0)
     flags = ["--profile=local", "--set=holdout.seeds=1", *(f"--set=env.{k}={v}" for k, v in ACCOUNT.items())]
-    agent = train_in_process(task.universe, flags).statement
+    agent = train_in_process(task.universe, flags).portfolio
     assert task.score(agent) > 0.75 * task.score(task.best_in_proportion(agent.window))

@@ -7,11 +7,12 @@ from benchmarks import NAUTILUS_PYTHON
 from benchmarks.nautilus import around_last_roll, compare
 from data.load import load_market
 from data.source import Source
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade
 from tests import training
 from tests.conftest import SHARED
+from tests.evaluation.made import traded
 
 NQ = SHARED / "bars" / "NQ.FUT.ohlcv-1m.dbn.zst"
 # Our profit, Nautilus's, each difference's count and profit, and the profit of one trade through the roll.
@@ -26,12 +27,12 @@ ON_SIMULATED = -18_450.70, -18_450.70, [(0, 0), (0, 0), (0, 0), (1, 0)], 1453.90
 def test_nautilus_makes_our_fills_and_our_profit_but_for_its_own_conventions(tmp_path):
     """The orders are seeded, since a network's would change with the processor's arithmetic."""
     source = Source(NQ, "NQ", cache_dir=tmp_path)
-    market = load_market(source) if NQ.exists() else training.market(4)
+    market = load_market(source, feature_set=1) if NQ.exists() else training.market(4)
     ours, theirs, differences, through_roll = ON_SIMULATED if market.simulated else ON_NQ
 
     def compared(window, wanted, stop, target):
-        rules = Rules(market, EnvSettings(stop_loss_ticks=stop, take_profit_ticks=target))
-        found = compare(trade(rules, window, wanted), source)
+        pool = Pool(market, EnvSettings(stop_loss_ticks=stop, take_profit_ticks=target))
+        found = compare(traded(pool, window, [wanted]), source)
         assert (found.unexplained_fills, found.unexplained_usd) == (0, 0)
         return found
 

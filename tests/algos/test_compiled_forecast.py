@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from algos.cpu.forecast import CompiledForecast
 from algos.cpu.forecast_gradients import CompiledForecastGradients
 from algos.cpu.inference import twin_of
-from algos.forecast import loss as gradients
+from algos.forecast import loss
 from algos.forecast.network import ForecastNetwork
 from tests.training import TWO_FOLDS, forecast_job, loop_for, trained
 
@@ -33,7 +33,7 @@ def test_gradients_and_q_values_equal_torchs(variant):
     packed, _, weight = trainer.buffer.sample(loop.job.batch_size, 0.7, random)
     found = [
         (*each(packed, weight, False), *(parameter.grad.clone() for parameter in trainer.parameters))
-        for each in (trainer.gradients, trainer.autograd)
+        for each in (trainer.gradients, trainer.loss)
     ]
     for compiled, plain in zip(*found, strict=True):
         assert_close(compiled, plain, rtol=1e-3, atol=1e-4 * float(plain.abs().max()) if plain.numel() else 0)
@@ -45,9 +45,9 @@ def test_gradients_and_q_values_equal_torchs(variant):
 
 
 def test_an_edit_to_the_target_or_to_the_network_is_what_runs(monkeypatch):
-    monkeypatch.setattr(gradients, "continuation", lambda network, view: torch.ones_like(view.keeping))
+    monkeypatch.setattr(loss, "continuation", lambda network, view: torch.ones_like(view.keeping))
     loop = loop_for(forecast_job())
-    assert loop.trainer.gradients is loop.trainer.autograd
+    assert loop.trainer.gradients is loop.trainer.loss
     stock = ForecastNetwork.worth
     monkeypatch.setattr(
         ForecastNetwork, "worth", lambda self, view: stock(self, view) + 0.01 * self.positions

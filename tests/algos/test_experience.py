@@ -3,12 +3,13 @@ import torch
 from torch.testing import assert_close
 
 from algos.experience import experience, lived, mirrored, relabelled
+from algos.job import Fold
 from algos.replay_buffer import Transitions
 from data.series.build import market_from_bars
 from data.times import iso
 from envs.rules import Window
 from envs.single import FuturesEnv
-from tests.training import ONE_FOLD, SESSION, TWO_FOLDS, loop_for, small_job, trained
+from tests.training import SESSION, TWO_FOLDS, loop_for, small_job, trained
 
 
 def test_every_transition_lies_inside_its_members_training_window():
@@ -44,7 +45,7 @@ def always_long_towards_a_goal(hindsight="final"):
     """Long from bar 0 without costs, the account is up $100, $300, $200 and $250."""
     settings = {"num_envs": 1, "reward": "goal", "goal_usd": 1000, "fee_usd": 0, "slippage_ticks": 0}
     job = small_job(
-        (ONE_FOLD[0]._replace(train=Window(0, 5)),),
+        (Fold(Window(0, 5), Window(5, 10)),),
         env=settings,
         learner={"batch_size": 5, "updates_per_step": 0.25, "hindsight": hindsight},
         train={"exploration": ((0, 0),)},

@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import layer_norm
 from torch.testing import assert_close
 
-from algos.classic import loss as gradients
+from algos.classic import loss as classic_loss
 from algos.classic.loss import ClassicLoss, LossTerm
 from algos.classic.network import QNetwork
 from algos.cpu.inference import FrozenNetwork, twin_of
@@ -16,12 +16,15 @@ from algos.network import KINDS, Layer
 from algos.policy import Policy
 from data.jit import compiled_in
 from data.times import iso
+from data.universe import as_universe
 from envs.rules import Window
 from envs.single import FuturesEnv
-from evaluation.diagnostics import forecasts
+from evaluation.diagnostics.thoughts import scores_behind
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.result import Result
+from evaluation.strategies.agent import Agent
+from evaluation.strategies.base import watched
 from ops.errors import RunError
 from tests.evaluation.test_live import feed
 from tests.training import SESSION, TWO_FOLDS, loop_for, market, sessions, small_job, trained
@@ -79,13 +82,15 @@ def test_a_new_network_is_the_one_that_learns_acts_validates_backtests_and_runs_
     profit = net_worth - 100_000 - abs(positions[-1]) * 14.65
     assert loop.validate().session_profit_usd[0][0] == pytest.approx(profit)
 
-    Policy.of(loop.network, market(), loop.job, 2).save(path := tmp_path / "policy.safetensors")
+    Policy.of(loop.network, as_universe(market()), loop.job, 2).save(path := tmp_path / "policy.safetensors")
     policy = Policy.load(path)
     assert policy.info.kind == kind
-    holdout = Result.of(market(), policy, [window])
+    holdout = Result.of(as_universe(market()), agent := Agent(policy), [window])
     backtest = replay(policy, market(), *(iso(market().time_ns[edge]) for edge in window))
     assert holdout.statement.position.tolist() == backtest.statement.position.tolist() == positions
-    assert (forecasts.q_values(holdout, np.arange(SESSION)).argmax(1) - 1).tolist() == positions
+    rules = holdout.statement.rules
+    q_values = scores_behind(agent, rules, [window], watched(agent, rules, [window]), np.arange(SESSION))
+    assert (q_values.argmax(1) - 1).tolist() == positions
 
     live, bars = LivePolicy(path, "ES", "1m"), feed(market())
     live.warm_up(bars[: window.start - 1])
@@ -94,7 +99,7 @@ def test_a_new_network_is_the_one_that_learns_acts_validates_backtests_and_runs_
 
 def test_a_kind_that_this_code_lacks_is_refused_by_name(tmp_path, monkeypatch):
     loop = loop_for(small_job(network={"kind": "gated"}))
-    Policy.of(loop.network, market(), loop.job, 0).save(tmp_path / "policy.safetensors")
+    Policy.of(loop.network, as_universe(market()), loop.job, 0).save(tmp_path / "policy.safetensors")
     monkeypatch.delitem(KINDS, "gated")
     with pytest.raises(RunError, match="unknown kind, gated"):
         Policy.load(tmp_path / "policy.safetensors")
@@ -102,23 +107,23 @@ def test_a_kind_that_this_code_lacks_is_refused_by_name(tmp_path, monkeypatch):
         loop_for(small_job(network={"kind": "ppo_actor"}))
 
 
-def wants_to_sell(gradients, forward):
-    return -gradients.network.q_values(forward.logits)[..., 0].mean(1)
+def wants_to_sell(loss, forward):
+    return -loss.network.q_values(forward.logits)[..., 0].mean(1)
 
 
 def assert_it_sells(loop):
     for _ in range(4):
-        figures = loop.epoch()
+        metrics = loop.epoch()
     assert set(loop.validate().activity.action.tolist()) == {0}
-    return figures
+    return metrics
 
 
 @pytest.mark.parametrize("fast", [False, True])
 def test_a_new_loss_term_is_learned_and_logged(fast, monkeypatch):
-    monkeypatch.setitem(gradients.LOSS_TERMS, "loss_sell", LossTerm(lambda settings: 2.0, wants_to_sell))
-    figures = assert_it_sells(loop_for(small_job(learner=LEARNER, train={"fast": fast})))
-    assert figures["loss_sell"] < -1
-    assert figures["loss"] == pytest.approx(figures["loss_c51"] + figures["loss_sell"], rel=1e-4)
+    monkeypatch.setitem(classic_loss.LOSS_TERMS, "loss_sell", LossTerm(lambda settings: 2.0, wants_to_sell))
+    metrics = assert_it_sells(loop_for(small_job(learner=LEARNER, train={"fast": fast})))
+    assert metrics["loss_sell"] < -1
+    assert metrics["loss"] == pytest.approx(metrics["loss_c51"] + metrics["loss_sell"], rel=1e-4)
 
 
 def test_an_edit_to_the_loss_itself_is_learned(monkeypatch):
@@ -126,7 +131,7 @@ def test_an_edit_to_the_loss_itself_is_learned(monkeypatch):
 
     def edited(self, *arguments):
         losses = stock(self, *arguments)
-        losses.figures["loss"] = losses.figures["loss"] + 2 * wants_to_sell(self, losses.forward)
+        losses.metrics["loss"] = losses.metrics["loss"] + 2 * wants_to_sell(self, losses.forward)
         return losses
 
     monkeypatch.setattr(ClassicLoss, "losses", edited)
@@ -137,7 +142,7 @@ def test_an_edit_to_the_loss_itself_is_learned(monkeypatch):
 def test_the_compiled_twins_serve_the_stock_network_and_loss(seed):
     network = {"hidden": (64, 64), "atoms": 51, "ensemble": 3}
     loop = trained(small_job(TWO_FOLDS, seed, network=network, train={"epochs": 1}))
-    assert loop.trainer.gradients is not loop.trainer.autograd
+    assert loop.trainer.gradients is not loop.trainer.loss
     assert isinstance(twin_of(loop.network), FrozenNetwork)
 
 

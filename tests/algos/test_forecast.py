@@ -6,22 +6,23 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from algos.forecast.inference import twin_of
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 from algos.forecast.loss import ForecastLoss, continuation
 from algos.forecast.network import View
-from algos.forecast.outcomes import outcomes_of, units
+from algos.forecast.outcomes import market_outcomes, units
 from algos.formulas import two_hot
 from algos.job import Fold
 from algos.policy import Policy
 from data.features.causality import altered_after
 from data.series.build import build_market, market_from_bars
+from data.universe import as_universe
 from envs.ledger import MICRO
 from envs.rules import Rules, Window, observed
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade_policy
+from evaluation.strategies.agent import Agent
+from evaluation.strategies.base import trade
 from tests.markets import days, market_at, on_the_clock
 from tests.training import SESSION, TWO_FOLDS, forecast_job, loop_for, market, sessions, trained
 
@@ -30,7 +31,12 @@ SPLITS = (70, 20), (90, 15)  # sessions before a validation, and in it
 
 
 def moves_usd(rules):
-    return (outcomes_of(rules).move * units(rules) / MICRO).round().tolist()
+    return (market_outcomes(rules).move * units(rules) / MICRO).round().tolist()
+
+
+def backtest(loop, window, fold=0):
+    pool = loop.tensors.rules
+    return trade(Agent(Policy.of(loop.network, pool.market, loop.job, 1).fold(fold)), pool, [window])
 
 
 def test_an_outcome_runs_from_open_to_open_and_leaves_out_a_rolls_gap():
@@ -41,13 +47,13 @@ def test_an_outcome_runs_from_open_to_open_and_leaves_out_a_rolls_gap():
     assert moves_usd(Rules(bars, EnvSettings()))[:4] == [200, -50, 150, 100]
     two = Rules(on_the_clock(bars, 2), EnvSettings(decision_bars=2))
     assert moves_usd(two)[:3:2] == [150, 250]
-    assert outcomes_of(two).carries[:3].all()
+    assert market_outcomes(two).carries[:3].all()
 
 
 def test_an_outcome_ends_where_the_traders_hours_do():
     bars = market_at(days("2025-03-03", "2025-03-04", "08:00", "10:00"), noise=3)
     rules = Rules(bars, EnvSettings(trading_hours=("08:30", "09:30"), decision_bars=3))
-    outcomes = outcomes_of(rules)
+    outcomes = market_outcomes(rules)
     assert outcomes.holds[:7].tolist() == [0, 1, 1, 1, 1, 0, 0]  # the closes of 08:15 to 09:00's bars
     assert outcomes.carries[:7].tolist() == [0, 1, 0, 0, 0, 0, 0]
     assert moves_usd(rules)[4] == 50 * (bars.open[6] - bars.open[5]) / 1e9
@@ -112,9 +118,9 @@ def test_the_continuation_equals_a_search_over_every_next_position(mode):
 )
 def test_it_earns_a_loud_edge_within_the_traders_limits(env):
     job = forecast_job([Fold(sessions(1, 5), sessions(5, 6))], env=env, train={"epochs": 2})
-    bars = observed(market(), job.settings.env)
+    bars = observed(as_universe(market()), job.settings.env)
     loop = trained(job, bars)
-    statement = trade_policy(loop.tensors.rules, Policy.of(loop.network, bars, job, 1), [sessions(5, 8)])
+    (statement,) = backtest(loop, sessions(5, 8)).statements
     assert np.abs(statement.position).max() == env.get("max_position", 1)
     # The best policy makes about $22 for each bar that it may trade.
     assert statement.net_pnl_usd > 8 * statement.bars.may_hold.sum() * env.get("max_position", 1)
@@ -134,10 +140,8 @@ def test_validation_is_one_account_and_so_earns_an_edge_that_lies_in_the_nights(
     folds = [Fold(Window(first[5], first[n]), Window(first[n], first[n + more])) for n, more in SPLITS]
     job = forecast_job(folds, env=env, learner=QUICK, train={"epochs": 2})
     loop = trained(job, bars)
-    policy = Policy.of(loop.network, bars, job, 1)
     for index, daily in enumerate(loop.validate().session_profit_usd):
-        statement = trade_policy(loop.tensors.rules, policy.fold(index), [folds[index].validation])
-        assert daily == pytest.approx(statement.session_profit_usd())
+        assert daily == pytest.approx(backtest(loop, folds[index].validation, index).session_profit_usd())
         assert sum(daily) > 0
 
 
@@ -158,8 +162,7 @@ def test_a_backtest_equals_the_ledger_stepped_with_the_networks_own_choices(loop
     for _ in range(window.bars):
         state = tensors.step(state, loop.network(tensors.observe(state)[None])[0].argmax(-1))[0]
         held.append(state[2].item())
-    policy = Policy.of(loop.network, market(), loop.job, 1)
-    assert trade_policy(tensors.rules, policy, [window]).position.tolist() == held
+    assert backtest(loop, window).statements[0].position.tolist() == held
     assert len(set(held)) > 1
 
 
@@ -169,7 +172,8 @@ def test_no_bar_after_the_training_window_changes_a_weight(env):
     bars = altered_after(market().bars, SESSION + 300, np.random.default_rng(0))
     bars = replace(bars, time_ns=market().time_ns)
     other = build_market(bars, market().contract, contracts=["ES"] * (1 + bars.rolled.sum()), simulated=True)
-    first, second = (trained(job, observed(each, job.settings.env)).network for each in (market(), other))
+    both = (observed(as_universe(on), job.settings.env) for on in (market(), other))
+    first, second = (trained(job, on).network for on in both)
     assert first.signal_weight.any()
     assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
@@ -179,7 +183,7 @@ def test_a_resumed_trainer_ends_bit_for_bit_like_an_unbroken_one():
     unbroken, resumed = loop_for(job), loop_for(job)
     unbroken.epoch()
     resumed.network.hours.zero_()  # as if another machine's rounding had screened otherwise
-    resumed.trainer.autograd.network_replaced()
+    resumed.trainer.loss.network_replaced()
     for part in ("trainer", "actor"):
         state = {name: tensor.contiguous() for name, tensor in getattr(unbroken, part).state().items()}
         getattr(resumed, part).load_state(safetensors.torch.load(safetensors.torch.save(state)))
@@ -222,7 +226,7 @@ def test_an_epoch_runs_wholly_on_another_device(monkeypatch):
     )
     loop = loop_for(job, device="meta")
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *args, **kwargs: None)  # it has no meta kernel
-    monkeypatch.setattr(loop.trainer, "_read_figures", lambda epoch: {})
+    monkeypatch.setattr(loop.trainer, "_read_metrics", lambda epoch: {})
     loop.epoch()
     assert loop.trainer.buffer.added == 2 * 32
 
@@ -238,11 +242,15 @@ def test_the_tables_that_a_gpu_multiplies_by_give_the_rows_that_a_cpu_picks(loop
 @pytest.mark.parametrize(
     "env", [{}, {"action_mode": "order", "max_position": 2, "sides": "long", "drop_features": ["clock"]}]
 )
-def test_the_twin_for_one_observation_equals_torch(env):
+def test_an_observation_scores_alone_as_in_a_batch_and_as_the_mean_of_the_members(env):
     job = forecast_job(env=env, network={"ensemble": 2})
-    on = observed(market(), job.settings.env)
+    on = observed(as_universe(market()), job.settings.env)
     loop = trained(job, on)
     policy, seen = Policy.of(loop.network, on, job, 4), loop.actor.observation
-    assert twin_of(policy.network().double())
-    found = [policy.scorer_of_one()(each) for each in seen.numpy()]
-    np.testing.assert_allclose(found, policy.scorer()(seen[None])[0], rtol=1e-6, atol=1e-9)
+    ensemble, expected = (
+        policy.ensemble(0),
+        policy.network().double()(seen.double().expand(2, -1, -1)).mean(0),
+    )
+    found = [ensemble.scores(row[None])[0] for row in seen.numpy()]
+    np.testing.assert_array_equal(found, ensemble.scores(seen.numpy()))
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)

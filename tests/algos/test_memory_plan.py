@@ -2,11 +2,13 @@ import pytest
 
 from algos.job import Fold
 from algos.memory_plan import Device, fit_to_device, plan
+from data.universe import as_universe
 from envs.rules import Window
 from ops.errors import RunError
 from tests.training import TWO_FOLDS, market, small_job, trained
 
 LAPTOP, H100 = Device("cpu", 16 * 10**9), Device("cuda", 80 * 10**9)
+UNIVERSE = as_universe(market())
 MILLION_BARS = (Fold(Window(0, 1_000_000), Window(1_000_000, 1_010_000)),)
 
 
@@ -21,7 +23,7 @@ def test_the_plan_counts_the_replay_that_is_allocated(counterfactual):
     job = small_job(TWO_FOLDS, learner={"counterfactual": counterfactual})
     replay = trained(job).trainer.buffer
     assert len(replay) == 4 * 11 * 32 * (1 + counterfactual)
-    assert plan(job, market()).replay == replay.rows.nbytes + sum(
+    assert plan(job, UNIVERSE).replay == replay.rows.nbytes + sum(
         level.nbytes for level in replay.tree.levels
     )
 
@@ -29,25 +31,25 @@ def test_the_plan_counts_the_replay_that_is_allocated(counterfactual):
 def test_25_million_transitions_fit_in_2_gb():
     job = large_job(batch_size=8192, replay_capacity=25_000_000)
     assert job.replay_capacity == 25_000_000
-    assert plan(job, market()).replay < 2e9
+    assert plan(job, UNIVERSE).replay < 2e9
 
 
 @pytest.mark.parametrize(
     ("device", "asked", "size"), [(H100, None, 8192), (LAPTOP, None, 512), (H100, 100, 100)]
 )
 def test_the_batch_size_follows_the_device_unless_it_is_set(device, asked, size):
-    fitted = fit_to_device(large_job(batch_size=asked), market(), device)
+    fitted = fit_to_device(large_job(batch_size=asked), UNIVERSE, device)
     assert (fitted.batch_size, fitted.settings.env.num_envs) == (size, 4096)
 
 
 def test_what_cannot_fit_is_refused_with_the_setting_to_lower():
     job = small_job(MILLION_BARS, learner={"replay_capacity": 10**9}, train={"epochs": 10_000})
     with pytest.raises(RunError, match=r"Lower learner\.replay_capacity\."):
-        fit_to_device(job, market(), LAPTOP)
+        fit_to_device(job, UNIVERSE, LAPTOP)
 
 
 def test_trials_that_share_a_device_share_its_memory():
     job = large_job(batch_size=8192, replay_capacity=25_000_000)
-    assert fit_to_device(job, market(), H100, trials=8) == job
+    assert fit_to_device(job, UNIVERSE, H100, trials=8) == job
     with pytest.raises(RunError, match="64 trials share it"):
-        fit_to_device(job, market(), H100, trials=64)
+        fit_to_device(job, UNIVERSE, H100, trials=64)

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from algos.model_selection import ModelSelection
 from algos.policy import Policy
 from algos.validation import Validation
+from data.universe import as_universe
 from ops.errors import RunError
 from tests.training import TWO_FOLDS, loop_for, market, small_job, trained
 
@@ -16,7 +17,7 @@ POOR, FAIR, GOOD = [-5.0, -4.0], [1.0, 3.0], [4.0, 5.0]
 def keep(job, folder, profits):
     """Epoch N's weights are all N."""
     network = loop_for(job).network
-    selection = ModelSelection(market(), job, network, folder)
+    selection = ModelSelection(as_universe(market()), job, network, folder)
     for epoch, profit in enumerate(profits, 1):
         torch.nn.init.constant_(network.advantage.bias, epoch)
         selection.end_epoch(epoch, profit and Validation(profit, profit, None))
@@ -31,7 +32,7 @@ def epochs_in(path):
 @pytest.fixture(scope="module")
 def policy():
     loop = trained(small_job(TWO_FOLDS, network={"ensemble": 2}))
-    return Policy.of(loop.network, market(), loop.job, 1)
+    return Policy.of(loop.network, as_universe(market()), loop.job, 1)
 
 
 def test_every_tenth_the_final_and_the_best_weights_are_saved(tmp_path):

@@ -11,7 +11,8 @@ from algos.members import Members
 from algos.scaling import fit_support, reward_unit_usd
 from algos.scoring import scorer
 from data.series.build import market_from_bars
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.settings import EnvSettings
 from tests.training import SESSION, TWO_FOLDS, market, small_job
 
@@ -64,7 +65,7 @@ def test_an_ensemble_acts_by_its_members_mean_q():
 
 def test_an_ensembles_members_share_their_folds_scaling_but_not_their_seed():
     job = small_job(TWO_FOLDS, network={"ensemble": 2})
-    network = new_network(Rules(market(), job.settings.env), job)
+    network = new_network(Pool(market(), job.settings.env), job)
     assert torch.equal(network.mean[0], network.mean[1])
     assert not torch.equal(network.mean[1], network.mean[2])
     assert len(network.trunk[0].weight.unique(dim=0)) == 4
@@ -77,15 +78,15 @@ def test_scaling_and_support_read_only_the_training_window():
         name: np.where(inside, getattr(ours, name).T, getattr(other, name).T).T
         for name in ("open", "high", "low", "close", "features", "volatility")
     }
-    networks = (new_network(Rules(on, job.settings.env), job) for on in (ours, replace(ours, **spliced)))
+    networks = (new_network(Pool(on, job.settings.env), job) for on in (ours, replace(ours, **spliced)))
     assert_close(*(network.state_dict() for network in networks), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("gamma", [0.5, 0.9])
 def test_the_support_follows_the_discounted_returns(gamma):
     moves = np.random.default_rng(0).normal(0, 2, 100_000)
-    rules = Rules(market_from_bars(5000 + moves.cumsum()), EnvSettings(fee_usd=0, slippage_ticks=0))
+    pool = Pool(market_from_bars(5000 + moves.cumsum()), EnvSettings(fee_usd=0, slippage_ticks=0))
     window = Window(0, 100_000)
     edge = 3.2905 / np.sqrt(1 - gamma**2)  # the normal's two-sided 99.9% point
-    assert reward_unit_usd(rules, window) == pytest.approx(100, rel=0.01)
-    assert fit_support(rules, window, gamma) == pytest.approx((-edge, edge), rel=0.05)
+    assert reward_unit_usd(pool, window) == pytest.approx(100, rel=0.01)
+    assert fit_support(pool, window, gamma) == pytest.approx((-edge, edge), rel=0.05)

@@ -4,20 +4,22 @@ import pytest
 
 from algos.job import Fold, Job
 from benchmarks.planted import profile_settings
-from envs.rules import Window
+from data.universe import as_universe
+from envs.rules import Window, observed
 from tests.training import loop_for
 
 
 def loop_on(market, end, **changes):
     fold = Fold(Window(market.warmup_bars, end), Window(end, end + 3000))
-    return loop_for(Job(profile_settings("smoke", **changes), (fold,)), market)
+    settings = profile_settings("smoke", **changes)
+    return loop_for(Job(settings, (fold,)), observed(as_universe(market), settings.env))
 
 
 def test_an_epoch_of_the_nq_year_has_a_positive_loss_and_q_values_well_inside_the_support(nq_year):
     loop = loop_on(nq_year, 280_000)
-    figures = loop.epoch()
-    assert 0 < figures["loss"] < math.log(51)  # the most that a flat prediction can lose
-    assert figures["edge_mass"] < 0.02
+    metrics = loop.epoch()
+    assert 0 < metrics["loss"] < math.log(51)  # the most that a flat prediction can lose
+    assert metrics["edge_mass"] < 0.02
     assert loop.validate().activity.q_values.abs().max() < loop.network.support.max() / 4
 
 

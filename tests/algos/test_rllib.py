@@ -19,6 +19,7 @@ from algos.rllib.markets import tensor_rules
 from algos.rllib.ppo import PPOBaseline, ScaledEnv
 from algos.rllib.shards import join_rollouts, shard_of, split_rollout
 from algos.trainer import DivergedError, Trainer
+from data.universe import as_universe
 from tests.training import TWO_FOLDS, loop_for, market, small_job, trained
 
 JOB = small_job(TWO_FOLDS)
@@ -27,7 +28,7 @@ JOB = small_job(TWO_FOLDS)
 @pytest.fixture(scope="module")
 def market_ref():
     start_embedded_ray(num_cpus=4)
-    yield ray.put(market())
+    yield ray.put(as_universe(market()))
     ray.shutdown()
 
 

@@ -17,7 +17,7 @@ from algos.rllib import config as config_module
 from algos.rllib.config import held_back
 from data.errors import DataError
 from data.series.build import market_from_bars
-from envs.rules import Rules
+from envs.pool import Pool
 from envs.settings import EnvSettings
 from tests.training import SESSION, market, small_job
 
@@ -86,6 +86,20 @@ def test_standard_fields_become_settings_in_any_order(order):
     assert (network.atoms, network.dueling, network.hidden) == (7, False, (8,))
     assert (train.epochs, train.validate_every_epochs, train.exploration) == (9, 7, ((0, 0.2),))
     assert (settings.seed, settings.env.num_envs, settings.env.fee_usd) == (0, 6, 9)
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ({}, "forecast"),
+        ({"n_step": 1}, "forecast"),
+        ({"n_step": 3}, "classic"),
+        ({"epsilon": 0.1}, "classic"),
+    ],
+)
+def test_the_learner_is_the_commands_own_unless_a_field_asks_for_the_other(values, kind):
+    settings = on_env().training(**values).learners(num_gpus_per_learner=0).resolved().job.settings
+    assert (settings.learner.kind, settings.env.feature_set, settings.train.keep) == (kind, 2, "last")
 
 
 def test_unset_fields_leave_a_job_alone_and_show_its_values():
@@ -158,7 +172,7 @@ def test_a_hook_or_a_learner_method_that_would_never_run_is_refused():
 
 def test_the_last_fifth_is_held_back_by_sessions_or_else_by_bars():
     def fold(bars):
-        return held_back(Rules(bars, EnvSettings()))
+        return held_back(Pool(bars, EnvSettings()))
 
     assert fold(market()) == ((240, 6 * SESSION), (6 * SESSION, 8 * SESSION))
     assert fold(market_from_bars([5000] * 50)) == ((12, 42), (42, 50))  # 12 bars warm up

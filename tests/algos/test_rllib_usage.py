@@ -21,7 +21,7 @@ from algos.devices import Gpus
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
 from data.market import PRICE_SCALE
 from data.series.build import with_features
-from tests.training import SESSION, TWO_FOLDS, forecast_job, market, small_job
+from tests.training import EVERY_INPUT, SESSION, TWO_FOLDS, forecast_job, market, small_job
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE, OWN_LOSS = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "rllib.md").read_text(), re.S)
@@ -55,17 +55,18 @@ def recording(config):
     return config.callbacks(on_episode_end=lambda *, episode, **kwargs: seen.append(episode)), seen
 
 
-def assert_sums_up(figures, episodes):
+def assert_sums_up(metrics, episodes):
     returns = [episode.get_return() for episode in episodes]
-    assert figures["num_episodes"] == len(episodes)
+    assert metrics["num_episodes"] == len(episodes)
     for reduce in ("mean", "min", "max"):
         expected = getattr(np, reduce)(returns) if episodes else np.nan
-        assert figures[f"episode_return_{reduce}"] == pytest.approx(expected, abs=1e-3, nan_ok=True)
-    assert not episodes or figures["episode_len_mean"] == np.mean([len(episode) for episode in episodes])
+        assert metrics[f"episode_return_{reduce}"] == pytest.approx(expected, abs=1e-3, nan_ok=True)
+    assert not episodes or metrics["episode_len_mean"] == np.mean([len(episode) for episode in episodes])
 
 
 def assert_the_env_repeats(episode, closing_usd=0.0, **settings):
-    env = gymnasium.make("envs:Futures-v0", data=market(), episode_bars=SESSION, **settings)
+    inputs = {"feature_set": 1, "account_inputs": EVERY_INPUT}
+    env = gymnasium.make("envs:Futures-v0", data=market(), episode_bars=SESSION, **inputs, **settings)
     first = env.reset(options={"start": episode.get_infos(0)["time"]})
     observations, rewards, terminated, _, infos = map(
         list, zip(*map(env.step, episode.get_actions()), strict=True)
@@ -147,7 +148,22 @@ def test_evaluation_episodes_are_the_sessions_and_pay_to_close():
         assert_the_env_repeats(episode, closing_usd=2.15 + 12.5, decision_bars=5)
 
 
-def test_without_a_hook_no_episode_is_built_and_the_figures_are_the_same(monkeypatch):
+def test_the_forecast_learners_evaluation_episodes_carry_their_position_from_session_to_session():
+    job = forecast_job(TWO_FOLDS[1:], env={"decision_bars": 5}, learner={"batch_size": 32})
+    recorded, seen = recording(FuturesDQNConfig().futures(market(), job, use_gpu=False))
+    algorithm = recorded.build_algo()
+    algorithm.train()
+    seen.clear()
+    assert_sums_up(algorithm.evaluate()["env_runners"], seen)
+    assert [len(episode) for episode in seen] == [SESSION // 5] * 3
+    first, last = ([episode.get_infos(step) for episode in seen] for step in (0, -1))
+    assert [info["position"] for info in first] == [0, *(info["position"] for info in last[:-1])] != [0] * 3
+    profits = [info["net_worth"] - 100_000 for info in last]
+    assert [episode.get_return() for episode in seen] == pytest.approx(profits)
+    assert algorithm.eval_env_runner.latest.session_profit_usd == [pytest.approx(profits)]
+
+
+def test_without_a_hook_no_episode_is_built_and_the_metrics_are_the_same(monkeypatch):
     hooked = recording(config())[0].build_algo()
     expected = [hooked.train()["env_runners"] for _ in range(3)], hooked.evaluate()
     monkeypatch.setattr(env_runners, "shown", None)
@@ -222,8 +238,8 @@ def test_the_logged_loss_is_the_overridden_one():
             )
 
     algorithm = config().learners(learner_class=Doubled, learner_config_dict={"times": 2}).build_algo()
-    figures = algorithm.train()["learners"]["default_policy"]
-    assert figures["loss"] == pytest.approx(2 * figures["loss_c51"], rel=1e-5)
+    metrics = algorithm.train()["learners"]["default_policy"]
+    assert metrics["loss"] == pytest.approx(2 * metrics["loss_c51"], rel=1e-5)
 
 
 def test_the_forecast_learner_takes_its_jobs_features_and_gives_a_loss_every_sample():

@@ -13,7 +13,7 @@ from algos.acting import Actor
 from algos.classic.network import new_network
 from algos.replay_buffer import Transitions
 from algos.trainer import DivergedError, Trainer
-from envs.rules import Rules
+from envs.pool import Pool
 from envs.tensors import TensorRules
 from tests.training import ONE_FOLD, SESSION, TWO_FOLDS, loop_for, market, small_job, trained
 
@@ -54,7 +54,7 @@ def test_the_compiled_gradients_equal_autograds(sections, warming_up):
     fast = trained(small_job(TWO_FOLDS, **sections))
     plain = loop_for(small_job(TWO_FOLDS, train={"fast": False}, **sections))
     plain.trainer.load_state(fast.trainer.state())
-    assert (fast.trainer.gradients is fast.trainer.autograd) == bool(fast.trainer.autograd.term_weights)
+    assert (fast.trainer.gradients is fast.trainer.loss) == bool(fast.trainer.loss.term_weights)
     losses = [loop.trainer.gradients(*batch_of(fast), warming_up) for loop in (fast, plain)]
     assert_close(*losses, rtol=1e-4, atol=1e-5)
     gradients = [[parameter.grad for parameter in loop.network.parameters()] for loop in (fast, plain)]
@@ -110,10 +110,10 @@ def test_the_online_network_chooses_the_next_action_and_the_target_values_it():
 def test_the_loss_is_the_squared_error_during_the_warm_up_and_c51_after():
     loop = loop_for(small_job(learner=EVERY_OPTION))
     for main in ("loss_mse", "loss_c51"):
-        figures = loop.epoch()
-        assert min(figures[name] for name in (main, "loss_cql", "loss_auxiliary")) > 0
-        assert figures["loss"] == pytest.approx(
-            figures[main] + figures["loss_cql"] + figures["loss_auxiliary"]
+        metrics = loop.epoch()
+        assert min(metrics[name] for name in (main, "loss_cql", "loss_auxiliary")) > 0
+        assert metrics["loss"] == pytest.approx(
+            metrics[main] + metrics["loss_cql"] + metrics["loss_auxiliary"]
         )
 
 
@@ -182,8 +182,8 @@ def test_a_number_that_is_not_finite_ends_the_epoch_with_its_reason(fast):
 def test_acting_and_the_update_read_nothing_back_from_the_device(warming_up):
     """Fake tensors have no values: any `item`, `if` or shape that depends on one raises."""
     job = small_job(TWO_FOLDS, learner=EVERY_OPTION | {"replay_capacity": 2000}, train={"fast": False})
-    rules = Rules(market(), job.settings.env)
-    network, tensors = new_network(rules, job), TensorRules(rules)
+    pool = Pool(market(), job.settings.env)
+    network, tensors = new_network(pool, job), TensorRules(pool)
     actor, trainer = Actor(tensors, job), Trainer(network, tensors, job)
     trainer.learn(actor.collect(network, 0), 0)
     actor.env.may_read = False
@@ -202,7 +202,7 @@ def test_an_epoch_runs_wholly_on_another_device(monkeypatch):
     learner = EVERY_OPTION | {"hindsight": "future", "n_step": 3, "batch_size": 1024}
     loop = loop_for(small_job(TWO_FOLDS, env={"reward": "goal"}, learner=learner), device="meta")
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *args, **kwargs: None)  # it has no meta kernel
-    monkeypatch.setattr(loop.trainer, "_read_figures", lambda epoch: {})
+    monkeypatch.setattr(loop.trainer, "_read_metrics", lambda epoch: {})
     loop.epoch()
     loop.epoch()
     assert loop.trainer.buffer.added == 2 * 2 * 32 * 3

@@ -3,19 +3,20 @@ import pytest
 import torch
 
 from algos.classic.network import new_network
-from algos.validation import Validator, sharpe
-from envs.rules import Rules
+from algos.classic.validation import ClassicValidator
+from algos.validation import sharpe
+from envs.pool import Pool
 from envs.vector import place
 from tests.training import SESSION, TWO_FOLDS, market, small_job
 
 
 def validation_of_always(action, fast=True, **env):
     job = small_job(TWO_FOLDS, env={"fee_usd": 2.5} | env, train={"fast": fast})
-    rules = Rules(market(), job.settings.env)
-    network = new_network(rules, job)
+    pool = Pool(market(), job.settings.env)
+    network = new_network(pool, job)
     with torch.no_grad():
         network.advantage.bias.view(2, 3, -1)[:, action, -1] = 20
-    return Validator(network, place(rules, fast=fast), job)()
+    return ClassicValidator(network, place(pool, fast=fast), job)()
 
 
 def test_the_sharpe_ratio_has_its_worked_value():

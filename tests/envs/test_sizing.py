@@ -16,8 +16,8 @@ from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.sizing import SizeStream
 from envs.vector import place
-from evaluation.accounts.trading import trade, trade_all
 from evaluation.diagnostics.sizes import size_notices
+from tests.evaluation.made import traded
 from tests.markets import on_dates, trending, zigzag
 from tests.training import market
 
@@ -27,7 +27,7 @@ SIZED = {"initial_cash_usd": 100_000 * math.sqrt(252), "target_volatility": 0.1}
 
 
 def long_in(on, **env):
-    return trade(Rules(on, EnvSettings(**SIZED | env)), Window(1, len(on)), 1).position
+    return traded(Pool(on, EnvSettings(**SIZED | env)), Window(1, len(on)), [1]).statements[0].position
 
 
 def test_a_position_has_the_target_volatility_once_three_sessions_are_known():
@@ -116,9 +116,9 @@ def test_the_compiled_and_the_plain_step_agree(pooled):
         EnvSettings(initial_cash_usd=5e7, target_volatility=0.1, sides="long"),
         trending().universe,
     )
-    rules = Pool(universe, settings) if pooled else Rules(universe.markets[0], settings)
-    plain, compiled = place(rules, fast=False), place(rules)
-    bar = torch.arange(300, 1000, 7) + rules.starts[-1]
+    pool = Pool(universe if pooled else universe.markets[0], settings)
+    plain, compiled = place(pool, fast=False), place(pool)
+    bar = torch.arange(300, 1000, 7) + pool.starts[-1]
     state = plain.new_state(bar, bar + 30)
     for actions in torch.randint(3, (30, len(bar)), generator=torch.Generator().manual_seed(0)):
         ours, theirs = plain.step(state, actions), compiled.step(state, actions)
@@ -128,7 +128,7 @@ def test_the_compiled_and_the_plain_step_agree(pooled):
 
 def portfolio_sizes(markets, sides):
     pool = Pool(Universe.of(markets), EnvSettings(**SIZED))
-    return [each.position[-1] for each in trade_all(pool, on_dates(pool.market, 260), sides).statements]
+    return [each.position[-1] for each in traded(pool, on_dates(pool.market, 260), sides).statements]
 
 
 def test_markets_get_equal_risk_and_those_that_move_as_one_share_it():
@@ -149,8 +149,8 @@ def test_a_hedge_is_no_reason_to_hold_more():
 
 def test_a_portfolio_has_about_its_target_volatility():
     task = trending(count=12)
-    record = task.best_sides(task.pool.whole_window())
-    assert record.session_profit_usd().std() * 252**0.5 / 5e7 == pytest.approx(0.1, rel=0.15)
+    portfolio = task.best_sides(task.pool.whole_window())
+    assert portfolio.session_profit_usd().std() * 252**0.5 / 5e7 == pytest.approx(0.1, rel=0.15)
 
 
 def test_an_account_too_small_for_a_market_is_told_what_it_takes():

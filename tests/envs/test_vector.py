@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from data.series.build import market_from_bars
 from data.times import iso
-from envs.rules import Rules, Window
+from envs.pool import Pool
+from envs.rules import Window
 from envs.settings import EnvSettings
 from envs.single import FuturesEnv
 from envs.vector import FuturesVectorEnv, place
@@ -60,12 +61,12 @@ def rough_market(seed):
 @quick
 @given(env_settings=any_settings, seed=st.integers(0, 1000))
 def test_the_vector_env_equals_the_single_env_to_the_cent(fast, env_settings, seed):
-    rules, window = Rules(rough_market(seed), env_settings), Window(0, BARS)
-    vector = FuturesVectorEnv(place(rules, fast=fast), [window], [1.0])
-    singles = [FuturesEnv(rules, window) for _ in range(3)]
+    pool, window = Pool(rough_market(seed), env_settings), Window(0, BARS)
+    vector = FuturesVectorEnv(place(pool, fast=fast), [window], [1.0])
+    singles = [FuturesEnv(pool, window) for _ in range(3)]
 
     def restart(index):
-        start = iso(rules.market.time_ns.item(int(vector.state[0, index])))
+        start = iso(pool.market.time_ns.item(int(vector.state[0, index])))
         return singles[index].reset(options={"start": start})[0]
 
     observations, _ = vector.reset(seed=seed)
@@ -88,9 +89,7 @@ def test_the_vector_env_equals_the_single_env_to_the_cent(fast, env_settings, se
 @given(seed=st.integers(0, 1000), size=st.integers(1, 3))
 def test_net_worth_is_the_cash_of_every_fill_plus_the_open_position(seed, size):
     market = rough_market(seed)
-    env = FuturesEnv(
-        Rules(market, EnvSettings(fee_usd=2.5, max_position=size, margin_usd=0)), Window(0, BARS)
-    )
+    env = FuturesEnv(Pool(market, EnvSettings(fee_usd=2.5, max_position=size, margin_usd=0)), Window(0, BARS))
     env.reset(options={"start": market.description["first_bar"]})
     open_, close = market.open / 1e9 * 50, market.close / 1e9 * 50
     cash, held, rewards = 100_000.0, 0, 0.0
@@ -105,8 +104,8 @@ def test_net_worth_is_the_cash_of_every_fill_plus_the_open_position(seed, size):
 
 
 def test_each_windows_episodes_stay_inside_it_and_reach_its_ends():
-    rules = Rules(rough_market(0), EnvSettings(num_envs=50, episode_bars=5))
-    env = FuturesVectorEnv(place(rules), [Window(2, 12), Window(20, 33)], [1.0, 1.0])
+    pool = Pool(rough_market(0), EnvSettings(num_envs=50, episode_bars=5))
+    env = FuturesVectorEnv(place(pool), [Window(2, 12), Window(20, 33)], [1.0, 1.0])
     env.reset(seed=0)
     bars = torch.stack([env.step(torch.ones(100))[4]["bar"] for _ in range(30)])
     assert [(part.min(), part.max()) for part in bars.chunk(2, 1)] == [(3, 11), (21, 32)]
@@ -114,8 +113,8 @@ def test_each_windows_episodes_stay_inside_it_and_reach_its_ends():
 
 @pytest.mark.parametrize("may_read", [False, True])
 def test_an_episode_that_ends_restarts_flat_in_the_same_step(may_read):
-    rules = Rules(rough_market(0), EnvSettings(num_envs=50, episode_bars=5))
-    env = FuturesVectorEnv(place(rules), [Window(2, 12)], [1.0])
+    pool = Pool(rough_market(0), EnvSettings(num_envs=50, episode_bars=5))
+    env = FuturesVectorEnv(place(pool), [Window(2, 12)], [1.0])
     env.may_read = may_read
     env.reset(seed=0)
     observation, _, _, ended, info = env.step(torch.full((50,), 2))

@@ -9,6 +9,7 @@ import hashlib
 from contextlib import contextmanager
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -72,7 +73,8 @@ class _FromPython(TorchFunctionMode):
         if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__) and isinstance(args[0], OnDevice):
             index = args[1] if isinstance(args[1], tuple) else (args[1],)
             index = tuple(
-                torch.tensor(each) if hasattr(each, "__array_interface__") else each for each in index
+                torch.tensor(each) if isinstance(each, list | np.ndarray | np.generic) else each
+                for each in index
             )
             args = args[0], index, *args[2:]
             if len(args) == 3 and not isinstance(args[2], torch.Tensor):

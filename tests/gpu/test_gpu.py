@@ -11,11 +11,10 @@ from algos import graphs
 from algos.devices import find_gpus
 from algos.job import Fold
 from algos.loop import Loop
-from algos.validation import Validator
 from benchmarks.correlated_markets import ACCOUNT, universe_from
 from benchmarks.planted import PlantedEdge, profile_settings
 from envs.pool import Pool
-from envs.rules import Rules, Window
+from envs.rules import Window
 from envs.tensors import TensorRules
 from envs.vector import place
 from tests.gpu.pretended import pretended_gpu
@@ -71,14 +70,14 @@ def case(name, fast=True):
 
 
 @cache
-def rules_of(name):
+def pool_of(name):
     """Shared, so that the signals are screened once."""
     job, on = case(name)
     return Pool(on, job.settings.env)
 
 
 def new_loop(name, device, fast=True, epochs=0):
-    loop = Loop(place(rules_of(name), device, fast), case(name, fast)[0])
+    loop = Loop(place(pool_of(name), device, fast), case(name, fast)[0])
     for _ in range(epochs):
         loop.epoch()
     return loop
@@ -102,7 +101,7 @@ def resumed(loop, kind, device):
 
 
 def test_the_ledger_equals_the_cpus_to_the_micro_dollar(device):
-    rules = Rules(market(), small_job(env=STOPS | {"daily_loss_limit_usd": 500}).settings.env)
+    pool = Pool(market(), small_job(env=STOPS | {"daily_loss_limit_usd": 500}).settings.env)
     actions = torch.randint(
         3, (300 if device == "cuda" else 6, 64), generator=torch.Generator().manual_seed(0)
     )
@@ -114,7 +113,7 @@ def test_the_ledger_equals_the_cpus_to_the_micro_dollar(device):
             state = tensors.step(state, action)[0]
         return state.cpu()
 
-    assert torch.equal(final_state(TensorRules(rules, device)), final_state(TensorRules(rules)))
+    assert torch.equal(final_state(TensorRules(pool, device)), final_state(TensorRules(pool)))
 
 
 @pytest.mark.parametrize("name", ["classic", "several markets"])
@@ -150,14 +149,15 @@ def test_graphs_equal_eager_steps_and_each_is_captured_once(name, device, monkey
     graphed, found = run(lambda *step: captures.append(step) or capture(*step))
     eager, expected = run(None)
     assert {step.fallback for step in graphed_steps(graphed)} == {None}
-    # Acting, the update and validation; then the warm-up's update, or the positions that sessions inherit.
-    assert len(captures) == (3 if name == "stops" else 4)
+    # Acting and the update; then the warm-up's update, and a validation that goes step by step.
+    assert len(captures) == (4 if name == "classic" else 2)
     assert torch.equal(*(loop.trainer.buffer.rows[..., :3].cpu() for loop in (graphed, eager)))
     near = {"rtol": 0, "atol": 2e-3 if device == "cuda" else 0}
     assert_close(on_cpu(graphed.network.state_dict()), on_cpu(eager.network.state_dict()), **near)
     assert not torch.equal(*found)
     if device == "cuda":  # where the two networks may differ by a rounding, and so by an action
-        found, expected = found[1], Validator(graphed.network, graphed.tensors, job)().activity.q_values.cpu()
+        validator = type(graphed.validator)(graphed.network, graphed.tensors, job)
+        found, expected = found[1], validator().activity.q_values.cpu()
     assert_close(found, expected, **near)
     is_free = graphed.actor.collect(graphed.network, 2).activity(graphed.tensors.rules).is_free
     assert (is_free is not None) == job.settings.env.bars_trading
@@ -175,8 +175,8 @@ def test_a_checkpoint_goes_on_alike_on_the_gpu_and_moves_to_a_cpu_and_back(kind,
 
     for moved in (laptop, back):
         assert_close(learned(moved), learned(unbroken), rtol=0, atol=0)
-    assert again.epoch() == pytest.approx(figures := unbroken.epoch(), rel=1e-3 if device == "cuda" else 0)
-    assert laptop.epoch() == other_laptop.epoch() != figures  # other random numbers, which the state decides
+    assert again.epoch() == pytest.approx(metrics := unbroken.epoch(), rel=1e-3 if device == "cuda" else 0)
+    assert laptop.epoch() == other_laptop.epoch() != metrics  # other random numbers, which the state decides
     back.epoch()
     assert laptop.trainer.buffer.added == back.trainer.buffer.added == unbroken.trainer.buffer.added
 
