@@ -50,7 +50,7 @@ def recovered_market(folder: RunFolder, source: Source) -> Universe:
 
 def _cached(cache_dirs: set[Path], plan: dict[str, Any], described: Any) -> Universe | None:
     entries: dict[str, dict[str, Path]] = defaultdict(dict)  # by symbol and fingerprint
-    for file in sorted(file for folder in cache_dirs for file in folder.glob(f"markets/*/{cache.RECORD}")):
+    for file in sorted(file for folder in cache_dirs for file in folder.glob(f"markets/[!.]*/{cache.RECORD}")):
         with suppress(OSError, ValueError, KeyError):
             about = json.loads(file.read_bytes())["description"]
             if about["fingerprint"] == described.get(about["symbol"], about)["fingerprint"]:

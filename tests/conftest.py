@@ -92,4 +92,4 @@ def nq_file(shared):
 
 @pytest.fixture(scope="session")
 def nq_year(nq_file, tmp_path_factory):
-    return load_market(Source(nq_file, "NQ", cache_dir=tmp_path_factory.mktemp("cache")))
+    return load_market(Source(nq_file, "NQ", cache_dir=tmp_path_factory.mktemp("cache")), feature_set=1)

@@ -13,7 +13,7 @@ def cache_dir(tmp_path_factory):
 @pytest.fixture
 def load(cache_dir):
     def load(*paths, **options):
-        return load_market(Source(paths, cache_dir=cache_dir, **options))
+        return load_market(Source(paths, cache_dir=cache_dir, **options), feature_set=1)
 
     return load
 

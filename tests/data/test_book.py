@@ -156,7 +156,7 @@ def build(simulated, cache_dir):
                 yield pickle.loads(pickle.dumps(function))(pickle.loads(pickle.dumps(job)))
 
         source = Source(data, book=book, cache_dir=cache_dir)
-        return load_market(source, map_files=map_files, progress=progress), read
+        return load_market(source, feature_set=1, map_files=map_files, progress=progress), read
 
     return build
 

@@ -43,7 +43,7 @@ def test_a_hit_imports_no_decoder(load, path, cache_dir):
     load(path, symbol="ES")
     script = (
         "import sys; from data.load import load_market; from data.source import Source;"
-        "market = load_market(Source(sys.argv[1], 'ES', cache_dir=sys.argv[2]));"
+        "market = load_market(Source(sys.argv[1], 'ES', cache_dir=sys.argv[2]), feature_set=1);"
         "print(len(market), {'databento_dbn', 'zstandard', 'duckdb', 'pyarrow', 'numba'} & set(sys.modules))"
     )
     assert python("-c", script, path, cache_dir).stdout == "20 set()\n"
@@ -145,7 +145,7 @@ def test_the_loser_of_a_race_to_store_leaves_the_winners_entry(load, path, cache
     (entry,) = entries(cache_dir)
     cache.store(market, entry)
     assert entries(cache_dir) == [entry]
-    assert_same_bars(cache.fetch(entry), market)
+    assert_same_bars(cache.fetch_market(entry), market)
 
 
 def test_two_processes_may_build_at_once(cache_dir):

@@ -35,7 +35,7 @@ def case(cache_dir):
         add_data_flags(parser := ArgumentParser())
         (path,) = (root / name).iterdir()
         flags = ["--data", str(path), "--cache-dir", str(cache_dir), *shlex.split(FLAGS.get(name, ""))]
-        return load_markets(source_from(parser.parse_args(flags)), **options)
+        return load_markets(source_from(parser.parse_args(flags)), **options).markets[0]
 
     return case
 

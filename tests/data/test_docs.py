@@ -40,4 +40,4 @@ def test_every_data_flag_is_documented():
 def test_the_python_examples_run(cache_dir):
     examples = re.findall(r"```python\n(.*?)```", page("features.md") + page("data.md"), re.DOTALL)
     done = python("-c", "\n".join(examples), XDG_CACHE_HOME=str(cache_dir))
-    assert (done.stderr, done.stdout.startswith("(151800, 42)")) == ("", True)
+    assert (done.stderr, done.stdout.startswith("(151800, 79)")) == ("", True)

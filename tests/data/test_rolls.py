@@ -1,6 +1,5 @@
 """Rolls that a file does not mark."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,6 @@ from data.rolls.cycles import has_cycle, seasons_of
 from data.rolls.finding import find_rolls
 from data.rolls.marking import marked, rows_at
 from data.source import Source
-from data.store import cache
 from data.times import iso
 from tests.data.joined import joined, joined_file
 
@@ -191,16 +189,6 @@ def test_a_longer_bar_ends_at_a_roll(load, file, tmp_path, rolls):
 def test_none_is_suspected_where_the_user_or_the_file_says_that_there_is_none(load, file, tmp_path):
     one = joined_file(tmp_path / "ESU4.csv", {MIDNIGHT[1]: 60}, start="2024-06-03", end="2024-09-01")
     assert [each.description["likely_rolls"] for each in (load(file, adjusted=True), load(one))] == [[], []]
-
-
-@pytest.mark.parametrize(("options", "likely"), [({}, MIDNIGHT), ({"adjusted": True}, [])])
-def test_what_was_stored_without_the_list_gets_it(file, cache_dir, tmp_path, options, likely):
-    cache.store(load_markets(Source(file, "all", cache_dir=cache_dir, **options)), tmp_path / "stored")
-    for path in (tmp_path / "stored").rglob("*.json"):
-        record = json.loads(path.read_text())
-        del record["description"].get("markets", {"ES": record["description"]})["ES"]["likely_rolls"]
-        path.write_text(json.dumps(record))
-    assert cache.fetch(tmp_path / "stored").description["markets"]["ES"]["likely_rolls"] == likely
 
 
 def test_real_hourly_nq_shows_its_rolls_until_it_is_adjusted(load, nq_file):

@@ -12,7 +12,7 @@ from data.features.sets import ADDED_BOUNDS, GROUPS, added_columns, group_of, wi
 from data.features.stream import FeatureStream
 from data.series.build import market_from_bars, with_features
 from data.times import DAY_NS, HOUR_NS
-from tests.markets import days, local, market_at, times
+from tests.markets import days, local, market_at, times, zigzag
 from tests.tune_configs.runs import ROOT
 
 # Hourly bars, over two changes of the clocks, holidays with and without a cash session, and half days.
@@ -136,15 +136,22 @@ def test_a_bad_choice_is_refused_with_its_cause(choice, cause):
         with_feature_set(WEEKS, *choice)
 
 
-def test_the_env_keeps_its_observation_unless_asked():
+def test_the_env_has_both_sets_unless_asked_for_less():
     usual, asked = (
         gymnasium.make("envs:Futures-v0", data=YEARS, **options).reset(seed=0)[0]
         for options in (
             {},
-            {"feature_set": 2, "drop_features": ["views"], "account_inputs": ["position", "cost"]},
+            {"feature_set": 1, "drop_features": ["views"], "account_inputs": ["position"]},
         )
     )
-    assert (len(usual), len(asked)) == (42 + 4, 42 - 9 + len(ADDED_BOUNDS) - 2 + 2)
+    assert (len(usual), len(asked)) == (42 + len(ADDED_BOUNDS) - 2 + 2, 42 - 9 + 1)
+
+
+def test_a_market_of_the_second_set_gives_the_first_back_whole():
+    daily = zigzag()
+    second = with_feature_set(daily, 2)
+    assert "session_sin" not in second.feature_names
+    np.testing.assert_array_equal(with_feature_set(second, 1).features, daily.features)
 
 
 def test_the_manual_names_every_group():

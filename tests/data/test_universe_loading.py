@@ -95,7 +95,7 @@ def test_a_market_from_shared_files_is_the_one_that_loads_alone(load_all, load, 
     assert set(reads.values()) == {1}
     assert universe.description["symbols"] == ["ES", "GC", "NQ"]
     for market in universe.markets:
-        alone = load_markets(Source(tmp_path, market.symbol, cache_dir=tmp_path / ".other"))
+        alone = load_markets(Source(tmp_path, market.symbol, cache_dir=tmp_path / ".other")).markets[0]
         assert_same_bars(market, alone)
         np.testing.assert_array_equal(market.features, alone.features)
         assert market.description == alone.description | {"unread_files": []}
@@ -244,7 +244,7 @@ def test_many_markets_need_few_open_files_and_few_lines(load_all, tmp_path, read
     resource.setrlimit(resource.RLIMIT_NOFILE, (len([*Path("/dev/fd").iterdir()]) + 30, limits[1]))
     try:
         universe = load_all(tmp_path, contracts=terms)
-        cache.store(universe, tmp_path / ".staged")
+        cache.store_universe(universe, tmp_path / ".staged")
         assert len(cache.fetch(tmp_path / ".staged").markets) == 50
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
@@ -254,7 +254,7 @@ def test_many_markets_need_few_open_files_and_few_lines(load_all, tmp_path, read
 
 def test_a_stored_universe_serves_as_data_where_the_files_are_not(load_all, folder, tmp_path):
     universe, staged = load_all(folder, trade_as="MNQ"), tmp_path / "staged"
-    cache.store(universe, staged)
+    cache.store_universe(universe, staged)
     shutil.rmtree(folder)
     for symbol in (None, "all", "NQ,GC,ES"):
         found = load_all(staged, symbol=symbol)

@@ -3,65 +3,227 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from algos.policy import Policy
-from data.source import Source
+from evaluation.live import LivePolicy
 from evaluation.replay import replay
-from evaluation.report import write_report
 from evaluation.runs import Run
 from ops.checkpoints import Checkpoints, epoch_of
-from tests.released.make import PAPER_BARS, paper
-from tests.tune_configs.runs import run_here
+from ops.errors import RunError
+from tests.evaluation.made import command
+from tests.evaluation.test_live import feed
+from tests.evaluation.test_report import figures_in, visible
+from tests.released import make, make_portfolio
+from tests.tune_configs.runs import contents, run_here
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/market"))
-
-
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def stored(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "stored")
-
-
-def test_a_run_opens_with_the_same_trades_and_its_report_is_rebuilt(stored):
-    run, trades = Run(stored / "complete", Source(stored / "market")), stored / "complete" / "trades.csv"
-    assert run.holdout.trades["net_pnl_usd"].tolist() == pd.read_csv(trades)["net_pnl_usd"].tolist()
-    write_report(run.folder, run.market)
-    assert run.summary["holdout"]["reason"][:20] in run.folder.report_file.read_text(encoding="utf-8")
-    assert sorted(run.trials["validation_sharpe"]) == sorted(each["score"] for each in run.summary["trials"])
-    assert len(run.history) >= len(run.trials) == 2
+HERE = Path(__file__).parent
+RUNS = sorted(str(file.parent.relative_to(HERE)) for file in HERE.glob("*/*/run.json"))
+STOPPED = [name for name in RUNS if name.endswith("stopped")]
+JUDGED = [name for name in RUNS if name not in STOPPED]
+DATA = ("market", "bars", "ES.csv", "vix.csv", "mine.py", "shapes.py")
 
 
-def test_a_policy_trades_as_it_did(stored):
-    market = Run(stored / "complete", Source(stored / "market")).market
-    found = replay(Policy.load(stored / "complete" / "policy.safetensors"), market).summary
-    expected = json.loads((stored / "backtest" / "backtest.json").read_text())
-    assert (found["net_pnl_usd"], found["trades"]) == (expected["net_pnl_usd"], expected["trades"])
-    assert found["trades"] > 0
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    """Copies a release, whose runs name their files from its folder, and gives the path of `name`."""
+
+    def copy(name):
+        monkeypatch.chdir(shutil.copytree(HERE / Path(name).parts[0], tmp_path / Path(name).parts[0]))
+        return tmp_path / name
+
+    return copy
 
 
-def test_a_stopped_run_goes_on_from_its_checkpoint(stored, embedded_ray):
-    epoch = epoch_of(Checkpoints(stored / "stopped" / "trials" / "000").all()[-1])
-    outcome = run_here("train", ["--out", stored / "stopped", "--resume", "--data", stored / "market"])
-    assert outcome.succeeded().summary["status"] == "complete"
+def delete(*names):
+    for path in filter(Path.exists, map(Path, names)):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def assert_same_trades(table, folder):
+    """`symbol` is left out: it now names the size that is traded."""
+    times = ["entry_time", "exit_time"]
+    stored = pd.read_csv(folder / "trades.csv", parse_dates=times).drop(columns="symbol", errors="ignore")
+    pd.testing.assert_frame_equal(table[stored.columns], stored, check_dtype=False, check_exact=True)
+    assert len(stored)
+
+
+def report_of(folder):
+    command("evaluation.report", folder)
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", JUDGED)
+def test_a_run_opens_with_all_that_it_stored_and_from_then_on_keeps_its_bars(stored, name):
+    folder = stored(name)
+    before, run = contents(folder), Run(folder)
+    judged = json.loads(before[folder / "summary.json"])["holdout"]
+    assert_same_trades(run.holdout.trades, folder)
+    assert judged.items() <= run.holdout.summary.items()
+    assert sorted(run.trials["validation_sharpe"]) == sorted(
+        trial["score"] for trial in run.summary["trials"]
+    )
+    assert len(run.history) >= len(run.trials) > 0
+
+    delete(*DATA, "cache")
+    page = report_of(folder)
+    assert judged["reason"] in visible(page) and "equity" in figures_in(page)
+    assert_same_trades(Run(folder).holdout.trades, folder)
+    assert before.items() <= contents(folder).items()
+
+
+@pytest.mark.parametrize("name", ["0.2.0/complete", "0.2.0-portfolio/complete"])
+def test_the_baselines_that_are_drawn_come_to_what_the_run_reported(stored, name):
+    holdout = Run(stored(name)).holdout
+    reported = {name: metrics["net_pnl_usd"] for name, metrics in holdout.summary["baselines"].items()}
+    assert {name: traded.net_pnl_usd for name, traded in holdout.baselines.items()} == reported
+
+
+@pytest.mark.parametrize("deleted", [DATA, ["cache"]], ids=["from the cache", "from the files"])
+@pytest.mark.parametrize("has_summary", [True, False])
+def test_a_portfolio_finds_its_bars(stored, deleted, has_summary):
+    folder = stored("0.2.0-portfolio/complete")
+    delete(*deleted, *([] if has_summary else [folder / "summary.json"]))
+    universe = Run(folder).market
+    assert universe.description["fingerprint"] == json.loads((folder / "run.json").read_text())["fingerprint"]
+    assert [market.contract.root for market in universe.markets] == ["ES", "MNQ"]
+    assert {"rose", "context.vix.level"} & {*universe.feature_names}
+
+
+def test_a_run_on_a_disk_that_is_read_only_opens_all_the_same(stored):
+    folder = stored("0.2.0-portfolio/complete")
+    before = contents(folder)
+    with mock.patch.object(Path, "mkdir", side_effect=OSError(30, "Read-only file system")):
+        assert_same_trades(Run(folder).holdout.trades, folder)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("name", JUDGED)
+def test_without_its_bars_all_that_a_run_stored_opens_and_the_rest_says_why_not(stored, name):
+    folder = stored(name)
+    delete(*DATA, "cache")
+    run = Run(folder)
+    assert_same_trades(run.holdout.trades, folder)
+    assert run.holdout.summary["verdict"] in repr(run.holdout)
+    page = report_of(folder)
+    assert run.summary["holdout"]["reason"] in visible(page) and "no copy of its bars" in visible(page)
+    assert {"costs", "learning"} <= figures_in(page).keys()
+    with pytest.raises(RunError, match="no copy of its bars"):
+        run.replay("policy.safetensors")
+
+    (folder / "report.html").write_text("the page that the run drew from its bars")
+    assert report_of(folder) == "the page that the run drew from its bars"
+
+
+def test_files_that_now_give_other_bars_are_not_taken_for_the_runs(stored):
+    folder = stored("0.2.0-portfolio/stopped")
+    delete("cache")
+    pd.read_csv("bars/ES.csv")[:-1].to_csv("bars/ES.csv", index=False)
+    before, outcome = contents(folder), run_here("train", ["--out", folder, "--resume"])
+    assert outcome.status == 1 and "other bars" in outcome.output
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("name", ["0.1.0", "0.2.0", "0.2.0-portfolio"])
+def test_a_policy_trades_as_it_did(stored, name):
+    folder = stored(name)
+    result = Run(folder / "complete").replay("policy.safetensors")
+    assert_same_trades(result.trades, folder / "backtest")
+    assert (
+        result.summary["net_pnl_usd"] == json.loads(Path("backtest/backtest.json").read_text())["net_pnl_usd"]
+    )
+
+
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_stopped_run_goes_on_from_its_checkpoint_with_its_own_folds(stored, name, embedded_ray):
+    folder = stored(name)
+    before = json.loads((folder / "run.json").read_text())
+    epoch = epoch_of(Checkpoints(folder / "trials" / "000").all()[-1])
+    outcome = run_here(before["command"], ["--out", folder, "--resume"]).succeeded()
     first = next(line for line in outcome.output.splitlines() if " epoch " in line and "/60" in line)
     assert f"epoch {epoch + 1}/60" in first
+    assert (outcome.summary["status"], outcome.summary["folds"]) == ("complete", before["folds"])
+    assert outcome.summary["holdout"]["start"] == before["holdout"]["start"]
+    assert ("from the session's open" in outcome.output) == ("day-bars" in name)
+    if "day-bars" in name:  # 0.1.0 counted every day as a session, and 252 to a year
+        [trial] = outcome.folder.trials()
+        days = np.concatenate(trial.best["session_profit_usd"])
+        assert len(days) == sum(
+            np.diff(pd.to_datetime(fold["validation"]))[0].days + 1 for fold in before["folds"]
+        )
+        assert trial.score == pytest.approx(days.mean() / days.std(ddof=1) * 252**0.5)
 
 
-def test_the_winning_settings_train_again(stored, embedded_ray):
-    flags = ["--config", stored / "complete" / "best.toml", "--data", stored / "market", "--no-holdout"]
-    again = run_here("walk_forward", [*flags, "--out", stored / "again"]).succeeded().summary
-    assert again["folds"] == json.loads((stored / "complete" / "summary.json").read_text())["folds"]
+@pytest.mark.parametrize("name", ["0.1.0", "0.2.0"])
+def test_the_winning_settings_train_again(stored, name, embedded_ray):
+    stored(name)
+    flags = ["--config", "complete/best.toml", "--data", "market", "--no-holdout", "--out", "again"]
+    run_here("walk_forward", flags).succeeded()
+    ours, theirs = Run("again"), Run("complete")
+    assert ours.summary["folds"] == theirs.summary["folds"]
+    for setting in (
+        "learner.kind",
+        "learner.lr",
+        "learner.weight_decay",
+        "env.account_inputs",
+        "env.feature_set",
+    ):
+        assert ours.settings[setting] == theirs.settings[setting]
 
 
 @pytest.mark.parametrize(
-    "release", [each for each in RELEASES if (each / "paper").is_dir()], ids=lambda path: path.name
+    ("name", "paper"), [("0.2.0", make.paper), ("0.2.0-portfolio", make_portfolio.paper)]
 )
-def test_a_paper_account_goes_on_as_one_that_never_stopped(release, tmp_path):
-    stored = shutil.copytree(release, tmp_path / "stored")
-    signals = paper(stored, stored / "paper", slice(-PAPER_BARS // 2, None))
-    unbroken = paper(stored, stored / "unbroken", slice(-PAPER_BARS, None))
-    for ours, theirs in zip(signals, unbroken, strict=True):
-        assert json.loads(ours).items() <= json.loads(theirs).items()
-    assert len(signals) == PAPER_BARS and any(json.loads(line)["position"] for line in signals)
+def test_a_paper_account_goes_on_as_one_that_never_stopped(stored, name, paper):
+    folder, half = stored(name), make.PAPER_BARS // 2
+    earlier = Path("paper/signals.jsonl").read_text().splitlines()
+    signals, unbroken = (
+        paper(folder, folder / "paper", slice(-half, None)),
+        paper(folder, folder / "unbroken", slice(-2 * half, None)),
+    )
+    assert signals == earlier + unbroken[len(earlier) :] and len(signals) == 2 * len(earlier)
+    for then, now in zip(map(json.loads, earlier), map(json.loads, unbroken), strict=False):
+        assert (then["position"], then["net_worth_usd"]) == (now["position"], now["net_worth_usd"])
+    assert any(json.loads(line)["position"] for line in signals[len(earlier) :])
+    assert json.loads(Path("paper/paper.json").read_text()) == json.loads(
+        Path("unbroken/paper.json").read_text()
+    )
+
+
+def test_a_policy_of_0_1_0_no_longer_holds_the_nights_that_it_did(stored):
+    def nights(trades):
+        return (trades["entry_time"].dt.date != trades["exit_time"].dt.date).sum()
+
+    run = Run(stored("0.1.0-day-bars/nights"))
+    again = run.replay("policy.safetensors", run.summary["holdout"]["start"])
+    assert nights(run.holdout.trades) > 0 == nights(again.trades) < len(again.trades)
+
+
+def test_a_policy_that_counted_its_bars_moves_to_the_sessions_clock_and_says_so(stored):
+    run = Run(stored("0.1.0-day-bars/ppo"))
+    policy = Policy.load(run.folder.policy_file)
+    result = replay(policy, run.market)
+    assert (policy.info.kind, result.thoughts.returns) == ("ppo_actor", None)
+    assert any("every 3 bars from the session's open" in warning for warning in result.warnings)
+    # Its bars open from 08:00 to 14:00, and a session opens at 17:00: a decision falls every three hours,
+    # and that of 08:00, whose bar is missing, at the next close.
+    hours = result.fills["time"][:-1].dt.tz_convert("America/Chicago").dt.hour
+    assert len(hours) > 3 and {*hours} == {9, 11, 14}
+
+    live = LivePolicy(run.folder.policy_file, "ES", "1h")
+    with pytest.warns(UserWarning, match="from the session's open"):
+        assert [live.on_bar(*bar) for bar in feed(run.market)[:-1]][
+            119:
+        ] == result.statement.position.tolist()
+
+
+@pytest.mark.parametrize(("found", "fix"), [(3, "No release wrote"), (99, "Upgrade")])
+def test_a_format_that_no_release_wrote_is_refused(stored, found, fix):
+    plan = stored("0.2.0/complete") / "run.json"
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"format": found}))
+    with pytest.raises(RunError, match=fix):
+        Run(plan.parent)
