@@ -12,6 +12,7 @@ from data.market import Market
 from data.report import counted, listed
 from data.series.sessions import with_calendar
 from data.source import ALL, Source, is_auto
+from data.store.membership import universe_of
 from data.times import bar_name, parse_time_ns
 from data.universe import Universe, universe_with
 from evaluation.arguments import with_flags
@@ -38,7 +39,8 @@ def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) ->
     each = [_as_in_run(found[market.symbol], market, say) for market in known]
     # It is measured on the bars, and the forecast learner's price of risk follows it.
     a_year = {"sessions_a_year": recipe.summary["data"]["sessions_a_year"]}
-    market = universe_with(each, loaded.description | a_year).with_features(policy.reading)
+    own = universe_of(each, {}, by_name=True) if source.is_universe else loaded  # it may have others
+    market = universe_with(each, own.description | a_year).with_features(policy.reading)
     for warning in (*info.notes, *market.description["warnings"], *_unfilled(market)):
         say(f"warning: {warning}")
     return market
