@@ -17,11 +17,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import fitted
 from tune_configs.run.pipeline import Pipeline
-from tune_configs.run.plan import (
-    introduce,
-    plan_of,
-    prepared,
-)
+from tune_configs.run.plan import introduce, plan_of, prepared
 from tune_configs.run.request import Request
 from tune_configs.run.summary import show
 from tune_configs.run.supervisor import Supervisor
@@ -58,6 +54,8 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
     if plan is None:
         loaded = _load(request, terminal)
     elif summary := _finished(request):
+        if request.names_other_data:
+            _resumed(request, plan, terminal)  # which refuses other bars
         terminal.say("This run is already complete.")
         supervisor.has_results = True
         return summary

@@ -71,7 +71,8 @@ class Request:
         """Whether a resume has data flags that the run did not begin with."""
         assert self.plan is not None
         then, now = _SOURCE.validate_python(self.plan["source"]), self.source.resolved()
-        same_rolls = {*now.rolls} <= {*then.rolls, *self.plan["auto_rolls"]}
+        given, auto = {*now.rolls}, {*self.plan["auto_rolls"]}
+        same_rolls = given <= {*then.rolls, *auto} if given & auto else given == {*then.rolls}
         return not same_rolls or replace(now, rolls=then.rolls, cache_dir=then.cache_dir) != then.resolved()
 
     def recorded(self) -> dict[str, Any]:
