@@ -176,7 +176,8 @@ def keep_market(folder: RunFolder, universe: Universe) -> None:
             cache.store_universe(universe, folder.market_folder)
     except OSError as error:
         raise RunError(
-            f"Cannot write the run's bars to {folder.market_folder} ({error.strerror or error})."
+            f"Cannot write the run's bars to {folder.market_folder} ({error.strerror or error}). Check the "
+            "free space, then add --resume."
         ) from None
 
 
