@@ -19,7 +19,7 @@ from evaluation.accounts.statement import Holdings, Statement
 
 @dataclass(frozen=True, eq=False)
 class Portfolio:
-    """Its arrays have a row for statement step of the `Timeline`. Money is in micro-dollars."""
+    """Its arrays have a row for each step of the `Timeline`. Money is in micro-dollars."""
 
     pool: Pool
     window: Window
@@ -132,7 +132,7 @@ class Portfolio:
         return slice(inside.min(), inside.max() + 1) if len(inside) else slice(0, 0)
 
     def positions(self) -> list[Integers]:
-        """Of statement market at every step. It is flat before its first bar and after its last."""
+        """Of each market at every step. It is flat before its first bar and after its last."""
         steps, found = np.arange(len(self.date)), []
         for statement, own in zip(self.statements, self.steps, strict=True):
             found.append(np.append(0, statement.left)[own.searchsorted(steps, "right")] * (steps <= own[-1]))
