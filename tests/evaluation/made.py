@@ -30,6 +30,8 @@ from evaluation.result import Result
 from evaluation.runs import keep_market
 from evaluation.statistics.metrics import dates_in
 from evaluation.strategies.agent import Agent
+from evaluation.strategies.base import Contest, trade
+from evaluation.strategies.rivals import RIVALS
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
@@ -60,6 +62,13 @@ def statement_of(market, wanted, **env):
 
 def result_of(market, policy, windows):
     return Result.of(as_universe(market), Agent(policy), windows)
+
+
+def baselines(portfolio):
+    """The rivals of an account that has learned from nothing, traded on its bars."""
+    contest = Contest(portfolio, [portfolio.window], [])
+    entered = filter(None, (rival.against(contest) for rival in RIVALS))
+    return {rival.name: trade(rival, portfolio.pool, contest.windows) for rival in entered}
 
 
 def hourly(moves):

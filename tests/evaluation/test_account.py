@@ -8,16 +8,15 @@ from data.bars import PRICE_SCALE
 from data.series.build import build_market, market_from_bars
 from envs import ledger
 from envs.rules import Rules, Window, read_bar
-from evaluation.accounts.trading import trade_policy
-from evaluation.strategies.baselines import baselines
-from tests.evaluation.made import restless_policy, statement_of
+from evaluation.strategies.base import watched
+from tests.evaluation.made import account_of, restless_policy, result_of, statement_of
 from tests.training import SESSION, TWO_FOLDS, market, sessions
 
 
 def test_an_order_fills_at_the_next_open_and_the_account_pays_to_close():
-    statement = statement_of(market_from_bars([5000, 5003], open=[5000, 5002]), 1)
-    assert statement.account.net_worth[0] == 100_035 * ledger.MICRO
-    assert statement.net_pnl_usd == 35 - 15
+    account = account_of(market_from_bars([5000, 5003, 5003], open=[5000, 5002, 5003]), 1)
+    assert account.net_worth[0] == 100_035 * ledger.MICRO
+    assert account.net_pnl_usd == 35 - 15
 
 
 def test_ten_round_trips_at_a_constant_price_lose_300_dollars():
@@ -42,7 +41,11 @@ def test_a_backtest_equals_the_training_ledger_stepped_by_the_torch_network(env)
     policy = restless_policy(market(), env=env)
     rules, network = Rules(market(), policy.info.settings.env), policy.network()
     window = Window(4 * SESSION - 200, 4 * SESSION + 300)  # across the roll
-    statement = trade_policy(rules, policy, [window])
+    result = result_of(market(), policy, [window])
+    statement = result.statement
+    # The ledger's own record leaves the last position open, and the account pays to close it.
+    net_worth = watched(result.strategy, statement.rules, [window]).account.net_worth
+    np.testing.assert_array_equal(result.portfolio.net_worth[:-1], net_worth[:-1])
 
     bar, account = window.start - 1, rules.terms.new_account()
     while bar < window.end - 1:
@@ -52,7 +55,7 @@ def test_a_backtest_equals_the_training_ledger_stepped_by_the_torch_network(env)
             continue
         action = network(torch.from_numpy(rules.observe(bar, account))[None]).argmax().item()
         bar, account, _, _ = ledger.step(bar, until, account, action, read_bar, rules.table, rules.terms)
-        assert account.net_worth == statement.account.net_worth[bar - window.start]
+        assert account.net_worth == net_worth[bar - window.start]
     assert np.count_nonzero(np.diff(statement.position)) >= 3
 
 
@@ -60,9 +63,7 @@ def test_each_window_is_traded_by_its_own_fold():
     policy = restless_policy(market(), TWO_FOLDS)
     for fold, action in enumerate((2, 0)):
         policy.weights["advantage.bias"].view(2, 3, -1)[fold, action, -1] = 1e4  # all mass on the top atom
-    statement = trade_policy(
-        Rules(market(), policy.info.settings.env), policy, [sessions(5, 6), sessions(6, 8)]
-    )
+    statement = result_of(market(), policy, [sessions(5, 6), sessions(6, 8)]).statement
     assert statement.position.tolist() == [1] * SESSION + [-1] * 2 * SESSION
 
 
@@ -80,9 +81,9 @@ def test_prices_from_a_bar_on_change_no_position_up_to_and_during_that_bar(cut):
             bars, **{name: getattr(bars, name) + later for name in ("open", "high", "low", "close")}
         )
         changed = build_market(moved, market().contract, contracts=["ESH4", "ESM4"])
-        agent = trade_policy(Rules(changed, policy.info.settings.env), policy, windows)
-        rules = baselines(agent)
-        return np.stack([agent.position, rules["momentum"].position, rules["reversion"].position])
+        result = result_of(changed, policy, windows)
+        accounts = result.portfolio, result.baselines["momentum"], result.baselines["reversion"]
+        return np.stack([account.statements[0].position for account in accounts])
 
     same, up, down, known = positions(0), positions(300), positions(-300), cut - windows[0].start + 1
     np.testing.assert_array_equal(up[:, :known], same[:, :known])

@@ -10,8 +10,9 @@ from algos.policy import Policy
 from data.series.build import market_from_bars
 from evaluation.replay import replay
 from ops.errors import RunError
-from tests.evaluation.made import command, restless_policy
-from tests.training import TWO_FOLDS, market
+from tests.evaluation.made import command, restless_policy, result_of
+from tests.evaluation.test_report import visible
+from tests.training import TWO_FOLDS, market, sessions
 
 
 @pytest.fixture
@@ -31,6 +32,7 @@ def test_a_saved_policy_repeats_every_action_of_its_holdout(backtest, run_copy, 
     printed = json.loads(capsys.readouterr().out)
     assert printed == json.loads((out / "backtest.json").read_text())
     assert (printed["format"], printed["start"], printed["end"]) == (1, start, end)
+    assert printed["reason"] in visible((out / "report.html").read_text(encoding="utf-8"))
     ours, theirs = (
         pd.read_csv(folder / "equity.csv")[["time", "position"]] for folder in (out, run_copy.path)
     )
@@ -75,10 +77,14 @@ def test_a_runs_own_tables_are_never_written_over(backtest, run_copy):
     assert (run_copy.path / "trades.csv").read_bytes() == before
 
 
-def test_reordered_features_and_a_short_file_are_refused():
+def test_reordered_features_are_read_by_name_or_refused_and_so_is_a_short_file():
     policy, (first, second, *rest) = restless_policy(market()), market().feature_names
+    columns = [1, 0, *range(2, len(rest) + 2)]
+    swapped = replace(market(), feature_names=(second, first, *rest), features=market().features[:, columns])
+    read = replay(policy, swapped).universe
+    assert read.feature_names == market().feature_names and (read.features == market().features).all()
     with pytest.raises(RunError, match="features return_1, return_2 in another order"):
-        replay(policy, replace(market(), feature_names=(second, first, *rest)))
+        result_of(swapped, policy, [sessions(5, 6)])
     with pytest.raises(RunError, match="has 240 bars, and the features need 240 before the first order"):
         replay(policy, market_from_bars([5000] * 240))
 

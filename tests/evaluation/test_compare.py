@@ -139,7 +139,8 @@ def test_the_command_shows_no_holdout_unless_told(made, capsys):
 @pytest.mark.parametrize("holdout", [False, True])
 def test_runs_that_stored_no_dates_get_them_from_their_data(finished_run, run_copy, holdout):
     summary = run_copy.read_summary()
-    del summary["validation_dates"], summary["holdout"]["daily_pnl_usd"]
+    del summary["validation_dates"]
+    summary["holdout"]["daily_pnl_usd"] = None  # as a run of 0.1.0 is opened
     run_copy.write_summary(summary)
     twin = shutil.copytree(run_copy.path, run_copy.path.with_name("twin"))
     found, expected = (

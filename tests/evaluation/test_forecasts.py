@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
+from algos.classic.scoring import realised_returns
 from data.series.build import market_from_bars
-from evaluation.diagnostics import forecasts
-from evaluation.result import Result
-from tests.evaluation.made import FREE, restless_policy, statement_of
+from envs.record import Orders, followed
+from envs.rules import Rules, Window
+from envs.settings import EnvSettings
+from evaluation.diagnostics.thoughts import scores_behind
+from evaluation.strategies.base import watched
+from tests.evaluation.made import FREE, restless_policy, result_of
 from tests.markets import on_the_clock
 from tests.training import TWO_FOLDS, market, sessions
 
@@ -12,7 +16,7 @@ from tests.training import TWO_FOLDS, market, sessions
 @pytest.fixture(scope="module")
 def result():
     policy = restless_policy(market(), TWO_FOLDS, network={"ensemble": 2})
-    return Result.of(market(), policy, [sessions(5, 6), sessions(6, 8)])
+    return result_of(market(), policy, [sessions(5, 6), sessions(6, 8)])
 
 
 @pytest.mark.parametrize(
@@ -28,17 +32,21 @@ def result():
 )
 def test_the_realised_return_is_the_training_reward_discounted(env, expected):
     on = on_the_clock(market_from_bars([5000, 5002, 5001, 5005]), env.get("decision_bars", 1))
-    statement = statement_of(on, 1, **FREE | env)
-    assert forecasts.realised_returns(statement, gamma=0.5).tolist() == expected
+    rules, window = Rules(on, EnvSettings(**FREE | env)), Window(1, 4)
+    record = followed(rules.table[1:], rules.terms, Orders(np.ones(3, np.int64), rules.decided(window)))
+    assert realised_returns(record, rules.decisions(window), rules.terms, gamma=0.5).tolist() == expected
 
 
 def test_the_q_values_shown_are_those_that_the_agent_acted_on(result):
-    q_values = forecasts.q_values(result, result.statement.rules.decisions(result.statement.window))
-    np.testing.assert_array_equal(q_values.argmax(1) - 1, result.statement.position)
+    statement, shown = result.statement, result.thoughts
+    seen = result.strategy, statement.rules, result.windows
+    q_values = scores_behind(*seen, watched(*seen), statement.rules.decisions(statement.window))
+    np.testing.assert_array_equal(q_values.argmax(1) - 1, statement.position)
+    np.testing.assert_array_equal(shown.scores.argmax(1) - 1, statement.position[shown.rows])
 
 
 def test_the_predicted_distribution_is_whole_and_has_the_chosen_actions_mean(result):
-    returns = forecasts.returns(result)
+    returns = result.thoughts.returns
     centres, width = (returns.edges[1:] + returns.edges[:-1]) / 2, np.diff(returns.edges)[0]
     assert (returns.predicted_share.sum(), returns.realised_share.sum()) == pytest.approx((1, 1), abs=1e-5)
     assert centres @ returns.predicted_share == pytest.approx(returns.expected.mean(), abs=width / 4)

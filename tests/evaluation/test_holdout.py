@@ -6,12 +6,12 @@ import pytest
 
 from algos.policy import Policy
 from data.source import Source
-from evaluation.holdout import POSITIONS, judge_holdout, read_holdout, runs_that_used
-from evaluation.result import Result
+from evaluation.holdout import judge_holdout, runs_that_used
+from evaluation.runs import Run
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tests.evaluation.conftest import FOLDS, HOLDOUT_FOLDS, WINDOWS
-from tests.evaluation.made import FREE, make_run
+from tests.evaluation.made import FREE, make_run, result_of
 from tests.training import market
 
 
@@ -34,33 +34,31 @@ def test_an_agent_trained_on_noise_gets_no_edge_even_at_zero_cost(tmp_path):
     assert holdout["trades"] > 100
 
 
-def test_the_summary_the_csv_files_and_the_stored_positions_agree(finished_run, run_market):
+def test_the_summary_the_csv_files_and_the_stored_positions_agree(finished_run):
     holdout = finished_run.read_summary()["holdout"]
     trades, equity = (pd.read_csv(finished_run.path / f"{name}.csv") for name in ("trades", "equity"))
     assert len(trades) == holdout["trades"]
     assert trades["net_pnl_usd"].sum() == pytest.approx(holdout["net_pnl_usd"])
     assert equity["net_worth_usd"].iloc[-1] == pytest.approx(100_000 + holdout["net_pnl_usd"])
     assert equity["drawdown_usd"].max() == holdout["max_drawdown_usd"]
-    np.testing.assert_array_equal(
-        read_holdout(finished_run, run_market).statement.position, equity["position"]
-    )
+    np.testing.assert_array_equal(Run(finished_run.path).holdout.statement.position, equity["position"])
 
 
 def test_a_holdout_that_overlaps_its_own_training_is_refused(run_copy, run_market):
     early = (WINDOWS[0]._replace(start=WINDOWS[0].start - 1), WINDOWS[1])
     with pytest.raises(RunError, match="cannot be judged"):
-        judge_holdout(run_copy, Result.of(run_market, holdout_policy(run_copy), early))
+        judge_holdout(run_copy, result_of(run_market, holdout_policy(run_copy), early))
 
 
-def test_damaged_positions_are_refused_by_name(run_copy, run_market):
-    (run_copy.path / "holdout" / POSITIONS).write_bytes(b"cut")
-    with pytest.raises(RunError, match=f"{POSITIONS} is missing or damaged"):
-        read_holdout(run_copy, run_market)
+def test_damaged_accounts_are_refused_by_name(run_copy):
+    run_copy.accounts_file.write_bytes(b"cut")
+    with pytest.raises(RunError, match=r"accounts\.bin is missing or damaged"):
+        Run(run_copy.path).holdout  # noqa: B018
 
 
 def test_the_verdict_says_when_a_run_beside_it_has_used_its_dates(run_copy, run_market):
     second = RunFolder(run_copy.path.with_name("second"))
-    holdout = judge_holdout(second, Result.of(run_market, holdout_policy(run_copy), WINDOWS))
+    holdout = judge_holdout(second, result_of(run_market, holdout_policy(run_copy), WINDOWS))
     assert holdout["used_by"] == ["copy"]
     assert "these dates of ES were already used by 1 other run (copy)" in holdout["reason"]
 

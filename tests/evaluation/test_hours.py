@@ -14,7 +14,7 @@ from evaluation import plots
 from evaluation.accounts.tables import trade_table
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
-from tests.evaluation.made import FREE, restless_policy, statement_of
+from tests.evaluation.made import FREE, account_of, restless_policy, statement_of
 from tests.evaluation.test_live import feed
 from tests.markets import days, local, market_at, times
 
@@ -80,8 +80,8 @@ def live_and_backtest(policy, market, path, start=245):
 @each_case
 def test_no_night_is_held_or_earned(time_ns, root, env):
     market = market_at(time_ns, root)
-    statement = statement_of(market, 1, **FREE, **env)
-    trades = trade_table(statement)
+    account = account_of(market, 1, **FREE, **env)
+    [statement], trades = account.statements, trade_table(account)
     assert not statement.profit.any()  # the price moves only between sessions
     assert len(trades) == market.description["sessions"]
 
@@ -114,16 +114,16 @@ def test_the_live_policy_says_0_before_every_night_as_the_backtest_does(time_ns,
     ],
 )
 def test_the_exit_comes_at_the_hours_end_or_at_the_last_bars_open(time_ns, root, env, exits):
-    trades = trade_table(statement_of(market_at(time_ns, root), 1, **env))
+    trades = trade_table(account_of(market_at(time_ns, root), 1, **env))
     assert local(trades["exit_time"].to_numpy("datetime64[ns]"))[-len(exits) :] == exits
 
 
 @pytest.mark.parametrize("env", [HOURS, FLAT])
 def test_a_close_that_no_calendar_knew_still_earns_no_night(env):
     halted = np.setdiff1d(DAY_BARS, times(("2025-03-12 11:00", "2025-03-12 15:00")))
-    statement = statement_of(market_at(halted), 1, **FREE, **env)
-    assert not statement.profit.any()
-    assert len(trade_table(statement)) == 20
+    account = account_of(market_at(halted), 1, **FREE, **env)
+    assert not account.profit.any()
+    assert len(trade_table(account)) == 20
 
 
 def test_bars_on_a_day_that_the_calendar_has_closed_join_no_night_to_the_next_session():

@@ -13,12 +13,13 @@ from algos.policy import Policy
 from benchmarks.correlated_markets import universe_from
 from data.load import load_market
 from data.series.build import with_features
+from data.universe import as_universe
 from evaluation import plots
 from evaluation.diagnostics import importance
 from evaluation.diagnostics.suggestions import suggestions
-from evaluation.result import Result
-from tests.evaluation.made import restless_policy
+from tests.evaluation.made import restless_policy, result_of
 from tests.evaluation.test_portfolio import CUT, policy_of
+from tests.evaluation.test_suggestions import SETTINGS
 from tests.markets import on_dates, staggered
 from tests.training import forecast_job, market, sessions, small_job, trained
 
@@ -41,7 +42,7 @@ def planted(seed, strength=0.25):
 @cache
 def result_on(on, job, seed):
     job = job(FOLDS, seed, env={"fee_usd": 0.5, "slippage_ticks": 0})
-    return Result.of(on, Policy.of(trained(job, on).network, on, job, 4), WINDOWS)
+    return result_of(on, Policy.of(trained(job, on).network, as_universe(on), job, 4), WINDOWS)
 
 
 @pytest.mark.parametrize(("job", "seed"), [(forecast_job, 0), (forecast_job, 1), (small_job, 0)])
@@ -65,7 +66,7 @@ def test_the_planted_input_comes_first_in_every_window_and_a_decoy_is_worth_noth
 
 
 def shuffler_of(result):
-    return importance._Shuffler(result.policy, result.windows, result.statement, 1)
+    return importance._Shuffler(result.strategy, result.windows, result.portfolio, 1)
 
 
 @pytest.mark.parametrize(
@@ -83,17 +84,17 @@ def test_with_nothing_shuffled_the_answers_give_the_real_accounts_days(kind, env
         policy = restless_policy(market(), env=env)
     else:
         job = forecast_job(env=env)
-        policy = Policy.of(trained(job).network, market(), job, 4)
-    result = Result.of(market(), policy, [sessions(4, 8)])
+        policy = Policy.of(trained(job).network, as_universe(market()), job, 4)
+    result = result_of(market(), policy, [sessions(4, 8)])
     assert len(result.trades) > 5
-    assert shuffler_of(result).made_usd == pytest.approx(result.statement.session_profit_usd())
+    assert shuffler_of(result).made_usd == pytest.approx(result.portfolio.session_profit_usd())
 
 
 @pytest.mark.parametrize("job", [forecast_job, small_job])
 def test_so_they_do_in_a_portfolio_whose_markets_start_and_end_apart(job):
     universe = universe_from(staggered())
-    result = Result.of(universe, policy_of(universe, job), [on_dates(universe, CUT + 20)])
-    assert shuffler_of(result).made_usd == pytest.approx(result.statement.session_profit_usd())
+    result = result_of(universe, policy_of(universe, job), [on_dates(universe, CUT + 20)])
+    assert shuffler_of(result).made_usd == pytest.approx(result.portfolio.session_profit_usd())
 
 
 def test_an_inputs_worth_is_what_a_backtest_on_its_shuffled_values_loses():
@@ -110,9 +111,9 @@ def test_an_inputs_worth_is_what_a_backtest_on_its_shuffled_values_loses():
 
     features = on.features.copy()
     features[closes, column] = on.features[same_time, column]
-    other = Result.of(replace(on, features=features), result.policy, WINDOWS).statement
+    other = result_of(replace(on, features=features), result.strategy.policy, WINDOWS).portfolio
     lost = shuffler.lost_usd({("features", "hint"): [column]})["features", "hint"]
-    assert lost == pytest.approx(result.statement.session_profit_usd() - other.session_profit_usd())
+    assert lost == pytest.approx(result.portfolio.session_profit_usd() - other.session_profit_usd())
 
 
 def test_a_long_holdout_is_sampled_and_scaled_up(monkeypatch):
@@ -132,7 +133,7 @@ def test_an_agent_that_holds_nothing_has_no_worth_to_show():
     policy.weights["advantage.bias"].copy_(
         torch.zeros(3, 11).index_fill(1, torch.tensor([0]), 9).index_fill(0, torch.tensor([1]), 0).flatten()
     )
-    result = Result.of(market(30), policy, [sessions(10, 30)])
+    result = result_of(market(30), policy, [sessions(10, 30)])
     assert (len(result.trades), result.importance) == (0, None)
     assert [plot(result) for plot in (plots.importance, plots.positions, plots.time_of_day)] == [None] * 3
 
@@ -140,16 +141,15 @@ def test_an_agent_that_holds_nothing_has_no_worth_to_show():
 def test_on_real_data_a_result_that_is_too_good_or_rests_on_one_feature_names_it():
     simulated = result_on(planted(0), forecast_job, 0)
     assert (simulated.summary["verdict"], simulated.summary["doubts"]) == ("edge", [])
-    real = Result.of(replace(simulated.market, simulated=False), simulated.policy, WINDOWS)
-    real = replace(
-        real, policy=Policy(real.policy.weights, real.policy.info.model_copy(update={"simulated": False}))
-    )
+    policy = simulated.strategy.policy
+    policy = replace(policy, info=policy.info.model_copy(update={"simulated": False}))
+    real = result_of(replace(planted(0), simulated=False), policy, WINDOWS)
     too_good, rests = real.summary["doubts"]
     assert too_good.startswith("This is too good") and "first in hint" in too_good
     assert rests.startswith("The result rests on one feature, hint:")
     assert real.summary["notices"][:2] == [too_good, rests] and rests in real.text
-    told = {"holdout": real.summary | {"importance": real.importance}, "data": {"simulated": False}}
-    assert "env.drop_features=hint" in suggestions(told, {})[0]
+    told = {"holdout": real.summary | {"importance": real.importance}, "data": real.universe.description}
+    assert "env.drop_features=hint" in suggestions(told, SETTINGS)[0]
 
 
 def test_a_feature_that_reads_another_files_same_day_gets_its_edge_only_with_a_warning(
@@ -162,12 +162,14 @@ def test_a_feature_that_reads_another_files_same_day_gets_its_edge_only_with_a_w
         f"other = pd.read_csv(r'{tmp_path / 'other.csv'}', index_col='day')['move']\n"
         "@feature(bound=1)\ndef today(bars):\n    return np.sign(other.reindex(bars.time_ns // 86_400e9))\n"
     )
-    on = load_market(replace(source, features=(tmp_path / "mine.py",)))
+    on = load_market(replace(source, features=(tmp_path / "mine.py",)), feature_set=1)
     job = forecast_job([Fold(sessions(1, 5), sessions(5, 7))])
-    summary = Result.of(on, Policy.of(trained(job, on).network, on, job, 4), [sessions(7, 27)]).summary
+    summary = result_of(
+        on, Policy.of(trained(job, on).network, as_universe(on), job, 4), [sessions(7, 27)]
+    ).summary
     assert summary["verdict"] == "edge"
     assert "read other data (other.csv), which was not checked for look-ahead" in summary["reason"]
     assert "--context" in summary["reason"]
-    assert suggestions({"holdout": summary, "data": on.description}, {})[0].startswith(
+    assert suggestions({"holdout": summary, "data": on.description}, SETTINGS)[0].startswith(
         "Give other.csv with --context"
     )

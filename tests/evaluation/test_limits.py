@@ -9,12 +9,11 @@ from data.series.build import market_from_bars
 from data.times import DAY_NS
 from envs.pool import Pool
 from envs.settings import EnvSettings
-from evaluation.accounts.limits import account_rules, exit_figures
-from evaluation.accounts.trading import hold, trade_all
+from evaluation.accounts.limits import account_rules, exit_metrics
 from evaluation.statistics.verdict import judge
 from evaluation.wording import rule_notices
 from tests.envs.test_stops import bars
-from tests.evaluation.made import FREE, command, hourly, statement_of
+from tests.evaluation.made import FREE, account_of, command, hourly, traded
 from tests.markets import on_dates
 
 FUNDED = FREE | {"initial_cash_usd": 50_000, "margin_usd": 0, "trailing_drawdown_usd": 2000}
@@ -36,16 +35,16 @@ FUNDED = FREE | {"initial_cash_usd": 50_000, "margin_usd": 0, "trailing_drawdown
     ],
 )
 def test_the_trailing_drawdown_has_its_worked_values(moves, env, ends):
-    rules = account_rules(statement_of(hourly(moves), 1, **FUNDED | env))
+    rules = account_rules(account_of(hourly(moves), 1, **FUNDED | env))
     assert [(each["date"], each["net_worth_usd"], each["floor_usd"]) for each in rules["breaches"]] == ends
     assert rules["account_ended"] == (rules["breaches"][0] if ends else None)
 
 
 def test_a_day_that_loses_more_than_its_limit_is_named():
-    statement = statement_of(
+    account = account_of(
         hourly([[4, 0, 0], [-10, -37.68, 9], [1, 0, 0]]), 1, **FREE, daily_loss_limit_usd=1000
     )
-    rules = account_rules(statement)
+    rules = account_rules(account)
     assert rules["worst_day"] == {"date": "2025-01-03", "net_pnl_usd": -2384}
     assert ([each["rule"] for each in rules["breaches"]], rules["account_ended"]) == (
         ["daily_loss_limit"],
@@ -58,7 +57,7 @@ def test_a_day_that_loses_more_than_its_limit_is_named():
 def test_a_ruined_account_is_never_said_to_have_made_money():
     moves = np.random.default_rng(0).choice([-100, 100], (60, 5))
     wanted = np.sign(moves).ravel() * np.where(np.arange(300) < 30, -1, 1)
-    verdict = judge(statement_of(hourly(moves), wanted, **FREE, margin_usd=10_000))
+    verdict = judge(account_of(hourly(moves), wanted, **FREE, margin_usd=10_000))
     assert verdict.verdict == "edge"
     assert verdict.reason.startswith(
         "The account would have ended on 2025-01-07: its net worth fell to $5,000.00"
@@ -69,9 +68,9 @@ def test_a_ruined_account_is_never_said_to_have_made_money():
 
 def test_bars_without_wicks_give_a_tight_stop_a_profit_and_no_edge():
     moves = np.random.default_rng(0).choice([-10, 10], (60, 8))
-    statement = statement_of(hourly(moves), np.resize([1, -1], 480), **FREE, stop_loss_ticks=1)
-    figures = {"net_pnl_usd": statement.net_pnl_usd, "exits": exit_figures(statement), "breaches": []}
-    verdict = judge(statement)
+    account = account_of(hourly(moves), np.resize([1, -1], 480), **FREE, stop_loss_ticks=1)
+    figures = {"net_pnl_usd": account.net_pnl_usd, "exits": exit_metrics(account), "breaches": []}
+    verdict = judge(account)
     assert (verdict.verdict, verdict.profit_p_value < 1e-6) == ("no edge", True)
     assert "rests on the prices of fills inside bars" in next(rule_notices(figures, False))
 
@@ -84,18 +83,28 @@ def test_a_portfolio_leaves_all_its_markets_inside_the_bar_that_reaches_its_limi
 
     universe = universe_from({CONTRACTS["ES"]: market(30), CONTRACTS["NQ"]: market(25)})
     pool = Pool(universe, EnvSettings(**FREE, daily_loss_limit_usd=1000, daily_loss_check="intrabar"))
-    record = trade_all(pool, on_dates(universe, 150), [1, 1])
+    record = traded(pool, on_dates(universe, 150), [1, 1])
     # Together they could lose $1,500 and $500, so each gets out half way.
     assert [each.net_pnl_usd for each in record.statements] == [-750, -250]
-    assert exit_figures(record)["loss_limits"] == 2
-    again = hold(pool, record.window, [each.position for each in record.statements])
+    assert exit_metrics(record)["loss_limits"] == 2
+    again = traded(pool, record.window, [each.position for each in record.statements], True, sized=False)
     assert again.profit.tolist() == record.profit.tolist()
 
 
 def test_a_stop_spares_the_margin_what_the_bar_does_after_it():
     on, env = bars((5000, 5000, 3000, 5000)), {"margin_usd": 10_000}
-    assert statement_of(on, 1, **env).breached.any()
-    assert not statement_of(on, 1, **env, stop_loss_ticks=8).breached.any()
+    assert account_rules(account_of(on, 1, **env))["account_ended"]["rule"] == "margin"
+    assert not account_rules(account_of(on, 1, **env, stop_loss_ticks=8))["breaches"]
+
+
+def test_sessions_in_a_row_under_the_margin_are_one_breach():
+    # From $11,000, the sessions end at $9,500, $9,000, $12,000, $12,000 and $9,000.
+    moves, env = [[-30], [-10], [60], [0], [-60]], {"initial_cash_usd": 11_000, "margin_usd": 10_000}
+    breaches = account_rules(account_of(hourly(moves), 1, **FREE, **env))["breaches"]
+    assert [(each["date"], each["net_worth_usd"]) for each in breaches] == [
+        ("2025-01-02", 9500),
+        ("2025-01-08", 9000),
+    ]
 
 
 @pytest.fixture

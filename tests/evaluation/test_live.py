@@ -177,7 +177,7 @@ def test_a_bad_bar_is_refused_and_changes_nothing(saved):
             ((time + pd.Timedelta(seconds=5), *rest), "opens 5 s after the last"),
             ((later, 10, 11, 9, float("nan"), 1), "is impossible"),
             ((later, 10, 9, 11, 10, 1), "is impossible"),
-            ((later, *rest[:-1], "MESH5"), "contract is ES, not MESH5"),
+            ((later, *rest[:-1], "MESH5"), "ES, not MESH5"),
             (("noon", *rest), "is not a time"),
         ]:
             with pytest.raises((DataError, RunError), match=message):

@@ -73,7 +73,7 @@ def test_a_state_of_another_recipe_or_a_damaged_one_is_refused(saved, tmp_path):
     live = LivePolicy(saved(restless_policy(market(), env={"max_position": 2})), "ES", "1m")
     with pytest.raises(RunError, match=r"differs in env\.max_position"):
         live.load_state(tmp_path / "state")
-    with pytest.raises(RunError, match="not a whole saved state"):
+    with pytest.raises(RunError, match=r"policy\.safetensors is missing or damaged"):
         live.load_state(tmp_path / "policy.safetensors")
 
 
@@ -181,8 +181,12 @@ def test_a_feature_that_reads_3000_bars_equals_the_backtest_and_its_file_may_not
         LivePolicy(saved(policy), "ES", "1m", [file])
     with pytest.raises(RunError, match="has been edited"):
         replay(policy, edited)
-    released = replace(policy, info=policy.info.model_copy(update={"inputs": Inputs()}))
-    assert "does not record its features file" in replay(released, edited).warnings[-1]
+    # A policy that records no features file is given a note as it is opened.
+    noted = policy.info.model_copy(update={"inputs": Inputs(), "notes": ("An edit would go unnoticed.",)})
+    unchecked = replace(policy, info=noted)
+    assert replay(unchecked, edited).warnings[-1] == noted.notes[0]
+    with pytest.warns(UserWarning, match="would go unnoticed"):
+        started(saved(unchecked), feed(edited), features=[file]).on_bar(*feed(edited)[START])
 
 
 @pytest.mark.parametrize(

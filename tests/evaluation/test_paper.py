@@ -19,20 +19,20 @@ from benchmarks.correlated_markets import ACCOUNT
 from data.bars import BAR_COLUMNS
 from data.feeds.front_bars import open_minutes
 from data.instruments.calendars import PRODUCTS
-from data.load import load_market, load_markets
+from data.load import load_markets
 from data.simulated.files import write_bars
 from data.simulated.market import CONTRACT_GAP_TICKS, TICK, Simulation, simulated_bars
 from data.source import Source
 from data.times import DAY_NS, MINUTE_NS, iso
 from data.times import parse_time_ns as at
+from data.universe import as_universe
 from envs.rules import Window, observed
 from envs.settings import EnvSettings
 from evaluation.paper.desk import contract_at
 from evaluation.paper.expectation import expectation, result_checks
 from evaluation.replay import replay
-from evaluation.result import Result
 from tests.data.gateway import KEY, Gateway, read
-from tests.evaluation.made import command, restless_policy
+from tests.evaluation.made import command, restless_policy, result_of
 from tests.markets import on_dates
 from tests.training import forecast_job, trained
 from tests.waiting import eventually
@@ -60,11 +60,11 @@ def month(tmp_path_factory):
     source = Source(
         folder / "all.dbn.zst", bar="15m", calendar=CALENDAR, cash_session="NYSE", cache_dir=folder
     )
-    market = observed(load_market(source), EnvSettings(**ENV))
+    [market] = observed(load_markets(source), EnvSettings(**ENV)).markets
     holdout, start = market.time_ns.searchsorted([HOLDOUT, START]).tolist()
     job = forecast_job([Fold(Window(300, holdout - 92), Window(holdout - 92, holdout))], env=ENV)
-    policy = Policy.of(trained(job, market).network, market, job, 4)
-    policy = policy.expecting(expectation(Result.of(market, policy, [Window(holdout, start)])))
+    policy = Policy.of(trained(job, market).network, as_universe(market), job, 4)
+    policy = policy.expecting(expectation(result_of(market, policy, [Window(holdout, start)])))
     policy.save(folder / "policy.safetensors")
     flags = ["--data", folder / "past.dbn.zst", "--symbol", "ES", "--bar", "15m", "--cache-dir", folder]
     return SimpleNamespace(
@@ -416,9 +416,9 @@ def test_a_portfolio_equals_its_backtest_across_a_restart(paper, tmp_path, bar, 
     fold = Fold(on_dates(universe, 1, cut - 9), on_dates(universe, cut - 9, cut - 1))
     policy = restless_policy(universe, [fold], env=ACCOUNT | env)
     policy.save(tmp_path / "policy.safetensors")
-    result = Result.of(universe, policy, [on_dates(universe, cut)])
+    result = result_of(universe, policy, [on_dates(universe, cut)])
 
-    own = [lines_of(each.rules.market, each.window.start - 1) for each in result.statement.statements]
+    own = [lines_of(each.rules.market, each.window.start - 1) for each in result.portfolio.statements]
     lines = sorted((line for each in own for line in each), key=lambda line: line["time"])
     arguments = [
         tmp_path / "policy.safetensors",
@@ -437,7 +437,7 @@ def test_a_portfolio_equals_its_backtest_across_a_restart(paper, tmp_path, bar, 
     assert len(signals) == len(lines)
     net_worth = signals.groupby("time")["net_worth_usd"].last()
     assert net_worth.tolist()[1:-1] == result.equity["net_worth_usd"].tolist()[:-1]
-    es = result.statement.statements[0].position
+    es = result.portfolio.statements[0].position
     assert signals["position"][signals["symbol"] == "ES"].tolist()[:-1] == es.tolist()
     assert len(np.unique(es)) > 5
     assert bool(result.summary["breaches"]) == bool(env)

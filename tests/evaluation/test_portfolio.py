@@ -13,17 +13,17 @@ from data.errors import DataError
 from data.simulated import faint
 from data.universe import Universe
 from envs.pool import Pool
+from envs.rules import Window
 from envs.settings import EnvSettings
+from evaluation.accounts.limits import account_rules
 from evaluation.accounts.tables import equity_table
-from evaluation.accounts.trading import trade_all
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
-from evaluation.result import Result
-from evaluation.statistics.markets import market_figures
+from evaluation.statistics.markets import market_metrics
 from evaluation.statistics.verdict import joint_timing_p_value, timing_p_value
-from evaluation.strategies.rivals import trend_12_months
+from evaluation.strategies.published import Trend12Months
 from ops.errors import RunError
-from tests.evaluation.made import COSTS, FREE, hourly
+from tests.evaluation.made import COSTS, FREE, hourly, result_of, traded
 from tests.evaluation.test_live import assert_same_as_backtest
 from tests.markets import on_dates, staggered, trending, zigzag
 from tests.training import forecast_job, small_job, trained
@@ -49,7 +49,7 @@ def policy(universe):
 
 @pytest.fixture(scope="module")
 def result(universe, policy):
-    return Result.of(universe, policy, [on_dates(universe, CUT + 20)])
+    return result_of(universe, policy, [on_dates(universe, CUT + 20)])
 
 
 def with_other_bars_from(date, index):
@@ -78,7 +78,7 @@ def test_one_markets_later_bars_change_no_position_of_any_market(result, policy)
     altered = with_other_bars_from(950, 3)
     ours, theirs = (
         each.equity.filter(like="position_")
-        for each in (result, Result.of(altered, policy, [on_dates(altered, CUT + 20)]))
+        for each in (result, result_of(altered, policy, [on_dates(altered, CUT + 20)]))
     )
     known = 950 - (CUT + 20) + 1
     pd.testing.assert_frame_equal(ours[:known], theirs[:known])
@@ -111,7 +111,7 @@ def test_the_markets_add_up_to_the_portfolio_to_the_cent(result):
 
 
 def test_each_markets_profit_follows_from_its_prices_and_its_own_terms(result):
-    for market in result.market.markets:
+    for market in result.universe.markets:
         contract, dates = market.contract, pd.to_datetime(market.time_ns, utc=True)
         held = result.equity[f"position_{market.symbol}"].reindex(dates, fill_value=0).to_numpy()
         points = held @ np.diff(market.open, append=market.close[-1]) / PRICE_SCALE
@@ -125,9 +125,9 @@ def test_validation_is_the_portfolios_own_profit_by_date(universe):
     window = on_dates(universe, CUT, 950)
     job = forecast_job([Fold(on_dates(universe, 1, CUT), window)], env=ENV)
     loop = trained(job, universe)
-    traded = Result.of(universe, Policy.of(loop.network, universe, job, 4), [window]).statement
-    assert traded.net_pnl_usd > 0
-    assert loop.validate().session_profit_usd[0] == pytest.approx(traded.session_profit_usd())
+    account = result_of(universe, Policy.of(loop.network, universe, job, 4), [window]).portfolio
+    assert account.net_pnl_usd > 0
+    assert loop.validate().session_profit_usd[0] == pytest.approx(account.session_profit_usd())
 
 
 def test_the_rivals_have_the_agents_risk(result):
@@ -137,7 +137,7 @@ def test_the_rivals_have_the_agents_risk(result):
 
 def test_the_12_month_trend_turns_when_the_years_move_does():
     rules = Pool(Universe.of([zigzag(signs=np.repeat((1, -1), 400))]), EnvSettings()).each[0]
-    side = trend_12_months(rules, rules.whole_window()._replace(start=1))
+    side = Trend12Months(rules.settings).forecast(rules, Window(1, len(rules.market)))
     assert not side[:255].any()
     assert side[[270, 520, 540]].tolist() == [1, 1, -1]  # half a year after the top, at bar 530
 
@@ -149,16 +149,16 @@ def two(signs=(None, None), **env):
 
 def test_profit_is_summed_by_date_and_margin_over_the_markets():
     pool, window = two(margin_usd=4000)
-    record = trade_all(pool, window, [1, -1])
+    record = traded(pool, window, [1, -1])
     assert record.session_profit_usd().tolist() == [-500 - 30, 500, -500, 500 - 30]
     assert equity_table(record)["margin_usd"].tolist() == [8000] * 4
-    assert market_figures(record)["correlation"]["mean"] == pytest.approx(-1, abs=0.001)
+    assert market_metrics(record)["correlation"]["mean"] == pytest.approx(-1, abs=0.001)
 
 
 def test_the_margin_is_breached_by_the_sum_alone():
     pool, window = two(margin_usd=4000, initial_cash_usd=8400)
-    assert trade_all(pool, window, [1, -1]).breached.any()
-    assert not trade_all(pool, window, [0, -1]).breached.any()
+    assert account_rules(traded(pool, window, [1, -1]))["account_ended"]["rule"] == "margin"
+    assert not account_rules(traded(pool, window, [0, -1]))["breaches"]
     with pytest.raises(DataError, match=r"under the margin of \$8,000"):
         two(margin_usd=4000, initial_cash_usd=7000)[0].require_margin()
 
@@ -167,7 +167,7 @@ def test_the_loss_limit_is_on_the_whole_account():
     falling = hourly([[-4, -4, -4, -4], [1, 1, 1, 1]] * 40)
     markets = Universe.of([replace(falling, symbol=name) for name in "AB"])
     pool = Pool(markets, EnvSettings(**FREE, daily_loss_limit_usd=700))
-    record = trade_all(pool, on_dates(markets, 71, 73), [1, 1])
+    record = traded(pool, on_dates(markets, 71, 73), [1, 1])
     assert record.session_profit_usd().tolist() == [-800, 400]  # either alone would have lost its 800
 
 
@@ -176,7 +176,7 @@ def test_the_loss_limit_closes_no_market_before_the_loss_is_known():
     later = replace(still, symbol="B", time_ns=still.time_ns + 1800 * 10**9)
     markets = Universe.of([replace(falling, symbol="A"), later])
     pool = Pool(markets, EnvSettings(**FREE, daily_loss_limit_usd=700))
-    record = trade_all(pool, on_dates(markets, 71, 72), [1, 1])
+    record = traded(pool, on_dates(markets, 71, 72), [1, 1])
     # B's second bar opens half way through the one in which A loses.
     assert [each.position.tolist() for each in record.statements] == [[1, 1, 0, 0], [1, 1, 0, 0]]
 
@@ -220,15 +220,15 @@ def test_a_backtest_of_several_markets_trades_no_bar_outside_its_dates(policy, u
         [replace(m, time_ns=m.time_ns - 3600 * 10**9 * n) for n, m in enumerate(universe.markets)]
     )
     for markets, skipped in ((universe, 0), (evening, 1)):
-        traded = replay(policy, markets, str(first), str(last)).statement
-        assert traded.date.tolist() == universe.dates[850 + skipped : 860].tolist()
+        account = replay(policy, markets, str(first), str(last)).portfolio
+        assert account.date.tolist() == universe.dates[850 + skipped : 860].tolist()
 
 
 def test_one_markets_part_has_its_part_of_each_rival_though_it_ends_early(universe):
     folds = [Fold(on_dates(universe, 1, CUT), on_dates(universe, CUT, CUT + 20))] * 2
     job = forecast_job(folds, env=ENV)
     policy = Policy.of(trained(job, universe).network, universe, job, 4)
-    whole = Result.of(universe, policy, [on_dates(universe, CUT + 20, 950), on_dates(universe, 950)])
+    whole = result_of(universe, policy, [on_dates(universe, CUT + 20, 950), on_dates(universe, 950)])
     parts = [whole.of_market(symbol).summary for symbol in whole.summary["by_market"]]
     assert [len(part["windows"]) for part in parts] == [2, 2, 1, 2]
     for name, rival in whole.summary["baselines"].items():
@@ -238,7 +238,7 @@ def test_one_markets_part_has_its_part_of_each_rival_though_it_ends_early(univer
 
 
 def test_a_market_without_bars_on_the_dates_is_named(policy, universe):
-    notices = Result.of(universe, policy, [on_dates(universe, 950)]).summary["notices"]
+    notices = result_of(universe, policy, [on_dates(universe, 950)]).summary["notices"]
     assert "These dates have no bars of SAC, beyond a warm-up." in notices
 
 

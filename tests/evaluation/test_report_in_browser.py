@@ -14,7 +14,8 @@ from benchmarks.correlated_markets import ACCOUNT, universe_from
 from data.bars import PRICE_SCALE
 from data.source import Source
 from evaluation.plots.account import drawdown_span
-from evaluation.report import detail, write_report
+from evaluation.report import detail
+from evaluation.report.page import write_report
 from evaluation.runs import Run
 from evaluation.wording import dollars
 from tests.browser import browser, needs_chromium
@@ -28,10 +29,8 @@ IN_VIEW = 'document.getElementById("in-view").textContent'
 FORECAST = {"kind": "forecast"}
 
 
-def reported(folder, market):
-    run = Run(folder.path)
-    run.market = market
-    write_report(folder, market)
+def reported(folder):
+    write_report(run := Run(folder.path))
     return run
 
 
@@ -39,7 +38,7 @@ def reported(folder, market):
 def day_trader(tmp_path_factory, source, run_market):
     path, env = tmp_path_factory.mktemp("hours"), {"trading_hours": ("08:30", "15:00")}
     folder = make_run(path, run_market, source, FOLDS, HOLDOUT_FOLDS, WINDOWS, env=env, learner=FORECAST)
-    return reported(folder, run_market)
+    return reported(folder)
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +50,7 @@ def portfolio(tmp_path_factory):
     windows = on_dates(universe, 620, 820), on_dates(universe, 820)
     sections = {"env": ACCOUNT | {"episode_bars": 20}, "learner": FORECAST}
     path = tmp_path_factory.mktemp("portfolio")
-    return reported(make_run(path, universe, Source(), folds[:1], folds, windows, **sections), universe)
+    return reported(make_run(path, universe, Source(), folds[:1], folds, windows, **sections))
 
 
 @pytest.fixture(params=["day_trader", "portfolio"])
@@ -97,7 +96,7 @@ def points(*marks):
 
 def assert_shows_all_of_the_stretch(tab, run, symbol=None):
     (start, end), result, drawn = stretch(tab), run.holdout.of_market(symbol), traces(tab, "trades")
-    bars = result.market.bars[result.statement.rows]
+    bars = result.statement.rules.market.bars[result.statement.rows]
     bars = bars[bars.time_ns.searchsorted(start.value) : bars.time_ns.searchsorted(end.value, "right")]
     assert len(bars) > 3
     for name in ("open", "high", "low", "close"):
@@ -161,7 +160,7 @@ def test_past_its_size_the_file_merges_bars_and_says_so(tab, day_trader, monkeyp
     whole = len(json.dumps(detail.detail(day_trader.holdout)))
     monkeypatch.setattr(detail, "MOST_BYTES", whole // 2)
     monkeypatch.setattr(day_trader.folder, "report_file", tmp_path / "small.html")
-    write_report(day_trader.folder, day_trader.market)
+    write_report(day_trader)
     show(tab, day_trader)
     merged = tab.value("detail.merged")
     assert merged > 1 and f"each of {merged}" in tab.value(IN_VIEW)

@@ -4,12 +4,14 @@ import pytest
 from data.features.causality import altered_after
 from data.series.build import build_market, market_from_bars
 from data.times import MINUTE_NS
+from envs.pool import Pool
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade
 from evaluation.diagnostics.behaviour import cost_warning, rivals_ahead
-from evaluation.strategies.baselines import baselines
-from evaluation.strategies.rivals import banded, noise_area, ridge
+from evaluation.strategies.base import Contest, trade
+from evaluation.strategies.published import NoiseArea
+from evaluation.strategies.ridge import Ridge, banded
+from tests.evaluation.made import baselines, traded
 from tests.markets import days, local, market_at
 from tests.training import SESSION, market, sessions
 
@@ -19,14 +21,19 @@ def test_a_band_holds_a_side_from_its_entry_to_its_exit():
     assert banded(forecast, 2, -1).tolist() == [0, 1, 1, 1, 0, 0, -1, -1, 1, -1]
 
 
+def ridge_on(bars, trained):
+    pool, window = Pool(bars, EnvSettings()), sessions(5, 8)
+    ridge = Ridge.against(Contest(traded(pool, window, [0]), [window], [trained]))
+    return ridge and trade(ridge, pool, [window]).statements[0]
+
+
 def test_ridge_earns_a_loud_edge_from_earlier_bars_alone():
-    rules, asked = Rules(market(), EnvSettings()), ([sessions(1, 5)], [sessions(5, 8)])
-    [side] = ridge(rules, *asked)
-    assert trade(rules, sessions(5, 8), side).net_pnl_usd > 3 * 20_000  # the best makes $30,000 a session
+    ours = ridge_on(market(), sessions(1, 5))
+    assert ours.net_pnl_usd > 3 * 20_000  # the best makes $30,000 a session
     bars = altered_after(market().bars, 6 * SESSION, np.random.default_rng(0))
     other = build_market(bars, market().contract, contracts=["ES"] * (1 + bars.rolled.sum()), simulated=True)
-    assert (ridge(Rules(other, EnvSettings()), *asked)[0][: SESSION + 1] == side[: SESSION + 1]).all()
-    assert ridge(rules, [Window(0, 50)], [sessions(5, 8)]) is None
+    assert (ridge_on(other, sessions(1, 5)).position[: SESSION + 1] == ours.position[: SESSION + 1]).all()
+    assert ridge_on(market(), Window(0, 50)) is None
 
 
 @pytest.mark.parametrize("side", [1, -1])
@@ -42,7 +49,7 @@ def test_the_noise_area_rule_follows_a_breakout_from_half_hour_to_half_hour(side
         time_ns=time_ns,
         bar_ns=15 * MINUTE_NS,
     )
-    held = noise_area(Rules(bars, EnvSettings()), Window(81, 108))
+    held = NoiseArea(EnvSettings()).forecast(Rules(bars, EnvSettings()), Window(81, 108))
     changes = np.flatnonzero(np.diff(held, prepend=0))
     # In at 5; out at 2.5, which is over the band but under the VWAP; in at 12; out at the cash close.
     assert local(time_ns[81 + changes]) == ["03-06 09:30", "03-06 10:30", "03-06 11:00", "03-06 15:00"]
@@ -72,14 +79,14 @@ def test_daily_bars_have_no_noise_area():
     bars = market_at(
         days("2025-01-06", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC"), bar="24h", noise=5
     )
-    assert "noise_area" not in baselines(trade(Rules(bars, EnvSettings()), Window(1, len(bars)), 1))
+    assert "noise_area" not in baselines(traded(Pool(bars, EnvSettings()), Window(1, len(bars)), [1]))
 
 
 def test_a_slow_rival_is_not_shut_out_by_the_agents_stop():
     times = days("2023-01-02", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC")
     bars = market_at(times, bar="24h", noise=5)
     plain, stopped = (
-        baselines(trade(Rules(bars, EnvSettings(stop_loss_ticks=ticks)), Window(300, len(bars)), 1))
+        baselines(traded(Pool(bars, EnvSettings(stop_loss_ticks=ticks)), Window(300, len(bars)), [1]))
         for ticks in (0, 4)
     )
     changed = {name for name in plain if plain[name].net_pnl_usd != stopped[name].net_pnl_usd}

@@ -15,14 +15,14 @@ from data.universe import Universe
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import trade_all
 from evaluation.diagnostics.doubts import unmarked_rolls
-from evaluation.report import write_report
-from evaluation.statistics.roll_gaps import roll_gap_figures
+from evaluation.report.page import write_report
+from evaluation.runs import Run
+from evaluation.statistics.roll_gaps import roll_gap_metrics
 from evaluation.statistics.verdict import judge
 from evaluation.wording import result_lines, roll_gaps_line
 from tests.data.joined import joined_file
-from tests.evaluation.made import FREE, make_run, statement_of
+from tests.evaluation.made import FREE, account_of, make_run, traded
 from tests.evaluation.test_report import visible
 
 DAYS = 1200
@@ -47,12 +47,12 @@ def daily(gap, suspected=True, inside=False, symbol="ES"):
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_policy_whose_only_profit_is_the_gaps_has_no_edge(inside):
     wanted = np.roll(ONLY_ACROSS, inside)[1:].astype(int)
-    assert judge(statement_of(daily(40, False, inside), wanted, **FREE)).verdict == "edge"
-    statement = statement_of(daily(40, True, inside), wanted, **FREE)
+    assert judge(account_of(daily(40, False, inside), wanted, **FREE)).verdict == "edge"
+    account = account_of(daily(40, True, inside), wanted, **FREE)
     verdict, gaps, without = (
-        judge(statement),
-        roll_gap_figures(statement),
-        statement_of(daily(0), wanted, **FREE),
+        judge(account),
+        roll_gap_metrics(account),
+        account_of(daily(0), wanted, **FREE),
     )
     assert (verdict.verdict, "without the gaps of suspected rolls" in verdict.reason) == ("no edge", True)
     assert verdict[2:] == pytest.approx(judge(without)[2:])
@@ -62,25 +62,25 @@ def test_a_policy_whose_only_profit_is_the_gaps_has_no_edge(inside):
 
 def test_a_loss_on_the_gaps_is_not_forgiven_and_a_real_edge_stays_one():
     wanted = np.where(ONLY_ACROSS, 1, np.sign(BODY))[1:].astype(int)
-    assert [judge(statement_of(daily(gap), wanted, **FREE)).verdict for gap in (-60, 60)] == [
+    assert [judge(account_of(daily(gap), wanted, **FREE)).verdict for gap in (-60, 60)] == [
         "no edge",
         "edge",
     ]
 
 
 def test_a_position_that_is_closed_before_the_gap_or_opened_after_it_has_none_of_it():
-    at_night = statement_of(daily(40), 1, **FREE, flat_at_session_end=True)
-    after = statement_of(daily(40), np.roll(ONLY_ACROSS, 1)[1:].astype(int), **FREE)
-    for gaps in map(roll_gap_figures, (at_night, after)):
+    at_night = account_of(daily(40), 1, **FREE, flat_at_session_end=True)
+    after = account_of(daily(40), np.roll(ONLY_ACROSS, 1)[1:].astype(int), **FREE)
+    for gaps in map(roll_gap_metrics, (at_night, after)):
         assert (gaps["held"], gaps["pnl_usd"]) == ([], 0)
         assert roll_gaps_line(gaps) == "Rolls: no position was held across the 36 suspected rolls."
-    assert roll_gap_figures(statement_of(daily(40, suspected=False), 1)) is None
+    assert roll_gap_metrics(account_of(daily(40, suspected=False), 1)) is None
 
 
 def test_a_target_inside_the_bar_takes_only_its_distance_of_the_gap():
     wanted = np.roll(ONLY_ACROSS, 1)[1:].astype(int)
-    statement = statement_of(daily(40, inside=True), wanted, **FREE, take_profit_ticks=40)
-    assert roll_gap_figures(statement)["pnl_usd"] == statement.net_pnl_usd == 36 * 10 * 50
+    account = account_of(daily(40, inside=True), wanted, **FREE, take_profit_ticks=40)
+    assert roll_gap_metrics(account)["pnl_usd"] == account.net_pnl_usd == 36 * 10 * 50
 
 
 def test_a_portfolio_has_each_markets_gaps():
@@ -88,8 +88,8 @@ def test_a_portfolio_has_each_markets_gaps():
     rules = Pool(universe, EnvSettings(**FREE, initial_cash_usd=1e6))
     window = rules.whole_window()
     own = zip((1, -1), rules.own_rows(window), strict=True)
-    record = trade_all(rules, window, [side * ONLY_ACROSS[slice(*rows)] for side, rows in own])
-    gaps = roll_gap_figures(record)
+    record = traded(rules, window, [side * ONLY_ACROSS[slice(*rows)] for side, rows in own])
+    gaps = roll_gap_metrics(record)
     assert [(each["symbol"], each["position"], each["pnl_usd"]) for each in gaps["held"][:2]] == [
         ("ES", 1, 40 * 50),
         ("NQ", -1, 30 * 20),
@@ -101,7 +101,7 @@ def test_a_portfolio_has_each_markets_gaps():
 def test_a_run_shows_the_gaps_in_its_summary_its_text_and_its_report(tmp_path):
     rolls = [f"2024-{day}T00:00:00Z" for day in ("03-13", "06-18", "09-18", "12-17")]
     source = Source(joined_file(tmp_path / "ES.csv", dict.fromkeys(rolls, 60)), cache_dir=tmp_path / "cache")
-    market = load_market(source)
+    market = load_market(source, feature_set=1)
     folds = [Fold(Window(1500, 2000), Window(2000, 2400))]
     folder = make_run(tmp_path / "run", market, source, folds, folds, [Window(2400, len(market))], [1e-3])
     summary = folder.read_summary()
@@ -110,9 +110,5 @@ def test_a_run_shows_the_gaps_in_its_summary_its_text_and_its_report(tmp_path):
     assert gaps["held"]
     assert all(each["pnl_usd"] == pytest.approx(each["position"] * 3000, abs=25) for each in gaps["held"])
     assert roll_gaps_line(gaps) in result_lines(summary["holdout"])
-
-    del summary["holdout"]["roll_gaps"], summary["data"]["likely_rolls"]  # as an earlier release stored it
-    assert roll_gaps_line(gaps) not in result_lines(summary["holdout"])
-    folder.write_summary(summary)
-    write_report(folder, market)
+    write_report(Run(folder.path))
     assert roll_gaps_line(gaps).replace("`", "") in visible(folder.report_file.read_text())

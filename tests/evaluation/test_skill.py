@@ -6,14 +6,16 @@ import pytest
 from algos.job import Fold
 from algos.policy import Policy
 from data.features.sets import with_feature_set
+from data.universe import as_universe
 from envs.rules import Window, observed
-from evaluation.diagnostics import forecasts
+from evaluation.diagnostics.thoughts import scores_behind
 from evaluation.holdout import trade_holdout
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.statistics.skill import lack_of_skill, reasons_to_stay_out
+from evaluation.strategies.base import watched
 from evaluation.wording import dollars
-from tests.evaluation.made import FREE, hourly, statement_of
+from tests.evaluation.made import FREE, account_of, hourly
 from tests.evaluation.test_live import assert_same_as_backtest, feed
 from tests.training import SESSION, forecast_job, market, sessions, trained
 
@@ -25,7 +27,7 @@ def policy():
     env = {"feature_set": 2, "drop_features": ["views"], "max_position": 2}
     folds = [Fold(sessions(19, end), sessions(end - 1, end)) for end in (21, 22)]
     job = forecast_job(folds, env=env, network={"ensemble": 2}, train={"epochs": 2})
-    bars = observed(market(24), job.settings.env)
+    bars = observed(as_universe(market(24)), job.settings.env)
     return Policy.of(trained(job, bars).network, bars, job, 2)
 
 
@@ -44,14 +46,14 @@ def test_skill_is_a_t_value_of_a_half(daily, reason):
 
 
 def test_a_window_is_judged_on_all_that_came_before_it_and_on_nothing_of_its_own():
-    free = statement_of(hourly([[9], [9], [-90], [-90], [1], [1]]), 1, **FREE)
+    free = account_of(hourly([[9], [9], [-90], [-90], [1], [1]]), 1, **FREE)
     reasons = reasons_to_stay_out([-100, 90], free, [Window(1, 3), Window(3, 5), Window(5, 7)])
     assert [reason is None for reason in reasons] == [False, True, False, False]
     assert "in the 8 earlier sessions" in reasons[-1]
 
 
 def test_a_window_without_skill_is_left_out_and_the_result_says_what_it_would_have_made(policy):
-    bars = policy.reading(market(24))
+    bars = as_universe(policy.reading(market(24)))
     free, _ = trade_holdout(bars, policy, WINDOWS, None)
     result, afterwards = trade_holdout(bars, policy, WINDOWS, [-100, -200])
     assert not result.statement.position[:SESSION].any()
@@ -101,11 +103,13 @@ def test_a_history_too_short_for_the_features_is_named(policy, tmp_path):
 
 
 def test_the_report_sets_the_forecast_beside_the_move_that_followed_in_dollars(policy):
-    result = trade_holdout(policy.reading(market(24)), policy, WINDOWS, None)[0]
-    returns, bars = forecasts.returns(result), market(24)
-    moves = np.diff(bars.open[22 * SESSION :]) / 1e9 * 50 * 2
+    result = trade_holdout(as_universe(policy.reading(market(24))), policy, WINDOWS, None)[0]
+    returns, bars = result.thoughts.returns, market(24)
+    # The move after a window's last decision ends beyond that window.
+    moves = np.concatenate([np.diff(bars.open[slice(*window)]) for window in WINDOWS]) / 1e9 * 50 * 2
     assert returns.realised == pytest.approx(moves, abs=0.01)
     assert np.polyfit(returns.expected, returns.realised, 1)[0] == pytest.approx(1, abs=0.35)
     assert returns.predicted_share.sum() == pytest.approx(1)
-    held = np.flatnonzero(np.abs(result.statement.before.position) == 2)[:50]
-    assert forecasts.q_values(result, held)[:, 2] == pytest.approx(-2 * 14.65, rel=1e-3)
+    held = np.flatnonzero(np.abs(result.statement.before) == 2)[:50]
+    seen = result.strategy, result.statement.rules, WINDOWS
+    assert scores_behind(*seen, watched(*seen), held)[:, 2] == pytest.approx(-2 * 14.65, rel=1e-3)

@@ -5,12 +5,13 @@ import pytest
 
 from algos.validation import sharpe
 from data.series.build import market_from_bars
+from envs.record import followed
 from envs.rules import Window
 from evaluation.accounts.statement import drawdown
 from evaluation.accounts.tables import fill_table, trade_table, write_tables
+from evaluation.accounts.trading import on_every_bar
 from evaluation.statistics import metrics
-from evaluation.strategies.baselines import baselines
-from tests.evaluation.made import FREE, hourly, statement_of
+from tests.evaluation.made import FREE, account_of, baselines, hourly
 from tests.training import market
 
 MOVES = [[4, -1, 2], [3, 1, -6]]  # points, at $50
@@ -20,7 +21,7 @@ WANTED = [1, 1, 0, -1, -1, 1]
 
 def restless(seed, most=1, **env):
     wanted = np.random.default_rng(seed).integers(-most, most + 1, len(market())).repeat(9)
-    return statement_of(market(), wanted[: len(market()) - 1], max_position=most, **env)
+    return account_of(market(), wanted[: len(market()) - 1], max_position=most, **env)
 
 
 def test_the_worked_sharpe():
@@ -39,7 +40,7 @@ def test_the_ratios_equal_empyricals(seed):
 
 
 def test_the_figures_of_three_trades_worked_by_hand():
-    figures = metrics.figures(statement_of(hourly(MOVES), WANTED))
+    figures = metrics.measure(account_of(hourly(MOVES), WANTED))
     days = np.array([150 - 30, -200 - 300 - 60])
     assert figures == pytest.approx(
         {
@@ -61,7 +62,7 @@ def test_the_figures_of_three_trades_worked_by_hand():
 
 
 def test_the_csv_files_of_those_trades(tmp_path):
-    write_tables(statement_of(hourly(MOVES), WANTED), tmp_path)
+    write_tables(account_of(hourly(MOVES), WANTED), tmp_path)
     assert (tmp_path / "trades.csv").read_text().splitlines() == [
         "symbol,entry_time,exit_time,side,contracts,bars,entry_price,exit_price,gross_pnl_usd,fees_usd,"
         "slippage_usd,net_pnl_usd",
@@ -75,7 +76,7 @@ def test_the_csv_files_of_those_trades(tmp_path):
 
 
 def test_profit_by_hour_side_and_window():
-    parts = metrics.breakdowns(statement_of(hourly(MOVES), WANTED), [Window(1, 4), Window(4, 7)])
+    parts = metrics.breakdowns(account_of(hourly(MOVES), WANTED), [Window(1, 4), Window(4, 7)])
     assert {
         name: {key: each["net_pnl_usd"] for key, each in part.items()} for name, part in parts.items()
     } == {
@@ -87,17 +88,17 @@ def test_profit_by_hour_side_and_window():
 
 
 @pytest.mark.parametrize(
-    "statement",
+    "account",
     [
         lambda: restless(0),
         lambda: restless(1, most=3),
         lambda: restless(2, most=2, flat_at_session_end=True, slippage_model="volatility"),
     ],
 )
-def test_the_trades_and_every_breakdown_add_up_to_the_whole(statement):
-    statement = statement()
-    whole, trades = metrics.figures(statement), trade_table(statement)
-    parts = metrics.breakdowns(statement, [Window(1, 5000), Window(5000, len(market()))])
+def test_the_trades_and_every_breakdown_add_up_to_the_whole(account):
+    account = account()
+    whole, trades = metrics.measure(account), trade_table(account)
+    parts = metrics.breakdowns(account, [Window(1, 5000), Window(5000, len(market()))])
     for name in ("net_pnl_usd", "gross_pnl_usd", "fees_usd", "slippage_usd"):
         assert trades[name].sum() == pytest.approx(whole[name], abs=1e-4)
     for part in parts.values():
@@ -107,8 +108,8 @@ def test_the_trades_and_every_breakdown_add_up_to_the_whole(statement):
 
 @pytest.mark.parametrize("env", [{}, {"flat_at_session_end": True, "slippage_model": "volatility"}])
 def test_every_trade_and_the_ledgers_net_worth_are_rebuilt_from_the_file_of_fills(env, tmp_path):
-    statement = restless(3, most=2, **env)
-    write_tables(statement, tmp_path)
+    account = restless(3, most=2, **env)
+    write_tables(account, tmp_path)
     fills, trades, equity = (pd.read_csv(tmp_path / f"{name}.csv") for name in ("fills", "trades", "equity"))
     fills["cash"] = -fills["contracts"] * fills["price"] * 50 - fills["fees_usd"]
     fills["held"] = fills["contracts"].cumsum()
@@ -130,12 +131,16 @@ def test_every_trade_and_the_ledgers_net_worth_are_rebuilt_from_the_file_of_fill
     )
     assert (each.size() > 2).sum() > 50  # trades that changed their size
     assert not each["held"].last().any()
-    np.testing.assert_array_equal(equity["net_worth_usd"][:-1], statement.account.net_worth[:-1] / 1e6)
+    [statement] = account.statements
+    ledger = followed(
+        statement.rules.table[statement.rows], statement.rules.terms, on_every_bar(statement.position)
+    )
+    np.testing.assert_array_equal(equity["net_worth_usd"][:-1], ledger.account.net_worth[:-1] / 1e6)
 
 
 def test_a_roll_and_a_reversal_are_two_fills_each():
     rolling = market_from_bars([4030, 4030, 4063, 4063], rolled=[0, 0, 1, 0])
-    fills = fill_table(statement_of(rolling, [1, 2, -1], max_position=2))
+    fills = fill_table(account_of(rolling, [1, 2, -1], max_position=2))
     assert fills[["trade", "contracts", "price"]].to_numpy().tolist() == [
         [0, 1, 4030.25],
         [0, -1, 4029.75],
@@ -147,9 +152,9 @@ def test_a_roll_and_a_reversal_are_two_fills_each():
 
 
 def test_without_the_best_five_days():
-    statement = statement_of(hourly([[9], [1], [8], [7], [-2], [6], [5]]), 1, **FREE)
-    assert metrics.without_best_days(statement)["net_pnl_usd"] == (1 - 2) * 50
-    assert metrics.without_best_days(statement_of(hourly([[1]] * 5), 1)) is None
+    account = account_of(hourly([[9], [1], [8], [7], [-2], [6], [5]]), 1, **FREE)
+    assert metrics.without_best_days(account)["net_pnl_usd"] == (1 - 2) * 50
+    assert metrics.without_best_days(account_of(hourly([[1]] * 5), 1)) is None
 
 
 def test_profit_at_other_costs_equals_trading_again_at_those_costs():
@@ -162,7 +167,7 @@ def test_profit_at_other_costs_equals_trading_again_at_those_costs():
 
 
 def test_the_break_even_cost_and_one_more_bar_of_delay():
-    costs = metrics.cost_sensitivity(statement_of(hourly([[3, -1, 0]]), [1, 0, 0]))
+    costs = metrics.cost_sensitivity(account_of(hourly([[3, -1, 0]]), [1, 0, 0]))
     assert (costs["break_even_cost_usd"], costs["break_even_multiple"]) == (75, 5)
     assert costs["one_bar_later"]["net_pnl_usd"] == -50 - 30
 
@@ -185,15 +190,16 @@ def test_the_bootstrap_widens_when_days_come_in_runs():
 def test_the_random_baseline_has_the_agents_turnover_and_exposure_at_other_times():
     agent = restless(0, trading_hours=("08:30", "15:00"))
     random = baselines(agent)["random"]
-    ours, theirs = metrics.figures(agent), metrics.figures(random)
+    ours, theirs = metrics.measure(agent), metrics.measure(random)
     assert theirs["turnover"] == pytest.approx(ours["turnover"], rel=0.05)
     assert theirs["exposure"] == ours["exposure"]
+    [agent], [random] = agent.statements, random.statements
     assert not random.position[agent.bars.may_hold == 0].any()
     assert abs(np.corrcoef(agent.position, random.position)[0, 1]) < 0.3
 
 
 def test_momentum_follows_a_steady_rise_and_reversion_fights_it():
-    rules = baselines(statement_of(market_from_bars(5000 + np.arange(101)), 0))
+    rules = baselines(account_of(market_from_bars(5000 + np.arange(101)), 0))
     assert {name: each.net_pnl_usd for name, each in rules.items()} == {
         "flat": 0,
         "buy_and_hold": 100 * 50 - 30,

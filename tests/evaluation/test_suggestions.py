@@ -16,13 +16,14 @@ HOLDOUT = {
     "cost_sensitivity": {"one_bar_later": {"net_pnl_usd": 8_000}, "break_even_multiple": 10},
 }
 LOSS = {"gross_pnl_usd": -2_000, "net_pnl_usd": -3_000, "sharpe": -0.5}
-DATA = {"simulated": False, "bar": "1d"}
+DATA = {"symbol": "ES", "simulated": False, "bar": "1d"}
+SETTINGS = {"train.algo": "dqn", "learner.kind": "forecast", "learner.signals": 4}
 OVERFIT = {"trials": 16, "scored": 16, "overfitting_probability": 0.7, "best_sharpe": 1, "hurdle_sharpe": 1.2}
 
 
 def told(search=None, **changes):
     summary = {"holdout": HOLDOUT | changes, "data": DATA, "search": search}
-    return suggestions(summary, {"learner.kind": "forecast", "learner.signals": 4})
+    return suggestions(summary, SETTINGS)
 
 
 @pytest.mark.parametrize(
@@ -75,4 +76,5 @@ def test_a_validation_that_is_too_good_or_unchecked_is_not_sent_to_the_holdout()
 
 def test_ppo_is_told_of_settings_that_go_together():
     summary = {"holdout": HOLDOUT | {"baselines": {"ridge": {"sharpe": 2}}}, "data": DATA}
-    assert "train.algo=dqn and learner.kind=forecast" in suggestions(summary, {"train.algo": "ppo"})[1]
+    settings = SETTINGS | {"train.algo": "ppo", "learner.kind": "classic"}
+    assert "train.algo=dqn and learner.kind=forecast" in suggestions(summary, settings)[1]

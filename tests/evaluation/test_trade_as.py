@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 
 
 def load(folder, name, **flags):
-    return load_market(Source(folder / f"{name}.csv", cache_dir=folder / "cache", **flags))
+    return load_market(Source(folder / f"{name}.csv", cache_dir=folder / "cache", **flags), feature_set=1)
 
 
 @pytest.mark.parametrize(("flags", "traded"), [({"trade_as": "MES"}, "MES"), ({"point_value": 5}, "ES")])

@@ -9,14 +9,14 @@ from benchmarks import verdict_calibration as calibration
 from data.series.build import build_market
 from data.simulated.market import CONTRACT, Simulation, simulated_bars
 from evaluation.statistics import verdict
-from tests.evaluation.made import FREE, hourly, statement_of
+from tests.evaluation.made import FREE, account_of, hourly
 
 MOVES = np.random.default_rng(0).normal(0, 4, (50, 8))
 FORESIGHT = np.sign(MOVES).ravel()
 
 
 def judged(moves, wanted, **env):
-    return verdict.judge(statement_of(hourly(moves), wanted, **env))
+    return verdict.judge(account_of(hourly(moves), wanted, **env))
 
 
 def test_good_timing_after_costs_is_an_edge():
