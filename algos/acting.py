@@ -26,15 +26,6 @@ class Activity(NamedTuple):
     is_free: Tensor | None = None  # [steps] whether the hours and the limits let the action count; None: all
 
 
-class Played(NamedTuple):
-    """Whole episodes, from which every state can be worked out again. Steps past an end mean nothing."""
-
-    start: Tensor  # [state fields, episodes]
-    action: Tensor  # [steps, episodes]
-    reward: Tensor  # [steps, episodes]
-    steps: Tensor  # [episodes]
-
-
 class Rollout(NamedTuple):
     """`envs` counts the episodes of all members, member by member."""
 
@@ -48,21 +39,21 @@ class Rollout(NamedTuple):
     next_account: Tensor  # [steps, envs, account features] before any restart
     net_worth_usd: Tensor
 
-    def activity(self, rules: Pool) -> Activity:
+    def activity(self, pool: Pool) -> Activity:
         counted = self.terminated | self.truncated
         counted[-1] = True
         action, reward, q_values = (
             field.flatten(0, 1) for field in (self.action, self.reward, self.q_values)
         )
         before = Episodes.of(self.state.transpose(0, 1))
-        is_free = free_steps(rules, before.bar.flatten(), before.account.halted.flatten())
+        is_free = free_steps(pool, before.bar.flatten(), before.account.halted.flatten())
         return Activity(action, reward, q_values, self.net_worth_usd[counted], is_free)
 
 
-def free_steps(rules: Pool, closes: Tensor, halted: Tensor) -> Tensor | None:
-    if not rules.settings.bars_trading:
+def free_steps(pool: Pool, closes: Tensor, halted: Tensor) -> Tensor | None:
+    if not pool.settings.bars_trading:
         return None
-    return torch.from_numpy(rules.is_free(closes.cpu().numpy(), halted.cpu().numpy())).to(closes.device)
+    return torch.from_numpy(pool.is_free(closes.cpu().numpy(), halted.cpu().numpy())).to(closes.device)
 
 
 class Actor:
@@ -91,8 +82,8 @@ class Actor:
         """The next call writes over what this one returns. Give the same network every time."""
         self._q_values = scorer(network, fast=self.job.settings.train.fast)
         steps = self.job.steps_per_epoch
-        for epsilon in self.job.epsilons(epochs_done + torch.arange(steps).numpy() / steps):
-            self.epsilon.fill_(epsilon)
+        for step in range(steps):
+            self.epsilon.fill_(self.job.epsilon(epochs_done + step / steps))
             self.graphed_step()
         return self._rollout
 
@@ -106,18 +97,8 @@ class Actor:
         action = torch.where(chance < self.epsilon, (choice * q_values.shape[-1]).long(), q_values.argmax(-1))
         observation, reward, terminated, truncated, info = env.step(action)
         self.observation.copy_(observation)
-        account = info["final_obs"][:, self.tensors.features.shape[1] :]
-        taken = (
-            state,
-            action,
-            q_values,
-            reward,
-            terminated,
-            truncated,
-            info["bar"],
-            account,
-            info["net_worth"],
-        )
+        after = info["bar"], info["final_obs"][:, self.tensors.features.shape[1] :], info["net_worth"]
+        taken = Rollout(state, action, q_values, reward, terminated, truncated, *after)
         for field, value in zip(self._rollout, taken, strict=True):
             field.index_copy_(0, self._row, value[None])
         self._row.add_(1).remainder_(len(self._rollout.action))

@@ -19,20 +19,20 @@ def experience(
     rollout: Rollout, tensors: TensorRules, job: Job, reward_unit_usd: Tensor, generator: torch.Generator
 ) -> Tensor:
     """Packed transitions, oldest step first: [members, job.transitions_per_epoch, columns]."""
-    (steps, envs), each = rollout.reward.shape, job.settings.env.num_envs
+    (steps, envs), width = rollout.reward.shape, job.settings.env.num_envs  # of all members, and of one
     reach = torch.ones_like(rollout.reward[:1]).expand(steps, envs)
     if job.settings.learner.hindsight == "future":
         reach = torch.empty_like(rollout.reward).uniform_(generator=generator)
     columns = row_columns(len(job.settings.env.account_features))
-    kinds = job.transitions_per_epoch // job.steps_per_epoch // each
-    packed = rollout.action.new_empty((len(job.members), steps, each, kinds, columns), dtype=torch.int32)
-    at_once = max(1, BLOCK_STEPS // (steps * each))
+    kinds = job.transitions_per_epoch // job.steps_per_epoch // width
+    packed = rollout.action.new_empty((len(job.members), steps, width, kinds, columns), dtype=torch.int32)
+    at_once = max(1, BLOCK_STEPS // (steps * width))
     for first in range(0, len(packed), at_once):
-        members, block = slice(first, first + at_once), slice(first * each, (first + at_once) * each)
+        members, block = slice(first, first + at_once), slice(first * width, (first + at_once) * width)
         part = Rollout(rollout.state[..., block], *(field[:, block] for field in rollout[1:]))
-        unit = reward_unit_usd[members].repeat_interleave(each)
+        unit = reward_unit_usd[members].repeat_interleave(width)
         for kind, found in enumerate(_kinds(part, tensors, job, unit, reach[:, block])):
-            packed[members, :, :, kind] = found.pack().unflatten(1, (-1, each)).transpose(0, 1)
+            packed[members, :, :, kind] = found.pack().unflatten(1, (-1, width)).transpose(0, 1)
     return packed.flatten(1, 3)
 
 

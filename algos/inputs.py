@@ -19,12 +19,12 @@ class Inputs(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, markets: Sequence[Market]) -> Self:
-        each = [market.description for market in markets]
-        history = [about.get("own_history_bars") for about in each]
+        descriptions = [market.description for market in markets]
+        history = [about.get("own_history_bars") for about in descriptions]
         return cls(
-            feature_files=each[0].get("feature_files"),
+            feature_files=descriptions[0].get("feature_files"),
             own_history_bars=None if None in history else max(filter(None, history)),
-            book_schema=each[0].get("book_schema"),
+            book_schema=descriptions[0].get("book_schema"),
         )
 
     def require_same(self, given: "Inputs", feature_names: Sequence[str]) -> None:

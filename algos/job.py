@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from algos.members import Members
 from algos.settings import AgentSettings
@@ -78,11 +77,8 @@ class Job:
         return epoch % train.validate_every_epochs == 0 or epoch == train.epochs
 
     def epsilon(self, epochs_done: float) -> float:
-        return self.epsilons(np.array([epochs_done]))[0]
-
-    def epsilons(self, epochs_done: NDArray[np.float64]) -> list[float]:
         shares, values = zip(*self.settings.train.exploration, strict=True)
-        return np.interp(epochs_done / self.settings.train.epochs, shares, values).tolist()
+        return np.interp(epochs_done / self.settings.train.epochs, shares, values).item()
 
     def beta(self, epochs_done: float) -> float:
         start = self.settings.learner.priority_beta

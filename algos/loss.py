@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from algos.job import Job
-from algos.replay_buffer import Transitions
+from algos.replay_buffer import Transitions, row_columns
 from envs.tensors import TensorRules
 
 # `loss` is what is minimised: one of the next two, and any terms. `edge_mass` is on the target's end atoms.
@@ -36,6 +36,10 @@ class Loss(ABC):
     def __init__(self, network: Any, target: Any, tensors: TensorRules, job: Job) -> None:
         self.network, self.target, self.tensors, self.job = network, target, tensors, job
         self._last_bars = tensors.last_bars(job.member_windows)
+
+    @classmethod
+    def replay_columns(cls, job: Job) -> int:
+        return 1 if cls.reads_bars_alone else row_columns(len(job.settings.env.account_features))
 
     def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
         """Writes over the parameters' gradients. Returns `metrics` [metrics, members], and the errors."""

@@ -27,9 +27,7 @@ class Members:
         return (Member(fold, seed) for fold in range(self.folds) for seed in range(self.seeds))
 
     def rows(self, fold: int | None = None, seed: int | None = None) -> list[int]:
-        return [
-            row for row, each in enumerate(self) if fold in (None, each.fold) and seed in (None, each.seed)
-        ]
+        return [row for row, who in enumerate(self) if fold in (None, who.fold) and seed in (None, who.seed)]
 
     def from_folds(self, values: Tensor) -> Tensor:  # [folds, ...] -> [members, ...]
         return values if self.seeds == 1 else values.repeat_interleave(self.seeds, 0)

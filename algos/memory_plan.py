@@ -10,7 +10,6 @@ import torch
 from algos.job import Job
 from algos.learners import learner_of
 from algos.priorities import level_sizes
-from algos.replay_buffer import row_columns
 from algos.settings import MAX_BATCH_SIZE
 from data.features.targets import TARGET_NAMES
 from data.universe import Universe
@@ -64,25 +63,20 @@ def plan(job: Job, market: Universe) -> Plan:
     widths = [observation, *network.hidden, outputs]
     weights = sum((inputs + 1) * width for inputs, width in pairwise(widths))
     activations = 4 * sum(widths)  # bytes for one sample going forwards
-    row = 4 * (1 if learner.loss.reads_bars_alone else row_columns(account))
-    record = (
-        8 * (kept_fields(Account, env.exits_inside_bars) + 5) + 4 * (env.num_actions + account + 1) + 2
-    )  # one step of a rollout
+    row = 4 * learner.loss.replay_columns(job)
+    step = 8 * (kept_fields(Account, env.exits_inside_bars) + 5) + 4 * (env.num_actions + account + 1) + 2
+    table = 8 * (kept_fields(Bar, env.exits_inside_bars) + 3) + 1
+    inputs_and_targets = 4 * (len(market.feature_names) + len(TARGET_NAMES))
     validated = sum(fold.validation.bars for fold in job.folds) / env.decision_bars
     capacity = job.replay_capacity
     graphs = 2 if job.settings.learner.c51_warmup_epochs else 1  # each holds a batch's memory
     # A rollout is held, and copied twice to check a graph. Its transitions are copied three times.
-    rollout = env.num_envs * (3 * record * job.steps_per_epoch + 2 * activations)
+    rollout = env.num_envs * (3 * step * job.steps_per_epoch + 2 * activations)
     return Plan(
-        data=learner.bar_bytes(job, observation) * len(market)
-        + 4 * (len(market.feature_names) + len(TARGET_NAMES)) * len(market)
-        + (8 * (kept_fields(Bar, env.exits_inside_bars) + 3) + 1) * len(market),
+        data=len(market) * (learner.bar_bytes(job, observation) + inputs_and_targets + table),
         replay=len(job.members) * (row * capacity + 4 * sum(level_sizes(capacity))),
         rollouts=len(job.members) * (rollout + 4 * row * job.transitions_per_epoch),
-        network=len(job.members)
-        * 4
-        * weights
-        * 8,  # online, target, gradient, two moments, and copies to save
+        network=len(job.members) * 4 * weights * 8,  # online, target, gradient, two moments, copies to save
         batch=graphs * len(job.members) * job.batch_size * (3 * activations + 4 * 12 * network.atoms),
         validation=math.ceil(3 * validated * (4 * env.num_actions + 25)),
     )
@@ -91,11 +85,8 @@ def plan(job: Job, market: Universe) -> Plan:
 def fit_to_device(job: Job, market: Universe, device: Device, trials: int = 1) -> Job:
     """`job` with its batch size chosen if unset. Refuses it if `trials` of it cannot share `device`."""
     budget = USABLE_SHARE * device.memory_bytes / trials - PROCESS_BYTES[device.kind]
-    sizes = (
-        [job.settings.learner.batch_size] if job.settings.learner.batch_size else _batch_sizes(job, device)
-    )
-    for size in sizes:
-        sized = with_batch_size(job, size)
+    for size in _batch_sizes(job, device):
+        sized = replace(job, settings=job.settings.updated("learner", batch_size=size))
         needs = plan(sized, market)
         if sum(needs) <= budget:
             return sized
@@ -109,12 +100,10 @@ def fit_to_device(job: Job, market: Universe, device: Device, trials: int = 1) -
     )
 
 
-def with_batch_size(job: Job, size: int) -> Job:
-    return replace(job, settings=job.settings.updated("learner", batch_size=size))
-
-
 def _batch_sizes(job: Job, device: Device) -> list[int]:
-    """Powers of two, largest first."""
+    """The one that is set, or else powers of two, largest first."""
+    if job.settings.learner.batch_size:
+        return [job.batch_size]
     most = learner_of(job.settings).cpu_batch if device.kind == "cpu" else MAX_BATCH_SIZE
     largest = min(most, job.longest_window_bars // LEAST_UPDATES_PER_EPOCH)
     return [size for size in (2**power for power in range(13, 5, -1)) if size <= largest] + [SMALLEST_BATCH]

@@ -84,18 +84,16 @@ class ModelSelection:
 
     def _consider(self, epoch: int, weights: dict[str, Tensor], validation: Validation) -> None:
         profits = validation.session_profit_usd
-        folds = range(len(profits))
+        better = folds = list(range(len(profits)))
         if self.best is None:
             self.best = Best(epochs=[epoch] * len(folds), session_profit_usd=profits, session_reward=profits)
             self.best_weights = {name: tensor.clone() for name, tensor in weights.items()}
-            better = list(folds)
-        elif self._job.settings.train.keep == "last":
-            better = list(folds)
-        elif self._job.best_epoch_per_fold:
+        elif self._job.settings.train.keep == "best":
             kept = self.best.session_profit_usd
-            better = [fold for fold in folds if self._score([profits[fold]]) > self._score([kept[fold]])]
-        else:
-            better = list(folds) * (self._score(profits) > self._score(self.best.session_profit_usd))
+            if self._job.best_epoch_per_fold:
+                better = [fold for fold in folds if self._score([profits[fold]]) > self._score([kept[fold]])]
+            elif not self._score(profits) > self._score(kept):
+                better = []
 
         for fold in better:
             self.best.epochs[fold] = epoch

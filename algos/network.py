@@ -89,9 +89,9 @@ def seed_weights(network: Network, job: Job) -> None:
                 layer.weight[member].uniform_(-bound, bound, generator=generator)
 
 
-def set_scaling(network: Network, rules: Pool, job: Job) -> None:
+def set_scaling(network: Network, pool: Pool, job: Job) -> None:
     for index, fold in enumerate(job.folds):
-        rows, scaling = job.members.rows(fold=index), fit_scaling(rules, fold.train)
+        rows, scaling = job.members.rows(fold=index), fit_scaling(pool, fold.train)
         network.mean[rows] = torch.from_numpy(scaling.mean)
         network.deviation[rows] = torch.from_numpy(scaling.deviation)
         network.reward_unit_usd[rows] = scaling.reward_unit_usd

@@ -99,12 +99,11 @@ class Policy:
             FoldInfo(train=market.span(*fold.train), validation=market.span(*fold.validation), epoch=epoch)
             for fold in job.folds
         ]
-        each = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in market.markets]
         info = PolicyInfo(
             symbol=market.symbol,
             simulated=market.simulated,
             demo=market.description.get("demo", False),
-            markets=tuple(each),
+            markets=tuple(MarketInfo.model_validate(own, from_attributes=True) for own in market.markets),
             bar_ns=market.bar_ns,
             feature_names=market.feature_names,
             settings=job.settings,  # of a run's, only the agent's are saved
@@ -145,8 +144,8 @@ class Policy:
     def learned_on(self, symbol: str) -> MarketInfo | None:
         """The market of this product, or else of another size of it. None if it has seen neither."""
         markets = self.info.markets
-        same = (each for each in markets if symbol in (each.symbol, each.contract.root))
-        kin = (each for each in markets if family_of(symbol) == family_of(each.symbol))
+        same = (market for market in markets if symbol in (market.symbol, market.contract.root))
+        kin = (market for market in markets if family_of(symbol) == family_of(market.symbol))
         return next(same, None) or next(kin, None)
 
     def fold(self, index: int) -> Self:
@@ -175,10 +174,8 @@ class Policy:
 
     def ensemble(self, index: int) -> Ensemble:
         """The networks of one fold, ready to trade."""
-        info = self.info
-        return learner_of(info.settings).ensemble(
-            self.fold(index).network(), info.settings, len(info.markets) > 1
-        )
+        settings, is_pooled = self.info.settings, len(self.info.markets) > 1
+        return learner_of(settings).ensemble(self.fold(index).network(), settings, is_pooled)
 
     def reading(self, market: Market) -> Market:
         """`market` with the built-in features that this was trained on. Refuses one that it cannot read."""
@@ -193,7 +190,7 @@ class Policy:
         return with_named_features(market, names)
 
     def _part(self, rows: list[int], **info: Any) -> Self:
-        weights = {name: each[rows] for name, each in self.weights.items()}
+        weights = {name: tensor[rows] for name, tensor in self.weights.items()}
         return type(self)(weights, self.info.model_copy(update=info))
 
     def check(self, market: Market) -> None:

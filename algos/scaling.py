@@ -1,4 +1,4 @@
-"""The figures that are fitted to a training window, and to nothing else."""
+"""What is fitted to a training window, and to nothing else."""
 
 import math
 from typing import NamedTuple
@@ -26,66 +26,62 @@ class Scaling(NamedTuple):
 _FITTED: WeakKeyDictionary[Pool, dict[Window, Scaling]] = WeakKeyDictionary()  # for later trials
 
 
-def fit_scaling(rules: Pool, window: Window) -> Scaling:
+def fit_scaling(pool: Pool, window: Window) -> Scaling:
     """Market features are standardised. The account's are left as they are, within ±1."""
-    known = _FITTED.setdefault(rules, {})
-    if window not in known:
-        known[window] = _fitted(rules, window)
-    return known[window]
-
-
-def _fitted(rules: Pool, window: Window) -> Scaling:
-    parts = [rules.market.features[slice(*piece)] for piece in rules.pieces(window)]
+    if window in (known := _FITTED.setdefault(pool, {})):
+        return known[window]
+    parts = [pool.market.features[slice(*piece)] for piece in pool.pieces(window)]
     count = sum(map(len, parts))
     mean = np.sum([part.sum(0, np.float64) for part in parts], 0) / count
     # A few rows at a time, which stay in the processor's cache.
     chunks = (part[start : start + 1024] - mean for part in parts for start in range(0, len(part), 1024))
     deviation = np.sqrt(np.sum([np.einsum("ij,ij->j", chunk, chunk) for chunk in chunks], 0) / count)
-    least = LEAST_DEVIATION * np.array(rules.market.feature_bounds)
-    account = len(rules.settings.account_features)
-    return Scaling(
+    least = LEAST_DEVIATION * np.array(pool.market.feature_bounds)
+    account = len(pool.settings.account_features)
+    known[window] = Scaling(
         np.pad(mean, (0, account)).astype(np.float32),
         np.pad(np.maximum(deviation, least), (0, account), constant_values=1).astype("f4"),
-        reward_unit_usd(rules, window),
+        reward_unit_usd(pool, window),
     )
+    return known[window]
 
 
-def reward_unit_usd(rules: Pool, window: Window) -> float:
+def reward_unit_usd(pool: Pool, window: Window) -> float:
     """The deviation of the largest position's profit from one decision to the next; a tick at least."""
-    if rules.terms.goal:
-        return rules.terms.goal / MICRO
-    contract = rules.each[0].market.contract
-    least = contract.tick_size * contract.point_value_usd if rules.reward_weight is None else LEAST_MOVES
-    return max(float(_long_profits_usd(rules, window).std()), least)
+    if pool.terms.goal:
+        return pool.terms.goal / MICRO
+    contract = pool.each[0].market.contract
+    least = contract.tick_size * contract.point_value_usd if pool.reward_weight is None else LEAST_MOVES
+    return max(float(_long_profits_usd(pool, window).std()), least)
 
 
-def fit_support(rules: Pool, window: Window, gamma: float) -> tuple[float, float]:
+def fit_support(pool: Pool, window: Window, gamma: float) -> tuple[float, float]:
     """The lowest and highest atom, in reward units.
 
     They hold 99.9% of the discounted returns of the largest position held throughout, long or short, and
     the cost of reversing it once.
     """
-    if rules.terms.goal:
+    if pool.terms.goal:
         return 0.0, 1.0
-    profits = _long_profits_usd(rules, window)
+    profits = _long_profits_usd(pool, window)
     horizon = math.ceil(math.log(1e-3) / math.log(gamma)) if gamma else 1
     returns = np.correlate(profits, gamma ** np.arange(min(horizon, math.ceil(len(profits) / 2))))
-    costs = [rules.order_cost[slice(*piece)] * _usd(rules, slice(*piece)) for piece in rules.pieces(window)]
+    costs = [pool.order_cost[slice(*piece)] * _usd(pool, slice(*piece)) for piece in pool.pieces(window)]
     reversal_usd = 2 * np.concatenate(costs).mean()
-    edge = (np.quantile(np.abs(returns), SUPPORT_QUANTILE) + reversal_usd) / reward_unit_usd(rules, window)
+    edge = (np.quantile(np.abs(returns), SUPPORT_QUANTILE) + reversal_usd) / reward_unit_usd(pool, window)
     edge = max(1.0, float(edge))
-    return -edge * (1 + rules.terms.drawdown_penalty), edge
+    return -edge * (1 + pool.terms.drawdown_penalty), edge
 
 
-def _long_profits_usd(rules: Pool, window: Window) -> NDArray[np.float64]:  # [decisions]
+def _long_profits_usd(pool: Pool, window: Window) -> NDArray[np.float64]:  # [decisions]
     profits = []
-    for start, end in rules.pieces(window):
-        bars, decisions = Bar(*rules.table[start + 1 : end].T), rules.steps(Window(start + 1, end))
-        profits.append(np.add.reduceat(bars.gap + bars.body, decisions) * _usd(rules, start + decisions))
+    for start, end in pool.pieces(window):
+        bars, decisions = Bar(*pool.table[start + 1 : end].T), pool.steps(Window(start + 1, end))
+        profits.append(np.add.reduceat(bars.gap + bars.body, decisions) * _usd(pool, start + decisions))
     return np.concatenate(profits)
 
 
-def _usd(rules: Pool, closes: slice | Integers) -> NDArray[np.float64]:
+def _usd(pool: Pool, closes: slice | Integers) -> NDArray[np.float64]:
     """The reward of the largest position, when one contract makes a micro-dollar."""
-    usd = rules.largest_position(closes) / MICRO
-    return usd if rules.reward_weight is None else usd * rules.reward_weight[closes]
+    usd = pool.largest_position(closes) / MICRO
+    return usd if pool.reward_weight is None else usd * pool.reward_weight[closes]

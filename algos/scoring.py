@@ -108,11 +108,11 @@ class Ensemble(ABC):
     def _from_every_position(self, seen: Observations) -> NDArray[np.float32]:
         """The scores, as [closes, positions, actions]."""
 
-    def _each(self, seen: Observations) -> Tensor:  # [members, batch, observation]
+    def _for_members(self, seen: Observations) -> Tensor:  # [members, batch, observation]
         return torch.from_numpy(seen).to(self.network.mean).expand(len(self.members), -1, -1)
 
     def _mean(self, score: Callable[[Tensor], Tensor], seen: Observations) -> NDArray[np.float32]:
-        return self.members.fold_means(score(self._each(seen)))[0].float().cpu().numpy()
+        return self.members.fold_means(score(self._for_members(seen)))[0].float().cpu().numpy()
 
 
 def sampled(rows: Integers, most: int) -> Integers:

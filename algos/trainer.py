@@ -10,6 +10,9 @@ from torch import Tensor
 
 from algos import graphs
 from algos.acting import Rollout
+from algos.cpu import forecast_gradients, gradients
+from algos.cpu.optimizer import CompiledOptimizer
+from algos.cpu.replay_buffer import CompiledReplayBuffer
 from algos.devices import restore_generator
 from algos.experience import bars_visited, experience
 from algos.job import Job
@@ -18,7 +21,7 @@ from algos.loss import Loss
 from algos.network import Network
 from algos.optimizer import Optimizer
 from algos.priorities import PriorityTree
-from algos.replay_buffer import ReplayBuffer, row_columns
+from algos.replay_buffer import ReplayBuffer
 from envs.tensors import TensorRules
 
 
@@ -49,19 +52,14 @@ class Trainer:
         self.metrics = (*self.loss.metrics, "gradient_norm")
         self.beta = torch.tensor(settings.priority_beta, device=device)  # a captured update follows it
         tree = PriorityTree(len(job.members), job.replay_capacity, device)
-        columns = 1 if self.loss.reads_bars_alone else row_columns(len(job.settings.env.account_features))
+        columns = self.loss.replay_columns(job)
         self.buffer = buffer_class(tree, columns, settings.priority_alpha, settings.priority_epsilon)
         self.generator = torch.Generator(device).manual_seed(job.seed("replay", stream))
         self.totals = torch.zeros(len(self.metrics), len(job.members), device=device)
         self._loss_totals, self._norm_totals = self.totals[:-1], self.totals[-1]
 
-        changed = [
-            *self.parameters,
-            *self.target.parameters(),
-            *self.optimizer.moments().values(),
-            self.totals,
-        ]
-        changed += [*tree.levels, self.buffer.highest_priority]
+        changed = [*self.parameters, *self.target.parameters(), *self.optimizer.moments().values()]
+        changed += [self.totals, *tree.levels, self.buffer.highest_priority]
         capture = graphs.capture_for(device, job.settings.train.fast)
         self.graphed_updates = {
             warming_up: graphs.Graphed(partial(self.update, warming_up), changed, [self.generator], capture)
@@ -69,7 +67,7 @@ class Trainer:
         }
 
     def learn(self, rollout: Rollout, epochs_done: int) -> dict[str, float]:
-        """Store the rollout and run an epoch's updates. Returns the mean of each figure."""
+        """Store the rollout and run an epoch's updates. Returns the mean of each metric."""
         job, updates = self.job, self.job.updates_per_epoch
         if self.loss.reads_bars_alone:
             packed = bars_visited(rollout, job)
@@ -115,11 +113,9 @@ class Trainer:
 
     def _read_metrics(self, epoch: int) -> dict[str, float]:
         """The epoch's one read from the device. It comes before any saving, and stops what is not finite."""
-        largest_weight = (
-            torch.cat([parameter.detach().flatten() for parameter in self.parameters]).abs().max()
-        )
+        weights = torch.cat([parameter.detach().flatten() for parameter in self.parameters])
         totals = self.totals.mean(1) / self.job.updates_per_epoch
-        *means, largest = torch.cat((totals, largest_weight[None])).tolist()
+        *means, largest = torch.cat((totals, weights.abs().max()[None])).tolist()
         metrics = dict(zip(self.metrics, means, strict=True))
         for name, value in (*metrics.items(), ("largest weight", largest)):
             if not math.isfinite(value):
@@ -131,10 +127,6 @@ def _parts(plain: Loss) -> tuple[Optimizer, Callable[..., tuple[Tensor, Tensor]]
     arguments = plain.network, plain.target, plain.job
     if plain.tensors.device.type != "cpu" or not plain.job.settings.train.fast:
         return Optimizer(*arguments), plain, ReplayBuffer
-    from algos.cpu import forecast_gradients, gradients
-    from algos.cpu.optimizer import CompiledOptimizer
-    from algos.cpu.replay_buffer import CompiledReplayBuffer
-
     optimizer = CompiledOptimizer(*arguments)
     twin = gradients.twin_of(plain, optimizer.flat) or forecast_gradients.twin_of(plain, optimizer.flat)
     return optimizer, twin or plain, CompiledReplayBuffer

@@ -21,8 +21,8 @@ class Validation(NamedTuple):
     session_profit_usd: list[list[float]]  # [folds][sessions] of the one real account, after costs
     session_reward: list[list[float]]  # [folds][episodes] summed over the episode, in reward units
     activity: Activity  # episode after episode
-    start: Tensor | None = None  # [state fields, episodes]
-    steps: Tensor | None = None  # [episodes]
+    start: Tensor  # [state fields, episodes]
+    steps: Tensor  # [episodes]
 
 
 class Validator(ABC):

@@ -80,8 +80,8 @@ class StockRllib(Peer):
         learner = settings.learner
         low, high = fit_support(self.pool, task.fold.train, learner.gamma)
         start_embedded_ray()
-        env = {"market_ref": ray.put(task.market), "settings": settings.env, "scaling": self.scaling}
-        config = DQNConfig().environment(ScaledEnv, env_config=env | {"window": task.fold.train})
+        env = {"market_ref": ray.put(task.market), "settings": settings.env, "window": task.fold.train}
+        config = DQNConfig().environment(ScaledEnv, env_config=env)
         config.env_runners(
             num_env_runners=0, num_envs_per_env_runner=settings.env.num_envs, rollout_fragment_length=1
         )

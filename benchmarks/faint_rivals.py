@@ -83,12 +83,12 @@ class Part(NamedTuple):
 
 
 def _squared_error(
-    self: ForecastLoss, forecast: Tensor, noise: Tensor, surprise: Tensor
+    self: ForecastLoss, forecast: Tensor, noise: Tensor, standard_return: Tensor
 ) -> tuple[Tensor, ...]:
     """A normal distribution's log-likelihood, with C51's own priorities."""
-    _, divergence, logits = _C51(self, forecast.detach(), noise, surprise)
+    _, divergence, logits = _C51(self, forecast.detach(), noise, standard_return)
     variance = self.network.log_histogram.exp() @ self.network.support**2
-    return (surprise - forecast / noise).square() / (2 * variance), divergence, logits
+    return (standard_return - forecast / noise).square() / (2 * variance), divergence, logits
 
 
 _C51 = ForecastLoss.move_loss

@@ -16,7 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ops.alarms import Alarm
 
-# A cell shows a tag's latest value, so the best figures are logged as running bests.
+# A cell shows a tag's latest value, so the best metrics are logged as running bests.
 COLUMNS = ("best/score", "best/reward", "best/epoch")
 TYPES = {
     bool: api_pb2.DATA_TYPE_BOOL,
@@ -28,7 +28,7 @@ EVENTS = "events.out.tfevents"
 BESIDE_HISTORY = ("distribution/", "speed/", "alarms/")  # tags that history.jsonl cannot give again
 OF_VALIDATION = ("evaluation/", "best/")
 NOT_THE_RESULT = "validation_before_holdout/"  # what those are called in the trainings after the search
-RESULT_FIGURES = ("sharpe", "max_drawdown_usd", "trades")
+RESULT_METRICS = ("sharpe", "max_drawdown_usd", "trades")
 
 
 class Histogram(NamedTuple):
@@ -79,7 +79,7 @@ def log_result(folder: Path, holdout: Mapping[str, Any]) -> None:
     events = Events(folder, "result")
     for session, total in enumerate(accumulate(holdout["daily_pnl_usd"].values()), 1):
         events.add_scalars(session, {"holdout/net_pnl_usd": total})
-    events.add_scalars(holdout["sessions"], {f"holdout/{name}": holdout[name] for name in RESULT_FIGURES})
+    events.add_scalars(holdout["sessions"], {f"holdout/{name}": holdout[name] for name in RESULT_METRICS})
     events.add_text(holdout["sessions"], "holdout/verdict", f"{holdout['verdict']}. {holdout['reason']}")
 
 
@@ -102,11 +102,9 @@ class Board(Events):
 
     def add_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
         """In a run named "holdout", a score from validation must not pass for the holdout's own."""
-        if not self._is_candidate:
-            scalars = {
-                NOT_THE_RESULT * tag.startswith(OF_VALIDATION) + tag: each for tag, each in scalars.items()
-            }
-        super().add_scalars(step, scalars)
+        prefix = "" if self._is_candidate else NOT_THE_RESULT
+        tags = (prefix + tag if tag.startswith(OF_VALIDATION) else tag for tag in scalars)
+        super().add_scalars(step, dict(zip(tags, scalars.values(), strict=True)))
 
     def add_row(self, trial_id: str, hparams: Mapping[str, Any], searched: Container[str] = ()) -> None:
         """Every trial of a run must give the same names: TensorBoard takes the columns from any one.

@@ -36,9 +36,8 @@ class ReplayMetrics(RLlibCallback):
 def histogram(values: np.ndarray) -> Histogram:
     values = values[np.isfinite(values)].astype(np.float64)  # a network about to diverge overflows
     low, high = (values.min(), values.max()) if len(values) else (0.0, 0.0)
-    counts = np.bincount(((values - low) * (BINS / (high - low or 1))).astype(int), minlength=BINS + 1)
-    counts[-2] += counts[-1]  # the last bin holds its upper edge
-    return Histogram(float(low), float(high), counts[:-1].tolist())
+    counts = np.histogram(values - low, BINS, (0, high - low or 1))[0]
+    return Histogram(float(low), float(high), counts.tolist())
 
 
 def _read(replay: ReplayBuffer, with_priorities: bool) -> tuple[float, np.ndarray | None]:

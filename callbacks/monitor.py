@@ -1,4 +1,4 @@
-"""The thread that keeps a run's heartbeat: system figures, the spend, and the alarms of the whole run."""
+"""The thread that keeps a run's heartbeat: system metrics, the spend, and the alarms of the whole run."""
 
 import csv
 import re
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from callbacks.board import Events
-from callbacks.system import Figures, ThisNode, memory_alarms
+from callbacks.system import NodeMetrics, ThisNode, memory_alarms
 from ops.alarms import Alarm, alarm, as_line, is_news
 from ops.background import repeating
 from ops.heartbeat import Heartbeat
@@ -58,7 +58,7 @@ class Budget:
 
 
 class Nodes(Protocol):
-    def sample(self) -> Figures: ...
+    def sample(self) -> NodeMetrics: ...
 
 
 class Monitor:
@@ -77,7 +77,7 @@ class Monitor:
         self._say, self._stop = say, stop
         self._earlier = earlier = Heartbeat.load(folder) or Heartbeat()
         # What stopped the run is over, and the budget is judged anew.
-        alarms = [each for each in earlier.alarms if each["level"] == "warn" and each["rule"] != "budget"]
+        alarms = [old for old in earlier.alarms if old["level"] == "warn" and old["rule"] != "budget"]
         self.heartbeat = Heartbeat(share_done=earlier.share_done, cost=earlier.cost, alarms=alarms)
         self.nodes: Nodes = ThisNode()
         self.cpu_seconds = 0.0  # that the thread has taken
@@ -127,17 +127,17 @@ class Monitor:
     def _sample(self) -> None:
         beat, step = self.heartbeat, int(self.heartbeat.seconds)
         # A name becomes a folder and a spreadsheet's cell.
-        beat.system = {re.sub(r"^\W|[^\w.-]", "_", node): each for node, each in self.nodes.sample().items()}
+        beat.system = {re.sub(r"^\W|[^\w.-]", "_", node): own for node, own in self.nodes.sample().items()}
         now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
         with (self._folder / SYSTEM_CSV).open("a", newline="") as file:
             table = csv.writer(file)
             if not file.tell():
                 table.writerow(("time", "node", "metric", "value"))
-            for node, figures in beat.system.items():
-                table.writerows((now, node, tag, f"{value:.2f}") for tag, value in figures.items())
-        for node, figures in beat.system.items():
-            self._events_of(node).add_scalars(step, {f"system/{tag}": each for tag, each in figures.items()})
-            for raised in memory_alarms(node, figures, self._max_memory_share):
+            for node, metrics in beat.system.items():
+                table.writerows((now, node, tag, f"{value:.2f}") for tag, value in metrics.items())
+        for node, metrics in beat.system.items():
+            self._events_of(node).add_scalars(step, {f"system/{tag}": metrics[tag] for tag in metrics})
+            for raised in memory_alarms(node, metrics, self._max_memory_share):
                 self.raise_alarm(raised)
         if beat.cost:
             known = (name for name in ("spent_usd", "projected_usd") if beat.cost[name] is not None)

@@ -1,11 +1,11 @@
-"""System figures from every node of a cluster that can train."""
+"""System metrics from every node of a cluster that can train."""
 
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from callbacks.system import Figures, Sampler
+from callbacks.system import NodeMetrics, Sampler
 
 
 class ClusterNodes:
@@ -15,8 +15,8 @@ class ClusterNodes:
         self._bundle = bundle
         self._asked: dict[str, tuple[Any, Any]] = {}  # by node: its actor, and the answer to come
 
-    def sample(self) -> Figures:
-        figures, asked = {}, {}
+    def sample(self) -> NodeMetrics:
+        metrics, asked = {}, {}
         try:
             nodes = ray.nodes() if ray.is_initialized() else []
         except ray.exceptions.RayError:  # the head is busy or away
@@ -27,12 +27,12 @@ class ClusterNodes:
                 actor, answer = self._asked.get(name) or _start_on(node["NodeID"])
                 if ray.wait([answer], timeout=0)[0]:
                     try:
-                        figures[name], answer = ray.get(answer), actor.sample.remote()
+                        metrics[name], answer = ray.get(answer), actor.sample.remote()
                     except ray.exceptions.RayError:
                         continue  # the next call starts another
                 asked[name] = actor, answer
         self._asked = asked
-        return figures
+        return metrics
 
 
 def _start_on(node_id: str) -> tuple[Any, Any]:

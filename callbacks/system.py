@@ -15,7 +15,7 @@ from ops.alarms import Alarm, alarm
 from ops.machine import CGROUP, cpu_quota, memory_limit_bytes
 
 GB = 1e9
-Figures = dict[str, dict[str, float]]  # by node
+NodeMetrics = dict[str, dict[str, float]]  # by node
 
 
 class Sampler:
@@ -28,14 +28,14 @@ class Sampler:
     def sample(self) -> dict[str, float]:
         (busy_before, offered_before), self._cpu_before = self._cpu_before, self._cpu_seconds()
         busy, offered = self._cpu_before[0] - busy_before, self._cpu_before[1] - offered_before
-        figures = {"cpu_percent": 100 * busy / offered} if offered > 0 else {}
-        figures |= _memory("ram", *self._ram_bytes())
+        metrics = {"cpu_percent": 100 * busy / offered} if offered > 0 else {}
+        metrics |= _memory("ram", *self._ram_bytes())
         for index, gpu in enumerate(self._gpus):
-            with suppress(pynvml.NVMLError):  # a figure that the driver does not give has no series
+            with suppress(pynvml.NVMLError):  # a metric that the driver does not give has no series
                 memory = pynvml.nvmlDeviceGetMemoryInfo(gpu)
-                figures |= _memory(f"gpu{index}_memory", memory.used, memory.total)
-                figures[f"gpu{index}_percent"] = float(pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu)
-        return figures
+                metrics |= _memory(f"gpu{index}_memory", memory.used, memory.total)
+                metrics[f"gpu{index}_percent"] = float(pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu)
+        return metrics
 
     def _cpu_seconds(self) -> tuple[float, float]:
         """Running totals of the core-seconds used, and of those on offer."""
@@ -67,12 +67,12 @@ class ThisNode:
     def __init__(self) -> None:
         self._sampler = Sampler()
 
-    def sample(self) -> Figures:
+    def sample(self) -> NodeMetrics:
         return {socket.gethostname(): self._sampler.sample()}
 
 
-def memory_alarms(node: str, figures: Mapping[str, float], max_share: float) -> Iterator[Alarm]:
-    for tag, percent in figures.items():
+def memory_alarms(node: str, metrics: Mapping[str, float], max_share: float) -> Iterator[Alarm]:
+    for tag, percent in metrics.items():
         if tag.endswith(("ram_percent", "memory_percent")) and percent > 100 * max_share:
             yield alarm(
                 "memory",

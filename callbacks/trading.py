@@ -41,8 +41,8 @@ class TradingMetrics(RLlibCallback):
             }
             groups["best"] = {name: result["best"][name] for name in ("score", "reward", "epoch")}
         scalars = result.setdefault("scalars", {})
-        for group, figures in groups.items():
-            scalars.update({f"{group}/{name}": float(value) for name, value in figures.items()})
+        for group, metrics in groups.items():
+            scalars.update({f"{group}/{name}": float(value) for name, value in metrics.items()})
 
 
 def totals(activity: Activity) -> dict[str, float]:

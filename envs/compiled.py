@@ -21,11 +21,11 @@ for _, _function in inspect.getmembers(ledger, inspect.isfunction):
 
 
 class CompiledRules(TensorRules):
-    def __init__(self, rules: Pool) -> None:
-        super().__init__(rules, "cpu")
+    def __init__(self, pool: Pool) -> None:
+        super().__init__(pool, "cpu")
         # Torch's view of each array is writable whatever its source, so one compilation serves them all.
-        self._arrays = *(each.numpy() for each in self._seen), self.features.numpy()
-        self._account_columns = np.array(rules.account_columns)
+        self._arrays = *(column.numpy() for column in self._seen), self.features.numpy()
+        self._account_columns = np.array(pool.account_columns)
 
     def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         after = state.numpy().copy()
@@ -102,9 +102,9 @@ def _observe(
             row[column] = seen[column]
     for i in range(len(out)):
         bar, account = state[0, i], _account(state[2:], i, terms)
-        figures = ledger.account_figures(account, typical_move[bar], order_cost[bar], terms)
+        inputs = ledger.account_inputs(account, typical_move[bar], order_cost[bar], terms)
         for column in range(len(account_columns)):
-            out[i, market_size + column] = figures[account_columns[column]]
+            out[i, market_size + column] = inputs[account_columns[column]]
 
 
 @cached_jit(error_model="numpy")

@@ -12,7 +12,7 @@ MICRO = 1_000_000  # micro-dollars in a dollar
 SIZE_STEPS = 1000  # in a contract
 BUFFER = 10  # a position is kept while within half a contract, and one part in this many, of its size
 
-ACCOUNT_FIGURES = ("position", "open_profit", "time_in_trade", "drawdown", "cost", "stopped", "goal_left")
+ACCOUNT_INPUTS = ("position", "open_profit", "time_in_trade", "drawdown", "cost", "stopped", "goal_left")
 # The sizes at which they reach their bound of 1.
 OPEN_PROFIT_MOVES = 10
 DRAWDOWN_MOVES = 20
@@ -281,10 +281,8 @@ def reward(before: Account, after: Account, reached_goal: Any, terms: Terms) -> 
     return profit
 
 
-def account_figures(
-    account: Account, typical_move: Whole, order_cost: Whole, terms: Terms
-) -> tuple[Any, ...]:
-    """ACCOUNT_FIGURES, each within ±1, at the close that has this `typical_move` and `order_cost`."""
+def account_inputs(account: Account, typical_move: Whole, order_cost: Whole, terms: Terms) -> tuple[Any, ...]:
+    """ACCOUNT_INPUTS, each within ±1, at the close that has this `typical_move` and `order_cost`."""
     move = typical_move * terms.max_position
     return (
         asked_for(account.position, terms) / terms.max_position,

@@ -31,12 +31,12 @@ class Timeline(NamedTuple):
     time_ns: Integers  # [steps] the earliest open
 
     @classmethod
-    def of(cls, each: Sequence[Rules], windows: Sequence[Window]) -> "Timeline":
-        rows = [(rules.market, slice(*window)) for rules, window in zip(each, windows, strict=True)]
+    def of(cls, markets: Sequence[Rules], windows: Sequence[Window]) -> "Timeline":
+        rows = [(rules.market, slice(*window)) for rules, window in zip(markets, windows, strict=True)]
         time_ns = np.concatenate([market.time_ns[part] for market, part in rows])
         date = np.concatenate([market.session[part] for market, part in rows]).astype(np.int64)
         seconds = time_ns // SECOND_NS
-        if each[0].market.bar_ns >= DAY_NS:
+        if markets[0].market.bar_ns >= DAY_NS:
             ends = [starts_of_runs(market.session[part][::-1])[::-1] for market, part in rows]
             seconds[np.concatenate(ends)] = 2**33 - 1
         keys, step = np.unique(date << 33 | seconds, return_inverse=True)
@@ -46,8 +46,8 @@ class Timeline(NamedTuple):
 
     def summed(self, values: Sequence[NDArray]) -> Integers:
         total = np.zeros(len(self.date), np.int64)
-        for step, each in zip(self.steps, values, strict=True):
-            np.add.at(total, step, each.astype(np.int64, copy=False))
+        for step, own in zip(self.steps, values, strict=True):
+            np.add.at(total, step, own.astype(np.int64, copy=False))
         return total
 
     def so_far(self, values: Integers) -> Integers:
@@ -90,10 +90,8 @@ class SharedAccount:
         `earlier_profit` was made on the first date before the first step.
         """
         bars_of = [Bar(*table.T) for table in tables]
-        allowed, room = (
-            [bars.may_hold.copy() for bars in bars_of],
-            self.limit + earlier_profit * (line.date == line.date[0]),
-        )
+        allowed = [bars.may_hold.copy() for bars in bars_of]
+        room = self.limit + np.where(line.date == line.date[0], earlier_profit, 0)
         while True:  # a halt changes what the next session pays to enter, so go on until no halt moves
             found = [
                 followed(table, self.terms, own, account)
@@ -155,18 +153,16 @@ def records(
     if account.terms.sized:
         for table, size in zip(tables, sizes(pool, window, orders), strict=True):
             Bar(*table.T).size[:] = size
-    return account.book(
-        Timeline.of(pool.each, windows), tables, orders, [account.terms.new_account()] * len(tables)
-    )[0]
+    accounts = [account.terms.new_account()] * len(tables)
+    return account.book(Timeline.of(pool.each, windows), tables, orders, accounts)[0]
 
 
 def session_profit_usd(pool: Pool, window: Window, orders: Sequence[Orders]) -> Floats:
     """By date. Each market pays to close at its last bar."""
     dates = np.unique(pool.market.session[slice(*window)])
     total = np.zeros(len(dates), np.int64)
-    for rules, rows, record in zip(
-        pool.each, pool.own_rows(window), records(pool, window, orders), strict=True
-    ):
+    booked = records(pool, window, orders)
+    for rules, rows, record in zip(pool.each, pool.own_rows(window), booked, strict=True):
         profit = record.profit
         profit[-1:] -= abs(record.account.position[-1:]) * rules.order_cost[rows.end - 1]
         np.add.at(total, np.searchsorted(dates, rules.market.session[slice(*rows)]), profit)

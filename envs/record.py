@@ -51,7 +51,7 @@ class Followed(NamedTuple):
         return Account(*(field.item(-1) for field in self.account))
 
     def at(self, rows: Integers | slice) -> "Followed":
-        before, account, filled = ([field[rows] for field in part] for part in self[:3])
+        before, account, filled = ([field[rows] for field in part] for part in self)
         return Followed(Account(*before), Account(*account), Fills(*filled))
 
 
@@ -70,10 +70,8 @@ def followed(table: Integers, terms: Terms, orders: Orders, account: Account | N
     """What becomes of `account`, or of a new one."""
     from envs.compiled import follow  # Numba is slow to import
 
-    record, wanted = (
-        new_record(terms, len(table), account or terms.new_account()),
-        orders.wanted.astype(np.int64, copy=False),
-    )
+    record = new_record(terms, len(table), account or terms.new_account())
+    wanted = orders.wanted.astype(np.int64, copy=False)
     follow(table, terms, wanted[:, None] if wanted.ndim == 1 else wanted, orders.decided, record)
     filled = Fills(*_filled_up(record[1:].T[terms.kept(Account) :], Fills._fields))
     return Followed(accounts_in(record[:-1], terms), accounts_in(record[1:], terms), filled)

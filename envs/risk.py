@@ -40,11 +40,8 @@ class RiskHistory:
         self, market: int, dates: NDArray[np.integer], bars: Bar, deviation_usd: Floats, side: Integers
     ) -> None:
         """Some more bars of one market, with what was known and wanted as each opened."""
-        move = (
-            (bars.gap + bars.body)
-            * bars.may_hold
-            / np.where(deviation_usd > 0, deviation_usd * MICRO, np.inf)
-        )
+        deviation = np.where(deviation_usd > 0, deviation_usd * MICRO, np.inf)
+        move = (bars.gap + bars.body) * bars.may_hold / deviation
         terms = side * move, move, side * bars.may_hold != 0, np.ones_like(move)
         if len(new := np.setdiff1d(dates, self.dates)):
             at = self.dates.searchsorted(new)
@@ -58,13 +55,8 @@ class RiskHistory:
         rows = Window(max(int(rules.market.session.searchsorted(date)), 1), end)
         if rows.bars > 0:
             bars, dates = Bar(*rules.table[slice(*rows)].T), rules.market.session[slice(*rows)]
-            self.add(
-                market,
-                dates,
-                bars,
-                rules.deviation_usd[rows.closes],
-                np.pad(side, (rows.bars - len(side), 0)),
-            )
+            side = np.pad(side, (rows.bars - len(side), 0))
+            self.add(market, dates, bars, rules.deviation_usd[rows.closes], side)
 
     def risk_usd(self, until: int) -> Floats:
         """For each position: on each of its dates before `until`, and then on that one."""
@@ -86,15 +78,11 @@ def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers
     for index, ((rules, rows), wanted) in enumerate(zip(own, orders, strict=True)):
         end = min(rows.end, int(rules.market.session.searchsorted(dates[-1], "right")))
         history.add_since(index, rules, dates[0], end, wanted.standing())
-    risk = history.risk_usd(dates[-1])
-    return [
-        size_for(
-            risk[dates.searchsorted(rules.market.session[slice(*rows)])],
-            rules.deviation_usd[rows.closes],
-            pool.settings,
-        )
-        for rules, rows in own
-    ]
+    risk, found = history.risk_usd(dates[-1]), []
+    for rules, rows in own:
+        on_date = dates.searchsorted(rules.market.session[slice(*rows)])
+        found.append(size_for(risk[on_date], rules.deviation_usd[rows.closes], pool.settings))
+    return found
 
 
 def risk_usd(sums: Floats, may_trade: NDArray[np.bool_], settings: EnvSettings) -> Floats:
@@ -106,14 +94,14 @@ def risk_usd(sums: Floats, may_trade: NDArray[np.bool_], settings: EnvSettings) 
     """
     of_side, of_long, bars_held, bars = sums.swapaxes(0, 1)
     own, long = (
-        np.array([(each := profit.clip(-WILDEST, WILDEST)).sum(0), (each**2).sum(0), (count > 0).sum(0)])
+        np.array([(cut := profit.clip(-WILDEST, WILDEST)).sum(0), (cut**2).sum(0), (count > 0).sum(0)])
         for profit, count in ((of_side, bars_held), (of_long, bars))
     )
-    seen = np.array([lagged(change(each, QUIET_DATES), KNOWN_AFTER) for each in bars.cumsum(1)])
+    seen = np.array([lagged(change(total, QUIET_DATES), KNOWN_AFTER) for total in bars.cumsum(1)])
     profit, squares, held = np.where(own[2] > 0, own, long)
     together, apart, held_lately, count = (
-        lagged(change(np.cumsum(np.rint(each * _WHOLE).astype(np.int64)), RISK_DATES), KNOWN_AFTER)
-        for each in (profit**2, squares, held, np.ones(len(held)))
+        lagged(change(np.cumsum(np.rint(daily * _WHOLE).astype(np.int64)), RISK_DATES), KNOWN_AFTER)
+        for daily in (profit**2, squares, held, np.ones(len(held)))
     )
     correlation = (together / apart.clip(min=1)).clip(min=1)  # a hedge is no reason to hold more
     listed = ((seen > 0) & may_trade).sum(0)

@@ -14,7 +14,7 @@ from data.rolling import Integers, starts_of_runs
 from data.times import bar_name
 from data.universe import Universe
 from envs.hours import Hours, decision_closes, holding_hours, hours_ns
-from envs.ledger import ACCOUNT_FIGURES, FAR, MICRO, SIZE_STEPS, Account, Bar, Terms, Whole, account_figures
+from envs.ledger import ACCOUNT_INPUTS, FAR, MICRO, SIZE_STEPS, Account, Bar, Terms, Whole, account_inputs
 from envs.settings import EnvSettings
 from envs.sizing import Floats, move_squares, session_deviation, size_for, target_usd
 
@@ -46,7 +46,7 @@ class Tables:
     table: Integers  # [bars, terms.kept(Bar)]
     typical_move: Integers  # of one contract
     order_cost: Integers  # for one contract ordered at each close, from what is known by then
-    seen: tuple[Integers, Integers]  # those two as the account's figures take them
+    seen: tuple[Integers, Integers]  # those two as the account's inputs take them
     decides: NDArray[np.bool_]  # at the close
     next_decision: Integers  # after each close
     account_columns: list[int]
@@ -70,19 +70,18 @@ class Tables:
         return read_bar(self.table, index)
 
     def account_features(self, account: Account, typical_move: Whole, order_cost: Whole) -> list[Any]:
-        figures = account_figures(account, typical_move, order_cost, self.terms)
-        return [figures[column] for column in self.account_columns]
+        inputs = account_inputs(account, typical_move, order_cost, self.terms)
+        return [inputs[column] for column in self.account_columns]
 
     def observe(self, bar: int, account: Account) -> NDArray[np.float32]:
-        figures = self.account_features(account, *(each.item(bar) for each in self.seen))
-        return np.concatenate((self.market.features[bar], figures), dtype=np.float32)
+        inputs = self.account_features(account, *(column.item(bar) for column in self.seen))
+        return np.concatenate((self.market.features[bar], inputs), dtype=np.float32)
 
     def observations(self, bars: Integers, accounts: Account | None = None) -> NDArray[np.float32]:
         """At these closes, of `accounts` or of new ones."""
-        figures = self.account_features(
-            accounts or self.terms.new_account(), *(each[bars] for each in self.seen)
-        )
-        columns = np.array(np.broadcast_arrays(bars, *figures)[1:]).T
+        move, cost = self.seen
+        inputs = self.account_features(accounts or self.terms.new_account(), move[bars], cost[bars])
+        columns = np.array(np.broadcast_arrays(bars, *inputs)[1:]).T
         return np.hstack((self.market.features[bars], columns), dtype=np.float32)
 
     def decided(self, window: Window) -> NDArray[np.bool_]:
@@ -111,7 +110,7 @@ class Rules(Tables):
         point = market.contract.point_value_usd * MICRO
         self.typical_move = _whole(market.volatility.astype(np.float64) * point).clip(min=1)
         self.order_cost = self.fee + _whole(_slippage_points(market, settings) * point)
-        self.account_columns = [ACCOUNT_FIGURES.index(name) for name in settings.account_features]
+        self.account_columns = [ACCOUNT_INPUTS.index(name) for name in settings.account_features]
         self.hours = hours or self._hours()
         self.table, self.seen = self._bar_table(self.hours), (self.typical_move, self.order_cost)
         if self.terms.sized:

@@ -54,58 +54,52 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
     Info: `net_worth` in dollars, `position` in contracts, and `time`, the open of the bar just closed.
     """
 
-    def __init__(self, rules: Pool, window: Window | None = None, reward_unit_usd: float = 1.0) -> None:
-        self.rules = rules
-        self.window = window or rules.whole_window()
-        pieces = rules.pieces(self.window)
+    def __init__(self, pool: Pool, window: Window | None = None, reward_unit_usd: float = 1.0) -> None:
+        self.rules = pool
+        self.window = window or pool.whole_window()
+        pieces = pool.pieces(self.window)
         self._piece_ends = list(accumulate(piece.bars - 1 for piece in pieces))
         self._final_bars = [piece.end - 1 for piece in pieces]
         self.reward_unit_usd = reward_unit_usd
-        self.observation_space = rules.observation_space()
-        self.action_space: Any = rules.action_space()
-        self._actions = range(rules.settings.num_actions)
+        self.observation_space = pool.observation_space()
+        self.action_space: Any = pool.action_space()
+        self._actions = range(pool.settings.num_actions)
         self._bar = self._last_bar = 0
-        self._account = rules.terms.new_account()
+        self._account = pool.terms.new_account()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
-        rules, piece = self.rules, 0
-        self._bar = start_bar(rules, self.window, options)
+        pool, piece = self.rules, 0
+        self._bar = start_bar(pool, self.window, options)
         if self._bar < 0:
             number = int(self.np_random.integers(self._piece_ends[-1]))
             piece = bisect_right(self._piece_ends, number)
             self._bar = self._final_bars[piece] - (self._piece_ends[piece] - number)
-            if not rules.decides[self._bar] and rules.next_decision[self._bar] < self._final_bars[piece]:
-                self._bar = rules.next_decision.item(self._bar)
-        length = rules.settings.episode_length(rules.market.bar_ns)
+            if not pool.decides[self._bar] and pool.next_decision[self._bar] < self._final_bars[piece]:
+                self._bar = pool.next_decision.item(self._bar)
+        length = pool.settings.episode_length(pool.market.bar_ns)
         self._last_bar = min(self._bar + length, self._final_bars[piece])
-        self._account = self.rules.terms.new_account()
-        return self.rules.observe(self._bar, self._account), self._info()
+        self._account = pool.terms.new_account()
+        return pool.observe(self._bar, self._account), self._info()
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if action not in self._actions:
             raise ValueError(f"Action {action!r} is not one of 0 to {self._actions[-1]}.")
         if self._bar >= self._last_bar:
             raise gymnasium.error.ResetNeeded("No episode is running. Call reset() first.")
-        rules = self.rules
-        until = min(self._last_bar, rules.next_decision.item(self._bar))
-        weight = 1 if rules.reward_weight is None else rules.reward_weight.item(self._bar)
+        pool = self.rules
+        until = min(self._last_bar, pool.next_decision.item(self._bar))
+        weight = 1 if pool.reward_weight is None else pool.reward_weight.item(self._bar)
         self._bar, self._account, reward, terminated = ledger.step(
-            self._bar, until, self._account, int(action), read_bar, rules.table, rules.terms
+            self._bar, until, self._account, int(action), read_bar, pool.table, pool.terms
         )
         truncated = self._bar == self._last_bar and not terminated
         if terminated:
             self._last_bar = self._bar
-        observation = rules.observe(self._bar, self._account)
-        return (
-            observation,
-            weight * reward / MICRO / self.reward_unit_usd,
-            terminated,
-            truncated,
-            self._info(),
-        )
+        reward = weight * reward / MICRO / self.reward_unit_usd
+        return pool.observe(self._bar, self._account), reward, terminated, truncated, self._info()
 
     def _info(self) -> dict[str, Any]:
         return {
@@ -115,15 +109,15 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
         }
 
 
-def start_bar(rules: Pool, window: Window, options: dict[str, Any] | None) -> int:
+def start_bar(pool: Pool, window: Window, options: dict[str, Any] | None) -> int:
     """The bar that `reset`'s options name, or -1 if they name none."""
     if not options:
         return -1
     if set(options) != {"start"}:
         raise ValueError(f'reset() takes the option "start" only, not {sorted(options)}.')
-    if len(rules.each) > 1:
+    if len(pool.each) > 1:
         raise ValueError('The option "start" is for one market. Give one symbol.')
-    times = rules.market.time_ns[: window.end - 1]
+    times = pool.market.time_ns[: window.end - 1]
     wanted = parse_time_ns(str(options["start"]))
     bar = int(np.searchsorted(times, wanted))
     if bar == len(times) or times[bar] != wanted:
@@ -135,10 +129,10 @@ def start_bar(rules: Pool, window: Window, options: dict[str, Any] | None) -> in
 
 
 def make_env(reward_unit_usd: float = 1.0, **arguments: Any) -> FuturesEnv:
-    return FuturesEnv(rules_from(**arguments), reward_unit_usd=reward_unit_usd)
+    return FuturesEnv(pool_from(**arguments), reward_unit_usd=reward_unit_usd)
 
 
-def rules_from(data: Any = None, render_mode: str | None = None, **options: Any) -> Pool:
+def pool_from(data: Any = None, render_mode: str | None = None, **options: Any) -> Pool:
     """`data` is a path, several paths, a `Market`, a `Universe`, or None for the simulated market."""
     if render_mode is not None:  # Stable-Baselines3 asks for pictures, and does without on a TypeError
         raise TypeError(f"This env draws nothing, so render_mode cannot be {render_mode!r}. Leave it out.")

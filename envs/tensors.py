@@ -34,17 +34,17 @@ class Episodes(NamedTuple):
 class TensorRules:
     """The ledger in torch operations, on any device."""
 
-    def __init__(self, rules: Pool, device: torch.device | str = "cpu") -> None:
-        self.rules, self.terms, self.device = rules, rules.terms, torch.device(device)
-        self.features = self._place(rules.market.features)  # [bars, features]
-        self.targets = self._place(rules.market.targets)  # [bars, targets]
-        self.order_cost = self._place(rules.order_cost)  # [bars]
-        self.decides, self.next_decision = self._place(rules.decides), self._place(rules.next_decision)
-        move, cost = rules.seen
-        self._seen = self._place(move), self.order_cost if cost is rules.order_cost else self._place(cost)
-        self._weight = None if rules.reward_weight is None else self._place(rules.reward_weight)
-        self._starts = torch.tensor(rules.starts, device=self.device)
-        self._table = self._place(rules.table)
+    def __init__(self, pool: Pool, device: torch.device | str = "cpu") -> None:
+        self.rules, self.terms, self.device = pool, pool.terms, torch.device(device)
+        self.features = self._place(pool.market.features)  # [bars, features]
+        self.targets = self._place(pool.market.targets)  # [bars, targets]
+        self.order_cost = self._place(pool.order_cost)  # [bars]
+        self.decides, self.next_decision = self._place(pool.decides), self._place(pool.next_decision)
+        move, cost = pool.seen
+        self._seen = self._place(move), self.order_cost if cost is pool.order_cost else self._place(cost)
+        self._weight = None if pool.reward_weight is None else self._place(pool.reward_weight)
+        self._starts = torch.tensor(pool.starts, device=self.device)
+        self._table = self._place(pool.table)
         self._new_account = torch.tensor(self.terms.new_account()[: self.terms.kept(Account)]).to(self.device)
 
     def new_state(self, bar: Tensor, last_bar: Tensor) -> Tensor:
@@ -65,7 +65,7 @@ class TensorRules:
 
     def last_bars(self, windows: Sequence[Window]) -> Tensor:  # [windows, markets]
         """The last of each market that may be learned from."""
-        ends = torch.tensor([[own.end for own in self.rules.learned_rows(each)] for each in windows])
+        ends = torch.tensor([[own.end for own in self.rules.learned_rows(window)] for window in windows])
         return ends.to(self.device) + self._starts - 1
 
     def in_market_of(self, bar: Tensor, by_market: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class TensorRules:
 
     def account_features(self, state: Tensor) -> Tensor:  # [..., account features]
         bar, _, account = Episodes.of(state)
-        known = (each.take(bar) for each in self._seen)
+        known = (column.take(bar) for column in self._seen)
         return torch.stack(self.rules.account_features(account, *known), -1)
 
     def observe(self, state: Tensor) -> Tensor:  # [..., observation]

@@ -13,7 +13,7 @@ from torch import Tensor
 from envs.ledger import MICRO
 from envs.pool import Pool
 from envs.rules import Window
-from envs.single import rules_from, start_bar
+from envs.single import pool_from, start_bar
 from envs.tensors import Episodes, TensorRules
 
 ALL = slice(None)
@@ -34,20 +34,20 @@ class FuturesVectorEnv(VectorEnv):
         self, tensors: TensorRules, windows: Sequence[Window], reward_units_usd: Sequence[float]
     ) -> None:
         self.tensors, self.windows = tensors, windows
-        rules, device = tensors.rules, tensors.device
-        self.num_envs = len(windows) * rules.settings.num_envs
-        self.single_observation_space = rules.observation_space()
-        self.single_action_space = rules.action_space()
+        pool, device = tensors.rules, tensors.device
+        self.num_envs = len(windows) * pool.settings.num_envs
+        self.single_observation_space = pool.observation_space()
+        self.single_action_space = pool.action_space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
 
         def each_env(values: ArrayLike, dtype: torch.dtype) -> Tensor:
-            return torch.tensor(values, dtype=dtype, device=device).repeat_interleave(rules.settings.num_envs)
+            return torch.tensor(values, dtype=dtype, device=device).repeat_interleave(pool.settings.num_envs)
 
         # The bars that can start an episode are numbered in one line: each window's, market after market.
-        pieces = [rules.pieces(window) for window in windows]
-        final, count = np.array([(piece.end - 1, piece.bars - 1) for each in pieces for piece in each]).T
-        in_window = np.array([sum(piece.bars - 1 for piece in each) for each in pieces])
+        pieces = [pool.pieces(window) for window in windows]
+        final, count = np.array([(piece.end - 1, piece.bars - 1) for own in pieces for piece in own]).T
+        in_window = np.array([sum(piece.bars - 1 for piece in own) for own in pieces])
         self._piece_ends, self._final_bars = (torch.tensor(x, device=device) for x in (count.cumsum(), final))
         self._first_number = each_env(in_window.cumsum() - in_window, torch.int64)
         self._numbers = each_env(in_window, torch.int64)
@@ -106,13 +106,13 @@ class FuturesVectorEnv(VectorEnv):
         return tensors.new_state(bar, torch.minimum(bar + length, final))
 
 
-def place(rules: Pool, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:
+def place(pool: Pool, device: torch.device | str = "cpu", fast: bool = True) -> TensorRules:
     """The quickest form of the rules on `device`, or with `fast` off the plain one."""
     if fast and torch.device(device).type == "cpu":
         from envs.compiled import CompiledRules  # Numba is slow to import
 
-        return CompiledRules(rules)
-    return TensorRules(rules, device)
+        return CompiledRules(pool)
+    return TensorRules(pool, device)
 
 
 def _info(episodes: Episodes) -> dict[str, Any]:
@@ -125,5 +125,5 @@ def _info(episodes: Episodes) -> dict[str, Any]:
 
 
 def make_vector_env(device: str = "cpu", reward_unit_usd: float = 1.0, **arguments: Any) -> FuturesVectorEnv:
-    rules = rules_from(**arguments)
-    return FuturesVectorEnv(place(rules, device), [rules.whole_window()], [reward_unit_usd])
+    pool = pool_from(**arguments)
+    return FuturesVectorEnv(place(pool, device), [pool.whole_window()], [reward_unit_usd])

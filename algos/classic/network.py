@@ -53,14 +53,14 @@ class QNetwork(Network, kind="mlp"):
 
 
 def q_network_class(kind: str) -> type[QNetwork]:
-    known = {name: each for name, each in KINDS.items() if issubclass(each, QNetwork)}
+    known = {name: network for name, network in KINDS.items() if issubclass(network, QNetwork)}
     if kind not in known:
         raise RunError(f"network.kind = {kind!r} is no Q-network. Choose from: {', '.join(known)}.")
     return known[kind]
 
 
-def empty_network(rules: Pool, job: Job) -> QNetwork:
-    settings, market = job.settings, rules.market
+def empty_network(pool: Pool, job: Job) -> QNetwork:
+    settings, market = job.settings, pool.market
     return q_network_class(settings.network.kind)(
         len(job.members),
         observation=len(market.feature_names) + len(settings.env.account_features),
@@ -72,12 +72,12 @@ def empty_network(rules: Pool, job: Job) -> QNetwork:
     )
 
 
-def new_network(rules: Pool, job: Job) -> QNetwork:
+def new_network(pool: Pool, job: Job) -> QNetwork:
     """Seeded weights, with each member's scaling and support fitted to its own training window."""
-    network = empty_network(rules, job)
-    set_scaling(network, rules, job)
+    network = empty_network(pool, job)
+    set_scaling(network, pool, job)
     seed_weights(network, job)
     for member, window in enumerate(job.member_windows):
-        low, high = fit_support(rules, window, job.settings.learner.gamma)
+        low, high = fit_support(pool, window, job.settings.learner.gamma)
         network.support[member] = torch.linspace(low, high, network.atoms)
     return network

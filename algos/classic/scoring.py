@@ -64,28 +64,25 @@ class ClassicEnsemble(Ensemble):
         """Several markets' rewards are in typical moves, and one market's in dollars."""
         if not self.gives_q_values:
             return np.ones(len(closes))
-        return self.network.reward_unit_usd[0].item() * np.where(
-            self.is_pooled, rules.seen[0][closes] / MICRO, 1.0
-        )
+        move_usd = rules.seen[0][closes] / MICRO if self.is_pooled else np.ones(len(closes))
+        return self.network.reward_unit_usd[0].item() * move_usd
 
     def predictions(self, rules: Rules, window: Window, record: Followed, most: int) -> Predictions | None:
         """Of the decisions whose return can be seen through."""
         gamma, rows = self.settings.learner.gamma, rules.decisions(window)
         horizon = math.ceil(math.log(0.01) / math.log(gamma)) if gamma else 0
-        known = np.arange(max(len(rows) - horizon, 0))
-        known = sampled(
-            known[rules.is_free(window.start - 1 + rows[known], record.before.halted[rows[known]])], most
-        )
+        early = rows[: max(len(rows) - horizon, 0)]
+        is_free = rules.is_free(window.start - 1 + early, record.before.halted[early])
+        known = sampled(np.flatnonzero(is_free), most)
         closes = window.start - 1 + rows[known]
         if not (len(known) and self.gives_q_values):
             return None
         seen, unit = rules.observations(closes, record.at(rows[known]).before), self.unit_usd(rules, closes)
-        scores, logits = self.scores(seen), self.network.logits(self.network.embed(self._each(seen)))
+        scores, logits = self.scores(seen), self.network.logits(self.network.embed(self._for_members(seen)))
         mass = logits[:, np.arange(len(seen)), scores.argmax(1)].softmax(-1).mean(0).numpy()
         realised = realised_returns(record, rows, rules.terms, gamma)[known]
-        return Predictions(
-            scores.max(1) * unit, realised, np.outer(unit, self.network.support[0].numpy()), mass
-        )
+        support = np.outer(unit, self.network.support[0].numpy())
+        return Predictions(scores.max(1) * unit, realised, support, mass)
 
     @property
     def microseconds(self) -> float:

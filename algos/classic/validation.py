@@ -51,7 +51,7 @@ class ClassicValidator(Validator):
 
     @torch.no_grad()
     def __call__(self) -> Validation:
-        tensors, job, rules, terms = self.tensors, self.job, self.tensors.rules, self.tensors.terms
+        tensors, job, pool, terms = self.tensors, self.job, self.tensors.rules, self.tensors.terms
         self._score = scorer(self.network, job.members, job.settings.train.fast)
         self._state.copy_(self._start)
         self._row.zero_()
@@ -69,13 +69,13 @@ class ClassicValidator(Validator):
         reward = reward * running / unit[..., None]
         closing_reward = 0 if terms.goal else tensors.weighted(closing_cost.double(), last_bar) / unit
         profit_usd = self._unpadded((net_worth - terms.initial_cash).double() / MICRO)
-        if self._is_daily or terms.sized or len(rules.each) > 1:
+        if self._is_daily or terms.sized or len(pool.each) > 1:
             taken = zip(job.folds, bar.cpu(), wanted.cpu(), running.cpu(), strict=True)
             profit_usd = [
-                _as_one_account(rules, fold.validation, closes[ran].numpy(), orders[ran].numpy())
+                _as_one_account(pool, fold.validation, closes[ran].numpy(), orders[ran].numpy())
                 for fold, closes, orders, ran in taken
             ]
-        is_real, is_free = running[..., 0], free_steps(rules, bar[running], halted[running])
+        is_real, is_free = running[..., 0], free_steps(pool, bar[running], halted[running])
         activity = Activity(
             action[running], reward[running], q_values[running], net_worth[is_real].double() / MICRO, is_free
         )
@@ -89,9 +89,8 @@ class ClassicValidator(Validator):
         action, account = q_values.argmax(-1), Episodes.of(state).account
         after, reward, _ = tensors.step(state, action)
         wanted = wanted_position(action, account.position, tensors.terms)
-        for field, value in zip(
-            self._taken, (state[0], account.halted, action, wanted, reward, q_values), strict=True
-        ):
+        taken = state[0], account.halted, action, wanted, reward, q_values
+        for field, value in zip(self._taken, taken, strict=True):
             field.index_copy_(0, self._row, value[None])
         state.copy_(after)
         self._row.add_(1).remainder_(len(self._taken[0]))

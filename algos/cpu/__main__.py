@@ -15,8 +15,8 @@ def compile_loops(kind: str) -> None:
     settings = AgentSettings.model_validate(
         {"learner": {"kind": kind, "batch_size": 512}, "env": {"feature_set": 1}}
     )
-    rules = Pool(simulated_market(Simulation(sessions=2)), settings.env)
-    loop = Loop(place(rules), Job(settings, (Fold(rules.whole_window(), rules.whole_window()),)))
+    pool = Pool(simulated_market(Simulation(sessions=2)), settings.env)
+    loop = Loop(place(pool), Job(settings, (Fold(pool.whole_window(), pool.whole_window()),)))
     loop.epoch()
     loop.validate()
 

@@ -38,9 +38,9 @@ def log(x: np.float32) -> np.float32:
 
 
 @inner
-def expect(logits: NDArray, support: NDArray, count: int, figures: NDArray) -> None:
-    """Turns `logits` into multiples of the probabilities. `figures` gets their means, then their sums."""
-    mean, total, top = figures[0], figures[1], figures[2]
+def expect(logits: NDArray, support: NDArray, count: int, sums: NDArray) -> None:
+    """Turns `logits` into multiples of the probabilities. `sums` gets their means, then their totals."""
+    mean, total, top = sums[0], sums[1], sums[2]
     for i in range(count):
         mean[i], total[i], top[i] = 0, 0, logits[0, i]
     for j in range(1, len(logits)):
@@ -62,7 +62,7 @@ def expect(logits: NDArray, support: NDArray, count: int, figures: NDArray) -> N
 def project(
     weights: NDArray, total: NDArray, steps: NDArray, support: NDArray, chosen: NDArray, out: NDArray
 ) -> None:
-    """`losses.project` of the columns of `weights`, into the `chosen` rows of `out` [batch, atoms].
+    """`formulas.project` of the columns of `weights`, into the `chosen` rows of `out` [batch, atoms].
 
     `steps` holds the batch's rewards over its discounts.
     """

@@ -36,6 +36,9 @@ class Fitted(NamedTuple):
     linear_prior: NDArray
     typical: NDArray
     risk: NDArray
+    factors: NDArray
+    shapes: NDArray
+    hours: NDArray
 
     @classmethod
     def of(cls, network: ForecastNetwork) -> "Fitted":
@@ -63,9 +66,8 @@ class Weights(NamedTuple):
 def is_covered(network: object) -> bool:
     if type(network) is not ForecastNetwork or network.mean.dtype != torch.float32:
         return False
-    return (
-        tuple(dict.fromkeys(name.partition(".")[0] for name, _ in network.named_parameters())) == PARAMETERS
-    )
+    parts = (name.partition(".")[0] for name, _ in network.named_parameters())
+    return tuple(dict.fromkeys(parts)) == PARAMETERS
 
 
 class CompiledForecast:
@@ -74,10 +76,9 @@ class CompiledForecast:
     def __init__(self, network: ForecastNetwork) -> None:
         fitted, shape = Fitted.of(network), network.shape
         flat = torch.cat([parameter.detach().flatten(1) for parameter in network.parameters()], 1).numpy()
-        terms = network.factors.numpy(), network.shapes.numpy(), network.hours.numpy()
         clock = np.array(shape["columns"]), shape["bar_minutes"], float(shape["decision_bars"])
         scratch = Weights.empty(fitted), fitted.shape.empty_block()
-        self._arguments, self._actions = (fitted, flat, *terms, *clock, *scratch), shape["actions"]
+        self._arguments, self._actions = (fitted, flat, *clock, *scratch), shape["actions"]
 
     def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
         return self._from(observation, 1)[:, :, 0]
@@ -96,9 +97,6 @@ class CompiledForecast:
 def _q_values(
     fitted: Fitted,
     flat: NDArray,
-    factors: NDArray,
-    shapes: NDArray,
-    hours: NDArray,
     columns: NDArray,
     bar_minutes: int,
     decision_bars: float,
@@ -117,34 +115,26 @@ def _q_values(
                 forecast[i], share, slot = linear(weights.slopes, seen, i), seen[i, columns[1]], 0
                 if len(columns) > 2:
                     angle = math.atan2(seen[i, columns[2]], seen[i, columns[3]])
-                    slot = (
-                        (round(angle * (SESSION_MINUTES / 2 / math.pi)) + bar_minutes) % SESSION_MINUTES // 30
-                    )
+                    minute = round(angle * (SESSION_MINUTES / 2 / math.pi))
+                    slot = (minute + bar_minutes) % SESSION_MINUTES // 30
                 cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
                 state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
-            _signals(fitted, member, factors[member, 0], shapes[member], hours[member], seen, state)
+            _signals(fitted, member, seen, state)
             add_signals(weights, state, len(seen), forecast)
-            worth = keeping(fitted, member, weights, state, forecast, len(seen), block)
-            to_worth(fitted, member, state, forecast, len(seen), worth)
+            values = continuation_logits(fitted, member, weights, state, forecast, len(seen), block)
+            to_position_values(fitted, member, state, forecast, len(seen), values)
             for row in range(out.shape[2]):
                 for i in range(len(seen)):
                     held = positions[row] if out.shape[2] > 1 else seen[i, columns[0]]
                     first = round((held + 1) * most) - 1 if fitted.takes_orders else 0
                     for action in range(out.shape[3]):
                         p = min(max(first + action, 0), 2 * most)
-                        q_values[i, row, action] = worth[p, i] - state[COST, i] * abs(positions[p] - held)
+                        q_values[i, row, action] = values[p, i] - state[COST, i] * abs(positions[p] - held)
 
 
 @inner
-def _signals(
-    fitted: Fitted,
-    member: int,
-    factors: NDArray,
-    shapes: NDArray,
-    hours: NDArray,
-    seen: NDArray,
-    state: NDArray,
-) -> None:
+def _signals(fitted: Fitted, member: int, seen: NDArray, state: NDArray) -> None:
+    factors, shapes, hours = fitted.factors[member, 0], fitted.shapes[member], fitted.hours[member]
     terms, inputs = len(factors) // 2, np.empty((4, BLOCK), np.float32)
     for row in range(SIGNALS, len(state)):
         for i in range(len(seen)):
@@ -202,7 +192,7 @@ def add_signals(weights: Weights, state: NDArray, count: int, forecast: NDArray)
 
 
 @inner
-def keeping(
+def continuation_logits(
     fitted: Fitted,
     member: int,
     weights: Weights,
@@ -234,7 +224,7 @@ def keeping(
 
 
 @inner
-def to_worth(
+def to_position_values(
     fitted: Fitted, member: int, state: NDArray, forecast: NDArray, count: int, logits: NDArray
 ) -> None:
     """Writes G over the continuation's logits."""

@@ -11,22 +11,21 @@ from torch import Tensor
 from algos.cpu import forecast as network
 from algos.cpu.distributions import exp, expect, log
 from algos.cpu.forecast import COST, SIGNALS, SLOT, Fitted, Weights
-from algos.cpu.inference import agree
-from algos.cpu.jit import inner, kernel, on_threads, thread_count
+from algos.cpu.gradients import learn_alike
+from algos.cpu.jit import for_each_member, inner, kernel, thread_count
 from algos.cpu.layers import BLOCK, Backward, aligned, backward, clear, to_parameters
 from algos.cpu.optimizer import Flat
 from algos.forecast.loss import ForecastLoss
 from algos.forecast.network import GAIN, SUPPORT_EDGE
 from algos.loss import Loss
-from algos.replay_buffer import row_columns
 from envs.prefetch import AHEAD, prefetch
 
-FIGURES = ("loss_c51", "loss_continuation", "loss_prior", "loss_mse", "edge_mass", "loss")
-C51, CONTINUATION, PRIOR, MSE, EDGE_MASS, LOSS = range(len(FIGURES))
-SURPRISE, NOISE, HOLDS, CARRIES = range(4)  # the columns of the outcomes
+METRICS = ("loss_c51", "loss_continuation", "loss_prior", "loss_mse", "edge_mass", "loss")
+C51, CONTINUATION, PRIOR, MSE, EDGE_MASS, LOSS = range(len(METRICS))
+STANDARD_RETURN, NOISE, HOLDS, CARRIES = range(4)  # the columns of the outcomes
 
 
-class Pool(NamedTuple):
+class Tables(NamedTuple):
     features: NDArray  # [bars, features]
     states: NDArray  # [members, bars, 2 + signals]
     outcomes: NDArray  # [bars, 4]
@@ -51,15 +50,15 @@ class Scratch(NamedTuple):
     work: NDArray  # [5, BLOCK]
 
 
-class CompiledForecastGradients:
+class CompiledForecastLoss:
     """Stands where `plain` does, if `twin_of` says that it can."""
 
     def __init__(self, flat: Flat, plain: ForecastLoss) -> None:
         fitted, online, self._plain = Fitted.of(plain.network), plain.network, plain
         tables = (plain.tensors.features, plain.states, plain.outcomes, plain.following, plain.decisions)
-        arrays = (each.numpy() for each in (*tables, online.log_histogram, online.support))
-        self._shared = flat, fitted, Pool(*arrays)
-        self._rows = [plain.metrics.index(name) for name in FIGURES]
+        arrays = (tensor.numpy() for tensor in (*tables, online.log_histogram, online.support))
+        self._shared = flat, fitted, Tables(*arrays)
+        self._rows = [plain.metrics.index(name) for name in METRICS]
         rows = (SIGNALS + fitted.signals,), (), (), (4,), online.support.shape, online.positions.shape, (5,)
         self._scratch = [
             Scratch(
@@ -72,39 +71,34 @@ class CompiledForecastGradients:
         ]
 
     def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
-        bar, threads = packed[..., 0].long(), len(self._scratch)
+        bar = packed[..., 0].long()
         batch = bar.numpy(), self._plain.last_bar(bar).expand_as(bar).contiguous().numpy(), weight.numpy()
-        found, error = np.zeros((len(bar), len(FIGURES)), np.float32), np.empty(bar.shape, np.float32)
+        found, error = np.zeros((len(bar), len(METRICS)), np.float32), np.empty(bar.shape, np.float32)
         continued = min(self._plain.continued or bar.shape[1], bar.shape[1])
 
-        def work(thread: int) -> None:
-            for member in range(thread, len(bar), threads):
-                own = (each[member] for each in (*batch, found, error))
-                _gradients(member, *self._shared, continued, self._scratch[thread], *own)
+        def learn(member: int, scratch: Scratch) -> None:
+            own = (array[member] for array in (*batch, found, error))
+            _gradients(member, *self._shared, continued, scratch, *own)
 
-        on_threads(threads, work)
+        for_each_member(len(bar), self._scratch, learn)
         metrics = np.zeros((len(self._plain.metrics), len(bar)), np.float32)
         metrics[self._rows] = found.T
         return torch.from_numpy(metrics), torch.from_numpy(error)
 
 
-def twin_of(plain: Loss, flat: Flat) -> CompiledForecastGradients | None:
+def twin_of(plain: Loss, flat: Flat) -> CompiledForecastLoss | None:
     """It covers `ForecastLoss` itself, on a covered network, if they agree on a batch."""
     if type(plain) is not ForecastLoss or not network.is_covered(plain.network):
         return None
-    twin, random, kept = CompiledForecastGradients(flat, plain), np.random.default_rng(0), flat.online.copy()
+    twin, random, kept = CompiledForecastLoss(flat, plain), np.random.default_rng(0), flat.online.copy()
     pieces = (plain.tensors.rules.pieces(window)[0] for window in plain.job.member_windows)
     packed = torch.tensor(np.array([random.integers(*piece, (32, 1)) for piece in pieces], np.int32))
-    packed = (
-        packed
-        if plain.reads_bars_alone
-        else packed.repeat(1, 1, row_columns(len(plain.job.settings.env.account_features)))
-    )
+    packed = packed.repeat(1, 1, plain.replay_columns(plain.job))
     weight = torch.from_numpy(random.random(packed.shape[:2], np.float32))
     flat.online[:] += random.normal(0, 0.03, kept.shape)  # a new network forecasts nothing
-    found = [(*each(packed, weight, False), torch.tensor(flat.gradient)) for each in (twin, plain)]
-    flat.online[:], flat.gradient[:] = kept, 0
-    return twin if all(map(agree, *found)) else None
+    agrees = learn_alike(twin, plain, flat, packed, weight, False)
+    flat.online[:] = kept
+    return twin if agrees else None
 
 
 @kernel
@@ -112,7 +106,7 @@ def _gradients(
     member: int,
     flat: Flat,
     fitted: Fitted,
-    tables: Pool,
+    tables: Tables,
     continued: int,
     scratch: Scratch,
     bars: NDArray,
@@ -121,11 +115,8 @@ def _gradients(
     metrics: NDArray,
     error: NDArray,
 ) -> None:
-    parameters, gradient, linear_end = (
-        flat.online[member],
-        flat.gradient[member],
-        fitted.signals + 1 + fitted.features,
-    )
+    parameters, gradient = flat.online[member], flat.gradient[member]
+    linear_end = fitted.signals + 1 + fitted.features
     network.read_weights(fitted, member, parameters, scratch.online)
     network.read_weights(fitted, member, flat.target[member], scratch.target)
     clear(gradient)
@@ -164,7 +155,7 @@ def _gradients(
 
 
 @inner
-def _at(member: int, tables: Pool, weights: Weights, bars: NDArray, count: int, scratch: Scratch) -> None:
+def _at(member: int, tables: Tables, weights: Weights, bars: NDArray, count: int, scratch: Scratch) -> None:
     """The state and the forecast at the first `count` of `bars`."""
     states, state, forecast = tables.states[member], scratch.state, scratch.forecast
     for i in range(count):
@@ -182,17 +173,16 @@ def _at(member: int, tables: Pool, weights: Weights, bars: NDArray, count: int, 
 def _continuation(fitted: Fitted, member: int, count: int, scratch: Scratch) -> None:
     """As `continuation` of the target network, into `scratch.wanted`."""
     state, value, most = scratch.state, scratch.wanted, len(fitted.positions) // 2
-    worth = network.keeping(
-        fitted, member, scratch.target, state, scratch.forecast, count, scratch.trunk.block
-    )
-    network.to_worth(fitted, member, state, scratch.forecast, count, worth)
+    forecast, block = scratch.forecast, scratch.trunk.block
+    held = network.continuation_logits(fitted, member, scratch.target, state, forecast, count, block)
+    network.to_position_values(fitted, member, state, forecast, count, held)
     step, flat_value = float32(1 / most), scratch.work[0]
-    source = worth if fitted.takes_orders else value  # an order reaches only the next position
+    source = held if fitted.takes_orders else value  # an order reaches only the next position
     for i in range(count):
-        value[0, i] = worth[0, i]
+        value[0, i] = held[0, i]
     for p in range(1, 2 * most + 1):
         for i in range(count):
-            value[p, i] = max(worth[p, i], source[p - 1, i] - step * state[COST, i])
+            value[p, i] = max(held[p, i], source[p - 1, i] - step * state[COST, i])
     for p in range(2 * most - 1, -1, -1):
         for i in range(count):
             value[p, i] = max(value[p, i], source[p + 1, i] - step * state[COST, i])
@@ -207,7 +197,7 @@ def _continuation(fitted: Fitted, member: int, count: int, scratch: Scratch) -> 
 @inner
 def _learn_move(
     member: int,
-    tables: Pool,
+    tables: Tables,
     bars: NDArray,
     scratch: Scratch,
     gradient: NDArray,
@@ -216,7 +206,7 @@ def _learn_move(
 ) -> None:
     """C51 on the move. `error` comes as 1 where the outcome is known, and leaves as the priority."""
     histogram, support, count, work = tables.log_histogram[member, 0], tables.support, len(bars), scratch.work
-    surprise, noise, tilt, slope = scratch.outcome[SURPRISE], scratch.outcome[NOISE], work[3], work[4]
+    standard, noise, tilt, slope = scratch.outcome[STANDARD_RETURN], scratch.outcome[NOISE], work[3], work[4]
     variance, last, signals = float32(0), len(support) - 1, len(scratch.state) - SIGNALS
     for j in range(len(support)):
         variance += exp(histogram[j]) * support[j] * support[j]
@@ -229,19 +219,18 @@ def _learn_move(
     expect(scratch.logits, support, count, work)
     c51 = mse = edge_mass = float32(0)
     for i in range(count):
-        place = (surprise[i] - support[0]) * float32(last / 2 / SUPPORT_EDGE)
+        place = (standard[i] - support[0]) * float32(last / 2 / SUPPORT_EDGE)
         below = min(np.int32(place), np.int32(last - 1))
         upper, weight = max(place - float32(below), float32(0)), scratch.weight[i]
         lower = max(float32(1) - upper, float32(0))
-        own = lower * (log(lower) - histogram[uint64(below)]) + upper * (
-            log(upper) - histogram[uint64(below + 1)]
-        )
-        divergence = own - tilt[i] * surprise[i] + work[2, i] + log(work[1, i])
+        at_lower, at_upper = histogram[uint64(below)], histogram[uint64(below + 1)]
+        own = lower * (log(lower) - at_lower) + upper * (log(upper) - at_upper)
+        divergence = own - tilt[i] * standard[i] + work[2, i] + log(work[1, i])
         error[i] = divergence if error[i] > 0 else float32(1)
-        slope[i] = weight * (work[0, i] - surprise[i]) / (noise[i] * variance)
+        slope[i] = weight * (work[0, i] - standard[i]) / (noise[i] * variance)
         c51 += weight * divergence
-        mse += weight * (surprise[i] - tilt[i] * variance) ** 2
-        edge_mass += weight * float32(abs(surprise[i]) == SUPPORT_EDGE)
+        mse += weight * (standard[i] - tilt[i] * variance) ** 2
+        edge_mass += weight * float32(abs(standard[i]) == SUPPORT_EDGE)
     metrics[C51], metrics[MSE] = metrics[C51] + c51, metrics[MSE] + mse
     metrics[EDGE_MASS] += edge_mass
 
@@ -268,9 +257,8 @@ def _learn_continuation(
     metrics: NDArray,
 ) -> None:
     trunk, hidden, loss = scratch.trunk, fitted.shape.widths[1], float32(0)
-    logits = network.keeping(
-        fitted, member, scratch.online, scratch.state, scratch.forecast, count, trunk.block
-    )
+    state, forecast = scratch.state, scratch.forecast
+    logits = network.continuation_logits(fitted, member, scratch.online, state, forecast, count, trunk.block)
     for p, position in enumerate(fitted.positions):
         slope, counts = trunk.slopes[-1, p], share * float32(position != 0)
         for i in range(count):
@@ -281,6 +269,6 @@ def _learn_continuation(
     metrics[CONTINUATION] += loss
     backward(scratch.online.stack, fitted.shape, np.intp(0), count, trunk)
     for i in range(count):  # `backward` leaves the first layer's slopes transposed
-        row = of_clock[np.intp(scratch.state[SLOT, i]) * hidden :]
+        row = of_clock[np.intp(state[SLOT, i]) * hidden :]
         for j in range(hidden):
             row[j] += trunk.turned[i, j]

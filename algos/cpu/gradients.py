@@ -4,7 +4,8 @@ A batch is sorted by action, so that the last layer computes only the atoms of t
 the best next one for the target, and the one taken for the prediction.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,23 +15,10 @@ from torch import Tensor
 
 from algos.classic.loss import ClassicLoss
 from algos.classic.network import QNetwork
-from algos.cpu import inference
+from algos.cpu import inference, layers
 from algos.cpu.distributions import expect, log, project
-from algos.cpu.jit import inner, kernel, on_threads, thread_count
-from algos.cpu.layers import (
-    BLOCK,
-    Backward,
-    Scaling,
-    Shape,
-    aligned,
-    backward,
-    clear,
-    embed,
-    head,
-    q_values,
-    to_parameters,
-    to_stack,
-)
+from algos.cpu.jit import for_each_member, inner, kernel, thread_count
+from algos.cpu.layers import BLOCK, Backward, Scaling, Shape, aligned
 from algos.cpu.optimizer import Flat
 from algos.loss import MAIN_METRICS, Loss
 from algos.replay_buffer import SCALAR_COLUMNS, Transitions
@@ -49,7 +37,7 @@ class Scratch(NamedTuple):
     target_q: NDArray  # [batch]
 
 
-class CompiledGradients:
+class CompiledClassicLoss:
     """Stands where `plain` does, if `twin_of` says that it can."""
 
     def __init__(self, flat: Flat, plain: ClassicLoss) -> None:
@@ -70,40 +58,37 @@ class CompiledGradients:
 
     def __call__(self, packed: Tensor, weight: Tensor, warming_up: bool) -> tuple[Tensor, Tensor]:
         metrics = np.zeros((self._metrics, len(packed)), np.float32)
-        error, threads = np.empty(weight.shape, np.float32), len(self._scratch)
+        error = np.empty(weight.shape, np.float32)
         batch = packed.numpy(), packed.numpy().view(np.float32), weight.numpy()
 
-        def work(thread: int) -> None:
-            for member in range(thread, len(packed), threads):
-                _gradients(
-                    member, *self._shared, *batch, warming_up, self._scratch[thread], metrics, error[member]
-                )
+        def learn(member: int, scratch: Scratch) -> None:
+            _gradients(member, *self._shared, *batch, warming_up, scratch, metrics, error[member])
 
-        on_threads(threads, work)
+        for_each_member(len(packed), self._scratch, learn)
         return torch.from_numpy(metrics), torch.from_numpy(error)
 
 
-def twin_of(plain: Loss, flat: Flat) -> CompiledGradients | None:
+def twin_of(plain: Loss, flat: Flat) -> CompiledClassicLoss | None:
     """It covers `ClassicLoss` itself with no loss term, on a covered network, if they agree on a batch."""
     if type(plain) is not ClassicLoss or plain.term_weights or type(plain.network) is not QNetwork:
         return None
     if not inference.twin_of(plain.network):
         return None
-    job, twin, generator = plain.job, CompiledGradients(flat, plain), torch.Generator().manual_seed(0)
+    job, twin, generator = plain.job, CompiledClassicLoss(flat, plain), torch.Generator().manual_seed(0)
     size = len(job.members), min(job.batch_size, 32)
     real = torch.rand(*size, 3 + len(job.settings.env.account_features), generator=generator)
     bar = torch.tensor([[window.start] for window in job.member_windows]).expand(size)
     action, account = torch.randint(plain.network.actions, size, generator=generator), real[..., 3:]
     packed = Transitions(bar, bar + 1, action, real[..., 0], real[..., 1], account, 1 - account).pack()
-    for warming_up in (False, True):
-        found = [
-            (*each(packed, real[..., 2].contiguous(), warming_up), torch.tensor(flat.gradient))
-            for each in (twin, plain)
-        ]
-        flat.gradient.fill(0)
-        if not all(map(inference.agree, *found)):
-            return None
-    return twin
+    batches = ((packed, real[..., 2].contiguous(), warming_up) for warming_up in (False, True))
+    return twin if all(learn_alike(twin, plain, flat, *batch) for batch in batches) else None
+
+
+def learn_alike(twin: Callable[..., tuple[Tensor, Tensor]], plain: Loss, flat: Flat, *batch: Any) -> bool:
+    """Whether both give the same metrics, errors and gradients. It leaves no gradient behind."""
+    found = [(*loss(*batch), torch.tensor(flat.gradient)) for loss in (twin, plain)]
+    flat.gradient.fill(0)
+    return all(map(inference.agree, *found))
 
 
 @kernel
@@ -126,33 +111,33 @@ def _gradients(
     """`whole` and `real` are the packed transitions, read as integers and as floats."""
     online, gradient = scratch.stacks[0], scratch.trunk.gradient
     scaling, support, weight = (means[member, 0], deviations[member, 0]), supports[member], weights[member]
-    to_stack(flat.online[member], shape, online)
-    to_stack(flat.target[member], shape, scratch.stacks[1])
+    layers.to_stack(flat.online[member], shape, online)
+    layers.to_stack(flat.target[member], shape, scratch.stacks[1])
     observations = scratch.observations[: len(weight)]
     _observe(features, whole[member], real[member], np.intp(1), observations)
     _fill_target(shape, scaling, support, real[member], scratch)
     _observe(features, whole[member], real[member], np.intp(0), observations)
 
-    clear(gradient.ravel())
-    taken, block_metrics = np.empty(len(weight), np.int64), np.empty((6, BLOCK), np.float32)
+    layers.clear(gradient.ravel())
+    taken, rows = np.empty(len(weight), np.int64), np.empty((6, BLOCK), np.float32)
     for i in range(len(weight)):
         taken[i] = whole[member, i, 2]
     order, blocks = _blocks_by_action(taken, shape.actions)
     c51 = mse = edge_mass = total_weight = 0.0
     for index in range(len(blocks)):
         action, chosen = blocks[index, 0], order[blocks[index, 1] : blocks[index, 2]]
-        embed(online, shape, scaling, scratch.observations, chosen, scratch.trunk.block)
-        logits = head(online, shape, action, len(chosen), scratch.trunk.block)
-        _loss(logits, support, weight, chosen, warming_up, scratch, block_metrics)
-        backward(online, shape, action, len(chosen), scratch.trunk)
+        layers.embed(online, shape, scaling, scratch.observations, chosen, scratch.trunk.block)
+        logits = layers.head(online, shape, action, len(chosen), scratch.trunk.block)
+        _loss(logits, support, weight, chosen, warming_up, scratch, rows)
+        layers.backward(online, shape, action, len(chosen), scratch.trunk)
         for i, sample in enumerate(chosen):
-            divergence, miss = block_metrics[3, i], block_metrics[4, i]
+            divergence, miss = rows[3, i], rows[4, i]
             error[sample] = abs(miss) if warming_up else divergence
             c51 += weight[sample] * divergence
             mse += weight[sample] * miss * miss
             edge_mass += weight[sample] * (scratch.target[sample, 0] + scratch.target[sample, -1])
             total_weight += weight[sample]
-    to_parameters(gradient, shape, flat.gradient[member])
+    layers.to_parameters(gradient, shape, flat.gradient[member])
     metrics[C51, member], metrics[MSE, member] = c51 / len(weight), mse / len(weight)
     metrics[LOSS, member] = metrics[MSE if warming_up else C51, member]
     metrics[EDGE_MASS, member] = edge_mass / total_weight
@@ -163,23 +148,23 @@ def _fill_target(shape: Shape, scaling: Scaling, support: NDArray, real: NDArray
     """The online network chooses the next action, and the target network values it."""
     batch, block, target_network = len(real), scratch.trunk.block, scratch.stacks[1]
     ahead, best = np.empty((batch, shape.actions), np.float32), np.zeros(batch, np.int64)
-    steps, metrics = np.empty((2, batch), np.float32), np.empty((3, BLOCK), np.float32)
-    q_values(scratch.stacks[0], shape, scaling, support, scratch.observations, block, ahead)
+    steps, sums = np.empty((2, batch), np.float32), np.empty((3, BLOCK), np.float32)
+    layers.q_values(scratch.stacks[0], shape, scaling, support, scratch.observations, block, ahead)
     for i in range(batch):
         steps[0, i], steps[1, i] = real[i, 3], real[i, 4]
         for action in range(1, shape.actions):
             best[i] += (action - best[i]) * (ahead[i, action] > ahead[i, best[i]])
 
-    clear(scratch.target.ravel())
+    layers.clear(scratch.target.ravel())
     order, blocks = _blocks_by_action(best, shape.actions)
     for index in range(len(blocks)):
         action, chosen = blocks[index, 0], order[blocks[index, 1] : blocks[index, 2]]
-        embed(target_network, shape, scaling, scratch.observations, chosen, block)
-        logits = head(target_network, shape, action, len(chosen), block)
-        expect(logits, support, len(chosen), metrics)
-        project(logits, metrics[1], steps, support, chosen, scratch.target)
+        layers.embed(target_network, shape, scaling, scratch.observations, chosen, block)
+        logits = layers.head(target_network, shape, action, len(chosen), block)
+        expect(logits, support, len(chosen), sums)
+        project(logits, sums[1], steps, support, chosen, scratch.target)
         for i, sample in enumerate(chosen):
-            scratch.target_q[sample] = steps[0, sample] + steps[1, sample] * metrics[0, i]
+            scratch.target_q[sample] = steps[0, sample] + steps[1, sample] * sums[0, i]
 
 
 @inner
@@ -190,12 +175,12 @@ def _loss(
     chosen: NDArray,
     warming_up: bool,
     scratch: Scratch,
-    metrics: NDArray,
+    rows: NDArray,
 ) -> None:
-    """The logits' slopes. Rows 3 and 4 of `metrics` get each sample's KL divergence and its miss of Q."""
+    """The logits' slopes. Rows 3 and 4 of `rows` get each sample's KL divergence and its miss of Q."""
     count = len(chosen)
-    expect(logits, support, count, metrics)
-    q, share, divergence, miss, scale = metrics[0], metrics[1], metrics[3], metrics[4], metrics[5]
+    expect(logits, support, count, rows)
+    q, share, divergence, miss, scale = rows[0], rows[1], rows[3], rows[4], rows[5]
     for i, sample in enumerate(chosen):
         share[i], divergence[i], miss[i] = float32(1) / share[i], 0, q[i] - scratch.target_q[sample]
         scale[i] = weight[sample] / float32(len(weight))

@@ -1,6 +1,6 @@
 """How this package is compiled, and spreads its work over threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -22,8 +22,14 @@ def thread_count(members: int) -> int:
     return min(torch.get_num_threads(), members)
 
 
-def on_threads(threads: int, work: Callable[[int], None]) -> None:
-    """`work(0)` to `work(threads - 1)`, at the same time."""
+def for_each_member(members: int, scratches: Sequence[Any], learn: Callable[[int, Any], None]) -> None:
+    """`learn(member, scratch)`, on a thread for each of `scratches`."""
+    threads = len(scratches)
+
+    def work(thread: int) -> None:
+        for member in range(thread, members, threads):
+            learn(member, scratches[thread])
+
     others = [_pool(threads - 1).submit(work, thread) for thread in range(1, threads)]
     work(0)
     for other in others:

@@ -152,15 +152,15 @@ def q_values(
     out: NDArray,
 ) -> None:
     """observations [batch, observation] -> out [batch, actions]."""
-    samples, figures = np.arange(len(out)), np.empty((3, BLOCK), np.float32)
+    samples, sums = np.arange(len(out)), np.empty((3, BLOCK), np.float32)
     for start in range(0, len(out), BLOCK):
         chosen = samples[start : start + BLOCK]
         embed(stack, shape, scaling, observations, chosen, block)
         for action in range(shape.actions):
             logits = head(stack, shape, action, len(chosen), block)
-            expect(logits, support, len(chosen), figures)
+            expect(logits, support, len(chosen), sums)
             for i in range(len(chosen)):
-                out[start + i, action] = figures[0, i]
+                out[start + i, action] = sums[0, i]
 
 
 @inner

@@ -91,6 +91,5 @@ def _tile(
             value = builder.select(builder.fcmp_ordered("<", value, spread(least)), spread(least), value)
             builder.store(value, address(2, i, first_column), align=4)
 
-    return types.void(
-        a, b, out, types.intp, types.intp, types.intp, types.intp, types.boolean, floor
-    ), generate
+    index = types.intp
+    return types.void(a, b, out, index, index, index, index, types.boolean, floor), generate

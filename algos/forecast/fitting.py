@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from algos.forecast.network import LEAST_COST, SUPPORT_EDGE, ForecastNetwork
+from algos.forecast.network import LEAST_COST, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
 from algos.forecast.screen import TERMS_A_SIGNAL, Sample, Signal, screen
 from algos.formulas import two_hot
@@ -19,15 +19,15 @@ from envs.pool import Pool
 from envs.rules import Window
 
 CLOCK = ("session_sin", "session_cos")
-FIRST_KEEPING = -2.0  # a position starts out as a burden, so that none is held without a reason
+FIRST_CONTINUATION = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
 _PIECES = 64  # in which the features are copied, so that there is never a second whole copy
 # Kept for later trials, which have the same windows.
 _SCREENED: WeakKeyDictionary[Pool, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
 
 
-def empty_network(rules: Pool, job: Job) -> ForecastNetwork:
-    settings, names = job.settings, rules.market.feature_names
+def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
+    settings, names = job.settings, pool.market.feature_names
     observed = (*names, *settings.env.account_features)
     account = [len(names) + settings.env.account_features.index(name) for name in ("position", "cost")]
     return ForecastNetwork(
@@ -41,20 +41,20 @@ def empty_network(rules: Pool, job: Job) -> ForecastNetwork:
         signals=settings.learner.signals,
         atoms=settings.network.atoms,
         gamma=settings.learner.gamma,
-        bar_minutes=rules.market.bar_ns // MINUTE_NS,
+        bar_minutes=pool.market.bar_ns // MINUTE_NS,
         decision_bars=settings.env.decision_bars,
-        only=rules.terms.only,
+        only=pool.terms.only,
     )
 
 
 @torch.no_grad()
-def new_network(rules: Pool, job: Job) -> ForecastNetwork:
-    network = empty_network(rules, job)
-    set_scaling(network, rules, job)
+def new_network(pool: Pool, job: Job) -> ForecastNetwork:
+    network = empty_network(pool, job)
+    set_scaling(network, pool, job)
     seed_weights(network, job)
-    network.keeping.bias.fill_(FIRST_KEEPING)
+    network.keeping.bias.fill_(FIRST_CONTINUATION)
     for index, fold in enumerate(job.folds):
-        _fit(network, job.members.rows(fold=index), rules, fold.train, job)
+        _fit(network, job.members.rows(fold=index), pool, fold.train, job)
     return network
 
 
@@ -63,29 +63,28 @@ def bar_bytes(job: Job, observation: int) -> int:
     return 60 + 4 * observation + 2 * 4 * len(job.members) * (2 + job.settings.learner.signals)
 
 
-def _fit(network: ForecastNetwork, members: list[int], rules: Pool, window: Window, job: Job) -> None:
-    learner, outcomes = job.settings.learner, outcomes_of(rules)
-    rows, extent = outcomes.known_in(rules, rules.pieces(window)), extent_of(rules, window)
+def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Window, job: Job) -> None:
+    learner, outcomes = job.settings.learner, outcomes_of(pool)
+    rows, extent = outcomes.known_in(pool, pool.pieces(window)), extent_of(pool, window)
     noise = torch.from_numpy(outcomes.noise[rows])
-    surprise = (torch.from_numpy(outcomes.move[rows]) / noise).clamp(-SUPPORT_EDGE, SUPPORT_EDGE)
+    returns = torch.from_numpy(outcomes.standard_return()[rows])
     # Mirrored, so that a drift too must be learned, and pass the screen.
-    counts = (
-        torch.stack([two_hot(part, network.support).sum(0) for part in surprise.split(8192)]).sum(0) + 0.01
-    )
+    counts = torch.stack([two_hot(part, network.support).sum(0) for part in returns.split(8192)]).sum(0)
+    counts += 0.01
     histogram = (counts + counts.flip(0)) / (2 * counts.sum())
     network.log_histogram[members] = histogram.log()
     # A portfolio's Sharpe ratio grows with the root of its markets, so each need promise that much less.
     network.risk[members] = risk = learner.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
-    costs = rules.order_cost / units(rules)
-    cost = float(np.concatenate([costs[slice(*piece)] for piece in rules.pieces(window)]).mean())
+    costs = pool.order_cost / units(pool)
+    cost = float(np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)]).mean())
     network.typical[members] = torch.tensor([1.0, max(cost, LEAST_COST)])
     if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
         return
 
-    known, asked = _SCREENED.setdefault(rules, {}), (window, learner.signals, learner.doubt, len(histogram))
+    known, asked = _SCREENED.setdefault(pool, {}), (window, learner.signals, learner.doubt, len(histogram))
     if asked not in known:
         spread = (histogram @ network.support**2).sqrt()
-        sample = _sample(network, members[0], rules, rows, noise * spread, surprise / spread, extent.years)
+        sample = _sample(network, members[0], pool, rows, noise * spread, returns / spread, extent.years)
         known[asked] = screen(sample, learner.signals, learner.doubt)
     signals, linear_prior = known[asked]
 
@@ -100,39 +99,37 @@ def _fit(network: ForecastNetwork, members: list[int], rules: Pool, window: Wind
             network.hours[member][:, place] = signal.terms.weight
             network.evidence[member, index] = torch.tensor([signal.chance, signal.t_value])
     strength = sum(signal.chance * signal.t_value**2 for signal in signals) / len(rows)
-    network.typical[members, 0, 0] = math.sqrt(
-        strength + linear_prior**2 * network.features + risk**2 + 1e-12
-    )
+    variance = strength + linear_prior**2 * network.features + risk**2 + 1e-12
+    network.typical[members, 0, 0] = math.sqrt(variance)
 
 
 def _sample(
     network: ForecastNetwork,
     member: int,
-    rules: Pool,
+    pool: Pool,
     rows: Integers,
     noise: Tensor,
-    surprise: Tensor,
+    returns: Tensor,
     years: float,
 ) -> Sample:
-    features = rules.market.features
+    features = pool.market.features
     slots = [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
-    slot, moment = torch.cat(slots), _moments(rules, rows)
+    slot, moment = torch.cat(slots), _moments(pool, rows)
     order = (slot if moment is None else slot << 40 | moment).argsort(stable=True)
     cluster = None if moment is None else moment[order].unique_consecutive(return_inverse=True)[1]
     raw = np.zeros((len(rows), 1 + network.features), np.float32)
-    for part, out in zip(
-        np.array_split(rows[order.numpy()], _PIECES), np.array_split(raw, _PIECES), strict=True
-    ):
+    parts = np.array_split(rows[order.numpy()], _PIECES)
+    for part, out in zip(parts, np.array_split(raw, _PIECES), strict=True):
         out[:, 1:] = features[part]
-    mean, deviation = (each[member, 0] for each in network.input_scaling())
-    outcome = noise[order], surprise[order]
+    mean, deviation = (tensor[member, 0] for tensor in network.input_scaling())
+    outcome = noise[order], returns[order]
     return Sample(torch.from_numpy(raw), mean, deviation, slot[order], *outcome, years, cluster)
 
 
-def _moments(rules: Pool, rows: Integers) -> Tensor | None:
+def _moments(pool: Pool, rows: Integers) -> Tensor | None:
     """A number that the decisions of several markets share when they fall together."""
-    if len(rules.starts) == 1:
+    if len(pool.starts) == 1:
         return None
-    if rules.market.bar_ns < DAY_NS:
-        return torch.from_numpy(rules.market.time_ns[rows] // rules.market.bar_ns)
-    return torch.from_numpy(np.concatenate([each.market.session for each in rules.each])[rows]).long()
+    if pool.market.bar_ns < DAY_NS:
+        return torch.from_numpy(pool.market.time_ns[rows] // pool.market.bar_ns)
+    return torch.from_numpy(np.concatenate([market.session for market in pool.market.markets])[rows]).long()

@@ -2,6 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -33,13 +34,8 @@ class ForecastLoss(Loss):
         super().__init__(network, target, tensors, job)
         outcomes, device = outcomes_of(tensors.rules), tensors.device
         self.following = torch.from_numpy(outcomes.following).to(device)
-        columns = (
-            (outcomes.move / outcomes.noise).clip(-SUPPORT_EDGE, SUPPORT_EDGE),
-            outcomes.noise,
-            outcomes.holds,
-            outcomes.carries,
-        )
-        self.outcomes = torch.stack([torch.from_numpy(each).float() for each in columns], 1).to(device)
+        columns = outcomes.standard_return(), outcomes.noise, outcomes.holds, outcomes.carries
+        self.outcomes = torch.from_numpy(np.stack(columns, 1)).to(device)
         end = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
         self.states = _shared_states(network, tensors, end)
         self._first_state = self.states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
@@ -51,7 +47,7 @@ class ForecastLoss(Loss):
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
         network, following = self.network, self.following.take(batch.bar)
-        surprise, noise, holds, carries = rows(self.outcomes, batch.bar).unbind(-1)
+        standard_return, noise, holds, carries = rows(self.outcomes, batch.bar).unbind(-1)
         # The prior is weighed against the mean of the samples, so their weights must have a mean of 1.
         last_bar = self.last_bar(batch.bar)
         known = holds * (following < last_bar)  # the window's last outcomes lie beyond it
@@ -59,12 +55,12 @@ class ForecastLoss(Loss):
         few = slice(None), slice(self.continued)
         with torch.no_grad():
             ahead = self.target.view(*self._at(self.target, following.minimum(last_bar)[few]))
-            keeping = carries[few][..., None] * (1 + continuation(self.target, ahead)) / 2
+            wanted = carries[few][..., None] * (1 + continuation(self.target, ahead)) / 2
 
         forecast, state = self._at(network, batch.bar)
-        loss, divergence, logits = self.move_loss(forecast, noise, surprise)
-        view = network.view(forecast[few], State(*(each[few] for each in state)))
-        misses = binary_cross_entropy_with_logits(view.keeping, keeping, reduction="none")
+        loss, divergence, logits = self.move_loss(forecast, noise, standard_return)
+        view = network.view(forecast[few], State(*(field[few] for field in state)))
+        misses = binary_cross_entropy_with_logits(view.continuation_logits, wanted, reduction="none")
         squares = network.signal_weight.square().sum((1, 2)) + network.linear_weight.square().sum((1, 2))
         metrics = {
             "loss_c51": (weight * loss).mean(1),
@@ -72,15 +68,17 @@ class ForecastLoss(Loss):
             "loss_prior": GAIN**2 * squares / 2 / self.decisions,
         }
         metrics["loss"] = torch.stack(list(metrics.values())).sum(0)
-        metrics["loss_mse"] = (weight * (surprise - forecast.detach() / noise).square()).mean(1)
-        metrics["edge_mass"] = (weight * (surprise.abs() == SUPPORT_EDGE)).mean(1)
+        metrics["loss_mse"] = (weight * (standard_return - forecast.detach() / noise).square()).mean(1)
+        metrics["edge_mass"] = (weight * (standard_return.abs() == SUPPORT_EDGE)).mean(1)
         priority = torch.where(known > 0, divergence.detach(), 1)
         return Losses(metrics, priority, Forward(batch, weight, view.embedding, logits))
 
-    def move_loss(self, forecast: Tensor, noise: Tensor, surprise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def move_loss(
+        self, forecast: Tensor, noise: Tensor, standard_return: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss and priority, and its logits."""
         logits = self.network.logits(forecast, noise)
-        divergence = kl_divergence(two_hot(surprise, self.network.support), logits.log_softmax(-1))
+        divergence = kl_divergence(two_hot(standard_return, self.network.support), logits.log_softmax(-1))
         return divergence, divergence, logits
 
     def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State]:
@@ -94,7 +92,7 @@ def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) ->
     if type(network) is not ForecastNetwork or not network.mean.is_cpu:
         return _states(network, tensors, bars)
     fitted = (network.mean, network.deviation, network.factors, network.shapes, network.hours)
-    asked = bars, *(each.numpy().tobytes() for each in fitted)
+    asked = bars, *(tensor.numpy().tobytes() for tensor in fitted)
     if _LAST_STATES.get(tensors, (None,))[0] != asked:
         _LAST_STATES.pop(tensors, None)  # before the new one takes its memory
         _LAST_STATES[tensors] = asked, _states(network, tensors, bars)
@@ -114,13 +112,13 @@ def _states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor
 
 def continuation(network: ForecastNetwork, view: View) -> Tensor:  # [members, batch, positions]
     """What arriving with each position is worth beside arriving flat, over the cost of trading it."""
-    worth, cost, positions = network.worth(view), view.cost[..., None], network.positions
+    held, cost, positions = network.position_values(view), view.cost[..., None], network.positions
     if network.takes_orders:
-        padded = torch.nn.functional.pad(worth, (1, 1), value=-torch.inf)
-        value = worth.maximum(padded[..., 2:].maximum(padded[..., :-2]) - cost / network.max_position)
+        padded = torch.nn.functional.pad(held, (1, 1), value=-torch.inf)
+        value = held.maximum(padded[..., 2:].maximum(padded[..., :-2]) - cost / network.max_position)
     else:  # the best position below each one, and the best above
         slope = cost * positions
-        above = (worth - slope).flip(-1).cummax(-1).values.flip(-1) + slope
-        value = above.maximum((worth + slope).cummax(-1).values - slope)
+        above = (held - slope).flip(-1).cummax(-1).values.flip(-1) + slope
+        value = above.maximum((held + slope).cummax(-1).values - slope)
     gain = value - value[..., network.max_position, None]
     return (gain / (cost * positions.abs().clamp(min=1 / network.max_position))).clamp(-1, 1)

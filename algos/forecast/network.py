@@ -41,7 +41,7 @@ class View(NamedTuple):
     forecast: Tensor
     cost: Tensor
     embedding: Tensor
-    keeping: Tensor  # [..., positions] the logit of (1 + continuation) / 2
+    continuation_logits: Tensor  # [..., positions] of (1 + continuation) / 2
 
 
 class ForecastNetwork(Network, kind="forecast"):
@@ -84,7 +84,7 @@ class ForecastNetwork(Network, kind="forecast"):
         self.signal_weight = nn.Parameter(torch.zeros(members, 1, signals))
         self.linear_weight = nn.Parameter(torch.zeros(members, inputs, 1))
         self.clock_bias = nn.Parameter(torch.zeros(members, SLOTS, hidden[0]))
-        self.keeping = Layer(members, hidden[-1], 2 * max_position + 1)
+        self.keeping = Layer(members, hidden[-1], 2 * max_position + 1)  # the continuation, as files name it
         for name, size in {
             "shapes": (SHAPES, terms),
             "hours": (SLOTS, terms),
@@ -104,18 +104,17 @@ class ForecastNetwork(Network, kind="forecast"):
         self.register_buffer("positions", torch.arange(-max_position, max_position + 1) / max_position, False)
 
     def forward(self, observation: Tensor) -> Tensor:
-        return self.q_values(
-            *self._worth_and_cost(observation), observation[..., self.shape["columns"][0], None]
-        )
+        held = observation[..., self.shape["columns"][0], None]
+        return self.q_values(*self._values_and_cost(observation), held)
 
     def from_every_position(self, observation: Tensor) -> Tensor:  # [members, batch, positions, actions]
         """The Q-values, whichever position `observation` shows."""
-        worth, cost = self._worth_and_cost(observation)
+        values, cost = self._values_and_cost(observation)
         shares = (held.expand(*cost.shape, 1) for held in self.positions)
-        return torch.stack([self.q_values(worth, cost, share) for share in shares], 2)
+        return torch.stack([self.q_values(values, cost, share) for share in shares], 2)
 
-    def q_values(self, worth: Tensor, cost: Tensor, held: Tensor) -> Tensor:
-        q_values = worth - cost[..., None] * (self.positions - held).abs()
+    def q_values(self, values: Tensor, cost: Tensor, held: Tensor) -> Tensor:
+        q_values = values - cost[..., None] * (self.positions - held).abs()
         if self.takes_orders:
             index = ((held + 1) * self.max_position).round().long() + torch.arange(-1, 2, device=held.device)
             return q_values.gather(-1, index.clamp(0, 2 * self.max_position))
@@ -144,11 +143,12 @@ class ForecastNetwork(Network, kind="forecast"):
             embedding = layer(embedding).relu_()
         return View(forecast, cost, embedding, self.keeping(embedding))
 
-    def worth(self, view: View) -> Tensor:  # [members, batch, positions] G
-        ahead = (self.gamma * view.cost)[..., None] * self.positions.abs() * (view.keeping / 2).tanh()
-        worth = view.forecast[..., None] * self.positions - self.risk * self.positions**2 + ahead
+    def position_values(self, view: View) -> Tensor:  # [members, batch, positions] G
+        continuation = (view.continuation_logits / 2).tanh()
+        ahead = (self.gamma * view.cost)[..., None] * self.positions.abs() * continuation
+        values = view.forecast[..., None] * self.positions - self.risk * self.positions**2 + ahead
         # A side that is not allowed is worth what staying out is, and has a cost on top.
-        return worth * (self.positions * self.shape["only"] >= 0) if self.shape["only"] else worth
+        return values * (self.positions * self.shape["only"] >= 0) if self.shape["only"] else values
 
     def logits(self, forecast: Tensor, noise: Tensor) -> Tensor:  # [members, batch, atoms]
         """C51 on the move over its deviation `noise`: the histogram, tilted so that its mean is the forecast.
@@ -170,19 +170,19 @@ class ForecastNetwork(Network, kind="forecast"):
         minute = (torch.atan2(sine, cosine) * (SESSION_MINUTES / 2 / math.pi)).round().long()
         return (minute + self.shape["bar_minutes"]) % SESSION_MINUTES // 30
 
-    def _worth_and_cost(self, observation: Tensor) -> tuple[Tensor, Tensor]:
+    def _values_and_cost(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         state = self.state(observation)
-        return self.worth(self.view(self.forecast(observation, state), state)), state.cost
+        return self.position_values(self.view(self.forecast(observation, state), state)), state.cost
 
     def _signals(self, observation: Tensor, slot: Tensor) -> Tensor:
         """Products with tables of 0 and 1 pick and sum the terms, several times as fast as indexing."""
         inputs = torch.arange(1, 1 + self.features, device=slot.device)[:, None]
         factors = self.factors.unflatten(-1, (2, -1)).movedim(-2, 0)  # [2, members, 1, terms]
-        raw = [observation[..., : self.features] @ (inputs == each).to(observation.dtype) for each in factors]
+        raw = [observation[..., : self.features] @ (inputs == side).to(observation.dtype) for side in factors]
         mean, deviation = self.input_scaling()
         first, second = (
-            standardised(values, mean.gather(-1, each), deviation.gather(-1, each))
-            for values, each in zip(raw, factors, strict=True)
+            standardised(values, mean.gather(-1, side), deviation.gather(-1, side))
+            for values, side in zip(raw, factors, strict=True)
         )
         plain, sign, tail = shaped(first, raw[0])
         is_plain, is_sign, is_tail = self.shapes[:, :, None].unbind(1)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from algos.forecast.network import SUPPORT_EDGE
 from data.rolling import change, lagged, starts_of_runs
 from envs.ledger import Bar
 from envs.pool import Pool
@@ -28,6 +29,10 @@ class Outcomes(NamedTuple):
     holds: NDArray[np.bool_]  # the limits allow a position from the next open
     carries: NDArray[np.bool_]  # and it is still there for the next decision to keep
     following: NDArray[np.int64]  # that decision's close; the move reads the open after it
+
+    def standard_return(self) -> NDArray[np.float32]:
+        """The move over its expected size, cut at the support's edge."""
+        return (self.move / self.noise).clip(-SUPPORT_EDGE, SUPPORT_EDGE)
 
     def known_in(self, rules: Tables, pieces: Sequence[Window]) -> NDArray[np.int64]:
         """The closes in each of `pieces` at which a decision can be made whose outcome lies in it too."""
@@ -49,24 +54,23 @@ class Extent(NamedTuple):
     decisions_a_year: float  # in one market
 
 
-def extent_of(rules: Pool, window: Window) -> Extent:
+def extent_of(pool: Pool, window: Window) -> Extent:
     def sessions(dates: NDArray[np.int32]) -> int:
         return int(np.count_nonzero(starts_of_runs(dates)))
 
-    own = zip(rules.each, rules.own_rows(window), strict=True)
-    in_all = sum(sessions(each.market.session[slice(*rows)]) for each, rows in own)
-    dates, a_year = sessions(rules.market.session[slice(*window)]), rules.market.sessions_a_year
-    return Extent(
-        dates / a_year, in_all / dates, a_year * window.bars / in_all / rules.settings.decision_bars
-    )
+    own = zip(pool.market.markets, pool.own_rows(window), strict=True)
+    in_all = sum(sessions(market.session[slice(*rows)]) for market, rows in own)
+    dates, a_year = sessions(pool.market.session[slice(*window)]), pool.market.sessions_a_year
+    decisions_a_year = a_year * window.bars / in_all / pool.settings.decision_bars
+    return Extent(dates / a_year, in_all / dates, decisions_a_year)
 
 
-def outcomes_of(rules: Pool) -> Outcomes:
-    if rules not in _KNOWN:
-        each = [market_outcomes(own) for own in rules.each]
-        each = [own._replace(following=own.following + n) for own, n in zip(each, rules.starts, strict=True)]
-        _KNOWN[rules] = Outcomes(*map(np.concatenate, zip(*each, strict=True)))
-    return _KNOWN[rules]
+def outcomes_of(pool: Pool) -> Outcomes:
+    if pool not in _KNOWN:
+        markets = zip(map(market_outcomes, pool.each), pool.starts, strict=True)
+        parts = [own._replace(following=own.following + first) for own, first in markets]
+        _KNOWN[pool] = Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
+    return _KNOWN[pool]
 
 
 def market_outcomes(rules: Rules) -> Outcomes:
@@ -92,8 +96,8 @@ def _expected_size(rules: Rules, move: NDArray[np.float64]) -> NDArray[np.float6
     size = np.abs(move).clip(max=16) * math.sqrt(math.pi / 2)
     half_hour = (market.session_minute + market.bar_ns // (60 * 10**9)) // 30
     usual = np.ones(len(move))
-    for each in np.unique(half_hour):
-        rows = np.flatnonzero(half_hour == each)
+    for slot in np.unique(half_hour):
+        rows = np.flatnonzero(half_hour == slot)
         in_a_day = math.ceil(1800 * 10**9 / market.bar_ns)
         usual[rows] = _trailing_mean(size[rows], max(USUAL_DECISIONS, 20 * in_a_day), step)
     recent = [_trailing_mean(size / usual.clip(min=0.1), step * count, step) for count in RECENT_DECISIONS]

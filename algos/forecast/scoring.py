@@ -36,18 +36,15 @@ class ForecastEnsemble(Ensemble):
         if (rules, window) not in self._orders:
             rows, positions = rules.decisions(window), len(self.network.positions)
             wanted: NDArray = np.zeros((window.bars, positions), np.int8)
-            for part in (
-                np.array_split(rows, 1 + len(rows) * positions**2 // MOST_SCORES) if len(rows) else ()
-            ):
+            for part in filter(len, np.array_split(rows, 1 + len(rows) * positions**2 // MOST_SCORES)):
                 wanted[part] = self.answers(rules.observations(window.start - 1 + part), rules.terms)
             self._orders[rules, window] = Orders(wanted, rules.decided(window))
         return self._orders[rules, window]
 
     def forecast(self, seen: Observations) -> Floats:
         """The expected move, over the size that it typically had in training."""
-        return self._mean(lambda each: self._move(each) / self.network.typical[..., 0], seen).astype(
-            np.float64
-        )
+        typical = self.network.typical[..., 0]
+        return self._mean(lambda batch: self._move(batch) / typical, seen).astype(np.float64)
 
     def unit_usd(self, rules: Rules, closes: Integers) -> Floats:
         """The recent volatility of the largest position."""
@@ -59,15 +56,11 @@ class ForecastEnsemble(Ensemble):
         closes = sampled(outcomes.known_in(rules, [Window(window.start - 1, window.end)]), most)
         if not len(closes):
             return None
-        move, noise = self._move(self._each(rules.observations(closes))), outcomes.noise[closes]
-        mass, unit = (
-            self.network.logits(move, torch.from_numpy(noise)).softmax(-1),
-            self.unit_usd(rules, closes),
-        )
+        move, noise = self._move(self._for_members(rules.observations(closes))), outcomes.noise[closes]
+        mass = self.network.logits(move, torch.from_numpy(noise)).softmax(-1).mean(0).numpy()
+        unit = self.unit_usd(rules, closes)
         support = np.outer(noise * unit, self.network.support.numpy())
-        return Predictions(
-            move.mean(0).numpy() * unit, outcomes.move[closes] * unit, support, mass.mean(0).numpy()
-        )
+        return Predictions(move.mean(0).numpy() * unit, outcomes.move[closes] * unit, support, mass)
 
     @property
     def microseconds(self) -> float:

@@ -37,7 +37,7 @@ class Sample(NamedTuple):
     deviation: Tensor  # [inputs]
     slot: Tensor  # [rows]
     noise: Tensor  # [rows] the deviation of each move
-    surprise: Tensor  # [rows] the move over its deviation
+    standard_return: Tensor  # [rows] the move over its deviation
     years: float
     cluster: Tensor | None = None  # [rows] rising. Markets that move together bring less evidence than rows
 
@@ -52,7 +52,7 @@ class Sample(NamedTuple):
         return shaped(standardised(raw, self.mean[inputs], self.deviation[inputs]), raw)
 
 
-class Terms(NamedTuple):
+class SignalTerms(NamedTuple):
     """A signal is the sum over its terms of shape(first input) * second input * the slot's weight."""
 
     first: Tensor  # [terms]
@@ -62,7 +62,7 @@ class Terms(NamedTuple):
 
 
 class Signal(NamedTuple):
-    terms: Terms  # scaled so that the signal's weight has a standard normal prior
+    terms: SignalTerms  # scaled so that the signal's weight has a standard normal prior
     chance: float  # that it is real
     t_value: float
 
@@ -76,13 +76,13 @@ def shaped(standard: Tensor, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return standard, raw.sign(), standard - standard.clamp(-1, 1)
 
 
-def screen(sample: Sample, most_signals: int, doubt: float) -> tuple[list[Signal], float]:
+def screen(sample: Sample, most_signals: int, odds_against: float) -> tuple[list[Signal], float]:
     """The signals, and the prior deviation of a weight on the linear path, which explains what they leave."""
-    candidates, residual = _Candidates(sample), sample.surprise
+    candidates, residual = _Candidates(sample), sample.standard_return
     signals: list[Signal] = []
     found: list[Tensor] = []
     while len(signals) < most_signals:
-        terms, chance = candidates.single_effect(residual, doubt)
+        terms, chance = candidates.single_effect(residual, odds_against)
         value = _value(terms, sample).double() / sample.noise
         information = float(value @ value)
         if chance < LEAST_CHANCE or not information:
@@ -98,13 +98,12 @@ def screen(sample: Sample, most_signals: int, doubt: float) -> tuple[list[Signal
         signals.append(Signal(terms._replace(weight=terms.weight * scale), chance, t_value))
         found.append(value * scale)
         values = torch.stack(found)
-        weights = torch.linalg.solve(
-            values @ values.T + torch.eye(len(found)), values @ sample.surprise.double()
-        )
-        residual = sample.surprise - (weights @ values).float()
+        gram = values @ values.T + torch.eye(len(found))
+        weights = torch.linalg.solve(gram, values @ sample.standard_return.double())
+        residual = sample.standard_return - (weights @ values).float()
         if chance < 0.5:  # most of it is still in the residual, and would only be found again
             break
-    return signals, _linear_prior(sample, residual, doubt)
+    return signals, _linear_prior(sample, residual, odds_against)
 
 
 class _Candidates:
@@ -115,7 +114,8 @@ class _Candidates:
         self.spans, span_prior = _spans(torch.bincount(sample.slot, minlength=SLOTS) > 0)
         # White's standard errors where they are the larger: fat tails must not pass for evidence.
         self.information = self._sums(sample.noise**-2, 2)
-        self.variance = torch.maximum(self.information, self._sums((sample.surprise / sample.noise) ** 2, 2))
+        self._weighted = sample.standard_return / sample.noise
+        self.variance = torch.maximum(self.information, self._sums(self._weighted**2, 2))
         if sample.cluster is not None:
             self._allow_for_clusters()
         shapes = torch.tensor([0.6, 0.25, 0.15]).repeat_interleave(self.inputs) / self.inputs
@@ -129,7 +129,7 @@ class _Candidates:
         prior = prior.double() * (self.information > 1e-6)
         self.log_prior = (prior / prior.sum().clamp(min=1e-300)).log()
 
-    def single_effect(self, residual: Tensor, doubt: float) -> tuple[Terms, float]:
+    def single_effect(self, residual: Tensor, odds_against: float) -> tuple[SignalTerms, float]:
         """The likeliest terms, weighted by their shares of the posterior, and the chance that one is real."""
         score = self._sums(residual / self.sample.noise, 1)
         expected = max(LEAST_T**2, USUAL_SHARPE**2 * self.sample.years)  # the square of a real t-value
@@ -147,21 +147,21 @@ class _Candidates:
         )
         share, best = shares.topk(min(TERMS_A_SIGNAL, len(shares)))
         is_product, product = best >= columns, best - columns
-        terms = Terms(
+        terms = SignalTerms(
             first=torch.where(is_product, product // self.inputs, best % self.inputs),
             second=is_product * (product % self.inputs),
             shape=~is_product * (best // self.inputs),
             weight=weights[:, best].float(),
         )
         # Evidence that is spread over many unlike terms speaks for none of them.
-        odds = log_odds.logsumexp(0) - np.log(doubt)
+        odds = log_odds.logsumexp(0) - np.log(odds_against)
         return terms, float((odds + share.sum().log()).sigmoid())
 
     def _allow_for_clusters(self) -> None:
         """Clustered standard errors (Liang and Zeger 1986). A product's widen as its worse factor's do."""
         sample, by_slot = self.sample, torch.zeros(SLOTS, SHAPES * self.inputs, dtype=torch.float64)
         for slot, rows in _chunks(sample):
-            scores = torch.cat(sample.shapes(rows), 1) * (sample.surprise[rows] / sample.noise[rows])[:, None]
+            scores = torch.cat(sample.shapes(rows), 1) * self._weighted[rows, None]
             by_slot[slot] += sample.clustered(scores, rows).square_().sum(0)
         clustered = (self.spans @ by_slot).flatten()
         in_spans, of_products = self.variance.split((len(clustered), self.inputs**2))
@@ -174,8 +174,8 @@ class _Candidates:
         by_slot = torch.zeros(SLOTS, SHAPES * self.inputs, dtype=torch.float64)
         products = torch.zeros(self.inputs, self.inputs, dtype=torch.float64)
         for slot, rows in _chunks(self.sample):
-            shapes = [each if power == 1 else each.square_() for each in self.sample.shapes(rows)]
-            by_slot[slot] += torch.cat([weight[rows] @ each for each in shapes])
+            shapes = [shape if power == 1 else shape.square_() for shape in self.sample.shapes(rows)]
+            by_slot[slot] += torch.cat([weight[rows] @ shape for shape in shapes])
             products += shapes[0].T @ (shapes[0] * weight[rows, None])
         return torch.cat(((self.spans @ by_slot).flatten(), products.flatten()))
 
@@ -204,13 +204,13 @@ def _chunks(sample: Sample) -> Iterator[tuple[int, slice]]:
         yield from ((index, slice(*ends)) for ends in pairwise([*firsts.tolist(), end]))
 
 
-def _value(terms: Terms, sample: Sample) -> Tensor:  # [rows]
+def _value(terms: SignalTerms, sample: Sample) -> Tensor:  # [rows]
     first = torch.stack(sample.shapes(ALL, terms.first), -1)[:, torch.arange(len(terms.shape)), terms.shape]
     return (first * sample.shapes(ALL, terms.second)[0] * terms.weight[sample.slot]).sum(1)
 
 
-def _linear_prior(sample: Sample, residual: Tensor, doubt: float) -> float:
-    """Empirical Bayes for a ridge regression (MacKay 1992), with the odds `doubt` that there is nothing."""
+def _linear_prior(sample: Sample, residual: Tensor, odds_against: float) -> float:
+    """Empirical Bayes for a ridge regression (MacKay 1992), given the prior odds that there is nothing."""
     inputs = len(sample.mean)
     gram, spread = torch.zeros(2, inputs, inputs, dtype=torch.float64)
     score = torch.zeros(inputs, dtype=torch.float64)
@@ -227,7 +227,7 @@ def _linear_prior(sample: Sample, residual: Tensor, doubt: float) -> float:
     variances = torch.from_numpy(LINEAR_SHARPES**2 * sample.years) / sizes.sum().clamp(min=1e-9)
     growth = variances[:, None] * sizes.clamp(min=0)
     gained = variances[:, None] * score**2 / (1 + growth) - growth.log1p()
-    log_prior = torch.from_numpy(-np.log(LINEAR_SHARPES)).log_softmax(0) - np.log(doubt)
+    log_prior = torch.from_numpy(-np.log(LINEAR_SHARPES)).log_softmax(0) - np.log(odds_against)
     posterior = torch.cat((gained.sum(1) / 2 + log_prior, torch.zeros(1))).softmax(0)[:-1]
     # The DQN counts every row as evidence, so it needs a prior that is narrower by as much.
     return float(posterior @ variances * sizes.sum() / gram.trace().clamp(min=1e-9)) ** 0.5

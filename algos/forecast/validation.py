@@ -49,9 +49,8 @@ class ForecastValidator(Validator):
         action, reward, q_values, is_free, start, steps, _, net_worth_usd = (
             torch.from_numpy(np.concatenate(field)) for field in zip(*found, strict=True)
         )
-        activity = Activity(
-            action, reward, q_values, net_worth_usd, is_free if pool.settings.bars_trading else None
-        )
+        free = is_free if pool.settings.bars_trading else None
+        activity = Activity(action, reward, q_values, net_worth_usd, free)
         return Validation(profits, rewards, activity, start.T, steps)
 
     def _episodes(

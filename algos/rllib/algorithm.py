@@ -97,7 +97,7 @@ class BatchedDQN(Algorithm):
         metrics, ended = zip(
             *self.on_runners(lambda runner: (runner.get_metrics(), runner.ended)), strict=True
         )
-        self._episode_figures = summary(np.concatenate(ended))
+        self._episode_metrics = summary(np.concatenate(ended))
         self.metrics.aggregate(list(metrics), key=ENV_RUNNER_RESULTS)
         self.metrics.aggregate(learned, key=LEARNER_RESULTS)
 
@@ -118,7 +118,7 @@ class BatchedDQN(Algorithm):
         result |= {"epsilon": job.epsilon(epoch), "seconds": {"acting": self._acting_seconds}}
         result |= self.selection.report(self.train_seconds)
         lifetime = {NUM_ENV_STEPS_SAMPLED_LIFETIME: result["throughput"]["env_steps"]}  # across checkpoints
-        result[ENV_RUNNER_RESULTS] |= self._episode_figures | lifetime
+        result[ENV_RUNNER_RESULTS] |= self._episode_metrics | lifetime
         return result | lifetime
 
     def cleanup(self) -> None:
@@ -189,9 +189,9 @@ class BatchedDQN(Algorithm):
 
     def _average_weights(self) -> None:
         """Local SGD (Stich 2019). Sharing gradients instead would cost more than an update of a small net."""
-        each = self._learners_weights()
+        shards = self._learners_weights()
         learned = (name for name, _ in self.network.named_parameters())
-        mean = each[0] | {name: torch.stack([weights[name] for weights in each]).mean(0) for name in learned}
+        mean = shards[0] | {name: torch.stack([shard[name] for shard in shards]).mean(0) for name in learned}
         self.network.load_state_dict(mean)
         self.on_learners(lambda learner: learner.trainer.network.load_state_dict(mean))
 

@@ -28,7 +28,7 @@ from data.universe import Universe, as_universe
 from envs.pool import Pool
 from envs.rules import Window, observed
 from envs.settings import FEATURE_SETTINGS, EnvSettings
-from envs.single import rules_from
+from envs.single import pool_from
 from envs.tensors import TensorRules
 
 ENV_IDS = ("envs:Futures-v0", "Futures-v0")
@@ -118,11 +118,11 @@ class FuturesDQNConfig(AlgorithmConfig):
             options = config.env_config | {"data": ray.get(data) if isinstance(data, ray.ObjectRef) else data}
             options.pop("reward_unit_usd", None)
             tables = config.settings.get("env", {})
-            rules = rules_from(**options | {key: tables[key] for key in FEATURE_SETTINGS if key in tables})
+            pool = pool_from(**options | {key: tables[key] for key in FEATURE_SETTINGS if key in tables})
             defaults = nested(learner_defaults(fields.given_settings(config, chosen)))
-            job = Job(AgentSettings(**defaults), (held_back(rules),))
+            job = Job(AgentSettings(**defaults), (held_back(pool),))
             start_embedded_ray()
-            config.market_ref = ray.put(rules.market)
+            config.market_ref = ray.put(pool.market)
             if isinstance(data, Market | Universe):
                 config.env_config["data"] = config.market_ref
         job = replace(job, settings=fields.applied(job.settings, config, chosen))
@@ -184,13 +184,13 @@ class FuturesDQN(BatchedDQN):
         return FuturesDQNConfig(cls)
 
 
-def held_back(rules: Pool) -> Fold:
+def held_back(pool: Pool) -> Fold:
     """The last fifth of the bars is for evaluation, from a session's start if one is nearer than the end."""
-    window = rules.whole_window()
+    window = pool.whole_window()
     if window.bars < LEAST_BARS:
         raise DataError(f"Training needs {LEAST_BARS} bars after the warm-up, not {window.bars}. Give more.")
     cut = window.start + int(TRAIN_SHARE * window.bars)
-    edge = min(session_edges(rules.market, window).tolist(), key=lambda edge: abs(edge - cut))
+    edge = min(session_edges(pool.market, window).tolist(), key=lambda edge: abs(edge - cut))
     cut = edge if edge < window.end else cut
     return Fold(Window(window.start, cut), Window(cut, window.end))
 

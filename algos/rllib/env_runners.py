@@ -12,15 +12,16 @@ from ray.rllib.callbacks.utils import make_callback
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import force_list
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED_LIFETIME
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from algos.acting import Activity, Actor, Played, Rollout
+from algos.acting import Activity, Actor, Rollout
 from algos.learners import learner_of
-from algos.rllib.episodes import Tally, Totals, episode, shown, summary
+from algos.rllib.episodes import Played, Tally, Totals, shown, summary
 from algos.rllib.fields import HOOKS
 from algos.rllib.module import C51Module
 from algos.rllib.shards import shard_of
@@ -64,8 +65,7 @@ class BatchedRunner(EnvRunner, Checkpointable):
     def set_state(self, state: dict[str, Any]) -> None:
         if COMPONENT_RL_MODULE in state and not self._shares_weights:
             weights = state[COMPONENT_RL_MODULE]
-            weights = ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights
-            self.module.set_state(weights[DEFAULT_MODULE_ID])
+            self.set_weights(ray.get(weights) if isinstance(weights, ray.ObjectRef) else weights)
 
     def set_weights(self, weights: dict[str, Any]) -> None:
         self.module.set_state(weights[DEFAULT_MODULE_ID])
@@ -83,7 +83,8 @@ class BatchedRunner(EnvRunner, Checkpointable):
         self._fire("on_sample_end", samples=[activity])
 
     def _end_episode(self, steps: dict[str, Any], env_index: int, terminated: bool = False) -> None:
-        ended = episode(steps, terminated)
+        ending = {"terminated": terminated, "truncated": not terminated}
+        ended = SingleAgentEpisode(**steps, **ending, len_lookback_buffer=0)
         context = {"env": self.env, "env_index": env_index, "rl_module": self.module}
         self._fire("on_episode_end", episode=ended, prev_episode_chunks=[], **context)
 
@@ -125,8 +126,8 @@ class TrainingRunner(BatchedRunner):
         whole, played = self.tally.played(env, len(rollout.action) - 1 - step, steps)
         env, terminated = env[whole], rollout.terminated.cpu()[step, env][whole].tolist()
         played = played._replace(reward=played.reward * torch.from_numpy(self._reward_scale)[env])
-        for each in zip(shown(self.tensors, played), env.tolist(), terminated, strict=True):
-            self._end_episode(*each)
+        for episode in zip(shown(self.tensors, played), env.tolist(), terminated, strict=True):
+            self._end_episode(*episode)
 
 
 class ValidationRunner(BatchedRunner):
@@ -141,7 +142,6 @@ class ValidationRunner(BatchedRunner):
 
     def sample(self, **kwargs: Any) -> list[Any]:
         latest = self.latest = self.validator()
-        assert latest.start is not None and latest.steps is not None
         units = self.job.members.fold_means(self.module.network.reward_unit_usd).tolist()
         scale = np.repeat(units, list(map(len, latest.session_reward))) / self._reward_unit_usd
         returns, steps = np.concatenate(latest.session_reward) * scale, latest.steps.cpu()
@@ -152,10 +152,10 @@ class ValidationRunner(BatchedRunner):
                 pad_sequence([*field.cpu().split(steps.tolist())]) for field in latest.activity[:2]
             )
             played = Played(latest.start, action, reward * torch.from_numpy(scale), steps)
-            for index, each in enumerate(shown(self.tensors, played)):  # its last step pays to close
-                each["rewards"][-1] += returns.item(index) - sum(each["rewards"])
-                each["infos"][-1]["net_worth"] = latest.activity.net_worth_usd[index].item()
-                self._end_episode(each, index)
+            for index, episode in enumerate(shown(self.tensors, played)):  # its last step pays to close
+                episode["rewards"][-1] += returns.item(index) - sum(episode["rewards"])
+                episode["infos"][-1]["net_worth"] = latest.activity.net_worth_usd[index].item()
+                self._end_episode(episode, index)
         self._report(latest.activity)
         return []
 

@@ -3,20 +3,28 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from torch import Tensor
 
-from algos.acting import Played, Rollout
+from algos.acting import Rollout
 from data.times import iso
 from envs.ledger import MICRO
 from envs.tensors import Episodes, TensorRules
 
 Totals = NDArray[np.float64]  # [episodes, 2] the return and the steps of each
+
+
+class Played(NamedTuple):
+    """Whole episodes, from which every state can be worked out again. Steps past an end mean nothing."""
+
+    start: Tensor  # [state fields, episodes]
+    action: Tensor  # [steps, episodes]
+    reward: Tensor  # [steps, episodes]
+    steps: Tensor  # [episodes]
 
 
 class Tally:
@@ -67,13 +75,11 @@ class Tally:
 
 
 def summary(totals: Totals) -> dict[str, float]:
-    figures: dict[str, float] = {"num_episodes": len(totals)}
+    metrics: dict[str, float] = {"num_episodes": len(totals)}
     for name, values in zip(("return", "len"), totals.T, strict=True):
-        for reduce in ("mean", "min", "max"):
-            figures[f"episode_{name}_{reduce}"] = (
-                float(getattr(values, reduce)()) if len(values) else math.nan
-            )
-    return figures
+        for reduce in (np.mean, np.min, np.max):
+            metrics[f"episode_{name}_{reduce.__name__}"] = float(reduce(values)) if len(values) else math.nan
+    return metrics
 
 
 def shown(tensors: TensorRules, played: Played) -> Iterator[dict[str, Any]]:
@@ -94,7 +100,3 @@ def shown(tensors: TensorRules, played: Played) -> Iterator[dict[str, Any]]:
             "actions": played.action[:steps, index].tolist(),
             "rewards": played.reward[:steps, index].tolist(),
         }
-
-
-def episode(steps: dict[str, Any], terminated: bool) -> SingleAgentEpisode:
-    return SingleAgentEpisode(**steps, terminated=terminated, truncated=not terminated, len_lookback_buffer=0)

@@ -18,9 +18,9 @@ class C51Module(TorchRLModule):
 
     def setup(self) -> None:
         job = self.model_config["job"]
-        rules = market_rules(self.model_config["market_ref"], job.settings.env)
+        pool = market_rules(self.model_config["market_ref"], job.settings.env)
         learner = learner_of(job.settings)
-        self.network = (learner.empty_network if self.inference_only else learner.new_network)(rules, job)
+        self.network = (learner.empty_network if self.inference_only else learner.new_network)(pool, job)
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Copies: RLlib's own arrays would change as training goes on."""

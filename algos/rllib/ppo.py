@@ -34,9 +34,9 @@ class ScaledEnv(gymnasium.wrappers.TransformObservation):
     """A training window's env, with the scaling that our own network applies inside."""
 
     def __init__(self, config: dict[str, Any]) -> None:
-        rules = market_rules(config["market_ref"], config["settings"])
-        mean, deviation, unit = config["scaling"]
-        env = FuturesEnv(rules, config["window"], unit)
+        pool = market_rules(config["market_ref"], config["settings"])
+        mean, deviation, unit = fit_scaling(pool, config["window"])
+        env = FuturesEnv(pool, config["window"], unit)
         space = gymnasium.spaces.Box(-np.inf, np.inf, mean.shape, np.float32)
         super().__init__(env, lambda observation: (observation - mean) / deviation, space)
 
@@ -63,14 +63,12 @@ class PPOBaseline:
     ) -> None:
         self.job, self.iteration, self.train_seconds = job, 0, 0.0
         self.tensors = tensor_rules(market_ref, job.settings.env, "cpu")
-        rules = self.tensors.rules
-        size = len(rules.observation_space().high)
-        self.network = ActorNetwork(
-            len(job.members), size, job.settings.network.hidden, job.settings.env.num_actions
-        )
-        set_scaling(self.network, rules, job)
+        pool, settings = self.tensors.rules, job.settings
+        size = len(pool.observation_space().high)
+        self.network = ActorNetwork(len(job.members), size, settings.network.hidden, settings.env.num_actions)
+        set_scaling(self.network, pool, job)
         self.validator = ClassicValidator(self.network, self.tensors, job)
-        self.selection = ModelSelection(rules.market, job, self.network, folder)
+        self.selection = ModelSelection(pool.market, job, self.network, folder)
         self.callbacks = [callback() for callback in callbacks]
         self._sampled: list[list[Any]] = []  # episodes
         self.members = [
@@ -82,15 +80,14 @@ class PPOBaseline:
         learned = [member.train()[LEARNER_RESULTS][DEFAULT_MODULE_ID] for member in self.members]
         self.train_seconds += time.perf_counter() - started
         self.iteration += 1
-        loss = float(np.mean([figures["total_loss"] for figures in learned]))
+        loss = float(np.mean([metrics["total_loss"] for metrics in learned]))
         self._copy_actors()
         if not (math.isfinite(loss) and all(weight.isfinite().all() for weight in self.network.parameters())):
             raise DivergedError(f"diverged in epoch {self.iteration}: the loss was {loss}. Lower learner.lr")
 
+        samples = [_activity(episodes, self.tensors.rules) for episodes in self._sampled]
         result = {
-            ENV_RUNNER_RESULTS: self._metrics(
-                [_activity(each, self.tensors.rules) for each in self._sampled]
-            ),
+            ENV_RUNNER_RESULTS: self._metrics(samples),
             LEARNER_RESULTS: {DEFAULT_MODULE_ID: {"loss": loss}},
         }
         self._sampled.clear()
@@ -98,10 +95,8 @@ class PPOBaseline:
         if self.job.validates(self.iteration):
             self._fire("on_evaluate_start", algorithm=self)
             validation = self.validator()
-            evaluated = result[EVALUATION_RESULTS] = {
-                ENV_RUNNER_RESULTS: self._metrics([validation.activity])
-            }
-            self._fire("on_evaluate_end", algorithm=self, evaluation_metrics=evaluated)
+            result[EVALUATION_RESULTS] = {ENV_RUNNER_RESULTS: self._metrics([validation.activity])}
+            self._fire("on_evaluate_end", algorithm=self, evaluation_metrics=result[EVALUATION_RESULTS])
         self.selection.end_epoch(self.iteration, validation)
         result |= self.selection.report(self.train_seconds)
         self._fire("on_train_result", algorithm=self, result=result)
@@ -116,13 +111,7 @@ class PPOBaseline:
         job, settings = self.job, self.job.settings
         window = job.member_windows[member]
         steps = job.steps_per_epoch * settings.env.num_envs
-        scaling = fit_scaling(self.tensors.rules, window)
-        env_config = {
-            "market_ref": market_ref,
-            "settings": settings.env,
-            "window": window,
-            "scaling": scaling,
-        }
+        env_config = {"market_ref": market_ref, "settings": settings.env, "window": window}
         sampled = self._sampled  # the config is copied, so the callback must not hold `self`
         return (
             PPOConfig()
@@ -153,9 +142,8 @@ class PPOBaseline:
         for index, member in enumerate(self.members):
             module = member.get_module()
             parts = (*module.encoder.actor_encoder.modules(), *module.pi.modules())
-            for layer, theirs in zip(
-                ours, (part for part in parts if isinstance(part, torch.nn.Linear)), strict=True
-            ):
+            linear = (part for part in parts if isinstance(part, torch.nn.Linear))
+            for layer, theirs in zip(ours, linear, strict=True):
                 layer.weight[index], layer.bias[index] = theirs.weight.T, theirs.bias
 
     def _metrics(self, samples: list[Activity]) -> dict[str, Any]:
@@ -168,18 +156,17 @@ class PPOBaseline:
             getattr(callback, event)(**arguments)
 
 
-def _activity(episodes: list[Any], rules: Pool) -> Activity:
+def _activity(episodes: list[Any], pool: Pool) -> Activity:
     def joined(read: Any) -> torch.Tensor:
         return torch.from_numpy(np.concatenate([np.asarray(read(episode)) for episode in episodes]))
 
     def may_trade(episode: Any) -> NDArray[np.bool_]:
         times = [info["time"].removesuffix("Z") for info in episode.get_infos()[:-1]]
-        return rules.may_trade[
-            rules.market.time_ns.searchsorted(np.array(times, "datetime64[ns]").view(np.int64))
-        ]
+        time_ns = np.array(times, "datetime64[ns]").view(np.int64)
+        return pool.may_trade[pool.market.time_ns.searchsorted(time_ns)]
 
     return Activity(
-        is_free=joined(may_trade) if rules.settings.bars_trading and len(rules.each) == 1 else None,
+        is_free=joined(may_trade) if pool.settings.bars_trading and len(pool.each) == 1 else None,
         action=joined(lambda episode: episode.get_actions()).long(),
         reward=joined(lambda episode: episode.get_rewards()),
         q_values=joined(lambda episode: episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS)),

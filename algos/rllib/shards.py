@@ -37,9 +37,8 @@ def shard_of(job: Job, parts: int) -> Job:
 def join_rollouts(rollouts: Sequence[Rollout], members: int) -> Rollout:
     def join(name: str, parts: Sequence[Tensor]) -> Tensor:
         axis = _envs_axis(name)
-        return torch.cat([part.unflatten(axis, (members, -1)) for part in parts], axis + 1).flatten(
-            axis, axis + 1
-        )
+        by_member = [part.unflatten(axis, (members, -1)) for part in parts]
+        return torch.cat(by_member, axis + 1).flatten(axis, axis + 1)
 
     return Rollout(*map(join, Rollout._fields, zip(*rollouts, strict=True)))
 

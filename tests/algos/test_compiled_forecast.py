@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from algos.cpu.forecast import CompiledForecast
-from algos.cpu.forecast_gradients import CompiledForecastGradients
+from algos.cpu.forecast_gradients import CompiledForecastLoss
 from algos.cpu.inference import twin_of
 from algos.forecast import loss
 from algos.forecast.network import ForecastNetwork
@@ -26,7 +26,7 @@ VARIANTS = {
 def test_gradients_and_q_values_equal_torchs(variant):
     loop = trained(forecast_job(TWO_FOLDS, train={"epochs": 1}, **VARIANTS[variant]))
     trainer, random = loop.trainer, torch.Generator().manual_seed(0)
-    assert isinstance(trainer.gradients, CompiledForecastGradients)
+    assert isinstance(trainer.gradients, CompiledForecastLoss)
     with torch.no_grad():
         for parameter in (*trainer.parameters, *trainer.target.parameters()):
             parameter += 0.05 * torch.randn(parameter.shape, generator=random)
@@ -45,11 +45,11 @@ def test_gradients_and_q_values_equal_torchs(variant):
 
 
 def test_an_edit_to_the_target_or_to_the_network_is_what_runs(monkeypatch):
-    monkeypatch.setattr(loss, "continuation", lambda network, view: torch.ones_like(view.keeping))
+    monkeypatch.setattr(loss, "continuation", lambda network, view: torch.ones_like(view.continuation_logits))
     loop = loop_for(forecast_job())
     assert loop.trainer.gradients is loop.trainer.loss
-    stock = ForecastNetwork.worth
+    stock = ForecastNetwork.position_values
     monkeypatch.setattr(
-        ForecastNetwork, "worth", lambda self, view: stock(self, view) + 0.01 * self.positions
+        ForecastNetwork, "position_values", lambda self, view: stock(self, view) + 0.01 * self.positions
     )
     assert twin_of(loop.network) is None

@@ -99,7 +99,7 @@ def test_the_continuation_equals_a_search_over_every_next_position(mode):
     view = View(forecast, cost, None, torch.randn(1, 200, 7, generator=random))
     contracts = torch.arange(-3, 4)
     traded = (contracts - contracts[:, None]).abs()
-    q_values = network.worth(view)[..., None, :] - cost[..., None, None] * traded / 3
+    q_values = network.position_values(view)[..., None, :] - cost[..., None, None] * traded / 3
     value = q_values.masked_fill((traded > 1) & (mode == "order"), -torch.inf).amax(-1)
     expected = (value - value[..., 3:4]) / (cost[..., None] * contracts.abs().clamp(min=1) / 3)
     assert_close(continuation(network, view), expected.clamp(-1, 1), rtol=0, atol=1e-4)
