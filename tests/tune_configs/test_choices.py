@@ -1,5 +1,6 @@
 """Which learner a run gets, and which trial wins it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -160,4 +161,5 @@ def test_without_skill_a_run_stays_out_and_so_does_what_it_hands_over(bars, tmp_
         info = Policy.load(run.folder.path / file).info
         assert info.folds[0].stays_out
         assert not any(name.startswith("view_") for name in info.feature_names)
-    assert Run(run.folder.path).holdout.summary["notices"] == run.summary["holdout"]["notices"]
+    again = replace(Run(run.folder.path).holdout)  # it keeps the account, and works out all else anew
+    assert again.summary["notices"] == run.summary["holdout"]["notices"]

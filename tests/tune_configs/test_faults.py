@@ -147,13 +147,22 @@ def test_a_trial_whose_folder_is_gone_is_named(stopped, refusal):
     assert str(stopped.trial_folder("001")) in refusal(resume(stopped))
 
 
-def test_a_resume_with_other_settings_or_data_names_the_difference(stopped, refusal, bars, tmp_path):
+def test_a_resume_with_other_settings_or_data_is_refused_and_loses_nothing(stopped, refusal, bars, tmp_path):
+    before = contents(stopped.path)
     assert "train.epochs was 10 and is now 11" in refusal(resume(stopped, *sets(train__epochs=11)))
     assert "search.trials was 4 and is now 9" in refusal(resume(stopped, "--trials=9"))
-    assert "--bar was not given and is now 5m" in refusal(resume(stopped, "--data", bars, "--bar=5m"))
     other = write_bars(tmp_path / "other.csv", "2024-02-20T00:00:00Z")
-    assert f"{other} differs from {bars}" in refusal(resume(stopped, "--data", other))
+    for flags in (["--data", bars, "--bar=5m"], ["--data", other], ["--point-value=5"], ["--calendar=NYSE"]):
+        assert "these data flags give other bars" in refusal(resume(stopped, *flags))
+    assert "nowhere.csv" in refusal(resume(stopped, "--data", tmp_path / "nowhere.csv"))
     assert "started by tune_configs.hyperopt" in refusal(resume(stopped), "train")
+    assert contents(stopped.path) == before
+
+
+def test_a_finished_run_is_not_passed_off_as_one_on_other_bars(search, refusal):
+    before = contents(search.folder.path)
+    assert "these data flags give other bars" in refusal(resume(search.folder, "--bar=5m"))
+    assert contents(search.folder.path) == before
 
 
 def test_resuming_a_finished_run_changes_nothing_even_if_its_data_has_moved(search, bars, tmp_path):
@@ -183,19 +192,37 @@ def test_a_holdout_whose_training_was_cut_short_gives_no_verdict(search, tmp_pat
     assert "could not be trained for the holdout: diverged in epoch 9" in run.output
 
 
-@needs_mounts
-def test_a_full_disk_stops_the_run_and_loses_nothing(bars, search, tmp_path):
+def on_a_small_disk(size, bars, tmp_path):
+    """How the tiny search ended on a disk of so many bytes, and a copy of what it left there."""
     disk, kept = tmp_path / "disk", tmp_path / "kept"
     disk.mkdir()
     run = shlex.join([sys.executable, "-m", "tune_configs.hyperopt", *tiny(bars, disk / "run")])
-    script = f"mount -t tmpfs -o size=3m none {disk}; {run}; status=$?; cp -r {disk}/run {kept}; exit $status"
+    script = (
+        f"mount -t tmpfs -o size={size} none {disk}; {run}; status=$?; cp -r {disk}/run {kept}; exit $status"
+    )
     full = subprocess.run(
         ["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True, cwd=ROOT
     )
+    return full, kept
+
+
+@needs_mounts
+def test_a_full_disk_stops_the_run_and_loses_nothing(bars, search, tmp_path):
+    market_bytes = sum(map(len, contents(search.folder.market_folder).values()))
+    full, kept = on_a_small_disk(market_bytes + 3 * 2**20, bars, tmp_path)
     assert (full.returncode, full.stderr) == (1, "")
     assert "No space left on device" in full.stdout
     assert full.stdout.endswith(" --resume\n")
     assert "trial 000 epoch 1/" not in run_here("hyperopt", ["--out", kept, "--resume"]).succeeded().output
+    assert_same_result(RunFolder(kept), search.folder)
+
+
+@needs_mounts
+def test_a_disk_too_small_for_the_bars_is_named_and_the_run_can_be_resumed(bars, search, tmp_path):
+    full, kept = on_a_small_disk(2**20, bars, tmp_path)
+    assert full.returncode == 1 and "free space" in full.stderr and "--resume" in full.stderr
+    assert not RunFolder(kept).market_folder.exists()
+    run_here("hyperopt", ["--out", kept, "--resume"]).succeeded()
     assert_same_result(RunFolder(kept), search.folder)
 
 

@@ -4,13 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from data.universe import as_universe
 from ops.errors import RunError
 from tests.markets import days, market_at
 from tests.training import SESSION, market
 from tune_configs.run.folds import split
 from tune_configs.settings.schema import FoldSettings, HoldoutSettings
 
-MARKET = market(42)
+MARKET = as_universe(market(42))
 FIRST = -(-MARKET.warmup_bars // SESSION)  # the first session after the warm-up
 
 
@@ -63,11 +64,11 @@ def test_whatever_is_trained_or_chosen_lies_before_what_it_is_judged_on(count, m
 def test_too_little_data_says_exactly_how_much_is_needed(count):
     asked = FoldSettings(count=count), HoldoutSettings()
     with pytest.raises(RunError, match="Too little data") as refused:
-        split(market(4), *asked)
+        split(as_universe(market(4)), *asked)
     needed = int(str(refused.value).partition("at least ")[2].split()[0])
-    assert len(split(market(needed), *asked).folds) == count
+    assert len(split(as_universe(market(needed)), *asked).folds) == count
     with pytest.raises(RunError, match=f"at least {needed} are needed"):
-        split(market(needed - 1), *asked)
+        split(as_universe(market(needed - 1)), *asked)
 
 
 @pytest.mark.parametrize(("mode", "starts"), [("expanding", [FIRST] * 3), ("rolling", [24, 28, 32])])
@@ -86,6 +87,6 @@ def test_with_many_years_the_holdout_can_show_a_sharpe_ratio_of_one_and_is_retra
     years, held_out, windows
 ):
     bars = market_at(days("2000-01-03", f"{1999 + years}-12-31", "09:00", "11:00", bar="1h"), bar="1h")
-    made = split(bars, FoldSettings(), HoldoutSettings())
+    made = split(as_universe(bars), FoldSettings(), HoldoutSettings())
     assert made.holdout.bars / len(bars) * years == pytest.approx(held_out, rel=0.15)
     assert len(made.holdout_windows) == windows

@@ -13,7 +13,6 @@ import torch
 
 from algos.policy import Policy
 from benchmarks.correlated_markets import write_markets
-from data.source import Source
 from envs.pool import Pool
 from evaluation.replay import replay
 from evaluation.runs import Run
@@ -23,6 +22,7 @@ from tests.evaluation.made import command
 from tests.markets import staggered
 from tests.tune_configs.runs import ROOT, contents, run_here, sets, tiny
 from tests.tune_configs.test_manual import named_in_tables
+from tune_configs.command import parser_for
 from tune_configs.run.newer_bars import newer_markets, source_for
 from tune_configs.run.ranking import validation_usd
 from tune_configs.run.recipe import Recipe
@@ -68,7 +68,8 @@ def refused(run, data, out, *flags):
 
 def prepared(run, data):
     recipe = Recipe.of(RunFolder(run))
-    market = newer_markets(recipe, source_for(recipe, Source(data), None, None), print)
+    flags = parser_for("train", None).parse_args([f"--data={data}"])
+    market = newer_markets(recipe, source_for(recipe, flags), print)
     return market, recipe.job(market, print)
 
 
@@ -82,7 +83,6 @@ def universe(embedded_ray, tmp_path_factory):
     old = cut(folder / "bars", folder / "old", end="2003-07-01")
     flags += ["--data", old, "--symbol", "SAA", "SAC", "SAD", "--out", folder / "run", *SMALL, *SIZED]
     run = Run(run_here("train", flags).succeeded().folder.path)
-    assert run.holdout  # read while its bars are there
     shutil.rmtree(old)
     return run, folder / "bars"
 
@@ -136,7 +136,7 @@ def test_each_policy_is_tested_on_the_bars_after_it_and_kept(embedded_ray, unive
 
     market, since = prepared(run.folder.path, data)[0], run.plan["holdout"]["end"]
     for entry, end in zip(record["earlier"], ("2004-01-01", None), strict=True):
-        free = replay(Policy.load(entry["policy"]).staying_out([None]), market, since, end).statement
+        free = replay(Policy.load(entry["policy"]).staying_out([None]), market, since, end).portfolio
         assert [*entry["session_profit_usd"].values()] == free.session_profit_usd().tolist()
         since = entry["test"][1]
     printed = capsys.readouterr().out
@@ -181,12 +181,18 @@ def nights(tmp_path):
     return run.path
 
 
-@pytest.mark.parametrize(("run", "data"), [("0.1.0/complete", "0.1.0/market"), (NIGHTS, DAY_BARS / "ES.csv")])
-def test_a_run_of_the_first_release_is_retrained_as_it_was_trained(run, data, tmp_path):
+@pytest.mark.parametrize(
+    ("run", "data", "held_back"),
+    [("0.1.0/complete", "0.1.0/market", 2 + 1), (NIGHTS, DAY_BARS / "ES.csv", 12 + 1)],
+)
+def test_a_run_of_the_first_release_is_retrained_as_it_was_trained(run, data, held_back, tmp_path):
+    """It holds back its validation and a gap, in the calendar's sessions. A weekend's bars make none."""
     record = retrain(RELEASED / run, RELEASED / data, tmp_path)
     old, new = (Policy.load(path / "policy.safetensors").info for path in (RELEASED / run, tmp_path))
     assert (new.settings, new.feature_names, new.contract) == (old.settings, old.feature_names, old.contract)
-    assert record["train"][0] == old.folds[0].train[0] < old.folds[0].train[1] < record["train"][1]
+    assert record["train"][0] == old.folds[0].train[0]
+    assert np.busday_count(record["train"][1][:10], record["validation"][1][:10]) == held_back
+    assert old.folds[0].validation[1] < record["validation"][1]
     assert record["validation"][1] == RunFolder(RELEASED / run).read_plan()["holdout"]["end"]
     assert record["stays_out"] is None
 
@@ -196,7 +202,7 @@ def test_data_that_begins_later_is_warned_of_and_drops_the_rolls_before_it(night
     plan["source"]["rolls"] = ["2025-03-14", "2025-05-01"]
     (nights / "run.json").write_text(json.dumps(plan))
     market, _ = prepared(nights, cut(DAY_BARS / "ES.csv", tmp_path / "ES.csv", start="2025-03-20"))
-    assert market.rolled.sum() == 1
+    assert market.markets[0].rolled.sum() == 1
     assert "The run trained from 2025-03-28" in capsys.readouterr().out
 
 

@@ -6,11 +6,11 @@ import statistics
 
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from algos.policy import Policy
 from data.simulated.files import write_book, write_dbn
 from data.simulated.market import Simulation
+from evaluation.runs import Run
 from tests.board import hparams_rows, scalars, tensorboard
 from tests.tune_configs.runs import learning, run_here, sets, tiny, write_bars
 from tests.waiting import eventually
@@ -28,7 +28,7 @@ TRADING = [
 
 
 def positions(outcome):
-    return safetensors.numpy.load_file(outcome.folder.trial_folder("holdout") / "positions.bin")["position"]
+    return Run(outcome.folder.path).holdout.statement.position
 
 
 def test_a_score_is_the_daily_sharpe_pooled_over_the_folds_and_the_best_one_wins(search):
@@ -101,7 +101,9 @@ def test_hparams_has_a_row_for_each_trial_with_the_checkpoint_kept(search):
 
 def test_best_toml_holds_the_winners_settings_fixed(search):
     best = next(trial for trial in search.folder.trials() if trial.id == search.summary["best_trial"])
-    settings = combine(from_profile("production", "classic"), from_file(search.folder.best_settings_file), {})
+    settings = combine(
+        from_profile("production", "classic"), from_file(search.folder.best_settings_file)[0], {}
+    )
     assert settings.learner.lr == best.params["learner.lr"]
     assert list(settings.network.hidden) == best.params["network.hidden"]
     assert (settings.learner.batch_size, settings.search.space) == (256, {})

@@ -1,6 +1,7 @@
 """A search on several markets' files, and all that reads its folder."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -8,8 +9,10 @@ import pandas as pd
 import pytest
 from nbclient import NotebookClient
 
+from algos.policy import Policy
 from benchmarks.correlated_markets import write_markets
 from evaluation.runs import Run
+from evaluation.statistics.metrics import measure
 from tests.browser import CHROMIUM
 from tests.evaluation.made import command
 from tests.evaluation.test_report import drawn_in, opened, visible
@@ -45,13 +48,16 @@ def test_the_run_is_judged_as_one_account(run):
     assert trades == pytest.approx({name: each["net_pnl_usd"] for name, each in holdout["by_market"].items()})
     assert sum(trades.values()) == pytest.approx(holdout["net_pnl_usd"], abs=0.005)
     assert {"buy_and_hold", "trend_12_months"} <= holdout["baselines"].keys()
-    assert plan["settings"]["env.episode_bars"] == 63
+    info = Policy.load(run.folder.policy_file).info
+    assert info.settings.env.episode_length(info.bar_ns) == 63
     assert "context.fomc.until" in run.summary["data"]["features"]
 
 
 def test_the_stored_holdout_opens_with_the_same_figures(run):
-    stored, again = run.summary["holdout"], json.loads(json.dumps(Run(run.folder.path).holdout.summary))
+    stored, opened_again = run.summary["holdout"], Run(run.folder.path).holdout
+    again = json.loads(json.dumps(replace(opened_again).summary))  # worked out anew from the stored account
     assert again == {name: stored[name] for name in again}
+    assert {name: measure(each) for name, each in opened_again.baselines.items()} == stored["baselines"]
 
 
 def test_the_winners_settings_keep_the_sizes_uncapped(run, data, tmp_path):
