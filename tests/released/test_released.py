@@ -8,17 +8,22 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors
+from ray.rllib.algorithms.algorithm import Algorithm
 
 from algos.policy import Policy
+from data.load import load_market
+from data.source import Source
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.runs import Run
+from migrations.policies import upgraded_policy
 from ops.checkpoints import Checkpoints, epoch_of
 from ops.errors import RunError
 from tests.evaluation.made import command
 from tests.evaluation.test_live import feed
 from tests.evaluation.test_report import figures_in, visible
-from tests.released import make, make_portfolio
+from tests.released import make, make_portfolio, make_python
 from tests.tune_configs.runs import contents, run_here
 
 HERE = Path(__file__).parent
@@ -192,6 +197,34 @@ def test_a_paper_account_goes_on_as_one_that_never_stopped(stored, name, paper):
     assert json.loads(Path("paper/paper.json").read_text()) == json.loads(
         Path("unbroken/paper.json").read_text()
     )
+
+
+@pytest.mark.parametrize(("name", "kind"), [("default", "classic"), ("forecast", "forecast")])
+def test_an_rllib_checkpoint_trains_on_as_it_did(name, kind, embedded_ray):
+    algo = Algorithm.from_checkpoint(str(HERE / "0.2.0-python" / name))
+    algo.train()
+    weights = algo.get_module().get_state()
+    algo.stop()
+    assert algo.config.job.settings.learner.kind == kind
+    sizes = {key: abs(array).sum() for key, array in weights.items()}
+    assert sizes == pytest.approx(json.loads((HERE / "0.2.0-python/then.json").read_text())[name], rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The policy's features look back")
+def test_a_live_policy_goes_on_from_its_saved_state():
+    live = LivePolicy(HERE / "0.2.0/complete/policy.safetensors", "ES", "30m")
+    live.load_state(HERE / "0.2.0-python/live.bin")
+    rows = make_python.rows_of(load_market(Source(HERE / "0.2.0/market")))[-make_python.LATER_BARS :]
+    held = [[live.on_bar(*row), live.account.net_worth_usd] for row in rows]
+    assert held == json.loads((HERE / "0.2.0-python/then.json").read_text())["live"]
+
+
+def test_a_policy_that_did_not_record_its_features_file_says_so():
+    with safetensors.safe_open(HERE / "0.2.0-portfolio/complete/policy.safetensors", "numpy") as file:
+        [info] = map(json.loads, file.metadata().values())
+    assert upgraded_policy(info, {})["notes"] == []
+    [note] = upgraded_policy(info | {"inputs": {}}, {})["notes"]
+    assert "does not record its features file" in note
 
 
 def test_a_policy_of_0_1_0_no_longer_holds_the_nights_that_it_did(stored):
