@@ -36,9 +36,6 @@ class Fitted(NamedTuple):
     linear_prior: NDArray
     typical: NDArray
     risk: NDArray
-    factors: NDArray
-    shapes: NDArray
-    hours: NDArray
 
     @classmethod
     def of(cls, network: ForecastNetwork) -> "Fitted":
@@ -76,9 +73,10 @@ class CompiledForecast:
     def __init__(self, network: ForecastNetwork) -> None:
         fitted, shape = Fitted.of(network), network.shape
         flat = torch.cat([parameter.detach().flatten(1) for parameter in network.parameters()], 1).numpy()
+        terms = network.factors.numpy(), network.shapes.numpy(), network.hours.numpy()
         clock = np.array(shape["columns"]), shape["bar_minutes"], float(shape["decision_bars"])
         scratch = Weights.empty(fitted), fitted.shape.empty_block()
-        self._arguments, self._actions = (fitted, flat, *clock, *scratch), shape["actions"]
+        self._arguments, self._actions = (fitted, flat, *terms, *clock, *scratch), shape["actions"]
 
     def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
         return self._from(observation, 1)[:, :, 0]
@@ -97,6 +95,9 @@ class CompiledForecast:
 def _q_values(
     fitted: Fitted,
     flat: NDArray,
+    factors: NDArray,
+    shapes: NDArray,
+    hours: NDArray,
     columns: NDArray,
     bar_minutes: int,
     decision_bars: float,
@@ -115,11 +116,12 @@ def _q_values(
                 forecast[i], share, slot = linear(weights.slopes, seen, i), seen[i, columns[1]], 0
                 if len(columns) > 2:
                     angle = math.atan2(seen[i, columns[2]], seen[i, columns[3]])
-                    minute = round(angle * (SESSION_MINUTES / 2 / math.pi))
-                    slot = (minute + bar_minutes) % SESSION_MINUTES // 30
+                    slot = (
+                        (round(angle * (SESSION_MINUTES / 2 / math.pi)) + bar_minutes) % SESSION_MINUTES // 30
+                    )
                 cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
                 state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
-            _signals(fitted, member, seen, state)
+            _signals(fitted, member, factors[member, 0], shapes[member], hours[member], seen, state)
             add_signals(weights, state, len(seen), forecast)
             values = continuation_logits(fitted, member, weights, state, forecast, len(seen), block)
             to_position_values(fitted, member, state, forecast, len(seen), values)
@@ -133,8 +135,15 @@ def _q_values(
 
 
 @inner
-def _signals(fitted: Fitted, member: int, seen: NDArray, state: NDArray) -> None:
-    factors, shapes, hours = fitted.factors[member, 0], fitted.shapes[member], fitted.hours[member]
+def _signals(
+    fitted: Fitted,
+    member: int,
+    factors: NDArray,
+    shapes: NDArray,
+    hours: NDArray,
+    seen: NDArray,
+    state: NDArray,
+) -> None:
     terms, inputs = len(factors) // 2, np.empty((4, BLOCK), np.float32)
     for row in range(SIGNALS, len(state)):
         for i in range(len(seen)):
