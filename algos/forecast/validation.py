@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from algos.acting import Activity
 from algos.forecast.scoring import ForecastEnsemble
 from algos.validation import Validation, Validator, session_edges
-from data.rolling import Integers
+from data.rolling import Integers, starts_of_runs
 from envs import portfolio
 from envs.ledger import MICRO, Account, standing_action
 from envs.record import Followed, followed
@@ -59,7 +59,7 @@ class ForecastValidator(Validator):
         """A session begins with a step even between two decisions, and the last one pays to close."""
         terms, weights = rules.terms, self.tensors.rules.reward_weight
         edges = session_edges(rules.market, window) - window.start
-        rows = np.union1d(edges[:-1], rules.decisions(window))
+        rows = np.flatnonzero(rules.decided(window) | starts_of_runs(rules.market.session[slice(*window)]))
         closes, before, firsts = window.start - 1 + rows, record.at(rows).before, rows.searchsorted(edges)
         q_values = ensemble.scores(rules.observations(closes, before))
         action = np.where(rules.decides[closes], q_values.argmax(-1), standing_action(before, terms))
