@@ -50,7 +50,7 @@ def reward_unit_usd(pool: Pool, window: Window) -> float:
     """The deviation of the largest position's profit from one decision to the next; a tick at least."""
     if pool.terms.goal:
         return pool.terms.goal / MICRO
-    contract = pool.each[0].market.contract
+    contract = pool.market_rules[0].market.contract
     least = contract.tick_size * contract.point_value_usd if pool.reward_weight is None else LEAST_MOVES
     return max(float(_long_profits_usd(pool, window).std()), least)
 

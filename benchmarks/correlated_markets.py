@@ -42,7 +42,7 @@ def noise_markets(count: int, days: int, seed: int, correlation: float = CORRELA
     for number in range(count):
         tick = float(random.choice((0.0001, 0.01, 0.03125, 0.1, 0.25, 1)))
         tick_usd, ticks = float(random.choice((5, 10, 12.5, 25, 31.25))), 40 * 10 ** random.random()
-        name = "S" + "".join(chr(ord("A") + each) for each in divmod(number, 26))
+        name = "S" + "".join(chr(ord("A") + digit) for digit in divmod(number, 26))
         contract = Contract(name, tick, tick_usd / tick, round(random.uniform(1, 4), 2), 4 * ticks * tick_usd)
         markets[contract] = faint.daily_noise(
             time_ns, tick, ticks, shared, correlation, int(random.integers(2**32))
@@ -98,10 +98,12 @@ class TrendingMarkets:
 
     @classmethod
     def _planted(cls, noise: dict[Contract, Bars], edge: Edge, seed: int) -> "TrendingMarkets":
-        bars = {c: faint.planted(each, edge, 1000 * seed + n) for n, (c, each) in enumerate(noise.items())}
-        ticks, relative = np.stack([faint.drift_of(each, edge) for each in bars.values()], 1)
-        tick_usd = np.array([[each.tick_size * each.point_value_usd] for each in bars])
-        kept = {contract: each[SETTLING_DAYS:] for contract, each in bars.items()}
+        bars = {
+            c: faint.planted(series, edge, 1000 * seed + n) for n, (c, series) in enumerate(noise.items())
+        }
+        ticks, relative = np.stack([faint.drift_of(series, edge) for series in bars.values()], 1)
+        tick_usd = np.array([[series.tick_size * series.point_value_usd] for series in bars])
+        kept = {contract: series[SETTLING_DAYS:] for contract, series in bars.items()}
         return cls(kept, (ticks * tick_usd)[:, SETTLING_DAYS:], relative[:, SETTLING_DAYS:])
 
     @cached_property
@@ -121,7 +123,7 @@ class TrendingMarkets:
     def score(self, portfolio: Portfolio, markets: Sequence[int] | slice = slice(None)) -> float:
         """The mean is of position times drift, less costs. The deviation is of the real profit."""
         pairs = zip(portfolio.statements, self.drift_usd[markets], strict=True)
-        expected = sum(each.position @ drift[slice(*each.window)] for each, drift in pairs)
+        expected = sum(statement.position @ drift[slice(*statement.window)] for statement, drift in pairs)
         daily = portfolio.session_profit_usd()
         mean = (expected - portfolio.costs.sum() / MICRO) / len(daily)
         return mean / daily.std(ddof=1) * math.sqrt(portfolio.sessions_a_year) if daily.any() else 0.0
@@ -130,7 +132,7 @@ class TrendingMarkets:
         """It knows the drift, and is long, short or flat at the agent's sizes, by the best thresholds."""
         size, rows = np.sqrt(np.mean(self.relative**2)), slice(*self.pool.own_rows(window)[0])
         tried = (
-            [banded(each, entry * size, entry * size * share)[rows] for each in self.relative]
+            [banded(forecast, entry * size, entry * size * share)[rows] for forecast in self.relative]
             for entry, share in product(ENTRIES[:3], EXITS)
         )
         return max((trade_positions(self.pool, window, sides) for sides in tried), key=self.score)
@@ -138,7 +140,7 @@ class TrendingMarkets:
     def best_in_proportion(self, window: Window) -> Portfolio:
         """It knows the drift, and holds each market in proportion to it, with the best buffer."""
         start, end = self.pool.own_rows(window)[0]
-        deviation = np.array([each.deviation_usd[start - 1 : end - 1] for each in self.pool.each])
+        deviation = np.array([rules.deviation_usd[start - 1 : end - 1] for rules in self.pool.market_rules])
         usual = 5e4 / deviation  # contracts, for about the account's volatility
         target = usual * self.relative[:, start:end] / np.sqrt(np.mean(self.relative**2))
         tried = ([*map(on_every_bar, _buffered(target, usual * buffer))] for buffer in BUFFERS)

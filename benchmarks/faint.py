@@ -90,13 +90,15 @@ def _learners(task: FaintMarket, seed: int, args: argparse.Namespace) -> Iterato
         "--profile=local",
         f"--seed={seed}",
         "--set=holdout.share=0.2",
-        *(f"--set={each}" for each in args.set),
+        *(f"--set={setting}" for setting in args.set),
     ]
     if args.parts is not None:
         for name in args.parts or PARTS:
             part, alone = PARTS[name], ("holdout.stay_out=false", "holdout.seeds=1")
             with part.patched() if part.patched else nullcontext():
-                traded = trained(task, [*flags, *(f"--set={each}" for each in (*alone, *part.settings))])
+                traded = trained(
+                    task, [*flags, *(f"--set={setting}" for setting in (*alone, *part.settings))]
+                )
             yield name, traded
         return
     ours = _commanded(task, args.command, flags) if args.command else trained(task, flags)
@@ -108,7 +110,7 @@ def _learners(task: FaintMarket, seed: int, args: argparse.Namespace) -> Iterato
         train, holdout = windows.holdout_folds[0].train, windows.holdout
         ridge = Ridge.against(Contest(trade_positions(pool, holdout, [0]), [holdout], [train]))
         assert ridge is not None
-        yield "ridge", Traded(np.sign(ridge.orders(pool.each[0], [holdout]).wanted))
+        yield "ridge", Traded(np.sign(ridge.orders(pool.market_rules[0], [holdout]).wanted))
         yield "LightGBM", Traded(lightgbm(pool, train, holdout))
 
 
@@ -152,17 +154,19 @@ def _figures(task: FaintMarket, traded: Traded) -> dict[str, Any]:
 
 def _row(runs: Sequence[dict[str, Any]]) -> list[str]:
     """Medians, and counts of the runs. With no edge there is no share, and the worst is in dollars."""
-    each = {name: [run[name] for run in runs] for name in runs[0]}
-    shares = ["", f"${min(each['usd']):,.0f}"]
-    if None not in each["share"]:
-        shares = [f"{median(each['share']):.0%}", f"{min(each['share']):.0%}"]
-    counts = [f"{count} of {len(runs)}" for count in (each["verdict"].count("edge"), sum(each["shut_out"]))]
-    figures = f"{median(each['usd']):,.0f}", f"{median(each['in_market']):.0%}"
+    by_field = {name: [run[name] for run in runs] for name in runs[0]}
+    shares = ["", f"${min(by_field['usd']):,.0f}"]
+    if None not in by_field["share"]:
+        shares = [f"{median(by_field['share']):.0%}", f"{min(by_field['share']):.0%}"]
+    counts = [
+        f"{count} of {len(runs)}" for count in (by_field["verdict"].count("edge"), sum(by_field["shut_out"]))
+    ]
+    figures = f"{median(by_field['usd']):,.0f}", f"{median(by_field['in_market']):.0%}"
     return [
         *shares,
         *figures,
-        *(counts if each["verdict"][0] else ("", "")),
-        f"{median(each['seconds']):.0f}",
+        *(counts if by_field["verdict"][0] else ("", "")),
+        f"{median(by_field['seconds']):.0f}",
     ]
 
 

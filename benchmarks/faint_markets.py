@@ -84,7 +84,7 @@ class FaintMarket:
     def best(self) -> Integers:
         """[bars - 1] It knows the drift, and has the thresholds on either form that suit all bars best."""
         whole = Window(1, len(self.bars))
-        bands = [best_band(self.pool, [whole], each[1:], self.drifts[0][1:]) for each in self.drifts]
+        bands = [best_band(self.pool, [whole], drift[1:], self.drifts[0][1:]) for drift in self.drifts]
         return banded(self.drifts[bands.index(max(bands))][1:], *max(bands)[1:])
 
     def score(self, position: Integers, size: int = 1) -> tuple[float, float]:

@@ -76,7 +76,7 @@ def rate(work: Callable[[], float], seconds: float = 2.0) -> Callable[[], float]
 def _spread(values: Sequence[float]) -> str:
     """The median, and half the range as a share of it. Infinity is a run that never finished."""
     if never := sum(map(math.isinf, values)):
-        finished = ", ".join(_digits(each) for each in sorted(values)[:-never])
+        finished = ", ".join(_digits(value) for value in sorted(values)[:-never])
         return f"never in {never} of {len(values)}" + (f", else {finished}" if finished else "")
     middle = median(values)
     return _digits(middle) + (f" ±{(max(values) - min(values)) / 2 / middle:.0%}" if len(values) > 1 else "")

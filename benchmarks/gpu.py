@@ -43,7 +43,9 @@ def main() -> None:
     if args.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
-        print(torch.cuda.get_device_name(), markdown(HEADINGS, [each.row() for each in figures]), sep="\n")
+        print(
+            torch.cuda.get_device_name(), markdown(HEADINGS, [figure.row() for figure in figures]), sep="\n"
+        )
     sys.exit(failed)
 
 

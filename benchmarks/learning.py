@@ -84,7 +84,7 @@ def options(seeds: range) -> Iterator[list[str]]:
         started = time.process_time()
         shares = [outcomes(market, seeds, "classic", **changes)[0] for market in (*WEAK, NOISE)]
         seconds = (time.process_time() - started) / len(seeds) / len(shares)
-        yield [name, *(f"{median(each):.0%} ({min(each):.0%})" for each in shares), f"{seconds:.1f}"]
+        yield [name, *(f"{median(share):.0%} ({min(share):.0%})" for share in shares), f"{seconds:.1f}"]
 
 
 def hindsight(seeds: range) -> Iterator[list[str]]:
@@ -93,7 +93,7 @@ def hindsight(seeds: range) -> Iterator[list[str]]:
         settings = (
             profile_settings("smoke", seed, env=SPARSE, learner={"hindsight": kind}) for seed in seeds
         )
-        profits = [task("trend", 1.0, each.seed).train(each)[0] for each in settings]
+        profits = [task("trend", 1.0, agent.seed).train(agent)[0] for agent in settings]
         yield [kind, f"{median(profits):,.0f}", f"{min(profits):,.0f}"]
 
 

@@ -78,7 +78,7 @@ class Comparison:
     def rows(self) -> list[tuple[str, str, str]]:
         rows = [
             ("Our ledger", len(self.ours), self.our_profit_usd),
-            *((name, *each) for name, each in self.differences.items()),
+            *((name, *difference) for name, difference in self.differences.items()),
             ("Unexplained", self.unexplained_fills, self.unexplained_usd),
             ("NautilusTrader", len(self.theirs), self.their_profit_usd),
         ]
@@ -112,7 +112,7 @@ class OldContract(NamedTuple):
 
 
 def old_contract(market: Market, source: Source, row: int) -> OldContract:
-    (roll,) = (each for each in market.description["rolls"] if each["time"] == iso(market.time_ns[row]))
+    (roll,) = (roll for roll in market.description["rolls"] if roll["time"] == iso(market.time_ns[row]))
     own = market if market.simulated else load_market(replace(source, symbol=roll["from"]), feature_set=1)
     gap = market.simulated * int(market.open[row] - market.close[row - 1])
     first, second = own.time_ns.searchsorted(market.time_ns[row : row + 2])
@@ -138,7 +138,7 @@ def by_their_conventions(portfolio: Portfolio) -> tuple[pd.DataFrame, dict[str, 
     before = followed(rules.table[statement.rows], rules.terms, on_every_bar(statement.position)).before
     point_usd, tick = rules.market.contract.point_value_usd, rules.market.contract.tick_size
     opens, point = rules.market.open[statement.rows] / PRICE_SCALE, point_usd * MICRO
-    stop, target = (each / point for each in bracket(before, held, statement.bars))
+    stop, target = (level / point for level in bracket(before, held, statement.bars))
     new_target = bracket(before, statement.position, statement.bars)[1] / point
     gapped_stop, gapped_target = (held != 0) & (stop <= 0), (held != 0) & (target < 0)
     leaves, high_first = statement.position != held, (statement.filled.ambiguous * statement.position) > 0

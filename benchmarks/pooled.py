@@ -38,7 +38,7 @@ def main() -> None:
     for seed in args.seeds:
         task = TrendingMarkets.of(args.markets, args.years, args.sharpe, seed)
         settings = [*(f"env.{name}={value}" for name, value in ACCOUNT.items()), *args.set]
-        flags = ["--profile=local", f"--seed={seed}", *(f"--set={each}" for each in settings)]
+        flags = ["--profile=local", f"--seed={seed}", *(f"--set={setting}" for setting in settings)]
         traded = dict(portfolios(task, flags, args.alone))
         best = max(task.score(portfolio) for name, portfolio in traded.items() if name.startswith("Best"))
         for name, portfolio in traded.items():

@@ -54,7 +54,7 @@ def past_move(pool: Pool, chance: Generator, up: int, down: int) -> list[Integer
 
 
 POLICIES: dict[str, Sides] = {
-    "always long": lambda pool, chance: [np.ones(len(each), np.int64) for each in pool.market.markets],
+    "always long": lambda pool, chance: [np.ones(len(market), np.int64) for market in pool.market.markets],
     "random sides": partial(coin_flips, sides=(-1, 0, 1), together=False),
     "random, all together": partial(coin_flips, sides=(-1, 0, 1), together=True),
     "random, long only": partial(coin_flips, sides=(0, 1, 1, 1), together=False),

@@ -16,6 +16,6 @@ def trade_positions(pool: Pool, window: Window, wanted: Sequence[ArrayLike]) -> 
     """Each market's position, or under sizing its side, for each bar or for all. Decisions read them."""
     orders = [
         Orders(np.broadcast_to(own, rows.bars).astype(np.int64), rules.decided(rows))
-        for rules, rows, own in zip(pool.each, pool.own_rows(window), wanted, strict=True)
+        for rules, rows, own in zip(pool.market_rules, pool.own_rows(window), wanted, strict=True)
     ]
     return book(pool, window, orders)

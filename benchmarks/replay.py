@@ -26,7 +26,7 @@ def sampling(repeats: int) -> Iterator[Figure]:
         "cpprb": _cpprb(rows, error),
     }
     rates = in_turn({name: rate(work, 1.0) for name, work in works.items()} | {"TorchRL": _torchrl}, repeats)
-    times = {name: [1e6 / each for each in values] for name, values in rates.items()}
+    times = {name: [1e6 / seconds for seconds in values] for name, values in rates.items()}
     for peer in ("cpprb", "TorchRL"):
         yield Figure("Replay, a million stored", "µs a batch", times["ours"], peer, times[peer], most=1)
     yield Figure("Replay, 25 million stored", "µs a batch", times["25"], "a million", times["ours"], most=2)

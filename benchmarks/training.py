@@ -75,7 +75,7 @@ def matrix_products(task: Task, plain: AgentSettings) -> Callable[[], int]:
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if func.overloadpacket.__name__ in _PRODUCTS:
-                calls.append((func, [each.detach() for each in args]))
+                calls.append((func, [tensor.detach() for tensor in args]))
             return func(*args, **kwargs or {})
 
     job = Job(plain, (task.fold,))

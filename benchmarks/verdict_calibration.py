@@ -60,13 +60,13 @@ def rare_trades(pool: Pool, window: Window, chance: Generator) -> Portfolio:
 
 
 def one_hour_a_day(pool: Pool, window: Window, chance: Generator) -> Portfolio:
-    hour = pool.each[0].market.session_minute[slice(*window)] // 60
+    hour = pool.market_rules[0].market.session_minute[slice(*window)] // 60
     return trade_positions(pool, window, [hour == chance.integers(23)])
 
 
 def past_move(pool: Pool, window: Window, chance: Generator, up: int, down: int) -> Portfolio:
     """One position after a rise over the last 1 to 1,440 bars, and another after a fall."""
-    move = change(np.cumsum(pool.each[0].market.bars.moves()), log_uniform(chance, 1, 1440))
+    move = change(np.cumsum(pool.market_rules[0].market.bars.moves()), log_uniform(chance, 1, 1440))
     return trade_positions(pool, window, [np.where(move > 0, up, down)[window.closes]])
 
 
@@ -121,7 +121,7 @@ def with_random_signs(sessions: int, chance: Generator, real: Market) -> Market:
     sign = chance.choice((-1, 1), len(bars))
     close = bars.close[0] + np.cumsum(sign * bars.moves())
     open_, one_end, other_end = (
-        close + sign * (each - bars.close) for each in (bars.open, bars.high, bars.low)
+        close + sign * (price - bars.close) for price in (bars.open, bars.high, bars.low)
     )
     high, low = np.maximum(one_end, other_end), np.minimum(one_end, other_end)
     mirrored = replace(bars, open=open_, high=high, low=low, close=close, rolled=np.zeros_like(bars.rolled))
@@ -175,11 +175,11 @@ def _tables(args: argparse.Namespace) -> Iterator[pd.DataFrame]:
     if args.table == "power":
         rows = {}
         for sessions in args.sessions:
-            sharpes = {str(each): each for each in (1, 2, 3, 4, 6, 8)} | {
+            sharpes = {str(factor): factor for factor in (1, 2, 3, 4, 6, 8)} | {
                 "detectable": detectable_sharpe(sessions, SESSIONS_A_YEAR)
             }
             rows[sessions] = {
-                name: power(each or 0, sessions, args.markets) for name, each in sharpes.items()
+                name: power(sharpe or 0, sessions, args.markets) for name, sharpe in sharpes.items()
             }
         yield pd.DataFrame(rows).T.rename_axis(index="sessions", columns="true Sharpe")
         return

@@ -35,25 +35,27 @@ class Universe:
     @classmethod
     def of(cls, markets: Sequence[Market], **described: Any) -> "Universe":
         """`described` is added to the description, which has the fields of a market's that apply."""
-        each = {market.symbol: market.description for market in markets}
+        descriptions = {market.symbol: market.description for market in markets}
         dates = _dates(markets)
         description = {
-            "symbol": " ".join(each) if len(each) <= NAMED_MARKETS else f"{len(each):,} markets",
-            "symbols": list(each),
+            "symbol": " ".join(descriptions)
+            if len(descriptions) <= NAMED_MARKETS
+            else f"{len(descriptions):,} markets",
+            "symbols": list(descriptions),
             "simulated": any(market.simulated for market in markets),
             "bar": markets[0].description["bar"],
             "bars": sum(map(len, markets)),
-            "first_bar": min(about["first_bar"] for about in each.values()),
-            "last_bar": max(about["last_bar"] for about in each.values()),
+            "first_bar": min(about["first_bar"] for about in descriptions.values()),
+            "last_bar": max(about["last_bar"] for about in descriptions.values()),
             "sessions": len(dates),
             "sessions_a_year": sessions_a_year(dates),
             "features": list(markets[0].feature_names),
-            "fingerprint": joint_fingerprint(about.get("fingerprint", "") for about in each.values()),
+            "fingerprint": joint_fingerprint(about.get("fingerprint", "") for about in descriptions.values()),
             "left_out": {},
             "warnings": [],
             "markets": {
                 symbol: {name: value for name, value in about.items() if name != "features"}
-                for symbol, about in each.items()
+                for symbol, about in descriptions.items()
             },
         }
         return universe_with(markets, description | described)
@@ -133,8 +135,8 @@ class Universe:
         """From a window's first open to its last close, or to the open of a later date if that is sooner."""
         rows = list(zip(self.markets, self.rows(start, end), strict=True))
         held = [market.time_ns[first:last] for market, (first, last) in rows if first < last]
-        last_ns = max(each.item(-1) for each in held) + self.bar_ns
-        return iso(min(each.item(0) for each in held)), iso(min(last_ns, self._opens_ns(end)))
+        last_ns = max(rows.item(-1) for rows in held) + self.bar_ns
+        return iso(min(rows.item(0) for rows in held)), iso(min(last_ns, self._opens_ns(end)))
 
     def rows(self, start: int, end: int) -> list[tuple[int, int]]:
         """Each market's bars on the dates of a window, as [start, end). They may be none."""
@@ -258,8 +260,8 @@ def first_usable_row(market: Market) -> int:
 
 
 def _dates(markets: Sequence[Market]) -> Integers:
-    each = [market.session[starts_of_runs(market.session)] for market in markets]
-    return np.unique(np.concatenate(each)).astype(np.int64)
+    dates = [market.session[starts_of_runs(market.session)] for market in markets]
+    return np.unique(np.concatenate(dates)).astype(np.int64)
 
 
 def _sharing(markets: Sequence[Market], features: NDArray[np.float32], description: dict) -> Universe:

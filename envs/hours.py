@@ -31,7 +31,8 @@ def holding_hours(time_ns: Integers, bar_ns: int, calendar: Calendar, settings: 
         return Hours(np.ones(len(time_ns), np.bool_), np.zeros(len(time_ns), np.bool_))
     if settings.flat_at_session_end and calendar.day_hours:
         start, end = map(time.fromisoformat, calendar.day_hours.split("-"))
-        spans += [(start, end)] * (start != end)
+        if start != end:
+            spans.append((start, end))
 
     def flat_by(opens_ns: Integers, clock: Clock) -> Integers:
         """The session's end sets no deadline for a daily bar. A bar outside the hours has missed it."""

@@ -30,21 +30,21 @@ class Pool(Tables):
         self.market = universe = as_universe(markets)
         self.settings = settings
         watched = settings.watched(len(universe.markets))
-        self.each = [Rules(market, watched) for market in universe.markets]
+        self.market_rules = [Rules(market, watched) for market in universe.markets]
         self.starts = list(accumulate(map(len, universe.markets[:-1]), initial=0))  # each market's first row
         for name in JOINED:
-            setattr(self, name, whole := joined([getattr(rules, name) for rules in self.each]))
-            for rules, part in zip(self.each, np.split(whole, self.starts[1:]), strict=True):
+            setattr(self, name, whole := joined([getattr(rules, name) for rules in self.market_rules]))
+            for rules, part in zip(self.market_rules, np.split(whole, self.starts[1:]), strict=True):
                 setattr(rules, name, part)
-        own = zip(self.starts, self.each, strict=True)
+        own = zip(self.starts, self.market_rules, strict=True)
         self.next_decision = joined([start + rules.next_decision for start, rules in own])
-        first = self.each[0]
-        self.terms = first.terms._replace(step_bars=max(rules.terms.step_bars for rules in self.each))
+        first = self.market_rules[0]
+        self.terms = first.terms._replace(step_bars=max(rules.terms.step_bars for rules in self.market_rules))
         self.account_columns, self.seen = first.account_columns, first.seen
         self.reward_weight: Floats | None = None  # of a decision at each close
-        if len(self.each) > 1:  # so that a dollar of reward is a typical move, in any market
+        if len(self.market_rules) > 1:  # so that a dollar of reward is a typical move, in any market
             self.reward_weight = MICRO / self.typical_move
-            for tables in (self, *self.each):
+            for tables in (self, *self.market_rules):
                 tables.seen = tables.typical_move, tables.order_cost
 
     def own_rows(self, window: Window) -> list[Window]:
@@ -53,7 +53,7 @@ class Pool(Tables):
 
     def own_windows(self, windows: Sequence[Window]) -> list[tuple[Rules, tuple[Window, ...]]]:
         """Each market's rules, with its bars in each of `windows`."""
-        return list(zip(self.each, zip(*map(self.own_rows, windows), strict=True), strict=True))
+        return list(zip(self.market_rules, zip(*map(self.own_rows, windows), strict=True), strict=True))
 
     def learned_rows(self, window: Window) -> list[Window]:
         """Each market's bars in `window` that a network may be trained on."""

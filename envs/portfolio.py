@@ -146,7 +146,9 @@ def records(
     They are in contracts unless `sized`, whatever the settings say. `stops` are the targets too.
     """
     account, windows = SharedAccount(pool.market, pool.settings, pool.terms, sized), pool.own_rows(window)
-    tables = [rules.table[slice(*rows)].copy() for rules, rows in zip(pool.each, windows, strict=True)]
+    tables = [
+        rules.table[slice(*rows)].copy() for rules, rows in zip(pool.market_rules, windows, strict=True)
+    ]
     if account.terms.exits and not stops:
         for bars in (Bar(*table.T) for table in tables):
             bars.stop[:] = bars.target[:] = FAR
@@ -154,7 +156,7 @@ def records(
         for table, size in zip(tables, sizes(pool, window, orders), strict=True):
             Bar(*table.T).size[:] = size
     accounts = [account.terms.new_account()] * len(tables)
-    return account.book(Timeline.of(pool.each, windows), tables, orders, accounts)[0]
+    return account.book(Timeline.of(pool.market_rules, windows), tables, orders, accounts)[0]
 
 
 def session_profit_usd(pool: Pool, window: Window, orders: Sequence[Orders]) -> Floats:
@@ -162,7 +164,7 @@ def session_profit_usd(pool: Pool, window: Window, orders: Sequence[Orders]) -> 
     dates = np.unique(pool.market.session[slice(*window)])
     total = np.zeros(len(dates), np.int64)
     booked = records(pool, window, orders)
-    for rules, rows, record in zip(pool.each, pool.own_rows(window), booked, strict=True):
+    for rules, rows, record in zip(pool.market_rules, pool.own_rows(window), booked, strict=True):
         profit = record.profit
         profit[-1:] -= abs(record.account.position[-1:]) * rules.order_cost[rows.end - 1]
         np.add.at(total, np.searchsorted(dates, rules.market.session[slice(*rows)]), profit)

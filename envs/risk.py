@@ -71,7 +71,7 @@ class RiskHistory:
 
 def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers]:
     """`Bar.size` for each market's bars."""
-    universe, own = pool.market, list(zip(pool.each, pool.own_rows(window), strict=True))
+    universe, own = pool.market, list(zip(pool.market_rules, pool.own_rows(window), strict=True))
     dates = universe.dates[universe.dates <= universe.session[window.end - 1]]
     dates = dates[max(np.searchsorted(dates, universe.session[window.start]) - RISK_DATES - KNOWN_AFTER, 0) :]
     history = RiskHistory(universe, pool.settings, dates)

@@ -236,7 +236,7 @@ def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
         sized=settings.target_volatility is not None,
         only={"both": 0, "long": 1, "short": -1}[settings.sides],
         exits=settings.exits_inside_bars,
-        limit_tick=tick_value(contract) * (settings.daily_loss_check == "intrabar"),
+        limit_tick=tick_value(contract) if settings.daily_loss_check == "intrabar" else 0,
     )
 
 

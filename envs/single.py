@@ -115,7 +115,7 @@ def start_bar(pool: Pool, window: Window, options: dict[str, Any] | None) -> int
         return -1
     if set(options) != {"start"}:
         raise ValueError(f'reset() takes the option "start" only, not {sorted(options)}.')
-    if len(pool.each) > 1:
+    if len(pool.market_rules) > 1:
         raise ValueError('The option "start" is for one market. Give one symbol.')
     times = pool.market.time_ns[: window.end - 1]
     wanted = parse_time_ns(str(options["start"]))

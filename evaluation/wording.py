@@ -56,9 +56,9 @@ def ending(result: dict[str, Any]) -> str:
 
 def rule_notices(result: dict[str, Any], checks_at_close: bool) -> Iterator[str]:
     """Of the limits that were reached, and of what the bars cannot tell about stops."""
-    by_rule = {rule: [each for each in result["breaches"] if each["rule"] == rule] for rule in RULES}
+    by_rule = {rule: [breach for breach in result["breaches"] if breach["rule"] == rule] for rule in RULES}
     if days := by_rule["daily_loss_limit"]:
-        worst = min(days, key=lambda each: each["day_pnl_usd"])
+        worst = min(days, key=lambda breach: breach["day_pnl_usd"])
         hint = ' The limit is checked at closes; env.daily_loss_check = "intrabar" makes it a stop.'
         yield (
             f"The daily loss limit was reached on {counted(len(days), 'day')}. The worst, {worst['date']}, "
@@ -98,9 +98,9 @@ def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]
     """`result` is summary.json's `holdout`, or a backtest's equal of it."""
     is_sized = bool(result["target_volatility"])
     baselines = (
-        f"{baseline_title(name, result)} {dollars(each['net_pnl_usd'])}"
-        + f" (Sharpe {each['sharpe']:.2f})" * (is_sized and name != "flat")
-        for name, each in result["baselines"].items()
+        f"{baseline_title(name, result)} {dollars(baseline['net_pnl_usd'])}"
+        + (f" (Sharpe {baseline['sharpe']:.2f})" if is_sized and name != "flat" else "")
+        for name, baseline in result["baselines"].items()
     )
     ended = result["account_ended"]
     lines = [
@@ -120,7 +120,7 @@ def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]
     if gaps := result["roll_gaps"]:
         lines.append(roll_gaps_line(gaps))
     if rest := result["without_best_market"]:
-        gainers = sum(each["net_pnl_usd"] > 0 for each in result["by_market"].values())
+        gainers = sum(metrics["net_pnl_usd"] > 0 for metrics in result["by_market"].values())
         lines.append(
             f"Markets: {gainers:,} of {len(result['by_market']):,} made a profit. Without the best, "
             f"{rest['symbol']}: net {dollars(rest['net_pnl_usd'])}, Sharpe {rest['sharpe']:.2f}."

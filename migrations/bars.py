@@ -50,7 +50,9 @@ def recovered_market(folder: RunFolder, source: Source) -> Universe:
 
 def _cached(cache_dirs: set[Path], plan: dict[str, Any], described: Any) -> Universe | None:
     entries: dict[str, dict[str, Path]] = defaultdict(dict)  # by symbol and fingerprint
-    for file in sorted(file for folder in cache_dirs for file in folder.glob(f"markets/[!.]*/{cache.RECORD}")):
+    for file in sorted(
+        file for folder in cache_dirs for file in folder.glob(f"markets/[!.]*/{cache.RECORD}")
+    ):
         with suppress(OSError, ValueError, KeyError):
             about = json.loads(file.read_bytes())["description"]
             if about["fingerprint"] == described.get(about["symbol"], about)["fingerprint"]:
@@ -70,8 +72,7 @@ def _as_in_run(market: Market, plan: dict[str, Any], described: Any) -> Market:
     if plan["calendar"] is None:
         market = replace(market, session=session_clock(market.time_ns)[0], sessions_a_year=252)
         return market.described(sessions_a_year=252)
-    if (calendar := plan["calendar"] or described.get("calendar")) and Calendar(
-        **calendar
-    ) != market.calendar:
+    calendar = plan["calendar"] or described.get("calendar")
+    if calendar and Calendar(**calendar) != market.calendar:
         market = with_calendar(market, Calendar(**calendar))
     return market.described(**rolls)

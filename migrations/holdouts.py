@@ -36,7 +36,9 @@ def upgraded_holdout(folder: RunFolder, judged: Mapping[str, Any], agent: Strate
     windows = [Window(*window) for window in stored["windows"].tolist()]
     # A portfolio of one market did not count its warm-up, and a universe of one does.
     warmup = (
-        pool.market.row_at(parse_time_ns(judged["start"])) - windows[0].start if len(pool.each) == 1 else 0
+        pool.market.row_at(parse_time_ns(judged["start"])) - windows[0].start
+        if len(pool.market_rules) == 1
+        else 0
     )
     windows = [Window(start + warmup, end + warmup) for start, end in windows]
     whole = spanning(windows)
@@ -83,11 +85,9 @@ class HoldoutWithoutBars:
         return "\n".join((f"warning: {self.why}", *result_lines(self.summary)))
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise (
-            RunError(self.why)
-            if hasattr(Result, name) or name in Result.__annotations__
-            else AttributeError(name)
-        )
+        if hasattr(Result, name) or name in Result.__annotations__:
+            raise RunError(self.why)
+        raise AttributeError(name)
 
     def _table(self, name: str, *times: str) -> pd.DataFrame:
         if not (path := self._folder.path / f"{name}.csv").exists():

@@ -7,16 +7,9 @@ from migrations.settings import AGENT_OF_0_1_0, ENV_OF_0_2_0, upgraded_settings,
 Record = dict[str, Any]
 
 _MEASURED_SINCE_0_2_0 = (
-    *(
-        "volatility",
-        "target_volatility",
-        "peak_margin_usd",
-        "daily_pnl_usd",
-        "worst_day",
-        "max_drawdown_dates",
-    ),
+    *("volatility", "target_volatility", "peak_margin_usd", "daily_pnl_usd", "worst_day"),
     *("lowest_net_worth_usd", "account_ended", "exits", "roll_gaps", "typical_move_usd", "round_trip_usd"),
-    *("without_staying_out", "without_best_market", "best_possible"),
+    *("without_staying_out", "without_best_market", "best_possible", "max_drawdown_dates"),
 )
 
 

@@ -69,7 +69,7 @@ class ClassicValidator(Validator):
         reward = reward * running / unit[..., None]
         closing_reward = 0 if terms.goal else tensors.weighted(closing_cost.double(), last_bar) / unit
         profit_usd = self._unpadded((net_worth - terms.initial_cash).double() / MICRO)
-        if self._is_daily or terms.sized or len(pool.each) > 1:
+        if self._is_daily or terms.sized or len(pool.market_rules) > 1:
             taken = zip(job.folds, bar.cpu(), wanted.cpu(), running.cpu(), strict=True)
             profit_usd = [
                 _as_one_account(pool, fold.validation, closes[ran].numpy(), orders[ran].numpy())
@@ -102,7 +102,7 @@ class ClassicValidator(Validator):
 def _episodes(pool: Pool, window: Window, whole: bool) -> Integers:
     """[2, episodes] the close that each starts from, and its last bar."""
     found = []
-    for rules, first, rows in zip(pool.each, pool.starts, pool.own_rows(window), strict=True):
+    for rules, first, rows in zip(pool.market_rules, pool.starts, pool.own_rows(window), strict=True):
         if rows.bars:
             edges = first - 1 + (np.array(rows) if whole else session_edges(rules.market, rows))
             found.append((edges[:-1], edges[1:]))

@@ -67,7 +67,7 @@ def extent_of(pool: Pool, window: Window) -> Extent:
 
 def outcomes_of(pool: Pool) -> Outcomes:
     if pool not in _KNOWN:
-        markets = zip(map(market_outcomes, pool.each), pool.starts, strict=True)
+        markets = zip(map(market_outcomes, pool.market_rules), pool.starts, strict=True)
         parts = [own._replace(following=own.following + first) for own, first in markets]
         _KNOWN[pool] = Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
     return _KNOWN[pool]

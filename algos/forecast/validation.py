@@ -35,9 +35,9 @@ class ForecastValidator(Validator):
         pool, profits, rewards, found = self.tensors.rules, [], [], []
         for index, (_, window) in enumerate(self.job.folds):
             network = self.network.of_members(self.job.members.rows(fold=index))
-            ensemble = ForecastEnsemble(network, self.job.settings, len(pool.each) > 1, exact=False)
+            ensemble = ForecastEnsemble(network, self.job.settings, len(pool.market_rules) > 1, exact=False)
             orders, episodes = [], []
-            for rules, first, rows in zip(pool.each, pool.starts, pool.own_rows(window), strict=True):
+            for rules, first, rows in zip(pool.market_rules, pool.starts, pool.own_rows(window), strict=True):
                 answers = ensemble.orders(rules, rows, rules.terms.new_account())
                 record = followed(rules.table[slice(*rows)], rules.terms, answers)
                 orders.append(answers.given(record, rules.terms))

@@ -111,7 +111,7 @@ def changed(config: Any) -> dict[str, Any]:
         name: value
         for name, value in vars(config).items()
         if name not in BOOKKEEPING
-        and not any(name in each and _same(value, each[name]) for each in (*unset, config.filled))
+        and not any(name in known and _same(value, known[name]) for known in (*unset, config.filled))
     }
 
 
@@ -120,9 +120,9 @@ def flat(fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in fields.items():
         if name == "_model_config" and is_dataclass(value):
             default = asdict(type(value)()) | {"fcnet_hiddens": None}  # type: ignore[misc]
-            value = {key: each for key, each in vars(value).items() if each != default[key]}
+            value = {key: part for key, part in vars(value).items() if part != default[key]}
         if name in ("_model_config", "replay_buffer_config", "evaluation_config") and isinstance(value, dict):
-            yield from ((f"{name.lstrip('_')}.{key}", each) for key, each in value.items())
+            yield from ((f"{name.lstrip('_')}.{key}", part) for key, part in value.items())
         else:
             yield name, value
 
@@ -137,7 +137,7 @@ def check(config: Any, fields: dict[str, Any]) -> None:
             if not _same(getattr(value, "__name__", value), FIXED[name]):
                 refused.append(f"{shown}={value!r} is not supported. Use {FIXED[name]!r}, or leave it unset.")
         elif name not in known and "." not in name:
-            near = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1))
+            near = "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, 1))
             refused.append(f"{name} is no field of the config.{near}")
         elif not any(name in table for table in (SETTINGS, SHARES, KEYS, READ, own)):
             advice = (text for pattern, text in INSTEAD.items() if fnmatch(shown, pattern))
@@ -184,7 +184,9 @@ def explored(job: Job, epsilon: float | Iterable[tuple[int, float]]) -> AgentSet
             f"epsilon is a number, or pairs of an env step and a number. Training is planned for {steps:,} "
             "steps: end the schedule by then, or raise settings={'train': {'epochs': ...}}."
         )
-    return _with(settings, "epsilon", {"train": {"exploration": [(at / steps, each) for at, each in pairs]}})
+    return _with(
+        settings, "epsilon", {"train": {"exploration": [(at / steps, value) for at, value in pairs]}}
+    )
 
 
 def in_force(config: Any) -> dict[str, Any]:

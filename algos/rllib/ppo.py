@@ -166,7 +166,7 @@ def _activity(episodes: list[Any], pool: Pool) -> Activity:
         return pool.may_trade[pool.market.time_ns.searchsorted(time_ns)]
 
     return Activity(
-        is_free=joined(may_trade) if pool.settings.bars_trading and len(pool.each) == 1 else None,
+        is_free=joined(may_trade) if pool.settings.bars_trading and len(pool.market_rules) == 1 else None,
         action=joined(lambda episode: episode.get_actions()).long(),
         reward=joined(lambda episode: episode.get_rewards()),
         q_values=joined(lambda episode: episode.get_extra_model_outputs(Columns.ACTION_DIST_INPUTS)),

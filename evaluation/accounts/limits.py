@@ -142,10 +142,10 @@ def exit_metrics(portfolio: Portfolio) -> dict[str, Any] | None:
     """Of the fills inside bars, if the settings allow any."""
     if not portfolio.pool.terms.exits:
         return None
-    kinds = np.concatenate([each.holdings.exit for each in portfolio.statements])
+    kinds = np.concatenate([statement.holdings.exit for statement in portfolio.statements])
     named = {"stops": STOP, "targets": TARGET, "loss_limits": LOSS_LIMIT}
     return {name: int(np.sum(kinds == kind)) for name, kind in named.items()} | {
-        "ambiguous_bars": sum(int(each.holdings.ambiguous.sum()) for each in portfolio.statements),
+        "ambiguous_bars": sum(int(statement.holdings.ambiguous.sum()) for statement in portfolio.statements),
         "gain_over_closes_usd": sum(map(gain_over_closes, portfolio.statements)) / MICRO,
     }
 

@@ -29,7 +29,7 @@ class Portfolio:
     @classmethod
     def of(cls, pool: Pool, window: Window, holdings: Iterable[Holdings]) -> "Portfolio":
         """From the `holdings` of every market of `pool`."""
-        statements = map(Statement, pool.each, pool.own_rows(window), holdings)
+        statements = map(Statement, pool.market_rules, pool.own_rows(window), holdings)
         traded = tuple(statement for statement in statements if statement.window.bars)
         return cls(pool, window, traded, pool.market.sessions_a_year)
 
@@ -122,7 +122,7 @@ class Portfolio:
 
     def rows_of(self, window: Window) -> slice:
         """The steps that lie in a part of its own window."""
-        rows = dict(zip(self.pool.each, self.pool.own_rows(window), strict=True))
+        rows = dict(zip(self.pool.market_rules, self.pool.own_rows(window), strict=True))
         inside = np.concatenate(
             [
                 steps[slice(*np.subtract(rows[statement.rules], statement.window.start).clip(min=0))]

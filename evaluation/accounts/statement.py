@@ -116,7 +116,7 @@ class Statement:
         bar, leg = np.nonzero(legs)
         closed = self.window.start + bar - 1
         row, at_close = closed + (leg > 0), leg == 0
-        kind, move = (each.take(bar, mode="clip") * (leg == 3) for each in (exit, exit_move))
+        kind, move = (column.take(bar, mode="clip") * (leg == 3) for column in (exit, exit_move))
         price = np.where(at_close, market.close[row], market.open[row])
         return Blotter(
             bar,

@@ -19,20 +19,20 @@ REASONS = np.array(["order", "stop", "target", "loss limit"])  # by `Fills.exit`
 
 def fill_table(portfolio: Portfolio) -> pd.DataFrame:
     """`trade` is the fill's row in the table of trades, from 0. `price` includes the slippage."""
-    each = [_fills(statement) for statement in portfolio.statements]
+    by_market = [_fills(statement) for statement in portfolio.statements]
     trades = [_trades(statement)["entry_time"] for statement in portfolio.statements]
     row, first = np.concatenate(trades).argsort(kind="stable").argsort(), 0
-    for fills, own in zip(each, trades, strict=True):
+    for fills, own in zip(by_market, trades, strict=True):
         fills["trade"], first = row[first + fills["trade"]], first + len(own)
-    return _together(portfolio, each, "time")
+    return _together(portfolio, by_market, "time")
 
 
 def trade_table(portfolio: Portfolio) -> pd.DataFrame:
     """A row for each round trip, with its first and last fill. `entry_bar` is a row of `record`."""
-    each = [_trades(statement) for statement in portfolio.statements]
-    for trades, steps in zip(each, portfolio.steps, strict=True):
+    by_market = [_trades(statement) for statement in portfolio.statements]
+    for trades, steps in zip(by_market, portfolio.steps, strict=True):
         trades["entry_bar"] = steps[trades["entry_bar"]]
-    return _together(portfolio, each, "entry_time")
+    return _together(portfolio, by_market, "entry_time")
 
 
 def statement_trades(statement: Statement) -> pd.DataFrame:
@@ -40,10 +40,10 @@ def statement_trades(statement: Statement) -> pd.DataFrame:
     return _table(_trades(statement))
 
 
-def _together(portfolio: Portfolio, each: Sequence[Columns], by: str) -> pd.DataFrame:
+def _together(portfolio: Portfolio, by_market: Sequence[Columns], by: str) -> pd.DataFrame:
     symbols = [statement.rules.market.contract.root for statement in portfolio.statements]
-    table = {"symbol": np.repeat(symbols, [len(columns[by]) for columns in each])}
-    table |= {name: np.concatenate([columns[name] for columns in each]) for name in each[0]}
+    table = {"symbol": np.repeat(symbols, [len(columns[by]) for columns in by_market])}
+    table |= {name: np.concatenate([columns[name] for columns in by_market]) for name in by_market[0]}
     return _table(table).sort_values(by, kind="stable", ignore_index=True)
 
 
@@ -66,8 +66,8 @@ def _trades(statement: Statement) -> Columns:
     first = np.flatnonzero(starts_of_runs(fills.trade))
     last, size = np.searchsorted(fills.trade, fills.trade[first], "right") - 1, np.abs(fills.contracts)
     gross, costs, fees = (
-        np.add.reduceat(each, first)
-        for each in (-fills.contracts * fills.value, size * fills.cost, size * rules.fee)
+        np.add.reduceat(amounts, first)
+        for amounts in (-fills.contracts * fills.value, size * fills.cost, size * rules.fee)
     )
     return {
         "entry_bar": fills.bar[first],
@@ -102,7 +102,7 @@ def equity_table(portfolio: Portfolio) -> pd.DataFrame:
 
 def _table(columns: Columns) -> pd.DataFrame:
     return pd.DataFrame(
-        {name: utc(each) if name.endswith("time") else each for name, each in columns.items()}
+        {name: utc(column) if name.endswith("time") else column for name, column in columns.items()}
     )
 
 

@@ -101,7 +101,7 @@ def _figures(
 ) -> dict[str, Any]:
     """Of runs that differ only in their seeds. Others of the kind that were `tried` add to the spread."""
     by_seed = {run.plan["settings"]["seed"]: days[name].sum() for name, run in zip(days, runs, strict=True)}
-    for other in (each for each in tried if each.summary["status"] == "complete"):
+    for other in (count for count in tried if count.summary["status"] == "complete"):
         if recipe_of(other) == recipe_of(runs[0]) and other.plan["settings"]["seed"] not in by_seed:
             with suppress(RunError):
                 theirs = daily_profits([other], holdout)[0]
@@ -138,7 +138,7 @@ def _pair(
     tries: int,
     a_year: float,
 ) -> dict[str, Any]:
-    known = [each["seed_error_usd"] for each in (ours, theirs) if each["seed_error_usd"] is not None]
+    known = [side["seed_error_usd"] for side in (ours, theirs) if side["seed_error_usd"] is not None]
     is_known = len(known) == 2 or any(known)  # one spread stands for both, unless that run never traded
     seed_error = math.sqrt(2 * np.mean(np.square(known))) if is_known else None
     difference = other - first
@@ -146,7 +146,8 @@ def _pair(
     adjusted = min(paired_test(difference, seed_error or 0)[1] * tries, 1.0)
     gain, sharpe_error = theirs["sharpe"] - ours["sharpe"], 1.96 * difference_error(first, other, a_year)
     size = float(other.std() / first.std()) if first.std() and other.std() else None
-    is_shown = adjusted <= LEVEL and np.sign(difference.sum()) * gain > sharpe_error * is_another_size(size)
+    least_gain = sharpe_error if is_another_size(size) else 0
+    is_shown = adjusted <= LEVEL and np.sign(difference.sum()) * gain > least_gain
     verdict = "no difference shown" if not is_shown else "better" if gain > 0 else "worse"
     return {
         "run": theirs["names"][0],

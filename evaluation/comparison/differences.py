@@ -23,11 +23,11 @@ def recipe_of(run: Run) -> str:
 def differences(runs: Mapping[str, Run]) -> dict[str, dict[str, Any]]:
     """Each run's value of whatever differs."""
     features = [run.summary.get("data", {}).get("features") for run in runs.values()]
-    shared = set.intersection(*(set(each) for each in features if each)) if any(features) else set()
+    shared = set.intersection(*(set(names) for names in features if names)) if any(features) else set()
     described = {name: _described(run, shared) for name, run in runs.items()}
     table = {
-        what: {name: each.get(what) for name, each in described.items()}
-        for what in dict.fromkeys(what for each in described.values() for what in each)
+        what: {name: traits.get(what) for name, traits in described.items()}
+        for what in dict.fromkeys(what for traits in described.values() for what in traits)
     }
     found = {what: row for what, row in table.items() if len({*map(json.dumps, row.values())}) > 1}
     if any(what.startswith("--") or "features" in what for what in found):
@@ -56,7 +56,8 @@ def _described(run: Run, shared_features: set[str]) -> dict[str, Any]:
         "bars": " to ".join(plan.get(end, "")[:10] for end in ("first_bar", "last_bar")),
         "other features": listed(name for name in data.get("features", ()) if name not in shared_features)
         or None,
-        "the features file's content": listed(each[:8] for each in about.get("feature_files") or ()) or None,
+        "the features file's content": listed(digest[:8] for digest in about.get("feature_files") or ())
+        or None,
         **_settings(run),
         **(run.winner.params if run.winner else {}),
     }

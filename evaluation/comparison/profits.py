@@ -27,7 +27,8 @@ def members_profits_usd(run: Run, holdout: bool, dates: pd.Index) -> list[float]
     """Of each seed of its ensemble, trading alone. There are none without one, or without the run's data."""
     if holdout:
         judged = run.summary["holdout"]
-        return [seed["net_pnl_usd"] for seed in judged.get("seeds", ())] * (judged["sessions"] == len(dates))
+        seeds = judged.get("seeds", ()) if judged["sessions"] == len(dates) else ()
+        return [seed["net_pnl_usd"] for seed in seeds]
     if not run.winner or run.settings["network.ensemble"] == 1:
         return []
     try:

@@ -22,19 +22,19 @@ def lines(found: dict[str, Any]) -> Iterator[str]:
     )
     rows = [
         (
-            listed(each["names"], 3),
-            whole_dollars(each["net_pnl_usd"]),
-            f"{each['sharpe']:.2f}",
-            str(each["trials"]),
+            listed(run["names"], 3),
+            whole_dollars(run["net_pnl_usd"]),
+            f"{run['sharpe']:.2f}",
+            str(run["trials"]),
             "not known"
-            if each["seed_deviation_usd"] is None
-            else f"{whole_dollars(each['seed_deviation_usd'])}, of {each['seeds']}",
+            if run["seed_deviation_usd"] is None
+            else f"{whole_dollars(run['seed_deviation_usd'])}, of {run['seeds']}",
         )
-        for each in found["runs"]
+        for run in found["runs"]
     ]
     yield from _table([("run", "net profit", "Sharpe", "trials", "deviation between seeds"), *rows])
-    for each in found["runs"]:
-        yield from (f"warning: {listed(each['names'], 3)}: {doubt}" for doubt in each["doubts"])
+    for run in found["runs"]:
+        yield from (f"warning: {listed(run['names'], 3)}: {doubt}" for doubt in run["doubts"])
     for pair in found["pairs"]:
         yield ""
         yield from _pair(pair, found["ideas_tried"])
@@ -47,7 +47,7 @@ def lines(found: dict[str, Any]) -> Iterator[str]:
         yield "The seeds' luck is not allowed for. Run one again with --set seed=1, beside these."
     if found["on"] == "holdout":
         yield "Choosing by these figures spends the holdout: the run that you pick is then untested."
-    elif len({each["trials"] for each in found["runs"]}) > 1:
+    elif len({run["trials"] for run in found["runs"]}) > 1:
         yield "The winner of more trials has had more chances to be lucky on these sessions."
 
 
@@ -60,7 +60,7 @@ def _pair(pair: dict[str, Any], tries: int) -> Iterator[str]:
         f"day in pairs). Sharpe {pair['sharpe_difference']:+.2f} ± {pair['sharpe_error']:.2f}."
     )
     seeds = pair["seed_error_usd"] and f"the seeds' luck of about {whole_dollars(pair['seed_error_usd'])}"
-    if allowed := [each for each in (seeds, tries > 1 and f"{tries:,} ideas tried") if each]:
+    if allowed := [allowance for allowance in (seeds, tries > 1 and f"{tries:,} ideas tried") if allowance]:
         yield f"  Allowing for {' and '.join(allowed)}: {p_value(pair['adjusted_p_value'])}."
     if is_another_size(size := pair["size_ratio"]):
         yield f"  Its days swing {size:,.2f} times as much, so the Sharpe ratio must show it too."

@@ -26,11 +26,11 @@ LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
 def scale_metrics(portfolio: Portfolio) -> Metrics:
     """Of one contract, on the bars where the agent may trade; of several markets, the median."""
     found = []
-    for each in portfolio.statements:
-        bars, rows = each.bars, each.is_free if each.is_free.any() else slice(None)
-        found.append((np.abs(_moves(each))[rows].mean() / MICRO, 2 * bars.cost[rows].mean() / MICRO))
+    for statement in portfolio.statements:
+        bars, rows = statement.bars, statement.is_free if statement.is_free.any() else slice(None)
+        found.append((np.abs(_moves(statement))[rows].mean() / MICRO, 2 * bars.cost[rows].mean() / MICRO))
     move, round_trip = np.median(found, 0).tolist()
-    share = float(np.concatenate([each.is_free for each in portfolio.statements]).mean())
+    share = float(np.concatenate([statement.is_free for statement in portfolio.statements]).mean())
     return {"typical_move_usd": move, "round_trip_usd": round_trip, "tradable_share": share}
 
 
@@ -84,14 +84,15 @@ def _stuck(statement: Statement, windows: Sequence[slice], scale: str) -> Iterat
     stuck = np.zeros_like(is_free)
     for number in sides:
         stuck[parts[number]] = is_free[parts[number]]
-    exposure, allowed = np.mean(position[stuck] != 0), " on which it may trade" * (not is_free.all())
+    exposure, allowed = np.mean(position[stuck] != 0), "" if is_free.all() else " on which it may trade"
+    where = "" if 0 in sides else f" in {windows_named(list(sides))}"
     cause = (
         f"{scale}; it likely learned its training window's drift, which costs nothing to hold"
         if exposure > DRIFT_EXPOSURE
         else f"Those are {exposure:.0%} of all bars{allowed}, so it may have learned a time of day"
     )
     yield (
-        f"The agent stuck to one side{f' in {windows_named(list(sides))}' * (0 not in sides)}: "
+        f"The agent stuck to one side{where}: "
         f"{', then '.join(sides.values())} of its bars in the market. {cause}. Over "
         f"{f'the bars{allowed}' if allowed else 'these bars'} one long contract moved "
         f"{dollars(_moves(statement)[stuck].sum() / MICRO)}."
@@ -104,7 +105,7 @@ def _moves(statement: Statement) -> Integers:
 
 
 def _diagnose_several(portfolio: Portfolio, metrics: Metrics) -> Iterator[str]:
-    position = np.concatenate([each.position[each.is_free] for each in portfolio.statements])
+    position = np.concatenate([statement.position[statement.is_free] for statement in portfolio.statements])
     costs = metrics["fees_usd"] + metrics["slippage_usd"]
     if not position.any():
         yield "The agent never traded. It likely found no forecast worth the costs in any market."

@@ -32,7 +32,7 @@ def of_a_summary(data: Description, sharpe: float) -> list[str]:
 
 def unmarked_rolls(data: Description) -> Iterator[str]:
     """For figures that, unlike the verdict, take the gaps for profit."""
-    if count := sum(len(each.get("likely_rolls", ())) for each in by_market(data).values()):
+    if count := sum(len(about.get("likely_rolls", ())) for about in by_market(data).values()):
         yield (
             f"Its data has {counted(count, 'suspected roll')}, whose gaps count as profit or loss here. Run "
             "it again with `--rolls auto`."

@@ -47,7 +47,7 @@ class _Decisions(NamedTuple):
 def importance(strategy: Strategy, windows: Sequence[Window], traded: Portfolio) -> dict[str, Any] | None:
     """`traded` is what `strategy` made of `windows`. None unless a network held something for long."""
     sessions = len(np.unique(traded.date))
-    length = math.ceil(BLOCK_BARS * sessions / max(each.window.bars for each in traded.statements))
+    length = math.ceil(BLOCK_BARS * sessions / max(statement.window.bars for statement in traded.statements))
     if sessions // length < LEAST_BLOCKS or not (strategy.ensembles and traded.held.any()):
         return None
     shuffler, inputs = _Shuffler(strategy, windows, traded, length), _inputs(traded.pool.market.feature_names)
@@ -55,14 +55,14 @@ def importance(strategy: Strategy, windows: Sequence[Window], traded: Portfolio)
     # One shuffle adds as much noise as the market has. That counts only where many decisions turn.
     noisy = {key: inputs[key] for key in sorted(lost, key=lambda key: -lost[key].std())[:SHUFFLED_AGAIN]}
     again = [shuffler.lost_usd(noisy) for _ in range(SHUFFLES - 1)]
-    lost |= {key: np.mean([each[key] for each in (lost, *again)], 0) for key in noisy}
+    lost |= {key: np.mean([draw[key] for draw in (lost, *again)], 0) for key in noisy}
     ranked = sorted(lost, key=lambda key: -lost[key].sum())
     return {
         "net_pnl_usd": traded.net_pnl_usd,
         "sessions": int(shuffler.counted.sum()),
         "block_sessions": length,
         **{
-            kind: {name: shuffler.worth(lost[kind, name]) for each, name in ranked if each == kind}
+            kind: {name: shuffler.worth(lost[kind, name]) for its_kind, name in ranked if its_kind == kind}
             for kind in ("features", "groups")
         },
     }
@@ -76,13 +76,17 @@ class _Shuffler:
         self.traded, self.dates, self.length, self.random = traded, dates, length, np.random.default_rng(0)
         self.markets = markets = list(_decisions(strategy, windows, traded))
         self.ensembles = [ensemble.quick() for ensemble in strategy.ensembles]
-        starts, blocks = [rules.market.session[each.start] for each in windows[1:]], len(dates) // length
+        starts, blocks = [rules.market.session[window.start] for window in windows[1:]], len(dates) // length
         self.window = np.searchsorted(starts, dates, "right")  # [sessions]
         self.block = np.minimum(np.arange(len(dates)) // length, blocks - 1)  # [sessions]
 
-        self.closes = np.concatenate([each.first_row + each.window.start - 1 + each.rows for each in markets])
-        self.session = np.concatenate([_sessions(each, dates)[each.rows] for each in markets])
-        self.accounts = Account(*map(np.concatenate, zip(*(each.accounts for each in markets), strict=True)))
+        self.closes = np.concatenate(
+            [choices.first_row + choices.window.start - 1 + choices.rows for choices in markets]
+        )
+        self.session = np.concatenate([_sessions(choices, dates)[choices.rows] for choices in markets])
+        self.accounts = Account(
+            *map(np.concatenate, zip(*(choices.accounts for choices in markets), strict=True))
+        )
         work = np.count_nonzero(rules.may_trade[self.closes]) * self.ensembles[0].microseconds
         count = min(max(int(blocks * WORK / work), 4 * LEAST_BLOCKS), blocks)
         self.used = np.linspace(0, blocks - 1, count).round().astype(int)  # blocks
@@ -110,16 +114,16 @@ class _Shuffler:
                 seen[..., columns] = own
         return {
             key: np.zeros(len(self.dates))
-            if np.array_equal(each, self.usual)
-            else (self.made_usd - _profit_usd(self.traded, self.markets, each)) * self.counted
-            for key, each in answers.items()
+            if np.array_equal(answer, self.usual)
+            else (self.made_usd - _profit_usd(self.traded, self.markets, answer)) * self.counted
+            for key, answer in answers.items()
         }
 
     def worth(self, lost: NDArray[np.float64]) -> dict[str, Any]:
         """Scaled up to all sessions, with half the width of its 95% interval."""
         by_block, scale = np.bincount(self.block, lost)[self.used], 1 / self.counted.mean()
         error = special.stdtrit(len(by_block) - 1, 0.975) * by_block.std(ddof=1) * math.sqrt(len(by_block))
-        sums, sessions, seen = (np.bincount(self.window, each) for each in (lost, None, self.counted))
+        sums, sessions, seen = (np.bincount(self.window, weights) for weights in (lost, None, self.counted))
         return {
             "worth_usd": round(float(lost.sum() * scale), 2),
             "error_usd": round(float(error * scale), 2),
@@ -184,7 +188,7 @@ def _sources(
 
 def _profit_usd(traded: Portfolio, markets: Sequence[_Decisions], answers: Answers) -> NDArray[np.float64]:
     """Of each session, in the one real account."""
-    orders = dict.fromkeys(traded.pool.each, NO_ORDERS)
+    orders = dict.fromkeys(traded.pool.market_rules, NO_ORDERS)
     parts = np.split(answers, np.cumsum([len(market.rows) for market in markets])[:-1])
     for (rules, _, window, rows, _), part in zip(markets, parts, strict=True):
         table = Orders(np.zeros((window.bars, part.shape[1]), np.int64), rules.decided(window))

@@ -19,11 +19,11 @@ def size_notices(rules: Pool, window: Window) -> Iterator[str]:
         return
     found = sizes(rules, window, [on_every_bar(np.ones(rows.bars, np.int64)) for rows in own])
     usual = {
-        each.market.contract.root: (
+        own_rules.market.contract.root: (
             float(np.median(size)) / SIZE_STEPS,
-            np.median(each.deviation_usd[slice(*rows)]),
+            np.median(own_rules.deviation_usd[slice(*rows)]),
         )
-        for each, rows, size in zip(rules.each, own, found, strict=True)
+        for own_rules, rows, size in zip(rules.market_rules, own, found, strict=True)
         if rows.bars
     }
     if small := sorted(

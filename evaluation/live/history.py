@@ -56,7 +56,7 @@ class History:
         tick_size, self._recent_bars = traded.contract.tick_size, max(RECENT_BARS, strategy.history_bars)
         self._strategy, self._traded, self._bar_ns, self._own = strategy, traded, bar_ns, own
         reads_book, reads_sessions = (
-            not each.keys().isdisjoint(strategy.feature_names) for each in (BOOK_BOUNDS, ADDED_BOUNDS)
+            not bounds.keys().isdisjoint(strategy.feature_names) for bounds in (BOOK_BOUNDS, ADDED_BOUNDS)
         )
         self._book = BookStream(bar_ns, strategy.inputs.book_schema) if reads_book else None
         self._stream = FeatureStream(bar_ns, tick_size, traded.calendar) if reads_sessions else None
@@ -157,15 +157,17 @@ class History:
             )
 
     def state(self) -> dict[str, Any]:
-        return {"rows": self._rows, **{name: each.state() for name, each in self._streams()}}
+        return {"rows": self._rows, **{name: stream.state() for name, stream in self._streams()}}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._rows = state["rows"]
-        for name, each in self._streams():
-            each.load_state(state[name])
+        for name, stream in self._streams():
+            stream.load_state(state[name])
 
     def _streams(self) -> list[tuple[str, Any]]:
-        return [(name, each) for name, each in (("book", self._book), ("sessions", self._stream)) if each]
+        return [
+            (name, stream) for name, stream in (("book", self._book), ("sessions", self._stream)) if stream
+        ]
 
     def _bars(self, rows: Integers) -> Bars:
         return bars_of(rows, self._bar_ns, self._traded.contract.tick_size)

@@ -71,7 +71,7 @@ class BarReader:
         if named.root and not _may_feed(self._traded, named.root):
             raise RunError(f"This trades {self._traded.symbol}, not {contract}. Make a LivePolicy for each.")
         prices = (round(price * PRICE_SCALE) for price in (open_, high, low, close))
-        is_marked = any(last_ns < each <= time_ns for last_ns in self.times[-1:] for each in self.rolls)
+        is_marked = any(last_ns < roll <= time_ns for last_ns in self.times[-1:] for roll in self.rolls)
         rolled = is_marked or named.is_roll_from(self.expiry)
         return (time_ns, *prices, round(volume), rolled), named.expiry or self.expiry
 
@@ -110,7 +110,7 @@ class BarReader:
             chance = (1 - 1 / bars) ** (bars - 1) / bars  # of such a step, at the liquidity that makes most
             if chance ** run.sum() < BY_CHANCE:
                 due_ns = self._traded.calendar.clock(times[1:][run], self._bar_ns).next_ns
-                return step * bool((due_ns < times[:-1][run]).any())
+                return step if (due_ns < times[:-1][run]).any() else 0
         return 0
 
 

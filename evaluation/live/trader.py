@@ -106,7 +106,7 @@ class Trader:
             (env.stop_loss_ticks, env.stop_loss_volatility),
             (env.take_profit_ticks, env.take_profit_volatility),
         )
-        return [self.rules.ticks_away(*each).item(-1) or None for each in given]
+        return [self.rules.ticks_away(*distance).item(-1) or None for distance in given]
 
     def doubts(self) -> Iterator[str]:
         """To be said once it has begun to trade."""

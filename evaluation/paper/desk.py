@@ -48,22 +48,24 @@ class Desk:
     def __init__(self, strategy: Strategy, past: Universe, source: Source) -> None:
         self.strategy, self.bar_ns, own = strategy, past.bar_ns, OwnInputs(strategy, source.features, source)
         traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in past.markets]
-        self.traded = {each.symbol: each.contract.root for each in traded}
+        self.traded = {market.symbol: market.contract.root for market in traded}
         if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:
             raise RunError(
                 f"Several markets would each send signals for {twice[0]}. Name only one of them in --symbol."
             )
         times = tuple(
-            each for each in source.rolls if not is_auto(each)
+            roll for roll in source.rolls if not is_auto(roll)
         )  # `auto` needs the bars after a roll
-        rolls = replace(source, rolls=times).rolls_by_product([each.symbol for each in traded])
+        rolls = replace(source, rolls=times).rolls_by_product([market.symbol for market in traded])
         self.readers = {
-            each.symbol: BarReader(
-                each, self.bar_ns, source.timezone, [*map(parse_time_ns, rolls[each.symbol])]
+            market.symbol: BarReader(
+                market, self.bar_ns, source.timezone, [*map(parse_time_ns, rolls[market.symbol])]
             )
-            for each in traded
+            for market in traded
         }
-        self.traders = {each.symbol: Trader(strategy, each, self.bar_ns, own, len(traded)) for each in traded}
+        self.traders = {
+            market.symbol: Trader(strategy, market, self.bar_ns, own, len(traded)) for market in traded
+        }
         self.accounts = Accounts(self.traders, past, strategy.settings)
         self.tally, self.inputs = Tally.of(strategy.settings), InputTally.of(len(strategy.feature_names))
         self._doubts = Doubts(self.traders, self.readers, own.context, source.adjusted)
@@ -104,7 +106,7 @@ class Desk:
 
     def is_between_sessions(self, bars: Sequence[FedBar]) -> bool:
         """Whether these bars begin a date, or leave no market inside a session."""
-        inside = {symbol: each.same_session for symbol, each in self.ahead.items()}
+        inside = {symbol: ahead.same_session for symbol, ahead in self.ahead.items()}
         inside |= {bar.symbol: self.traders[bar.symbol].ahead(bar.time_ns)[0].same_session for bar in bars}
         return self.step_of(bars[0])[0] > self.date or not any(inside.values())
 
@@ -114,9 +116,9 @@ class Desk:
         """The signals and alarms of one step. An event that is gone through again keeps what it `decided`."""
         read = {bar.symbol: self.readers[bar.symbol].read(bar[1:8]) for bar in bars}
         date, time_ns = self.step_of(bars[0])[0], min(bar.time_ns for bar in bars)
-        due = {symbol: each.time_ns for symbol, each in self.ahead.items()}
+        due = {symbol: ahead.time_ns for symbol, ahead in self.ahead.items()}
         doubts = [*self._doubts.before(bars, due, is_first=not self.bars)]
-        alarms = [self.alarm(*each, time_ns) for each in doubts]
+        alarms = [self.alarm(*doubt, time_ns) for doubt in doubts]
         booked = self.accounts.step({symbol: row for symbol, (row, _) in read.items()}, date)
         net_worth, self.date, self.bars = self.accounts.net_worth, max(date, self.date), self.bars + len(bars)
         self.trades += booked[1] if booked else 0
@@ -124,7 +126,7 @@ class Desk:
             reached = (
                 f"Net worth fell to {dollars(breach.net_worth_usd)}, against {dollars(breach.floor_usd)}"
             )
-            ends = " A real account would have ended here." * (breach == self.tally.ended)
+            ends = " A real account would have ended here." if breach == self.tally.ended else ""
             alarms.append(self.alarm(breach.rule, f"{reached} for the {RULES[breach.rule]}.{ends}", time_ns))
         for bar in bars:
             trader = self.traders[bar.symbol]
@@ -175,7 +177,7 @@ class Desk:
         return {
             "recipe": self.recipe(self.strategy),
             "accounts": self.accounts.state(),
-            "readers": {symbol: [each.times, each.expiry] for symbol, each in self.readers.items()},
+            "readers": {symbol: [reader.times, reader.expiry] for symbol, reader in self.readers.items()},
             "tally": {name: value for name, value in vars(self.tally).items() if name != "settings"},
             "trades": self.trades,
             "inputs": self.inputs.sums,
@@ -196,7 +198,7 @@ class Desk:
             state["trades"],
         )
         self.inputs, self._features = InputTally(state["inputs"].copy()), state["features"]
-        self.ahead = {symbol: Ahead(*each) for symbol, each in state["ahead"].items()}
+        self.ahead = {symbol: Ahead(*ahead) for symbol, ahead in state["ahead"].items()}
         self.stale, self.bars, self.date = {*state["stale"]}, state["bars"], state["date"]
 
     def _step_at(self, symbol: str, time_ns: int) -> tuple[int, int]:

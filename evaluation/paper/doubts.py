@@ -34,19 +34,19 @@ class Doubts:
     def before(self, bars: Sequence[FedBar], due_ns: Mapping[str, int], is_first: bool) -> Iterator[Doubt]:
         """Of a step that is not booked yet."""
         if is_first:
-            yield from (("start", each) for each in self._at_start(bars))
+            yield from (("start", message) for message in self._at_start(bars))
         for bar in bars:
             yield from self._hole(bar, due_ns.get(bar.symbol, bar.time_ns))
             yield from self._wild_price(bar)
         said, self._overdue = (
             self._overdue,
-            [overdue(each, bars[0].time_ns) for each in self._context.series()],
+            [overdue(series, bars[0].time_ns) for series in self._context.series()],
         )
-        yield from (("context", each) for each in self._overdue if each and each not in said)
+        yield from (("context", message) for message in self._overdue if message and message not in said)
 
     def after(self, bars: Sequence[FedBar]) -> list[str]:
         """Of the markets whose accounts have just opened."""
-        opened = (each for bar in bars if (each := self._traders[bar.symbol]).bars_traded == 1)
+        opened = (trade for bar in bars if (trade := self._traders[bar.symbol]).bars_traded == 1)
         return list(dict.fromkeys(doubt for trader in opened for doubt in trader.doubts()))
 
     def _at_start(self, bars: Sequence[FedBar]) -> Iterator[str]:
@@ -57,7 +57,7 @@ class Doubts:
                 "nothing."
             )
         needed = history_bars(trader.bar_ns)
-        if short := [symbol for symbol, each in self._traders.items() if len(each.history) + 1 < needed]:
+        if short := [symbol for symbol, trader in self._traders.items() if len(trader.history) + 1 < needed]:
             yield (
                 f"--data has too few bars of {listed(short)} from before the feed's first. A market stays "
                 f"flat until it has had {counted(needed, 'bar')}."
@@ -89,7 +89,7 @@ class Doubts:
         if not trader.bars_traded:
             return
         last = trader.history.last_close / PRICE_SCALE
-        price = max(bar.high, bar.low, key=lambda each: abs(each - last))
+        price = max(bar.high, bar.low, key=lambda price: abs(price - last))
         usual = max(WILD_MOVES * trader.rules.market.volatility.item(-1), WILD_SHARE * abs(last))
         if abs(price - last) > usual and not reader.read(bar[1:8])[0][-1]:
             yield (

@@ -24,15 +24,15 @@ MOST_ACTIVITY = 3  # times as many trades, or as few
 
 def expectation(holdout: Result) -> Expected:
     record = holdout.without_staying_out
-    seen = [each.rules.market.features[each.rows] for each in record.statements]
+    seen = [statement.rules.market.features[statement.rows] for statement in record.statements]
     opened = record.session[trade_table(record)["entry_bar"].to_numpy()]
-    steps = sum(np.abs(np.diff(each, axis=0)).sum(0, np.float64) for each in seen) / sum(map(len, seen))
+    steps = sum(np.abs(np.diff(rows, axis=0)).sum(0, np.float64) for rows in seen) / sum(map(len, seen))
     return Expected(
         span=holdout.universe.span(*record.window),
         daily_pnl_usd=record.session_profit_usd().round(2).tolist(),
         daily_trades=np.bincount(opened, minlength=record.session[-1] + 1).tolist(),
-        feature_low=np.min([each.min(0) for each in seen], 0).tolist(),
-        feature_high=np.max([each.max(0) for each in seen], 0).tolist(),
+        feature_low=np.min([rows.min(0) for rows in seen], 0).tolist(),
+        feature_high=np.max([rows.max(0) for rows in seen], 0).tolist(),
         feature_step=np.asarray(steps).tolist(),
     )
 

@@ -32,7 +32,7 @@ def from_databento(
     from data.feeds.databento import DatabentoFeed
 
     if trading.has_begun:
-        later = (_bars_after(*each) for each in zip(trading.past.markets, _followed(trading), strict=True))
+        later = (_bars_after(*pair) for pair in zip(trading.past.markets, _followed(trading), strict=True))
         for bar in merge(*later, key=trading.desk.step_of):
             trading.take(bar)
         trading.end_step()
@@ -62,7 +62,7 @@ def _followed(trading: PaperTrading) -> list[Followed]:
 def _bars_after(market: Market, followed: Followed) -> Iterator[FedBar]:
     for row in range(market.time_ns.searchsorted(followed.last_ns, "right"), len(market)):
         open_, high, low, close = (
-            each.item(row) / PRICE_SCALE for each in (market.open, market.high, market.low, market.close)
+            prices.item(row) / PRICE_SCALE for prices in (market.open, market.high, market.low, market.close)
         )
         volume, contract = market.volume.item(row), contract_at(market, row)
         yield FedBar(market.symbol, market.time_ns.item(row), open_, high, low, close, volume, contract)

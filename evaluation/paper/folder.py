@@ -56,7 +56,7 @@ class PaperFolder:
         whole = journal[: journal.rfind(b"\n") + 1]
         try:
             events = [
-                each for each in map(json.loads, whole.splitlines()) if each["number"] > state["events"]
+                entry for entry in map(json.loads, whole.splitlines()) if entry["number"] > state["events"]
             ]
         except (ValueError, KeyError, TypeError) as error:
             raise RunError(
@@ -64,7 +64,7 @@ class PaperFolder:
             ) from None
         lacking = {}
         for name, size in state["sizes"].items():
-            due, found = "".join(each[name] for each in events).encode(), self._read(name, size)
+            due, found = "".join(event[name] for event in events).encode(), self._read(name, size)
             if self._size(name) < size or not (due.startswith(found) or found.startswith(due)):
                 raise RunError(
                     f"{self.path / name} has been changed or cut. Restore it, or choose another --out."
@@ -115,4 +115,4 @@ class PaperFolder:
 
 
 def _lines(objects: list[dict[str, Any]]) -> str:
-    return "".join(json.dumps(each) + "\n" for each in objects)
+    return "".join(json.dumps(record) + "\n" for record in objects)

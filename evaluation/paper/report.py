@@ -53,7 +53,7 @@ def write(desk: Desk, folder: Path) -> dict[str, Any]:
         strategy=desk.strategy,
         titles=TITLES,
         alarms=alarms[-MOST_ALARMS:],
-        at_start=[each["message"] for each in alarms if each["rule"] == "start"],
+        at_start=[alarm["message"] for alarm in alarms if alarm["rule"] == "start"],
         chart=daily and _chart(daily, expected if metrics["expectation"]["results"] else None),
     )
     write_json(folder / SUMMARY, metrics)
@@ -88,8 +88,8 @@ def _against_holdout(desk: Desk, metrics: dict[str, Any], expected: Expected | N
         return untold | {"reason": reason}
 
     unusual = desk.inputs.unusual(strategy.feature_names, expected)
-    inputs = f"These inputs are unlike the holdout's: {listed(each['feature'] for each in unusual)}."
-    trained = {each.symbol: each.contract.root for each in strategy.markets}
+    inputs = f"These inputs are unlike the holdout's: {listed(check['feature'] for check in unusual)}."
+    trained = {market.symbol: market.contract.root for market in strategy.markets}
     checks, outside = [], []
     if strategy.stays_out:
         results = "The policy stays out of the market, so there is no result to compare."
@@ -98,9 +98,9 @@ def _against_holdout(desk: Desk, metrics: dict[str, Any], expected: Expected | N
     else:
         checks = result_checks(expected, list(metrics["daily_pnl_usd"].values()), metrics["trades"])
         outside = [
-            f"the {TITLES[each['figure']]} is too {'low' if each['value'] < each['low'] else 'high'}"
-            for each in checks
-            if not each["within"]
+            f"the {TITLES[check['figure']]} is too {'low' if check['value'] < check['low'] else 'high'}"
+            for check in checks
+            if not check["within"]
         ]
         results = f"The results lie {'outside' if outside else 'within'} what the holdout led one to expect"
         results += f": {', and '.join(outside)}." if outside else "."

@@ -23,15 +23,15 @@ class Screen:
         traded = listed(desk.traded.values())
         self.say(f"Paper trading {traded}. No real order is placed. Signals: {folder / SIGNALS}")
         self.say(f"Going on after {_account(desk)}" if goes_on else "Waiting for the first bar.")
-        self._shown = {symbol: each.wanted for symbol, each in desk.ahead.items()}
+        self._shown = {symbol: ahead.wanted for symbol, ahead in desk.ahead.items()}
 
     def show(self, desk: Desk, signals: list[Line], alarms: list[Line]) -> None:
         self.clear()
         for alarm in alarms:
             note(f"{'warning' if alarm['rule'] in ('start', 'policy') else 'ALARM'}: {alarm['message']}")
-        wanted = {symbol: each.wanted for symbol, each in desk.ahead.items()}
+        wanted = {symbol: ahead.wanted for symbol, ahead in desk.ahead.items()}
         has_order = any(position != self._shown.get(symbol, 0) for symbol, position in wanted.items())
-        if has_order or (signals and not any(each.same_session for each in desk.ahead.values())):
+        if has_order or (signals and not any(ahead.same_session for ahead in desk.ahead.values())):
             self.say(_account(desk))
         elif self._is_tty:
             print(plain(_account(desk))[: shutil.get_terminal_size().columns - 1], end="", flush=True)
@@ -39,9 +39,9 @@ class Screen:
 
     def end(self, metrics: dict[str, Any], folder: Path) -> None:
         kept = listed(
-            f"{symbol} {each['position']:+d}"
-            for symbol, each in metrics["markets"].items()
-            if each["position"]
+            f"{symbol} {market['position']:+d}"
+            for symbol, market in metrics["markets"].items()
+            if market["position"]
         )
         self.say(
             f"The feed has ended after {counted(metrics['bars'], 'bar')}. Position kept: {kept or 'none'}."
@@ -57,7 +57,9 @@ class Screen:
 
 
 def _account(desk: Desk) -> str:
-    held = (f"{desk.traded[symbol]} {each.wanted:+d}" for symbol, each in desk.ahead.items() if each.wanted)
+    held = (
+        f"{desk.traded[symbol]} {ahead.wanted:+d}" for symbol, ahead in desk.ahead.items() if ahead.wanted
+    )
     wanted = listed(held, 4)
     net_worth, today = desk.accounts.net_worth, desk.tally.days.get(date_name(desk.date), 0)
     line = (

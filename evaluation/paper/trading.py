@@ -77,7 +77,7 @@ class PaperTrading:
                 desk.warm_up(market, bar)
             reader.read(bar[1:8])
             self._save(None)
-        had = [*reader.times, *(each.time_ns for each in self._step if each.symbol == bar.symbol)]
+        had = [*reader.times, *(fed.time_ns for fed in self._step if fed.symbol == bar.symbol)]
         if had and bar.time_ns <= had[-1]:
             if bar.time_ns > had[0] and bar.time_ns not in had and bar.symbol not in self._out_of_order:
                 self._out_of_order.add(bar.symbol)
@@ -90,7 +90,7 @@ class PaperTrading:
         self._out_of_order.discard(bar.symbol)
         if self._step and (
             desk.step_of(bar) != desk.step_of(self._step[0])
-            or bar.symbol in (each.symbol for each in self._step)
+            or bar.symbol in (fed.symbol for fed in self._step)
         ):
             self.end_step()
         self._step.append(bar)
@@ -144,7 +144,9 @@ class PaperTrading:
     def _happen(self, event: Event) -> None:
         signals, alarms = self._apply(event)
         if self.has_begun:
-            decided = {each["market"]: self.desk.traders[each["market"]].decision.wanted for each in signals}
+            decided = {
+                signal["market"]: self.desk.traders[signal["market"]].decision.wanted for signal in signals
+            }
             self._folder.record(event | {"decided": decided}, signals, alarms)
             report.write_account(self.desk, self._folder.path)
         self._screen.show(self.desk, signals, alarms)

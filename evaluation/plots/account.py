@@ -62,7 +62,9 @@ def equity(result: Result) -> go.Figure:
             x=at, y=1, yref="paper", text="account ended", showarrow=False, font_color=RED, bgcolor="white"
         )
     figure.update_layout(showlegend=True, meta={"legendEntries": len(figure.data)})
-    return figure.update_yaxes(title="Net profit", **dollar_axis(np.hstack([each.y for each in figure.data])))
+    return figure.update_yaxes(
+        title="Net profit", **dollar_axis(np.hstack([trace.y for trace in figure.data]))
+    )
 
 
 def drawdown(result: Result) -> go.Figure:
@@ -96,7 +98,7 @@ def trades(
     end_ns = bars.time_ns[-1] + bars.bar_ns if end is None else parse_time_ns(str(end))
     bars = bars[slice(*bars.time_ns.searchsorted((first_ns, end_ns)))]
     entry_ns, exit_ns = (
-        table[f"{each}_time"].to_numpy("datetime64[ns]").view(np.int64) for each in ("entry", "exit")
+        table[f"{end}_time"].to_numpy("datetime64[ns]").view(np.int64) for end in ("entry", "exit")
     )
     table, is_whole = table[(exit_ns >= first_ns) & (entry_ns <= end_ns)], start is None and end is None
     if len(table) > (MOST_MARKS_OF_ALL if is_whole else MOST_MARKS):
@@ -141,7 +143,7 @@ def _over_time(height: int, result: Result) -> go.Figure:
 
 def _prices(bars: Bars) -> list[go.Scatter | go.Candlestick]:
     """One of the two is empty."""
-    few = bars[: len(bars) * (len(bars) <= MOST_CANDLES)]
+    few = bars if len(bars) <= MOST_CANDLES else bars[:0]
     prices = {name: (getattr(few, name) / PRICE_SCALE).tolist() for name in ("open", "high", "low", "close")}
     edge = {"color": GREY, "width": 1}
     look = {
@@ -161,7 +163,7 @@ def _exit_marks(table: pd.DataFrame) -> list[go.Scatter]:
     """And a line from each entry to its exit."""
     x = [times(table[f"{end}_time"].to_numpy("datetime64[ns]")) for end in ("entry", "exit")]
     y = [table[f"{end}_price"].tolist() for end in ("entry", "exit")]
-    xs, ys = ([each for pair in zip(*ends, strict=True) for each in (*pair, None)] for ends in (x, y))
+    xs, ys = ([point for pair in zip(*ends, strict=True) for point in (*pair, None)] for ends in (x, y))
     dotted, cross = (
         {"color": INK, "width": 1, "dash": "dot"},
         {"symbol": "x-thin-open", "color": INK, "size": 6},
@@ -182,7 +184,7 @@ def _exit_marks(table: pd.DataFrame) -> list[go.Scatter]:
 
 
 def _outcomes(table: pd.DataFrame) -> list[str]:
-    return [f"{dollars(each.net_pnl_usd)} in {each.bars:,} bars" for each in table.itertuples()]
+    return [f"{dollars(trade.net_pnl_usd)} in {trade.bars:,} bars" for trade in table.itertuples()]
 
 
 def entry_marks(table: pd.DataFrame) -> list[go.Scatter]:

@@ -71,7 +71,7 @@ def return_distribution(result: Result, symbol: str | None = None) -> go.Figure 
 
     groups = np.array_split(np.argsort(returns.expected), min(GROUPS, len(returns.expected)))
     expected, realised = (
-        [each[rows].mean() for rows in groups] for each in (returns.expected, returns.realised)
+        [values[rows].mean() for rows in groups] for values in (returns.expected, returns.realised)
     )
     dotted = {"color": GREY, "dash": "dot"}
     figure.add_scatter(
@@ -96,7 +96,7 @@ def _thoughts(result: Result, symbol: str | None, start: Time | None = None) -> 
 def _actions(result: Result) -> list[tuple[str, str]]:
     """Each action's name and colour."""
     most = result.strategy.settings.num_actions // 2
-    sizes = [f" {size}" * (most > 1) for size in range(1, most + 1)]
+    sizes = [f" {size}" if most > 1 else "" for size in range(1, most + 1)]
     return [
         *((f"SELL{size}", RED) for size in sizes[::-1]),
         ("HOLD", GREY),

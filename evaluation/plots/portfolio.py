@@ -11,7 +11,9 @@ MOST_LABELS = 45  # along an axis; the others show under the pointer
 
 def markets(result: Result) -> go.Figure:
     """Each market's profit, best first."""
-    profits = {plain(symbol): each["net_pnl_usd"] for symbol, each in result.summary["by_market"].items()}
+    profits = {
+        plain(symbol): metrics["net_pnl_usd"] for symbol, metrics in result.summary["by_market"].items()
+    }
     order = sorted(profits, key=lambda symbol: -profits[symbol])
     figure = frame(320).add_bar(
         x=order,

@@ -23,7 +23,7 @@ def importance(result: Result) -> go.Figure | None:
         return None
     figure = panels(90 + 24 * max(map(len, shown.values())), 2, horizontal_spacing=0.22)
     for column, (kind, inputs) in enumerate(shown.items(), 1):
-        worth, error = ([each[name] for each in inputs.values()] for name in ("worth_usd", "error_usd"))
+        worth, error = ([row[name] for row in inputs.values()] for name in ("worth_usd", "error_usd"))
         figure.add_bar(
             x=worth,
             y=list(map(plain, inputs)),
@@ -50,10 +50,10 @@ def importance(result: Result) -> go.Figure | None:
 def importance_by_window(result: Result) -> go.Figure | None:
     """Of the leading features and groups. None for a single window, or if no input turned a decision."""
     rows = dict(list(_most(result, "features").items())[:5])
-    rows |= {f"group {name}": each for name, each in list(_most(result, "groups").items())[:3]}
+    rows |= {f"group {name}": row for name, row in list(_most(result, "groups").items())[:3]}
     if not rows or len(result.summary["windows"]) < 2:
         return None
-    worth = np.array([each["by_window_usd"] for each in rows.values()])
+    worth = np.array([row["by_window_usd"] for row in rows.values()])
     figure = frame(100 + 26 * len(rows)).add_heatmap(
         z=worth.tolist(),
         x=[str(number) for number in range(1, worth.shape[1] + 1)],
@@ -70,7 +70,7 @@ def importance_by_window(result: Result) -> go.Figure | None:
 
 def positions(result: Result) -> go.Figure | None:
     """The mean position in each tenth of the values of the features that are worth most."""
-    leading = [name for name, each in _most(result, "features").items() if each["worth_usd"] > 0]
+    leading = [name for name, row in _most(result, "features").items() if row["worth_usd"] > 0]
     if not (names := leading[:LEADING_FEATURES]):
         return None
     figure, (window, position) = (
@@ -80,7 +80,8 @@ def positions(result: Result) -> go.Figure | None:
     for column, name in enumerate(names, 1):
         index = result.universe.feature_names.index(name)
         value = _joined(
-            result, lambda each, index=index: each.rules.market.features[each.window.closes, index]
+            result,
+            lambda statement, index=index: statement.rules.market.features[statement.window.closes, index],
         )
         rising = np.sort(value)
         twice_rank = (
@@ -97,14 +98,16 @@ def time_of_day(result: Result) -> go.Figure | None:
     if result.universe.bar_ns >= DAY_NS or not result.without_staying_out.held.any():
         return None
     figure, (window, position) = panels(300, 2, horizontal_spacing=0.15), _held(result)
-    half_hour = _joined(result, lambda each: each.rules.market.session_minute[each.rows] // 30)
+    half_hour = _joined(result, lambda statement: statement.rules.market.session_minute[statement.rows] // 30)
     for column, value in enumerate((position != 0, position), 1):
         _add_means(figure, column, half_hour, half_hour, value, window)
     halves = np.unique(half_hour)
     clock = {half: f"{(half // 2 + 17) % 24:02}:{half % 2 * 30:02}" for half in halves.tolist()}
-    figure.for_each_trace(lambda each: each.update(text=[clock[x] for x in each.x], hoverinfo="y+text+name"))
+    figure.for_each_trace(
+        lambda trace: trace.update(text=[clock[x] for x in trace.x], hoverinfo="y+text+name")
+    )
     ticks = halves[:: 2 * -(-len(halves) // 12)].tolist()
-    figure.update_xaxes(title="Time in Chicago", tickvals=ticks, ticktext=[clock[each] for each in ticks])
+    figure.update_xaxes(title="Time in Chicago", tickvals=ticks, ticktext=[clock[tick] for tick in ticks])
     figure.update_yaxes(title="In the market", tickformat=".0%", rangemode="tozero", col=1)
     return figure.update_yaxes(title="Mean position", tickformat=".0%", col=2)
 
@@ -116,12 +119,14 @@ def _most(result: Result, kind: str) -> dict[str, Any]:
         (name for name in inputs if inputs[name]["error_usd"]),
         key=lambda name: -abs(inputs[name]["worth_usd"]),
     )
-    return {name: each for name, each in inputs.items() if name in sizes[:MOST_FEATURES]}
+    return {name: row for name, row in inputs.items() if name in sizes[:MOST_FEATURES]}
 
 
 def _joined(result: Result, read: Any) -> NDArray:
     """Of all markets' bars on which the agent may trade."""
-    return np.concatenate([read(each)[each.is_free] for each in result.without_staying_out.statements])
+    return np.concatenate(
+        [read(statement)[statement.is_free] for statement in result.without_staying_out.statements]
+    )
 
 
 def _held(result: Result) -> tuple[NDArray, NDArray]:
@@ -129,8 +134,8 @@ def _held(result: Result) -> tuple[NDArray, NDArray]:
     starts = [result.universe.session[window.start] for window in result.windows[1:]]
     most = result.portfolio.pool.terms.max_position
     return (
-        _joined(result, lambda each: np.searchsorted(starts, each.date, "right")),
-        _joined(result, lambda each: (each.position / most).clip(-1, 1)),
+        _joined(result, lambda statement: np.searchsorted(starts, statement.date, "right")),
+        _joined(result, lambda statement: (statement.position / most).clip(-1, 1)),
     )
 
 
@@ -140,7 +145,7 @@ def _add_means(
     for name, rows, look in _lines(window):
         counts = np.bincount(bins[rows])
         shown = counts >= min(LEAST_BARS, counts.max())
-        xs, ys = (np.bincount(bins[rows], each[rows])[shown] / counts[shown] for each in (x, y))
+        xs, ys = (np.bincount(bins[rows], values[rows])[shown] / counts[shown] for values in (x, y))
         shared = {"name": name, "legendgroup": name, "showlegend": column == 1 and window.any().item()}
         figure.add_scatter(x=xs.tolist(), y=ys.tolist(), row=1, col=column, **shared, **look)
 

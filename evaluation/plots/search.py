@@ -49,9 +49,9 @@ def learning(run: Run) -> go.Figure:
     figure = frame(300)
     for trial in _scored(run)[-MOST_TRIALS:]:
         scores = {
-            epoch: each["evaluation/score"]
-            for epoch, each in enumerate(trial.history(), 1)
-            if "evaluation/score" in each
+            epoch: line["evaluation/score"]
+            for epoch, line in enumerate(trial.history(), 1)
+            if "evaluation/score" in line
         }
         figure.add_trace(_curve(run, trial, list(scores), list(scores.values()), "lines+markers"))
     return figure.update_xaxes(title="Epoch").update_yaxes(title="Validation Sharpe")
@@ -78,7 +78,7 @@ def settings(run: Run) -> go.Figure | None:
         return None
     figure = panels(250, len(names), SETTINGS_A_ROW, shared_yaxes=True)
     for index, name in enumerate(names):
-        row, column = (1 + each for each in divmod(index, SETTINGS_A_ROW))
+        row, column = (1 + place for place in divmod(index, SETTINGS_A_ROW))
         space, values = run.plan["settings"].get(f"search.space.{name}", {}), [t.params[name] for t in trials]
         axis = _axis(space, values)
         figure.add_scatter(

@@ -15,9 +15,11 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
     """`data` is the description of the universe."""
     markets = by_market(data).values()
     contracts, is_one = [Contract(**about["contract"]) for about in markets], len(markets) == 1
-    fee = _range([fee_for(each, env) / MICRO for each in contracts])
-    margin = _range([margin_for(each, env) / MICRO for each in contracts])
-    ticks = _range([env.slippage_ticks * each.tick_size * each.point_value_usd for each in contracts])
+    fee = _range([fee_for(contract, env) / MICRO for contract in contracts])
+    margin = _range([margin_for(contract, env) / MICRO for contract in contracts])
+    ticks = _range(
+        [env.slippage_ticks * contract.tick_size * contract.point_value_usd for contract in contracts]
+    )
     slippage = {
         "fixed": "",
         "spread": ", or half the book's spread if that is more",

@@ -25,12 +25,12 @@ _PARTS_OF_A_TICK = 100  # an adjusted price may lie between two
 
 def detail(result: Result) -> dict[str, Any]:
     record = result.portfolio
-    tables = [statement_trades(each) for each in record.statements]
+    tables = [statement_trades(statement) for statement in record.statements]
     sizes = np.sort(np.concatenate([table["net_pnl_usd"].abs() for table in tables]))
     least = sizes[-MOST_TRADES - 1] if len(sizes) > MOST_TRADES else -1
     trades = [
-        _trades(table[table["net_pnl_usd"].abs() > least], _finest(each))
-        for each, table in zip(record.statements, tables, strict=True)
+        _trades(table[table["net_pnl_usd"].abs() > least], _finest(statement))
+        for statement, table in zip(record.statements, tables, strict=True)
     ]
     profit, merged = np.cumsum(record.profit), 1
     peak = profit + drawdown(record.profit)
@@ -43,8 +43,8 @@ def detail(result: Result) -> dict[str, Any]:
                 "peak": _packed(peak[ends], MICRO // 100, MICRO),
             },
             "markets": {
-                each.rules.market.symbol: {"bars": _bars(each, merged), "trades": own}
-                for each, own in zip(record.statements, trades, strict=True)
+                statement.rules.market.symbol: {"bars": _bars(statement, merged), "trades": own}
+                for statement, own in zip(record.statements, trades, strict=True)
             },
         }
         if len(json.dumps(packed)) <= MOST_BYTES or len(ends) == 1:
@@ -54,7 +54,7 @@ def detail(result: Result) -> dict[str, Any]:
         "merged": merged,
         "allTrades": len(sizes) <= MOST_TRADES,
         "barMs": result.universe.bar_ns * merged / 1e6,
-        "drawdown": [each / 1e6 for each in drawdown_span(result) or ()],
+        "drawdown": [time_ns / 1e6 for time_ns in drawdown_span(result) or ()],
         "most": {
             "points": MOST_POINTS,
             "candles": MOST_CANDLES,

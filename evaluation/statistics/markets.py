@@ -19,7 +19,7 @@ def market_metrics(portfolio: Portfolio) -> dict[str, Any]:
         part["profit_share"] = part["net_pnl_usd"] / net if net > 0 else None
         part["risk_share"] = own_risk / float(risk.sum()) if risk.sum() > 0 else None
 
-    best, rest = max(portfolio.statements, key=lambda each: each.net_pnl_usd), None
+    best, rest = max(portfolio.statements, key=lambda statement: statement.net_pnl_usd), None
     if len(portfolio.statements) > 1 and portfolio.held.any():
         rest = {"symbol": best.rules.market.symbol, **measure(portfolio.without(best))}
     return {"by_market": by_market, "correlation": _correlation(centred), "without_best_market": rest}

@@ -68,7 +68,7 @@ def breakdowns(portfolio: Portfolio, windows: Sequence[Window]) -> dict[str, dic
         return {key: _measured(portfolio, trades, np.flatnonzero(keys == key)) for key in np.unique(keys)}
 
     window = np.repeat(
-        np.arange(1, len(windows) + 1), [len(portfolio.date[portfolio.rows_of(each)]) for each in windows]
+        np.arange(1, len(windows) + 1), [len(portfolio.date[portfolio.rows_of(window)]) for window in windows]
     )
     hour = (session_clock(portfolio.time_ns)[1] // 60 + 17) % 24
     month = portfolio.date.astype("datetime64[D]").astype("datetime64[M]")
@@ -168,5 +168,5 @@ def bootstrap_interval(daily: NDArray[np.float64], ratio: Callable[[NDArray], fl
     block = round(days ** (1 / 3))
     starts = np.random.default_rng(0).integers(days, size=(RESAMPLES, math.ceil(days / block), 1))
     resampled = daily[(starts + np.arange(block)).reshape(RESAMPLES, -1)[:, :days] % days]
-    low, high = np.quantile([ratio(each) for each in resampled], (0.025, 0.975), method="nearest")
+    low, high = np.quantile([ratio(sample) for sample in resampled], (0.025, 0.975), method="nearest")
     return float(low), float(high)

@@ -47,33 +47,42 @@ def gap_profit(portfolio: Portfolio) -> Integers:
     """In each of its rows."""
     profit = np.zeros(len(portfolio.profit), np.int64)
     for statement, steps in zip(portfolio.statements, portfolio.steps, strict=True):
-        for each in crossings(statement):
-            profit[steps[each.bar]] += each.profit
+        for crossing in crossings(statement):
+            profit[steps[crossing.bar]] += crossing.profit
     return profit
 
 
 def gap_moves(statement: Statement) -> Integers:
     """The gaps' part of what a position from each bar's open would make up to the next open."""
     moves = np.zeros(statement.window.bars, np.int64)
-    for each in crossings(statement):
-        if (bar := each.bar - (not each.is_inside)) >= 0:
-            moves[bar] += each.gap
+    for crossing in crossings(statement):
+        if (bar := crossing.bar if crossing.is_inside else crossing.bar - 1) >= 0:
+            moves[bar] += crossing.gap
     return moves
 
 
 def roll_gap_metrics(portfolio: Portfolio) -> dict[str, Any] | None:
     """summary.json's `holdout.roll_gaps`. None unless a roll is suspected on these dates."""
-    found = [(each.rules.market.symbol, one) for each in portfolio.statements for one in crossings(each)]
+    found = [
+        (statement.rules.market.symbol, one)
+        for statement in portfolio.statements
+        for one in crossings(statement)
+    ]
     if not found:
         return None
-    profit = sum(each.profit for _, each in found)
+    profit = sum(crossing.profit for _, crossing in found)
     return {
         "suspected": len(found),
         "pnl_usd": profit / MICRO,
         "net_pnl_without_usd": (int(portfolio.profit.sum()) - profit) / MICRO,
         "held": [
-            {"symbol": symbol, "time": each.time, "position": each.position, "pnl_usd": each.profit / MICRO}
-            for symbol, each in sorted(found, key=lambda pair: pair[1].time)
-            if each.position
+            {
+                "symbol": symbol,
+                "time": crossing.time,
+                "position": crossing.position,
+                "pnl_usd": crossing.profit / MICRO,
+            }
+            for symbol, crossing in sorted(found, key=lambda pair: pair[1].time)
+            if crossing.position
         ],
     }

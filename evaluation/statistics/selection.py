@@ -67,7 +67,7 @@ def influence(values: Sequence[Any], scores: Sequence[float]) -> tuple[float, fl
     if len(groups) == len(scores):
         return None
     test = stats.kruskal(*groups.values())
-    share, by_chance = (each / (len(scores) - 1) for each in (float(test.statistic), len(groups) - 1))
+    share, by_chance = (value / (len(scores) - 1) for value in (float(test.statistic), len(groups) - 1))
     return _beyond_chance(share, by_chance), float(test.pvalue)
 
 

@@ -42,13 +42,13 @@ def stay_out_notices(folds: Sequence[FoldInfo], free: Portfolio, windows: Sequen
     if not reasons:
         return []
     rows, last = [free.rows_of(windows[number - 1]) for number in reasons], max(reasons)
-    where = f" of {windows_named(list(reasons))}" * (len(windows) > 1)
+    where = f" of {windows_named(list(reasons))}" if len(windows) > 1 else ""
     outcome = (
-        f"It would have made {dollars(sum(made_usd(free, each) for each in rows))}."
-        if any(free.held[each].any() for each in rows)
+        f"It would have made {dollars(sum(made_usd(free, part) for part in rows))}."
+        if any(free.held[part].any() for part in rows)
         else "It would not have traded there either."
     )
-    as_of = f"as of window {last}, " * (len(reasons) > 1)
+    as_of = f"as of window {last}, " if len(reasons) > 1 else ""
     return [f"The agent stayed out{where}: {as_of}{reasons[last]}. {outcome}"]
 
 

@@ -81,11 +81,11 @@ def _p_values(portfolio: Portfolio, without_gaps: bool) -> tuple[float, float]:
     gross = int(profit.sum() + portfolio.costs.sum()) - assumed
     sized = portfolio.settings.target_volatility is not None
     markets = (
-        (rows, *_timed(each, sized, without_gaps))
-        for each, rows in zip(portfolio.statements, portfolio.steps, strict=True)
+        (rows, *_timed(statement, sized, without_gaps))
+        for statement, rows in zip(portfolio.statements, portfolio.steps, strict=True)
     )
     daily = np.bincount(portfolio.session, profit) / MICRO
-    return profit_p_value(daily), joint_timing_p_value(markets, len(profit), gross)
+    return profit_p_value(daily), timing_p_value(markets, len(profit), gross)
 
 
 def profit_p_value(daily: NDArray[np.float64]) -> float:
@@ -95,13 +95,7 @@ def profit_p_value(daily: NDArray[np.float64]) -> float:
     return float(special.stdtr(len(daily) - 1, -sharpe(daily, len(daily))))
 
 
-def timing_p_value(position: NDArray, move: NDArray, earned: float) -> float:
-    return joint_timing_p_value([(np.arange(len(position)), position, move)], len(position), earned)
-
-
-def joint_timing_p_value(
-    markets: Iterable[tuple[NDArray, NDArray, NDArray]], bars: int, earned: float
-) -> float:
+def timing_p_value(markets: Iterable[tuple[NDArray, NDArray, NDArray]], bars: int, earned: float) -> float:
     """From the share of the circular shifts of the positions that make from the moves what was `earned`.
 
     Each market gives its rows among `bars`, its positions and its moves. All are shifted together, which

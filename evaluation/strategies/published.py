@@ -78,7 +78,7 @@ class NoiseArea(Strategy):
         distance, seen = np.zeros((2, len(first), half_hour.max() + 1), np.int64)
         at = day[decides], half_hour[decides]
         distance[at], seen[at] = np.abs(close - open_)[decides], 1
-        total, count = (change(np.cumsum(each, 0) - each, BAND_SESSIONS) for each in (distance, seen))
+        total, count = (change(np.cumsum(values, 0) - values, BAND_SESSIONS) for values in (distance, seen))
         band = np.where(count > 0, total / count.clip(min=1), np.inf)[day, half_hour]
         is_long = close > np.maximum(np.maximum(open_, last_close) + band, vwap)
         is_short = close < np.minimum(np.minimum(open_, last_close) - band, vwap)

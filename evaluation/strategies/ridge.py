@@ -80,7 +80,7 @@ def _fitted(pool: Pool, train: Window) -> _Fit | None:
     rows = outcomes.known_in(pool, pool.pieces(train) if train.bars > 1 else [])
     if len(rows) < LEAST_DECISIONS:
         return None
-    if len(pool.each) > 1:  # their rows do not follow each other in time
+    if len(pool.market_rules) > 1:  # their rows do not follow each other in time
         choosing = Window(train.start + int(FITTED_SHARE * train.bars), train.end)
         fitted = outcomes.known_in(pool, pool.pieces(Window(train.start, choosing.start)))
     else:

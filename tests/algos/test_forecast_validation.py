@@ -88,7 +88,9 @@ def test_validation_equals_the_network_stepped_through_the_ledger(name):
     loop = restless_loop(name)
     pool, found, tables = loop.tensors.rules, loop.validate(), []
     for index, (_, window) in enumerate(loop.job.folds):
-        own = [stepped(loop, index, *part) for part in zip(pool.each, pool.own_rows(window), strict=True)]
+        own = [
+            stepped(loop, index, *part) for part in zip(pool.market_rules, pool.own_rows(window), strict=True)
+        ]
         assert all(bars.side.nunique() > 1 for bars in own)
         bars = pd.concat(own, ignore_index=True)
         daily = bars.groupby("date").profit_usd.sum()

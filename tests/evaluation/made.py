@@ -46,7 +46,7 @@ def traded(pool, window, wanted, every_bar=False, **options):
     """`wanted` has each market's position for each bar, or one for all. It is read at each decision."""
     orders = [
         Orders(np.broadcast_to(own, rows.bars).astype(np.int64), rules.decided(rows) | every_bar)
-        for rules, rows, own in zip(pool.each, pool.own_rows(window), wanted, strict=True)
+        for rules, rows, own in zip(pool.market_rules, pool.own_rows(window), wanted, strict=True)
     ]
     return book(pool, window, orders, **options)
 

@@ -20,7 +20,7 @@ from evaluation.accounts.tables import equity_table
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.statistics.markets import market_metrics
-from evaluation.statistics.verdict import joint_timing_p_value, timing_p_value
+from evaluation.statistics.verdict import timing_p_value
 from evaluation.strategies.published import Trend12Months
 from ops.errors import RunError
 from tests.evaluation.made import COSTS, FREE, hourly, result_of, traded
@@ -136,7 +136,7 @@ def test_the_rivals_have_the_agents_risk(result):
 
 
 def test_the_12_month_trend_turns_when_the_years_move_does():
-    rules = Pool(Universe.of([zigzag(signs=np.repeat((1, -1), 400))]), EnvSettings()).each[0]
+    rules = Pool(Universe.of([zigzag(signs=np.repeat((1, -1), 400))]), EnvSettings()).market_rules[0]
     side = Trend12Months(rules.settings).forecast(rules, Window(1, len(rules.market)))
     assert not side[:255].any()
     assert side[[270, 520, 540]].tolist() == [1, 1, -1]  # half a year after the top, at bar 530
@@ -185,7 +185,7 @@ def test_a_market_with_bars_on_few_of_the_dates_passes_the_timing_test_no_more_o
     def passes(seed):
         chance = np.random.default_rng(seed)
         position, move = chance.integers(0, 2, 75), chance.standard_normal(75)
-        return joint_timing_p_value([(np.arange(75), position, move)], 750, position @ move) <= 0.05
+        return timing_p_value([(np.arange(75), position, move)], 750, position @ move) <= 0.05
 
     assert np.mean([passes(seed) for seed in range(400)]) < 0.05
 
@@ -194,8 +194,8 @@ def test_copies_of_one_market_are_no_more_evidence_than_it_is():
     position, move = np.random.default_rng(0).standard_normal((2, 500))
     move += 0.06 * position
     copies = [(np.arange(500), position, move)] * 30
-    alone = timing_p_value(position, move, position @ move)
-    assert 0.01 < alone == joint_timing_p_value(copies, 500, 30 * position @ move)
+    alone = timing_p_value(copies[:1], 500, position @ move)
+    assert 0.01 < alone == timing_p_value(copies, 500, 30 * position @ move)
 
 
 @pytest.mark.long

@@ -109,11 +109,11 @@ def test_every_strategy_gives_a_forecast_that_leans_the_way_that_it_trades():
     job, window = forecast_job(), sessions(5, 8)
     policy = Policy.of(trained(job).network, as_universe(market()), job, 4)
     portfolio = result_of(market(), policy, [window]).portfolio
-    contest, [rules] = Contest(portfolio, [window], [sessions(1, 5)]), portfolio.pool.each
+    contest, [rules] = Contest(portfolio, [window], [sessions(1, 5)]), portfolio.pool.market_rules
     classic = Agent(restless_policy(market(), env={"account_inputs": ["cost"]}))
     strategies = [Agent(policy), *filter(None, (rival.against(contest) for rival in rivals.RIVALS[1:]))]
     for strategy, own in [
-        (classic, Pool(market(), classic.settings).each[0]),
+        (classic, Pool(market(), classic.settings).market_rules[0]),
         *((s, rules) for s in strategies),
     ]:
         forecast, wanted = strategy.forecast(own, window), strategy.orders(own, [window]).wanted

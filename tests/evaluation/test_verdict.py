@@ -78,7 +78,10 @@ def test_the_timing_test_equals_shifting_the_positions_one_by_one():
     scores = np.array([each.sum() / np.sqrt(np.sum(each**2)) for each in profits])
     rivals = np.sum(scores[1:] >= scores[0])
     assert 0 < rivals < 100
-    assert verdict.timing_p_value(position, move, position @ move) == pytest.approx((1 + 2 * rivals) / 300)
+    market = np.arange(len(position)), position, move
+    assert verdict.timing_p_value([market], len(position), position @ move) == pytest.approx(
+        (1 + 2 * rivals) / 300
+    )
 
 
 def sparse_noise(sessions, chance, drift_ticks):

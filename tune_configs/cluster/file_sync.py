@@ -24,7 +24,7 @@ class FileChanges(NamedTuple):
 
     def without_best(self) -> "FileChanges":
         return self._replace(
-            weights={name: each for name, each in self.weights.items() if not Path(name).match(BEST)}
+            weights={name: file for name, file in self.weights.items() if not Path(name).match(BEST)}
         )
 
     def _write_checkpoint(self, path: Path) -> None:

@@ -51,7 +51,11 @@ class Stop:
             self.ask(f"interrupted by {signal.Signals(number).name}", 128 + number)
 
         nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        before = {each: signal.signal(each, handle) for each in SIGNALS if each != signal.SIGHUP or not nohup}
+        before = {
+            number: signal.signal(number, handle)
+            for number in SIGNALS
+            if number != signal.SIGHUP or not nohup
+        }
         try:
             yield
         finally:

@@ -34,13 +34,15 @@ def _planned_rolls(recipe: Recipe) -> list[str]:
 def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) -> Universe:
     policy, info = recipe.policy, recipe.policy.info
     loaded = load_markets(_without_passed_rolls(recipe, source, say), progress=say)
-    known, found = info.markets, {each.symbol: each for each in loaded.markets}
-    _require_same_markets(policy, [each.symbol for each in known], loaded, others_pass=source.symbol == ALL)
-    each = [_as_in_run(found[market.symbol], market, say) for market in known]
+    known, found = info.markets, {market.symbol: market for market in loaded.markets}
+    _require_same_markets(
+        policy, [market.symbol for market in known], loaded, others_pass=source.symbol == ALL
+    )
+    markets = [_as_in_run(found[market.symbol], market, say) for market in known]
     # It is measured on the bars, and the forecast learner's price of risk follows it.
     a_year = {"sessions_a_year": recipe.summary["data"]["sessions_a_year"]}
-    own = universe_of(each, {}, by_name=True) if source.is_universe else loaded  # it may have others
-    market = universe_with(each, own.description | a_year).with_features(policy.reading)
+    own = universe_of(markets, {}, by_name=True) if source.is_universe else loaded  # it may have others
+    market = universe_with(markets, own.description | a_year).with_features(policy.reading)
     for warning in (*info.notes, *market.description["warnings"], *_unfilled(market)):
         say(f"warning: {warning}")
     return market
@@ -54,18 +56,18 @@ def _without_passed_rolls(recipe: Recipe, source: Source, say: Callable[[str], N
 
     def is_inside(roll: str) -> bool:
         symbol, _, time = roll.rpartition("=")
-        named = (each for each in unmarked if symbol.strip().upper() in ("", each.symbol))
-        return any(each.time_ns[0] < parse_time_ns(time) <= each.time_ns[-1] for each in named)
+        named = (market for market in unmarked if symbol.strip().upper() in ("", market.symbol))
+        return any(market.time_ns[0] < parse_time_ns(time) <= market.time_ns[-1] for market in named)
 
-    return replace(source, rolls=tuple(each for each in source.rolls if is_auto(each) or is_inside(each)))
+    return replace(source, rolls=tuple(roll for roll in source.rolls if is_auto(roll) or is_inside(roll)))
 
 
 def _require_same_markets(policy: Policy, ours: list[str], market: Universe, others_pass: bool) -> None:
-    info, theirs = policy.info, [each.symbol for each in market.markets]
+    info, theirs = policy.info, [own.symbol for own in market.markets]
     missing, extra = [s for s in ours if s not in theirs], [s for s in theirs if s not in ours]
     if missing or (extra and not others_pass):
         found = " and ".join(
-            [f"lacks {listed(missing)}"] * bool(missing) + [f"has {listed(extra)}"] * bool(extra)
+            f"{verb} {listed(symbols)}" for verb, symbols in (("lacks", missing), ("has", extra)) if symbols
         )
         raise RunError(
             f"The run is of {listed(ours)}, and the data {found}. Give --data and --symbol the run's "
@@ -103,9 +105,11 @@ def _as_in_run(market: Market, known: MarketInfo, say: Callable[[str], None]) ->
 
 def _unfilled(market: Universe) -> list[str]:
     """A run would leave these features out. The recipe keeps them."""
-    count = max(each.description["sessions"] for each in market.markets)
+    count = max(own.description["sessions"] for own in market.markets)
     names = [name for name in market.feature_names if sessions_needed(name) > FILLED_SHARE * count]
+    if not names:
+        return []
     return [
         f"The data has only {counted(count, 'session')}, so these features are unfilled on much of it: "
         f"{listed(names)}. Give --data the earlier bars too."
-    ] * bool(names)
+    ]

@@ -26,9 +26,11 @@ def prepared(market: Universe, settings: RunSettings, windows: Split) -> Univers
     """With the run's features, and warnings of bars too short for the costs and of an account too small."""
     market, searched = observed(market, settings.env), Window(market.warmup_bars, windows.holdout.start)
     rules = Pool(market, settings.env)
-    own = zip(rules.each, rules.own_rows(searched), strict=True)
+    own = zip(rules.market_rules, rules.own_rows(searched), strict=True)
     costly = {
-        each.market.symbol: text for each, rows in own if rows.bars and (text := cost_warning(each, rows))
+        own_rules.market.symbol: text
+        for own_rules, rows in own
+        if rows.bars and (text := cost_warning(own_rules, rows))
     }
     warnings = [] if market.description.get("demo") else list(costly.values())[:1]
     if warnings and len(market.markets) > 1:
@@ -43,7 +45,7 @@ def plan_of(request: Request, market: Universe, settings: RunSettings, windows: 
     return {
         **{name: market.description.get(name) for name in (*DATA_FACTS, "fingerprint")},
         "simulated": market.simulated,
-        "symbols": [each.symbol for each in market.markets],
+        "symbols": [own.symbol for own in market.markets],
         "calendar": market.description.get("calendar", {}),
         "started": iso(time.time_ns()),
         "folds": windows.fold_times(market),
@@ -59,7 +61,7 @@ def _rolls_as_times(source: Source, market: Universe) -> list[str]:
     """With the times that `auto` accepted in its place: on newer bars it may find others."""
     if not any(map(is_auto, source.rolls)):  # a market that is built already takes no flags
         return list(source.rolls)
-    return [each for each in source.rolls if not is_auto(each)] + [
+    return [roll for roll in source.rolls if not is_auto(roll)] + [
         f"{own.symbol}={time}" if source.is_universe else time
         for own in market.markets
         for time in own.description["accepted_rolls"]
@@ -74,10 +76,10 @@ def introduce(
     windows: Split,
     machines: Machines,
 ) -> None:
-    about, each = market.description, market.markets
-    traded = [own.contract.root for own in each if own.contract.root != own.symbol]
-    name = market.symbol + f" traded as {listed(traded)}" * bool(traded)
-    rolls = counted(sum(len(own.description["rolls"]) for own in each), "roll")
+    about, markets = market.description, market.markets
+    traded = [own.contract.root for own in markets if own.contract.root != own.symbol]
+    name = f"{market.symbol} traded as {listed(traded)}" if traded else market.symbol
+    rolls = counted(sum(len(own.description["rolls"]) for own in markets), "roll")
     terminal.say(
         f"{'SIMULATED market' if market.simulated else 'Data'}: {name}, {about['bars']:,} bars from "
         f"{about['first_bar'][:10]} to {about['last_bar'][:10]}, {rolls}, "

@@ -62,7 +62,8 @@ class Recipe:
         else:
             first, rolling = _session_at(market, edges, start), None
         needed = rolling or min(LEAST_TRAIN_SESSIONS, folds.train_sessions or LEAST_TRAIN_SESSIONS)
-        needed += (validation + folds.gap_sessions) * (agent.train.keep == "best")
+        if agent.train.keep == "best":
+            needed += validation + folds.gap_sessions
         if (usable := len(edges) - 1 - first) < needed:
             raise RunError(
                 f"Too little data: it has {counted(usable, 'session')} after the warm-up, and the run's "
@@ -99,7 +100,7 @@ class Recipe:
         present = _session_at(market, edges, end) - _session_at(market, edges, start)
         times = np.array([parse_time_ns(start), parse_time_ns(end) - market.bar_ns])
         first, last = self.policy.info.calendar.clock(times, market.bar_ns).session
-        names = {each.calendar.name for each in market.markets}
+        names = {own.calendar.name for own in market.markets}
         dates = np.concatenate([trade_dates(name, int(start[:4]), int(end[:4]) + 2) for name in names])
         absent = (first <= dates) & (dates <= last) & (dates < market.session[min(edges[0], len(market) - 1)])
         return present + len(np.unique(dates[absent]))

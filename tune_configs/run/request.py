@@ -54,11 +54,11 @@ class Request:
     def resume_command(self) -> str:
         out = [self.mirror.bucket.uri, *self.mirror.bucket.flags] if self.mirror else [str(self.folder.path)]
         address = ["--address", self.address] if self.address else []
-        at_end = self.settings.cost.pod_at_end
-        flags = ["--out", *out, "--resume", *address] + ["--set", f"{POD_AT_END}={at_end}"] * (
-            at_end != "keep"
-        )
-        flags += ["--set", f"{DEVICE}=cuda"] * (self.settings.resources.device == "cuda")
+        flags = ["--out", *out, "--resume", *address]
+        if (at_end := self.settings.cost.pod_at_end) != "keep":
+            flags += ["--set", f"{POD_AT_END}={at_end}"]
+        if self.settings.resources.device == "cuda":
+            flags += ["--set", f"{DEVICE}=cuda"]
         return f"python -m tune_configs.{self.command} {shlex.join(flags)}"
 
     @property
@@ -201,7 +201,7 @@ def _settings(
     if command == "train" and plan is None:
         base = base | {"holdout.windows": 1, "holdout.share": 0.2}
     base, file, flags = (
-        {k: v for k, v in each.items() if not k.startswith(SPACE)} for each in (base, file, flags)
+        {k: v for k, v in layer.items() if not k.startswith(SPACE)} for layer in (base, file, flags)
     )
     return overrides.combine(base, file, flags | fixed), remarks
 
@@ -230,5 +230,5 @@ def _require_same(stored: dict[str, Any], given: dict[str, Any]) -> None:
 
 def _default_folders(command: str) -> Iterator[Path]:
     stem = f"{command}-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (RUNS / (stem + f"-{number}" * (number > 1)) for number in count(1))
+    paths = (RUNS / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
     return (path for path in paths if not path.exists())

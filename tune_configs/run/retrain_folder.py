@@ -72,7 +72,7 @@ class RetrainFolder:
             return [], []
         try:
             record = read_json(self.record_file, FORMAT)
-            return record["earlier"], [each["sha256"] for each in (*record["earlier"], record)]
+            return record["earlier"], [entry["sha256"] for entry in (*record["earlier"], record)]
         except (RunError, KeyError, TypeError) as error:
             cause = error if isinstance(error, RunError) else f"{self.record_file} is damaged ({error})."
             raise RunError(f"{cause} Restore it, or choose another --out.") from error

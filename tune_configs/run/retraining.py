@@ -101,8 +101,7 @@ def outcome_lines(record: dict[str, Any], out: Path) -> list[str]:
             f"{earlier['test'][1][:10]} ({counted(made['sessions'], 'session')}): {breach}net "
             f"{dollars(made['net_pnl_usd'])} in {counted(made['trades'], 'trade')}, Sharpe "
             f"{made['sharpe']:.2f}, largest drawdown {dollars(made['max_drawdown_usd'])}."
-            + " It stayed out, so that is what it would have made."
-            * bool(earlier["stays_out"])
+            + (" It stayed out, so that is what it would have made." if earlier["stays_out"] else "")
         )
     else:
         lines.append("The earlier policy has no new result: the data has no later bars for it to trade.")

@@ -48,7 +48,7 @@ def summarise(folder: RunFolder, market: Universe, settings: RunSettings, split:
         "beats_staying_out": bool(best and (best.score or 0) > 0),
         "search": search_statistics(trials, market.sessions_a_year),
         "throughput": {
-            **{name: sum(each.get(name, 0) for each in trained) for name in counts},
+            **{name: sum(metrics.get(name, 0) for metrics in trained) for name in counts},
             "batch_size": chosen.learner.batch_size,
             "observation_size": len(market.feature_names) + len(chosen.env.account_features),
         },

@@ -40,7 +40,7 @@ class HealthCheck(tune.Callback):
         for late in self.progress.look(time.monotonic()):
             (self.recorder if late["trial"] else self.monitor).raise_alarm(late)
             if late["trial"] and late["level"] == "stop":
-                self._kill(next(each for each in trials if each.config["spec"].id == late["trial"]), late)
+                self._kill(next(trial for trial in trials if trial.config["spec"].id == late["trial"]), late)
 
     def on_trial_start(self, *, trial: Any, **info: Any) -> None:
         record = self._record(trial)
@@ -54,7 +54,7 @@ class HealthCheck(tune.Callback):
         report["alarms"] = alarms = list(self._alarms(spec, record, report))
         if "epoch" in report:
             self._count(record.id, report["epoch"] / spec.epochs)
-            if fatal := next((each for each in alarms if each["level"] == "stop"), None):
+            if fatal := next((alarm for alarm in alarms if alarm["level"] == "stop"), None):
                 report["stop_reason"] = finding(fatal)
                 trial.temporary_state.ray_actor.end.remote()
             report["seconds"]["callback"] += time.perf_counter() - started

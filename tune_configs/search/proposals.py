@@ -18,7 +18,7 @@ UNSCORED = -1e6  # a trial that failed or diverged before its first validation i
 def propose(settings: RunSettings, trials: Sequence[TrialRecord]) -> dict[str, Any]:
     """The first trial has the settings' own values, wherever the space holds them."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    space = {name: _distribution(settings, name, each) for name, each in settings.search.space.items()}
+    space = {name: _distribution(settings, name, choices) for name, choices in settings.search.space.items()}
     sampler = optuna.samplers.TPESampler(
         seed=(settings.seed * 1_000_003 + len(trials)) % 2**32,
         n_startup_trials=max(4, settings.search.trials // 5),
@@ -26,7 +26,7 @@ def propose(settings: RunSettings, trials: Sequence[TrialRecord]) -> dict[str, A
     study = optuna.create_study(direction="maximize", sampler=sampler)
     study.add_trials(
         optuna.trial.create_trial(
-            params={name: _encode(trial.params[name], each) for name, each in space.items()},
+            params={name: _encode(trial.params[name], distribution) for name, distribution in space.items()},
             distributions=space,
             value=UNSCORED if trial.score is None else trial.score,
         )
@@ -35,7 +35,7 @@ def propose(settings: RunSettings, trials: Sequence[TrialRecord]) -> dict[str, A
     )
     if not trials:
         flat = flatten(settings)
-        own = {name: _encode(flat[name], each) for name, each in space.items()}
+        own = {name: _encode(flat[name], distribution) for name, distribution in space.items()}
         study.enqueue_trial({name: value for name, value in own.items() if _holds(space[name], value)})
     params = study.ask(space).params
     return {name: json.loads(value) if isinstance(value, str) else value for name, value in params.items()}
