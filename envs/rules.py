@@ -63,7 +63,7 @@ class Tables:
 
     def is_free(self, closes: Integers, halted: Integers) -> NDArray[np.bool_]:
         """Likewise for accounts, which a loss limit or a goal may have `halted` for the session."""
-        same_session = Bar(*self.table.T).same_session.take(closes + 1, mode="clip")
+        same_session = Bar(*self.table.T).same_session[np.minimum(closes + 1, len(self.table) - 1)]
         return self.may_trade[closes] & (halted * same_session == 0)
 
     def bar(self, index: int) -> Bar:
