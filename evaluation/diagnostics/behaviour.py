@@ -57,10 +57,8 @@ def diagnose(portfolio: Portfolio, metrics: Metrics, windows: Sequence[Window] =
 
     if statement.rules.settings.sides == "both":
         yield from _stuck(statement, [*map(portfolio.rows_of, windows)], scale)
-    length, costs = (
-        np.count_nonzero(position) / metrics["trades"],
-        metrics["fees_usd"] + metrics["slippage_usd"],
-    )
+    length = np.count_nonzero(position) / metrics["trades"]
+    costs = metrics["fees_usd"] + metrics["slippage_usd"]
     gross, rate = metrics["gross_pnl_usd"], metrics["trades"] / metrics["sessions"]
     is_often = rate >= CHURN_TRADES or (gross > 0 and metrics["trades"] * CHURN_BARS > is_free.sum())
     if is_often and costs > abs(gross):

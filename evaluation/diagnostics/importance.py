@@ -106,10 +106,8 @@ class _Shuffler:
         for rows, ensemble, seen in self._chunks(self.shuffled):
             same_time, any_time = (pool.market.features[closes[rows]] for closes in sources)
             for key, columns in inputs.items():
-                own, seen[..., columns] = (
-                    seen[..., columns],
-                    (any_time if key == CLOCK else same_time)[:, columns],
-                )
+                own = seen[..., columns]
+                seen[..., columns] = (any_time if key == CLOCK else same_time)[:, columns]
                 answers[key][rows] = ensemble.answers(seen, pool.terms)
                 seen[..., columns] = own
         return {

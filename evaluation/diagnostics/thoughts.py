@@ -45,10 +45,8 @@ def thoughts(
     """`windows` are the market's own. The close-up begins at `start_ns`, or lies around the middle trade."""
     whole, record = spanning(windows), watched(strategy, rules, windows)
     statement, steps = Statement(rules, whole, Holdings.of(record)), rules.steps(whole)
-    bars, entries = (
-        min(CLOSE_UP_DECISIONS * rules.settings.decision_bars, whole.bars),
-        statement.fills.bar[starts_of_runs(statement.fills.trade)],
-    )
+    bars = min(CLOSE_UP_DECISIONS * rules.settings.decision_bars, whole.bars)
+    entries = statement.fills.bar[starts_of_runs(statement.fills.trade)]
     first = (entries[len(entries) // 2] if len(entries) else whole.bars // 2) - bars // 2
     if start_ns is not None:
         first = statement.time_ns.searchsorted(start_ns)

@@ -30,18 +30,14 @@ class Trader:
     ) -> None:
         self.strategy, self.traded, self.bar_ns, env = strategy, traded, bar_ns, strategy.settings
         self.settings = env.watched(markets)
-        self.terms, self.history = (
-            terms_for(traded.contract, self.settings),
-            History(strategy, traded, bar_ns, own),
-        )
+        self.terms = terms_for(traded.contract, self.settings)
+        self.history = History(strategy, traded, bar_ns, own)
         self._sizes = (
             SizeStream(bar_ns, traded.contract, traded.calendar, env) if env.target_volatility else None
         )
         self.account, self.bars_traded = self.terms.new_account(), 0
-        self.decision, self.is_new = (
-            Decision(0, 0.0),
-            False,
-        )  # the latest, and whether it fell at the last close
+        self.decision = Decision(0, 0.0)  # the latest
+        self.is_new = False  # whether it fell at the last close
         self.deviation_usd = 0.0  # at the last close, under sizing
 
         # One bar through every step, so that nothing is refused or compiled once the market is open.

@@ -42,10 +42,8 @@ class Accounts:
     def warm_up(self, market: Market, bars: int) -> None:
         """With that many of its first bars."""
         if self._terms.sized and bars > 1:
-            trader, first_date = (
-                self.traders[market.symbol],
-                np.unique(market.session[:bars])[-KEPT_DATES:][0],
-            )
+            trader = self.traders[market.symbol]
+            first_date = np.unique(market.session[:bars])[-KEPT_DATES:][0]
             rules = Rules(market, trader.settings)
             trader.deviation_usd = rules.deviation_usd.item(bars - 1)
             self._history.add_since(self._index[market.symbol], rules, first_date, bars, NO_ORDERS.wanted)
@@ -60,10 +58,8 @@ class Accounts:
             if (bar := trader.on_bar(row)) and self._terms.sized:
                 self._history.add(self._index[symbol], np.array([date]), bar, deviation_usd, order.wanted)
             if bar and trader.bars_traded > 1:
-                bars[symbol], orders[symbol] = (
-                    self._allowed(symbol, bar, date, time_ns)._replace(size=size),
-                    order,
-                )
+                bars[symbol] = self._allowed(symbol, bar, date, time_ns)._replace(size=size)
+                orders[symbol] = order
         self._history.forget()
         self._risk_usd.clear()
         if not bars:
@@ -72,10 +68,8 @@ class Accounts:
         held = {symbol: account.position for symbol, account in self.by_market.items()}
         held |= {symbol: record.position.item() for symbol, record in found.items()}
         self.by_market |= {symbol: record.closing for symbol, record in found.items()}
-        profit, day = (
-            sum(record.profit.item() for record in found.values()),
-            self._days.setdefault(date, [0, 0]),
-        )
+        profit = sum(record.profit.item() for record in found.values())
+        day = self._days.setdefault(date, [0, 0])
         day[:] = day[0] + profit, day[1] or (time_ns + self._bar_ns if is_reached else 0)
         self._days = dict(sorted(self._days.items())[-KEPT_DATES:])
 

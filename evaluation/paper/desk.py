@@ -193,10 +193,8 @@ class Desk:
         for symbol, reader in self.readers.items():
             reader.times, reader.expiry = state["readers"][symbol]
         breaches = [Breach(*breach) for breach in state["tally"]["breaches"]]
-        self.tally, self.trades = (
-            replace(self.tally, **state["tally"] | {"breaches": breaches}),
-            state["trades"],
-        )
+        self.tally = replace(self.tally, **state["tally"] | {"breaches": breaches})
+        self.trades = state["trades"]
         self.inputs, self._features = InputTally(state["inputs"].copy()), state["features"]
         self.ahead = {symbol: Ahead(*ahead) for symbol, ahead in state["ahead"].items()}
         self.stale, self.bars, self.date = {*state["stale"]}, state["bars"], state["date"]

@@ -38,10 +38,8 @@ class Doubts:
         for bar in bars:
             yield from self._hole(bar, due_ns.get(bar.symbol, bar.time_ns))
             yield from self._wild_price(bar)
-        said, self._overdue = (
-            self._overdue,
-            [overdue(series, bars[0].time_ns) for series in self._context.series()],
-        )
+        said = self._overdue
+        self._overdue = [overdue(series, bars[0].time_ns) for series in self._context.series()]
         yield from (("context", message) for message in self._overdue if message and message not in said)
 
     def after(self, bars: Sequence[FedBar]) -> list[str]:

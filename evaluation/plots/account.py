@@ -42,10 +42,8 @@ def equity(result: Result) -> go.Figure:
     figure, time_ns = _over_time(380, result), result.portfolio.time_ns
     for name, baseline in (result.baselines | {"best_possible": result.best_possible}).items():
         if baseline is not None:
-            profit, colour = (
-                np.cumsum(baseline.profit) / MICRO,
-                (BASELINE_COLOURS | RIVAL_COLOURS).get(name, INK),
-            )
+            profit = np.cumsum(baseline.profit) / MICRO
+            colour = (BASELINE_COLOURS | RIVAL_COLOURS).get(name, INK)
             is_dotted = name in RIVAL_COLOURS or (name == "buy_and_hold" and "holding" in result.baselines)
             style = {"width": 1.6, "dash": "dot"} if is_dotted else {"width": 1}
             title = baseline_title(name, result.summary)
@@ -164,10 +162,8 @@ def _exit_marks(table: pd.DataFrame) -> list[go.Scatter]:
     x = [times(table[f"{end}_time"].to_numpy("datetime64[ns]")) for end in ("entry", "exit")]
     y = [table[f"{end}_price"].tolist() for end in ("entry", "exit")]
     xs, ys = ([point for pair in zip(*ends, strict=True) for point in (*pair, None)] for ends in (x, y))
-    dotted, cross = (
-        {"color": INK, "width": 1, "dash": "dot"},
-        {"symbol": "x-thin-open", "color": INK, "size": 6},
-    )
+    dotted = {"color": INK, "width": 1, "dash": "dot"}
+    cross = {"symbol": "x-thin-open", "color": INK, "size": 6}
     return [
         go.Scatter(x=xs, y=ys, meta="held", mode="lines", line=dotted, showlegend=False, hoverinfo="skip"),
         go.Scatter(

@@ -20,12 +20,10 @@ def close_up(result: Result, start: Time | None = None, symbol: str | None = Non
     if not (thoughts := _thoughts(result, symbol, start)):
         return None
     statement, (first, end) = thoughts.statement, thoughts.stretch
-    market, table, rows, time_ns = (
-        statement.rules.market,
-        statement_trades(statement),
-        slice(first, end),
-        statement.time_ns,
-    )
+    market = statement.rules.market
+    table = statement_trades(statement)
+    rows = slice(first, end)
+    time_ns = statement.time_ns
 
     figure = frame(560, rows=3, shared_xaxes=True, row_heights=[5, 1.5, 3.5], vertical_spacing=0.04)
     figure.add_trace(line(time_ns[rows], market.open[statement.rows][rows] / PRICE_SCALE, "open", GREY))

@@ -73,10 +73,8 @@ def positions(result: Result) -> go.Figure | None:
     leading = [name for name, row in _most(result, "features").items() if row["worth_usd"] > 0]
     if not (names := leading[:LEADING_FEATURES]):
         return None
-    figure, (window, position) = (
-        panels(300, len(names), horizontal_spacing=0.04, shared_yaxes=True),
-        _held(result),
-    )
+    figure = panels(300, len(names), horizontal_spacing=0.04, shared_yaxes=True)
+    (window, position) = _held(result)
     for column, name in enumerate(names, 1):
         index = result.universe.feature_names.index(name)
         value = _joined(

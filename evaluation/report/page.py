@@ -30,11 +30,9 @@ OF_THOUGHTS = (plots.close_up, plots.actions, plots.return_distribution)
 
 def write_report(run: Run) -> Path:
     """However the run ended. Without its bars it has fewer charts, so a report that is there is then kept."""
-    data, result, path = (
-        run.summary.get("data") or run.universe.description,
-        run.holdout,
-        run.folder.report_file,
-    )
+    data = run.summary.get("data") or run.universe.description
+    result = run.holdout
+    path = run.folder.report_file
     lack = None if result is None or isinstance(result, Result) else result.why
     if lack and path.exists():
         warnings.warn(f"The report is left as it was. {lack}", stacklevel=2)
