@@ -74,7 +74,7 @@ def positions(result: Result) -> go.Figure | None:
     if not (names := leading[:LEADING_FEATURES]):
         return None
     figure = panels(300, len(names), horizontal_spacing=0.04, shared_yaxes=True)
-    (window, position) = _held(result)
+    window, position = _held(result)
     for column, name in enumerate(names, 1):
         index = result.universe.feature_names.index(name)
         value = _joined(
