@@ -70,6 +70,11 @@ class RunFolder:
         summary = read_json(self.summary_file, SUMMARY_FORMAT)
         return summary if summary["format"] == SUMMARY_FORMAT else upgraded_summary(summary)
 
+    def judged(self) -> dict[str, Any]:
+        """The summary's `policy` and `holdout`, which nothing changes once there is a verdict. Else empty."""
+        summary = self.read_summary() if self.summary_file.exists() else {}
+        return {name: summary[name] for name in ("policy", HOLDOUT)} if summary.get(HOLDOUT) else {}
+
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.summary_file, {"format": SUMMARY_FORMAT, **summary})
 

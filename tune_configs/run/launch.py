@@ -57,6 +57,9 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
         if request.names_other_data:
             _resumed(request, plan, terminal)  # which refuses other bars
         terminal.say("This run is already complete.")
+        if not folder.report_file.exists():
+            with stop.on_write_errors():
+                write_report(Run(folder.path, request.source))
         supervisor.has_results = True
         return summary
     else:
@@ -73,8 +76,9 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
         if request.address and request.nodes_see_folder:
             nodes.require_shared(folder.path, machines.bundle)
         folder.require_whole()
-        for file in (folder.summary_file, folder.report_file):
-            file.unlink(missing_ok=True)  # it tells of an ending that this run goes on from
+        if not folder.judged():  # or they are the result, which a refit only adds to
+            for file in (folder.summary_file, folder.report_file):
+                file.unlink(missing_ok=True)  # it tells of an ending that this run goes on from
         if plan is None:
             folder.write_plan(plan_of(request, market, settings, windows))
         keep_market(folder, loaded)
@@ -128,7 +132,7 @@ def _resumed(request: Request, plan: dict[str, Any], terminal: Terminal) -> Univ
 def _finished(request: Request) -> dict[str, Any] | None:
     """The summary, if the run has done all that is asked."""
     folder = request.folder
-    if not (folder.summary_file.exists() and folder.report_file.exists()):
+    if not folder.summary_file.exists():
         return None
     summary = folder.read_summary()
     return summary if summary["status"] == "complete" and bool(summary["refit"]) == request.refits else None

@@ -66,6 +66,7 @@ class Pipeline:
     def finish(self) -> dict[str, Any]:
         """Returns the summary, which is also written however the run ends."""
         ending: dict[str, Any] = dict.fromkeys(("status", "stop_reason", "policy", HOLDOUT, REFIT))
+        ending |= self.folder.judged()
         try:
             with self.stop.on_write_errors():
                 ending |= self._train_and_hand_over()

@@ -19,15 +19,16 @@ from tune_configs.settings.schema import RunSettings
 
 
 def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split: Split) -> dict[str, Any]:
-    """Once all training has ended. Returns the summary's `policy`, `holdout` and `refit`."""
+    """Once all training has ended. Returns the summary's `policy`, `refit` and, if it is new, `holdout`."""
     trials, records = folder.trials(), {record.id: record for record in folder.records()}
     best = Ranking(settings, market.sessions_a_year).winner(trials)
     if best is None:
         raise RunError(
             f"No trial gave a result. Trial {trials[0].id} {trials[0].status}: {trials[0].stop_reason}"
         )
-    chosen = changed(settings, best.params)
-    write_atomically(folder.best_settings_file, as_toml(chosen).encode())
+    chosen, is_judged = changed(settings, best.params), bool(folder.judged())
+    if not is_judged:
+        write_atomically(folder.best_settings_file, as_toml(chosen).encode())
 
     results: dict[str, Any] = {"policy": POLICY}
     source = records.get(HOLDOUT, best)
@@ -40,12 +41,12 @@ def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split:
     evidence = validation_usd(best) if settings.holdout.stay_out else None
     result, stays_out = trade_holdout(market, policy, split.holdout_windows, evidence)
     expected = expectation(result)
-    policy.staying_out([fold.stays_out for fold in result.strategy.folds]).fold(-1).expecting(expected).save(
-        folder.policy_file
-    )
+    if not is_judged:
+        last = policy.staying_out([fold.stays_out for fold in result.strategy.folds]).fold(-1)
+        last.expecting(expected).save(folder.policy_file)
     if refit := records.get(REFIT):
         results[REFIT] = _keep_refit(folder, refit, chosen.train.algo, stays_out, expected)
-    return results | {HOLDOUT: judge_holdout(folder, result)}
+    return results if is_judged else results | {HOLDOUT: judge_holdout(folder, result)}
 
 
 def _require_trained(record: TrialRecord, usable: bool) -> None:
