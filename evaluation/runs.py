@@ -1,5 +1,6 @@
 """A run's folder as DataFrames and replays: what a notebook starts from."""
 
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -62,6 +63,15 @@ class Run:
         """With the run's features."""
         return observed(kept_market(self.folder, self.source), env_settings(self.plan["settings"]))
 
+    @cached_property
+    def why_no_bars(self) -> str | None:
+        """None if its `universe` can be had."""
+        try:
+            _ = self.universe
+        except RunError as error:
+            return str(error)
+        return None
+
     @property
     def market(self) -> Market | Universe:
         """The `universe`, or its one market."""
@@ -123,15 +133,13 @@ class Run:
         """As it was judged. None if the run did not get so far, or was told to leave the holdout unseen."""
         if not (judged := self.summary.get("holdout")):
             return None
-        try:
-            universe = self.universe
-        except RunError as error:
-            return HoldoutWithoutBars(self.folder, judged, str(error))
+        if self.why_no_bars:
+            return HoldoutWithoutBars(self.folder, judged, self.why_no_bars)
         policy = Policy.load(
             self.folder.trial_folder(HOLDOUT) / f"{self.settings['train.algo']}_best.safetensors"
         )
         agent = Agent(policy.staying_out([window.get("stays_out") for window in judged["windows"]]))
-        pool = Pool(universe, agent.settings)
+        pool = Pool(self.universe, agent.settings)
         if self.folder.accounts_file.exists():
             result = read_accounts(self.folder.accounts_file, agent, pool)
         else:
@@ -157,8 +165,11 @@ def kept_market(folder: RunFolder, source: Source) -> Universe:
     """The run's own copy of its bars. A run that has none is given one, if they can still be had."""
     if not folder.market_folder.exists():
         universe = recovered_market(folder, source)
-        with suppress(RunError):  # on a disk that is read-only, it is done anew each time
-            keep_market(folder, universe)
+        try:
+            cache.store_universe(universe, folder.market_folder)
+        except OSError as error:
+            cause = error.strerror or error
+            warnings.warn(f"{folder.path} cannot keep its bars ({cause}), so keep its cache.", stacklevel=2)
         return universe
     try:
         universe = cache.fetch(folder.market_folder)

@@ -31,12 +31,12 @@ OF_THOUGHTS = (plots.close_up, plots.actions, plots.return_distribution)
 def write_report(run: Run) -> Path:
     """However the run ended. Without its bars it has fewer charts, so a report that is there is then kept."""
     data = run.summary.get("data") or run.universe.description
-    result = run.holdout
-    path = run.folder.report_file
-    lack = None if result is None or isinstance(result, Result) else result.why
+    path, lack = run.folder.report_file, run.why_no_bars
     if lack and path.exists():
         warnings.warn(f"The report is left as it was. {lack}", stacklevel=2)
         return path
+    if lack:
+        warnings.warn(lack, stacklevel=2)
     scored = [trial for trial in run.records if trial.score is not None]
     searched = list(run.records[0].params) if run.records else []
     influences = {
@@ -45,7 +45,7 @@ def write_report(run: Run) -> Path:
     }
     of_run = [plots.time_line, *([plots.learning, plots.validation_equity, plots.settings] if scored else [])]
     page = _page(
-        result,
+        run.holdout,
         data,
         run.settings,
         {plot.__name__: plot(run) for plot in of_run},
