@@ -17,11 +17,12 @@ from ops.errors import RunError
 from ops.files import files_under
 from ops.heartbeat import DEAD_AFTER_SECONDS, Heartbeat
 from ops.retrying import retried
-from ops.run_folder import HOLDOUT, REFIT, RunFolder
+from ops.run_folder import HOLDOUT, MARKET, REFIT, RunFolder
 from ops.trial_record import HISTORY, TrialRecord
 
 WORKING_COPIES = Path("runs", "s3")
 PROBE = ".write-check"
+MARKET_RECORD = f"{MARKET}/universe.json"  # it completes the run's bars
 LONGEST_PAUSE_SECONDS = 60
 HEARTBEAT_SECONDS = 60  # within a long pass
 Version = tuple[int, int, int]
@@ -128,7 +129,7 @@ class Mirror:
             )
             records = stack.enter_context(self._changed(filter(_is_record, files_under(self.folder.path))))
             present = files_under(self.folder.path)
-            for name in present:
+            for name in sorted(present, key=lambda name: name == MARKET_RECORD):
                 if not (_is_checkpoint(name) or _is_record(name) or name in (summary, Heartbeat.FILE)):
                     with self._changed([name]) as opened:
                         self._send(opened)
@@ -147,7 +148,7 @@ class Mirror:
                 path = self.folder.path / name
                 if (version := _version(path)) != self._stored.get(name) and version:
                     with suppress(FileNotFoundError):
-                        may_grow = path.suffix != ".safetensors"
+                        may_grow = path.suffix not in (".safetensors", ".npy")
                         file = io.BytesIO(path.read_bytes()) if may_grow else path.open("rb")
                         opened[name] = version, stack.enter_context(file)
             yield opened
@@ -226,7 +227,9 @@ def _version(path: Path) -> Version | None:
 
 
 def _mend(folder: RunFolder) -> None:
-    """Undo what a pass that was cut off leaves: half a checkpoint, or a record ahead of a rewound history."""
+    """Undo what a cut pass leaves: half a market or checkpoint, or a record ahead of a rewound history."""
+    if folder.market_folder.exists() and not (folder.path / MARKET_RECORD).exists():
+        shutil.rmtree(folder.market_folder)
     for state in folder.path.glob("**/checkpoints/epoch_*"):
         if not (state / STATE).exists():
             shutil.rmtree(state)

@@ -119,8 +119,7 @@ def fetch(folder: Path) -> Universe:
         return replace(as_universe(fetch_market(folder)), entries=(folder,))
     try:
         record = json.loads((folder / UNIVERSE_RECORD).read_text(encoding="utf-8"))
-        if record["format"] != UNIVERSE_FORMAT:
-            raise ValueError(f"it has format {record['format']}, and this version reads {UNIVERSE_FORMAT}")
+        _require_format(record["format"], (UNIVERSE_FORMAT,))
         if not record["markets"] == len(by_market(record["description"])) > 0:
             raise ValueError("its parts disagree")
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -137,8 +136,7 @@ def fetch_market(folder: Path, mapped: bool = True) -> Market:
     """The stored market, its arrays read-only."""
     try:
         record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
-        if (found := record.pop("format")) not in (4, FORMAT):
-            raise ValueError(f"it has format {found}, and this version reads {FORMAT}")
+        _require_format(found := record.pop("format"), (4, FORMAT))
         arrays = {
             name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r" if mapped else None))
             for name in record.pop("arrays")
@@ -158,4 +156,13 @@ def fetch_market(folder: Path, mapped: bool = True) -> Market:
 
 
 def damaged(entry: Path, error: Exception) -> DataError:
-    return DataError(f"The stored market {entry} cannot be used ({error}). Delete it, and it is built again.")
+    return DataError(
+        f"The stored market {entry} cannot be used ({error}). If it is in the cache, delete it, and it is "
+        "built again. A run's may be the only copy: restore it."
+    )
+
+
+def _require_format(found: int, known: tuple[int, ...]) -> None:
+    if found not in known:
+        fix = ". Upgrade frontmonth" if found > max(known) else ""
+        raise ValueError(f"it has format {found}, and this version reads {max(known)}{fix}")

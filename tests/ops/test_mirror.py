@@ -118,6 +118,25 @@ def test_a_pass_cut_off_at_any_call_leaves_a_run_that_resumes(s3, mirror, tmp_pa
     assert next(cuts) >= 2
 
 
+def test_bars_that_were_cut_off_are_not_restored(s3, mirror, tmp_path):
+    for name in ("0/close.npy", "0/market.json", "universe.json", "with.npy"):
+        (path := mirror.folder.market_folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name)
+    upload, restored = mirror.bucket.upload, []
+
+    def then_resume(name, file):
+        upload(name, file)
+        if name.startswith("market/"):
+            upload("run.json", io.BytesIO(mirror.folder.plan_file.read_bytes()))
+            other = mirror_on(s3, tmp_path / f"cut{len(restored)}")
+            other.restore(ignore)
+            restored.append(len([*other.folder.path.glob("market/**/*.*")]))
+
+    mirror.bucket.upload = then_resume
+    mirror.copy()
+    assert restored == [0, 0, 0, 4]
+
+
 def test_checkpoints_arrive_though_training_replaces_them_faster_than_they_are_sent(s3, mirror, tmp_path):
     record = add_trial(mirror.folder, "000")
     upload = mirror.bucket.upload
