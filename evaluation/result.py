@@ -81,11 +81,12 @@ class Result:
 
     def statement_of(self, symbol: str | None) -> Statement:
         statements = {statement.rules.market.symbol: statement for statement in self.portfolio.statements}
-        if symbol and symbol not in statements:
+        if not symbol:
+            return max(statements.values(), key=lambda statement: statement.fills.trade.max(initial=-1))
+        as_traded = {statement.rules.market.contract.root: statement for statement in statements.values()}
+        if symbol not in (named := as_traded | statements):
             raise RunError(f"The result has no {symbol}, only {listed(statements, 20)}.")
-        return statements[
-            symbol or max(statements, key=lambda name: statements[name].fills.trade.max(initial=-1))
-        ]
+        return named[symbol]
 
     def of_market(self, symbol: str | None = None) -> "Result":
         """That market's part, beside its part of each rival."""

@@ -54,7 +54,7 @@ class Importer:
             installed = PathFinder.find_spec(name, [*site.getsitepackages(), site.getusersitepackages()])
             if name in PACKAGES or name in sys.stdlib_module_names or (installed and installed.origin):
                 raise DataError(
-                    f"{path} imports the {name} that lies beside it, and a library or a package of "
+                    f"{path} can import the {name} that lies beside it, and a library or a package of "
                     "frontmonth has that name too. Rename yours."
                 )
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from data.features.sets import group_of
 from data.source import AUTO, Source
+from data.store.cache import is_stored
 from data.times import parse_time_ns
 from data.universe import Universe, universe_with
 from evaluation.replay import load_for
@@ -23,7 +24,10 @@ def load_past(strategy: Strategy, source: Source) -> tuple[Source, Universe]:
         raise RunError("The policy needs earlier bars to warm up from. Give them with --data.")
     if source.paths and not source.symbol:
         source = replace(source, symbol=",".join(market.symbol for market in strategy.markets) or None)
-    past = load_for(strategy, _without_later_rolls(strategy, source), note)
+    earlier = source
+    if len(source.paths) == 1 and is_stored(source.paths[0]):  # it has its features; the feed's bars do not
+        earlier = replace(source, features=(), context=(), known_ahead=())
+    past = load_for(strategy, _without_later_rolls(strategy, earlier), note)
     strategy.check(replace(past.markets[0], feature_names=tuple(strategy.feature_names)))
     for warning in past.description["warnings"]:
         note(f"warning: {warning}")

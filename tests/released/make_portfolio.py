@@ -57,11 +57,14 @@ def write_files(folder):
     (folder / "shapes.py").write_text(MODULE)
 
 
-def paper(folder, out, rows):
+def paper(folder, out, rows, data=None):
     """Feeds these days of both markets to the stored policy."""
     tables = [pd.read_csv(path)[rows] for path in sorted((folder / "bars").glob("*.csv"))]
     feed = pd.concat(tables).sort_values("time", kind="stable").to_json(orient="records", lines=True)
-    flags = [folder / "complete/policy.safetensors", "--data", folder / "bars", *data_flags(folder)]
+    flags = [
+        folder / "complete/policy.safetensors",
+        *(data or ["--data", folder / "bars", *data_flags(folder)]),
+    ]
     command = [sys.executable, "-m", "evaluation.paper", *flags, "--feed", "-", "--out", out]
     subprocess.run(command, input=feed, text=True, check=True)
     return (out / "signals.jsonl").read_text().splitlines()

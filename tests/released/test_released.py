@@ -81,6 +81,38 @@ def test_a_run_opens_with_all_that_it_stored_and_from_then_on_keeps_its_bars(sto
     assert before.items() <= contents(folder).items()
 
 
+@pytest.mark.parametrize("name", STOPPED)
+def test_a_report_gives_its_bars_to_a_run_with_no_holdout_too(stored, name):
+    folder = stored(name)
+    report_of(folder)
+    delete(*DATA, "cache")
+    run = Run(folder)
+    assert run.universe.description["fingerprint"] == run.plan["fingerprint"]
+
+
+@pytest.mark.parametrize("name", ["0.1.0-day-bars/nights", "0.2.0-portfolio/complete"])
+def test_resuming_a_judged_run_adds_its_report_and_its_refit_and_changes_no_result(
+    stored, name, embedded_ray
+):
+    folder = stored(name)
+    before, run = contents(folder), Run(folder)
+    run_here(run.plan["command"], ["--out", folder, "--resume"]).succeeded()
+    assert before.items() <= contents(folder).items() and (folder / "report.html").exists()
+
+    summary = run_here(run.plan["command"], ["--out", folder, "--resume", "--refit"]).succeeded().summary
+    assert summary["holdout"] == run.summary["holdout"] and (folder / summary["refit"]["policy"]).exists()
+    for file in ("policy.safetensors", "best.toml", "trades.csv"):
+        assert (folder / file).read_bytes() == before[folder / file]
+    assert_same_trades(Run(folder).holdout.trades, folder)
+
+
+def test_a_micro_is_found_by_the_name_in_its_fills(stored):
+    holdout = Run(stored("0.2.0-portfolio/complete")).holdout
+    assert (
+        {*holdout.of_market("MNQ").fills["symbol"]} == {*holdout.of_market("NQ").fills["symbol"]} == {"MNQ"}
+    )
+
+
 @pytest.mark.parametrize("name", ["0.2.0/complete", "0.2.0-portfolio/complete"])
 def test_the_baselines_that_are_drawn_come_to_what_the_run_reported(stored, name):
     holdout = Run(stored(name)).holdout
@@ -102,7 +134,8 @@ def test_a_portfolio_finds_its_bars(stored, deleted, has_summary):
 def test_a_run_on_a_disk_that_is_read_only_opens_all_the_same(stored):
     folder = stored("0.2.0-portfolio/complete")
     before = contents(folder)
-    with mock.patch.object(Path, "mkdir", side_effect=OSError(30, "Read-only file system")):
+    read_only = mock.patch.object(Path, "mkdir", side_effect=OSError(30, "Read-only file system"))
+    with read_only, pytest.warns(UserWarning, match="cannot keep its bars"):
         assert_same_trades(Run(folder).holdout.trades, folder)
     assert contents(folder) == before
 
@@ -197,6 +230,14 @@ def test_a_paper_account_goes_on_as_one_that_never_stopped(stored, name, paper):
     assert json.loads(Path("paper/paper.json").read_text()) == json.loads(
         Path("unbroken/paper.json").read_text()
     )
+
+
+def test_paper_warms_up_from_a_runs_own_bars_with_its_features_and_context(stored):
+    folder, rows = stored("0.2.0-portfolio"), slice(-make.PAPER_BARS, None)
+    report_of(folder / "complete")
+    from_files = make_portfolio.paper(folder, folder / "from_files", rows)
+    data = ["--data", "complete/market", "--features", "mine.py", "--context", "vix=vix.csv"]
+    assert make_portfolio.paper(folder, folder / "from_run", rows, data) == from_files != []
 
 
 @pytest.mark.parametrize(("name", "kind"), [("default", "classic"), ("forecast", "forecast")])

@@ -1,6 +1,7 @@
 """A run keeps its market and its fills, and so needs nothing outside its folder."""
 
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import pandas as pd
@@ -52,3 +53,26 @@ def test_its_report_is_drawn_again_without_the_ledger_or_the_network(runs):
     with mock.patch("envs.compiled.follow", None), mock.patch("algos.scoring.Ensemble._mean", None):
         command("evaluation.report", runs[0])
     assert report.read_bytes() == drawn
+
+
+def test_a_cache_that_has_become_a_link_is_no_data_flag(runs, tmp_path):
+    cache = Path(Run(runs[0]).plan["source"]["cache_dir"])
+    cache.parent.mkdir()
+    cache.symlink_to(tmp_path)
+    assert "already complete" in run_here("train", ["--out", runs[0], "--resume"]).succeeded().output
+
+
+def test_a_refit_that_is_stopped_leaves_the_verdict(runs, tmp_path):
+    folder = shutil.copytree(runs[0], tmp_path / "run")
+    with Driver(["--out", folder, "--resume", "--refit"], "train") as driver:
+        driver.until(" epoch 1/")
+        driver.process.terminate()
+        summary = driver.finish().summary
+    assert (summary["status"], summary["holdout"]) == ("stopped", Run(runs[0]).summary["holdout"])
+
+
+@pytest.mark.parametrize(("record", "fix"), [("{", "restore it"), ('{"format": 2}', "Upgrade")])
+def test_the_only_copy_of_its_bars_is_not_to_be_deleted(runs, tmp_path, record, fix):
+    folder = shutil.copytree(runs[0], tmp_path / "run")
+    (folder / "market/universe.json").write_text(record)
+    assert fix in Run(folder).why_no_bars

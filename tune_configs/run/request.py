@@ -70,10 +70,10 @@ class Request:
     def names_other_data(self) -> bool:
         """Whether a resume has data flags that the run did not begin with."""
         assert self.plan is not None
-        then, now = _SOURCE.validate_python(self.plan["source"]), self.source.resolved()
+        then, now = _SOURCE.validate_python(self.plan["source"]).resolved(), self.source.resolved()
         given, auto = {*now.rolls}, {*self.plan["auto_rolls"]}
         same_rolls = given <= {*then.rolls, *auto} if given & auto else given == {*then.rolls}
-        return not same_rolls or replace(now, rolls=then.rolls, cache_dir=then.cache_dir) != then.resolved()
+        return not same_rolls or replace(now, rolls=then.rolls, cache_dir=then.cache_dir) != then
 
     def recorded(self) -> dict[str, Any]:
         """For run.json. Paths are made absolute, so that a resume finds the data from any folder."""
