@@ -13,7 +13,6 @@ from data.times import DAY_NS, iso
 
 _MOST_NAMED, _MOST_MONTHS = 4, 8  # rolls and contracts in a warning
 _MONTH_NS = 30 * DAY_NS
-_WORDS_OF_EARLIER_DOUBTS = ("looks like an unmarked roll", "marks no change of contract")
 
 
 def no_rolls_suspected() -> Description:
@@ -63,13 +62,6 @@ def doubts_about_rolls(found: Found, bars: Bars, root: str) -> Iterator[str]:
             "contracts without adjusting them, the gaps count as profit or loss: mark them with --rolls. If "
             "it is adjusted, say so with --adjusted."
         )
-
-
-def may_have_hidden_rolls(description: Description) -> bool:
-    """Of a market that was stored before they were listed: it had a doubt, or rolls marked by hand."""
-    return any(roll["from"] == roll["to"] for roll in description["rolls"]) or any(
-        words in warning for warning in description["warnings"] for words in _WORDS_OF_EARLIER_DOUBTS
-    )
 
 
 def _gap(bars: Bars, row: int) -> float:
