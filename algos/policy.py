@@ -45,6 +45,10 @@ class MarketInfo(BaseModel, frozen=True):
     contract: Contract
     calendar: Calendar
 
+    @classmethod
+    def of(cls, market: Market) -> Self:
+        return cls(symbol=market.symbol, contract=market.contract, calendar=market.calendar)
+
 
 class Expected(BaseModel, frozen=True):
     """What the run's holdout was like, had the agent never stayed out. Paper trading is held against it."""
@@ -103,7 +107,7 @@ class Policy:
             symbol=market.symbol,
             simulated=market.simulated,
             demo=market.description.get("demo", False),
-            markets=tuple(MarketInfo.model_validate(own, from_attributes=True) for own in market.markets),
+            markets=tuple(map(MarketInfo.of, market.markets)),
             bar_ns=market.bar_ns,
             feature_names=market.feature_names,
             settings=job.settings,  # of a run's, only the agent's are saved

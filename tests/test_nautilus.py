@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks import NAUTILUS_PYTHON
 from benchmarks.nautilus import around_last_roll, compare
+from benchmarks.positions import trade_positions
 from data.load import load_market
 from data.source import Source
 from envs.pool import Pool
@@ -12,7 +13,6 @@ from envs.rules import Window
 from envs.settings import EnvSettings
 from tests import training
 from tests.conftest import SHARED
-from tests.evaluation.made import traded
 
 NQ = SHARED / "bars" / "NQ.FUT.ohlcv-1m.dbn.zst"
 # Our profit, Nautilus's, each difference's count and profit, and the profit of one trade through the roll.
@@ -32,7 +32,7 @@ def test_nautilus_makes_our_fills_and_our_profit_but_for_its_own_conventions(tmp
 
     def compared(window, wanted, stop, target):
         pool = Pool(market, EnvSettings(stop_loss_ticks=stop, take_profit_ticks=target))
-        found = compare(traded(pool, window, [wanted]), source)
+        found = compare(trade_positions(pool, window, [wanted]), source)
         assert (found.unexplained_fills, found.unexplained_usd) == (0, 0)
         return found
 

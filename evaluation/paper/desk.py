@@ -47,15 +47,13 @@ class Desk:
 
     def __init__(self, strategy: Strategy, past: Universe, source: Source) -> None:
         self.strategy, self.bar_ns, own = strategy, past.bar_ns, OwnInputs(strategy, source.features, source)
-        traded = [MarketInfo(symbol=m.symbol, contract=m.contract, calendar=m.calendar) for m in past.markets]
+        traded = [MarketInfo.of(market) for market in past.markets]
         self.traded = {market.symbol: market.contract.root for market in traded}
         if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:
             raise RunError(
                 f"Several markets would each send signals for {twice[0]}. Name only one of them in --symbol."
             )
-        times = tuple(
-            roll for roll in source.rolls if not is_auto(roll)
-        )  # `auto` needs the bars after a roll
+        times = tuple(roll for roll in source.rolls if not is_auto(roll))  # `auto` needs the later bars
         rolls = replace(source, rolls=times).rolls_by_product([market.symbol for market in traded])
         self.readers = {
             market.symbol: BarReader(

@@ -14,6 +14,7 @@ from data.times import session_clock
 from data.universe import Universe
 from envs.ledger import MICRO
 from envs.rules import Window
+from evaluation.accounts.limits import date_name
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Integers, drawdown, largest_drawdown
 from evaluation.accounts.tables import trade_table
@@ -56,7 +57,7 @@ def drawdown_dates(portfolio: Portfolio) -> dict[str, str | None] | None:
     """The sessions in which the largest began, was deepest, and was made good."""
     if (rows := largest_drawdown(portfolio.profit)) is None:
         return None
-    dates = (None if row is None else str(portfolio.date[row].astype("datetime64[D]")) for row in rows)
+    dates = (None if row is None else date_name(portfolio.date[row]) for row in rows)
     return dict(zip(("start", "trough", "recovered"), dates, strict=True))
 
 

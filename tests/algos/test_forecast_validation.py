@@ -10,12 +10,12 @@ import torch
 from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import ACCOUNT
+from benchmarks.positions import trade_positions
 from envs import ledger
 from envs.ledger import MICRO
 from envs.rules import Window, read_bar
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import trade
-from tests.evaluation.made import traded
 from tests.gpu.test_gpu import FORECAST_ENVS, STOPS, universe
 from tests.markets import on_dates
 from tests.training import SESSION, forecast_job, market, sessions, trained
@@ -95,7 +95,7 @@ def test_validation_equals_the_network_stepped_through_the_ledger(name):
         bars = pd.concat(own, ignore_index=True)
         daily = bars.groupby("date").profit_usd.sum()
         if name == "several markets":  # their sizes are those of the account that they share
-            daily = traded(pool, window, [part.side for part in own]).session_profit_usd()
+            daily = trade_positions(pool, window, [part.side for part in own]).session_profit_usd()
         assert found.session_profit_usd[index] == pytest.approx(list(daily), abs=1e-6)
 
         bars["reward"] = bars.profit_usd / loop.network.reward_unit_usd[2 * index].item()

@@ -7,6 +7,7 @@ import pytest
 import torch
 from pydantic import ValidationError
 
+from benchmarks.positions import trade_positions
 from data.series.build import market_from_bars
 from data.times import DAY_NS
 from data.universe import Universe
@@ -17,7 +18,6 @@ from envs.settings import EnvSettings
 from envs.sizing import SizeStream
 from envs.vector import place
 from evaluation.diagnostics.sizes import size_notices
-from tests.evaluation.made import traded
 from tests.markets import on_dates, trending, zigzag
 from tests.training import market
 
@@ -27,7 +27,9 @@ SIZED = {"initial_cash_usd": 100_000 * math.sqrt(252), "target_volatility": 0.1}
 
 
 def long_in(on, **env):
-    return traded(Pool(on, EnvSettings(**SIZED | env)), Window(1, len(on)), [1]).statements[0].position
+    return (
+        trade_positions(Pool(on, EnvSettings(**SIZED | env)), Window(1, len(on)), [1]).statements[0].position
+    )
 
 
 def test_a_position_has_the_target_volatility_once_three_sessions_are_known():
@@ -128,7 +130,7 @@ def test_the_compiled_and_the_plain_step_agree(pooled):
 
 def portfolio_sizes(markets, sides):
     pool = Pool(Universe.of(markets), EnvSettings(**SIZED))
-    return [each.position[-1] for each in traded(pool, on_dates(pool.market, 260), sides).statements]
+    return [each.position[-1] for each in trade_positions(pool, on_dates(pool.market, 260), sides).statements]
 
 
 def test_markets_get_equal_risk_and_those_that_move_as_one_share_it():

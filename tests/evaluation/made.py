@@ -12,6 +12,7 @@ from algos.classic.network import new_network
 from algos.job import Job
 from algos.model_selection import ModelSelection
 from algos.policy import Policy
+from benchmarks.positions import trade_positions
 from data.instruments.calendars import Calendar
 from data.series.build import market_from_bars
 from data.series.sessions import with_calendar
@@ -19,10 +20,8 @@ from data.source import Source
 from data.times import DAY_NS, HOUR_NS
 from data.universe import as_universe, by_market
 from envs.pool import Pool
-from envs.record import Orders
 from envs.rules import Window
 from envs.settings import EnvSettings
-from evaluation.accounts.trading import book
 from evaluation.diagnostics.suggestions import suggestions
 from evaluation.holdout import judge_holdout
 from evaluation.paper.expectation import expectation
@@ -42,18 +41,9 @@ COSTS = {"fee_usd": 2.5, "slippage_ticks": 1}  # $15 a side on ES
 FREE = {"fee_usd": 0, "slippage_ticks": 0}
 
 
-def traded(pool, window, wanted, every_bar=False, **options):
-    """`wanted` has each market's position for each bar, or one for all. It is read at each decision."""
-    orders = [
-        Orders(np.broadcast_to(own, rows.bars).astype(np.int64), rules.decided(rows) | every_bar)
-        for rules, rows, own in zip(pool.market_rules, pool.own_rows(window), wanted, strict=True)
-    ]
-    return book(pool, window, orders, **options)
-
-
 def account_of(market, wanted, **env):
     """`wanted` is for the bars after the first."""
-    return traded(Pool(market, EnvSettings(**COSTS | env)), Window(1, len(market)), [wanted])
+    return trade_positions(Pool(market, EnvSettings(**COSTS | env)), Window(1, len(market)), [wanted])
 
 
 def statement_of(market, wanted, **env):

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 
 from benchmarks.correlated_markets import universe_from
+from benchmarks.positions import trade_positions
 from data.instruments.contracts import CONTRACTS
 from data.series.build import market_from_bars
 from data.times import DAY_NS
 from envs.pool import Pool
 from envs.settings import EnvSettings
 from evaluation.accounts.limits import account_rules, exit_metrics
+from evaluation.accounts.trading import book, on_every_bar
 from evaluation.statistics.verdict import judge
 from evaluation.wording import rule_notices
 from tests.envs.test_stops import bars
-from tests.evaluation.made import FREE, account_of, command, hourly, traded
+from tests.evaluation.made import FREE, account_of, command, hourly
 from tests.markets import on_dates
 
 FUNDED = FREE | {"initial_cash_usd": 50_000, "margin_usd": 0, "trailing_drawdown_usd": 2000}
@@ -83,11 +85,13 @@ def test_a_portfolio_leaves_all_its_markets_inside_the_bar_that_reaches_its_limi
 
     universe = universe_from({CONTRACTS["ES"]: market(30), CONTRACTS["NQ"]: market(25)})
     pool = Pool(universe, EnvSettings(**FREE, daily_loss_limit_usd=1000, daily_loss_check="intrabar"))
-    record = traded(pool, on_dates(universe, 150), [1, 1])
+    record = trade_positions(pool, on_dates(universe, 150), [1, 1])
     # Together they could lose $1,500 and $500, so each gets out half way.
     assert [each.net_pnl_usd for each in record.statements] == [-750, -250]
     assert exit_metrics(record)["loss_limits"] == 2
-    again = traded(pool, record.window, [each.position for each in record.statements], True, sized=False)
+    again = book(
+        pool, record.window, [on_every_bar(each.position) for each in record.statements], sized=False
+    )
     assert again.profit.tolist() == record.profit.tolist()
 
 

@@ -8,6 +8,7 @@ from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import ACCOUNT, universe_from
 from benchmarks.portfolio_calibration import false_edges
+from benchmarks.positions import trade_positions
 from data.bars import PRICE_SCALE
 from data.errors import DataError
 from data.simulated import faint
@@ -23,7 +24,7 @@ from evaluation.statistics.markets import market_metrics
 from evaluation.statistics.verdict import timing_p_value
 from evaluation.strategies.published import Trend12Months
 from ops.errors import RunError
-from tests.evaluation.made import COSTS, FREE, hourly, result_of, traded
+from tests.evaluation.made import COSTS, FREE, hourly, result_of
 from tests.evaluation.test_live import assert_same_as_backtest
 from tests.markets import on_dates, staggered, trending, zigzag
 from tests.training import forecast_job, small_job, trained
@@ -149,7 +150,7 @@ def two(signs=(None, None), **env):
 
 def test_profit_is_summed_by_date_and_margin_over_the_markets():
     pool, window = two(margin_usd=4000)
-    record = traded(pool, window, [1, -1])
+    record = trade_positions(pool, window, [1, -1])
     assert record.session_profit_usd().tolist() == [-500 - 30, 500, -500, 500 - 30]
     assert equity_table(record)["margin_usd"].tolist() == [8000] * 4
     assert market_metrics(record)["correlation"]["mean"] == pytest.approx(-1, abs=0.001)
@@ -157,8 +158,8 @@ def test_profit_is_summed_by_date_and_margin_over_the_markets():
 
 def test_the_margin_is_breached_by_the_sum_alone():
     pool, window = two(margin_usd=4000, initial_cash_usd=8400)
-    assert account_rules(traded(pool, window, [1, -1]))["account_ended"]["rule"] == "margin"
-    assert not account_rules(traded(pool, window, [0, -1]))["breaches"]
+    assert account_rules(trade_positions(pool, window, [1, -1]))["account_ended"]["rule"] == "margin"
+    assert not account_rules(trade_positions(pool, window, [0, -1]))["breaches"]
     with pytest.raises(DataError, match=r"under the margin of \$8,000"):
         two(margin_usd=4000, initial_cash_usd=7000)[0].require_margin()
 
@@ -167,7 +168,7 @@ def test_the_loss_limit_is_on_the_whole_account():
     falling = hourly([[-4, -4, -4, -4], [1, 1, 1, 1]] * 40)
     markets = Universe.of([replace(falling, symbol=name) for name in "AB"])
     pool = Pool(markets, EnvSettings(**FREE, daily_loss_limit_usd=700))
-    record = traded(pool, on_dates(markets, 71, 73), [1, 1])
+    record = trade_positions(pool, on_dates(markets, 71, 73), [1, 1])
     assert record.session_profit_usd().tolist() == [-800, 400]  # either alone would have lost its 800
 
 
@@ -176,7 +177,7 @@ def test_the_loss_limit_closes_no_market_before_the_loss_is_known():
     later = replace(still, symbol="B", time_ns=still.time_ns + 1800 * 10**9)
     markets = Universe.of([replace(falling, symbol="A"), later])
     pool = Pool(markets, EnvSettings(**FREE, daily_loss_limit_usd=700))
-    record = traded(pool, on_dates(markets, 71, 72), [1, 1])
+    record = trade_positions(pool, on_dates(markets, 71, 72), [1, 1])
     # B's second bar opens half way through the one in which A loses.
     assert [each.position.tolist() for each in record.statements] == [[1, 1, 0, 0], [1, 1, 0, 0]]
 

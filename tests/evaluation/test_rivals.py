@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.positions import trade_positions
 from data.features.causality import altered_after
 from data.series.build import build_market, market_from_bars
 from data.times import MINUTE_NS
@@ -11,7 +12,7 @@ from evaluation.diagnostics.behaviour import cost_warning, rivals_ahead
 from evaluation.strategies.base import Contest, trade
 from evaluation.strategies.published import NoiseArea
 from evaluation.strategies.ridge import Ridge, banded
-from tests.evaluation.made import baselines, traded
+from tests.evaluation.made import baselines
 from tests.markets import days, local, market_at
 from tests.training import SESSION, market, sessions
 
@@ -23,7 +24,7 @@ def test_a_band_holds_a_side_from_its_entry_to_its_exit():
 
 def ridge_on(bars, trained):
     pool, window = Pool(bars, EnvSettings()), sessions(5, 8)
-    ridge = Ridge.against(Contest(traded(pool, window, [0]), [window], [trained]))
+    ridge = Ridge.against(Contest(trade_positions(pool, window, [0]), [window], [trained]))
     return ridge and trade(ridge, pool, [window]).statements[0]
 
 
@@ -79,14 +80,18 @@ def test_daily_bars_have_no_noise_area():
     bars = market_at(
         days("2025-01-06", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC"), bar="24h", noise=5
     )
-    assert "noise_area" not in baselines(traded(Pool(bars, EnvSettings()), Window(1, len(bars)), [1]))
+    assert "noise_area" not in baselines(
+        trade_positions(Pool(bars, EnvSettings()), Window(1, len(bars)), [1])
+    )
 
 
 def test_a_slow_rival_is_not_shut_out_by_the_agents_stop():
     times = days("2023-01-02", "2025-03-06", "00:00", "00:01", bar="24h", zone="UTC")
     bars = market_at(times, bar="24h", noise=5)
     plain, stopped = (
-        baselines(traded(Pool(bars, EnvSettings(stop_loss_ticks=ticks)), Window(300, len(bars)), [1]))
+        baselines(
+            trade_positions(Pool(bars, EnvSettings(stop_loss_ticks=ticks)), Window(300, len(bars)), [1])
+        )
         for ticks in (0, 4)
     )
     changed = {name for name in plain if plain[name].net_pnl_usd != stopped[name].net_pnl_usd}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from algos.job import Fold
+from benchmarks.positions import trade_positions
 from data.instruments.contracts import CONTRACTS
 from data.load import load_market
 from data.series.build import market_from_bars
@@ -22,7 +23,7 @@ from evaluation.statistics.roll_gaps import roll_gap_metrics
 from evaluation.statistics.verdict import judge
 from evaluation.wording import result_lines, roll_gaps_line
 from tests.data.joined import joined_file
-from tests.evaluation.made import FREE, account_of, make_run, traded
+from tests.evaluation.made import FREE, account_of, make_run
 from tests.evaluation.test_report import visible
 
 DAYS = 1200
@@ -88,7 +89,7 @@ def test_a_portfolio_has_each_markets_gaps():
     rules = Pool(universe, EnvSettings(**FREE, initial_cash_usd=1e6))
     window = rules.whole_window()
     own = zip((1, -1), rules.own_rows(window), strict=True)
-    record = traded(rules, window, [side * ONLY_ACROSS[slice(*rows)] for side, rows in own])
+    record = trade_positions(rules, window, [side * ONLY_ACROSS[slice(*rows)] for side, rows in own])
     gaps = roll_gap_metrics(record)
     assert [(each["symbol"], each["position"], each["pnl_usd"]) for each in gaps["held"][:2]] == [
         ("ES", 1, 40 * 50),

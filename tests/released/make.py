@@ -40,26 +40,33 @@ def paper(folder, out, rows):
     return (out / "signals.jsonl").read_text().splitlines()
 
 
-def make(folder):
-    folder.mkdir()
-    with tempfile.TemporaryDirectory() as scratch:
-        write_dbn(Simulation(sessions=24), bars := Path(scratch) / "bars.dbn.zst")
-        cache.store(load_market(Source(bars, bar="30m", cache_dir=Path(scratch))), folder / "market")
-
-    with Driver(tiny(folder / "market", folder / "complete", "--trials=2", *SMALL)) as driver:
+def store_runs(folder, data, data_flags=(), settings=()):
+    """A complete search, a stopped training, and a backtest of the search's policy."""
+    flags = [*data_flags, *SMALL, *settings]
+    with Driver(tiny(data, folder / "complete", "--trials=2", *flags)) as driver:
         driver.finish().succeeded()
-    with Driver(tiny(folder / "market", folder / "stopped", *SMALL, *LONG), "train") as driver:
+    with Driver(tiny(data, folder / "stopped", *flags, *LONG), "train") as driver:
         driver.until(" epoch 2/")
         driver.process.terminate()
         assert driver.finish().summary["status"] == "stopped"
     backtest = [
         folder / "complete/policy.safetensors",
         "--data",
-        folder / "market",
+        data,
+        *data_flags,
         "--out",
         folder / "backtest",
     ]
     subprocess.run([sys.executable, "-m", "evaluation.backtest", *backtest], check=True)
+
+
+def make(folder):
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        write_dbn(Simulation(sessions=24), bars := Path(scratch) / "bars.dbn.zst")
+        cache.store(load_market(Source(bars, bar="30m", cache_dir=Path(scratch))), folder / "market")
+
+    store_runs(folder, folder / "market")
     paper(folder, folder / "paper", slice(-PAPER_BARS, -PAPER_BARS // 2))
 
     for pattern in LEFT_OUT:

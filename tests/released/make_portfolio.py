@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tests.released.make import LEFT_OUT, LONG, PAPER_BARS, SMALL
-from tests.tune_configs.runs import Driver, sets, tiny
+from tests.released.make import LEFT_OUT, PAPER_BARS, store_runs
+from tests.tune_configs.runs import sets
 
 DAYS = pd.bdate_range("2023-01-02", periods=400)
 ACCOUNT = sets(env__initial_cash_usd=2e6, env__target_volatility=0.1, env__daily_loss_limit_usd=8000)
@@ -72,17 +72,7 @@ def paper(folder, out, rows, data=None):
 
 def make(folder):
     write_files(folder)
-    flags = [*data_flags(folder), *SMALL, *ACCOUNT]
-    with Driver(tiny(folder / "bars", folder / "complete", "--trials=2", *flags)) as driver:
-        driver.finish().succeeded()
-    with Driver(tiny(folder / "bars", folder / "stopped", *flags, *LONG), "train") as driver:
-        driver.until(" epoch 2/")
-        driver.process.terminate()
-        assert driver.finish().summary["status"] == "stopped"
-    backtest = [folder / "complete/policy.safetensors", "--data", folder / "bars", *data_flags(folder)]
-    subprocess.run(
-        [sys.executable, "-m", "evaluation.backtest", *backtest, "--out", folder / "backtest"], check=True
-    )
+    store_runs(folder, folder / "bars", data_flags(folder), ACCOUNT)
     paper(folder, folder / "paper", slice(-PAPER_BARS, -PAPER_BARS // 2))
 
     for name in ("cache/index", "__pycache__"):
