@@ -177,7 +177,7 @@ def _loss(
     scratch: Scratch,
     rows: NDArray,
 ) -> None:
-    """The logits' slopes. Rows 3 and 4 of `rows` get each sample's KL divergence and its miss of Q."""
+    """The logits' slopes. `rows[3]` and `rows[4]` get each sample's KL divergence and its miss of Q."""
     count = len(chosen)
     expect(logits, support, count, rows)
     q, share, divergence, miss, scale = rows[0], rows[1], rows[3], rows[4], rows[5]

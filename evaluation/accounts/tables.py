@@ -28,7 +28,7 @@ def fill_table(portfolio: Portfolio) -> pd.DataFrame:
 
 
 def trade_table(portfolio: Portfolio) -> pd.DataFrame:
-    """A row for each round trip, with its first and last fill. `entry_bar` is a row of `record`."""
+    """A row for each round trip, with its first and last fill. `entry_bar` is a row of `portfolio`."""
     by_market = [_trades(statement) for statement in portfolio.statements]
     for trades, steps in zip(by_market, portfolio.steps, strict=True):
         trades["entry_bar"] = steps[trades["entry_bar"]]

@@ -101,7 +101,7 @@ def _figures(
 ) -> dict[str, Any]:
     """Of runs that differ only in their seeds. Others of the kind that were `tried` add to the spread."""
     by_seed = {run.plan["settings"]["seed"]: days[name].sum() for name, run in zip(days, runs, strict=True)}
-    for other in (count for count in tried if count.summary["status"] == "complete"):
+    for other in (run for run in tried if run.summary["status"] == "complete"):
         if recipe_of(other) == recipe_of(runs[0]) and other.plan["settings"]["seed"] not in by_seed:
             with suppress(RunError):
                 theirs = daily_profits([other], holdout)[0]

@@ -12,18 +12,18 @@ from envs.rules import Window
 from evaluation.accounts.trading import on_every_bar
 
 
-def size_notices(rules: Pool, window: Window) -> Iterator[str]:
+def size_notices(pool: Pool, window: Window) -> Iterator[str]:
     """By each market's median size over `window`, when all are held long."""
-    settings, own = rules.settings, rules.own_rows(window)
+    settings, own = pool.settings, pool.own_rows(window)
     if not settings.target_volatility:
         return
-    found = sizes(rules, window, [on_every_bar(np.ones(rows.bars, np.int64)) for rows in own])
+    found = sizes(pool, window, [on_every_bar(np.ones(rows.bars, np.int64)) for rows in own])
     usual = {
-        own_rules.market.contract.root: (
+        rules.market.contract.root: (
             float(np.median(size)) / SIZE_STEPS,
-            np.median(own_rules.deviation_usd[slice(*rows)]),
+            np.median(rules.deviation_usd[slice(*rows)]),
         )
-        for own_rules, rows, size in zip(rules.market_rules, own, found, strict=True)
+        for rules, rows, size in zip(pool.market_rules, own, found, strict=True)
         if rows.bars
     }
     if small := sorted(

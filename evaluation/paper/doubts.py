@@ -44,7 +44,7 @@ class Doubts:
 
     def after(self, bars: Sequence[FedBar]) -> list[str]:
         """Of the markets whose accounts have just opened."""
-        opened = (trade for bar in bars if (trade := self._traders[bar.symbol]).bars_traded == 1)
+        opened = (own for bar in bars if (own := self._traders[bar.symbol]).bars_traded == 1)
         return list(dict.fromkeys(doubt for trader in opened for doubt in trader.doubts()))
 
     def _at_start(self, bars: Sequence[FedBar]) -> Iterator[str]:

@@ -25,19 +25,17 @@ DATA_FACTS = ("symbol", "bars", "first_bar", "last_bar")
 def prepared(market: Universe, settings: RunSettings, windows: Split) -> Universe:
     """With the run's features, and warnings of bars too short for the costs and of an account too small."""
     market, searched = observed(market, settings.env), Window(market.warmup_bars, windows.holdout.start)
-    rules = Pool(market, settings.env)
-    own = zip(rules.market_rules, rules.own_rows(searched), strict=True)
+    pool = Pool(market, settings.env)
+    own = zip(pool.market_rules, pool.own_rows(searched), strict=True)
     costly = {
-        own_rules.market.symbol: text
-        for own_rules, rows in own
-        if rows.bars and (text := cost_warning(own_rules, rows))
+        rules.market.symbol: text for rules, rows in own if rows.bars and (text := cost_warning(rules, rows))
     }
     warnings = [] if market.description.get("demo") else list(costly.values())[:1]
     if warnings and len(market.markets) > 1:
         warnings = [
             f"Bars are short for the costs of {listed(costly)}. In {next(iter(costly))}: {warnings[0]}"
         ]
-    return market.with_warnings([*warnings, *size_notices(rules, windows.folds[-1].validation)])
+    return market.with_warnings([*warnings, *size_notices(pool, windows.folds[-1].validation)])
 
 
 def plan_of(request: Request, market: Universe, settings: RunSettings, windows: Split) -> dict[str, Any]:
