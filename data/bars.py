@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,18 +35,36 @@ class Bars:
     rolled: NDArray[np.bool_]  # [bars] true on the first bar of a new contract
     context: Context = field(default_factory=Context, kw_only=True)  # [bars] each; for a user's features
     day: TradingDay = field(default=CME_DAY, kw_only=True)  # the market's, by its calendar
+    symbol: str = field(default="", kw_only=True)
+    asset_class: str = field(default="", kw_only=True)
+    # [bars] points a year: the nearer contract less the further, over the years between them; NaN if unknown
+    carry: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0), kw_only=True)
+    # [bars] on a contract's first bar, its open less its own close a bar earlier. Only for closes alone,
+    # where that is the whole of the bar's move
+    roll_move: NDArray[np.int64] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not len(self.carry):
+            object.__setattr__(self, "carry", np.broadcast_to(np.nan, len(self)))
 
     def __len__(self) -> int:
         return len(self.time_ns)
 
     def __getitem__(self, rows: slice) -> "Bars":
         context = Context((key, column[rows]) for key, column in self.context.items())
-        return replace(self, **{name: getattr(self, name)[rows] for name in BAR_COLUMNS}, context=context)
+        return replace(self, **{name: column[rows] for name, column in self.columns()}, context=context)
+
+    def columns(self) -> list[tuple[str, Any]]:
+        """Every array that has a value for each bar, by its field's name."""
+        names = (*BAR_COLUMNS, "carry", "roll_move")
+        return [(name, column) for name in names if (column := getattr(self, name)) is not None]
 
     def moves(self) -> NDArray[np.int64]:
         """Each close less the one before. A contract's first bar moves from its own open."""
         before = np.concatenate([self.open[:1], self.close[:-1]])
         np.copyto(before, self.open, where=self.rolled)
+        if self.roll_move is not None:
+            before -= self.roll_move
         return self.close - before
 
     def path(self) -> NDArray[np.float64]:

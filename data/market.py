@@ -85,6 +85,8 @@ class Market:
     # Rolls that the series does not show. A position that is carried into a bar pays for both.
     assumed_roll: NDArray[np.bool_] | None = None  # [bars] a sale and a purchase
     assumed_gap: NDArray[np.float32] | None = None  # [bars] so many points, whichever its side
+    carry: NDArray[np.float64] | None = None  # [bars] as in `Bars`; None if the files have no second contract
+    roll_move: NDArray[np.int64] | None = None  # [bars] as in `Bars`
 
     def __len__(self) -> int:
         return len(self.time_ns)
@@ -97,4 +99,13 @@ class Market:
     def bars(self) -> Bars:
         """The series alone, as `data.features.built_in` takes it."""
         columns = (getattr(self, name) for name in BAR_COLUMNS)
-        return Bars(self.bar_ns, self.contract.tick_size, *columns, day=self.calendar.day)
+        return Bars(
+            self.bar_ns,
+            self.contract.tick_size,
+            *columns,
+            day=self.calendar.day,
+            symbol=self.symbol,
+            asset_class=self.contract.asset_class,
+            carry=np.zeros(0) if self.carry is None else self.carry,
+            roll_move=self.roll_move,
+        )

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from data.bars import BAR_COLUMNS, Bars, Context
+from data.bars import Bars, Context
 from data.errors import DataError
 from data.features.beside import Importer
 from data.features.built_in import FEATURE_NAMES
@@ -37,7 +37,7 @@ class Feature:
     def __call__(self, bars: Bars) -> NDArray[np.float32]:
         """One value a bar, clipped to the bound. NaN, as from a window that is not full yet, becomes 0."""
         context = Context((key, column.copy()) for key, column in bars.context.items())
-        columns = {name: getattr(bars, name).copy() for name in BAR_COLUMNS}
+        columns = {name: column.copy() for name, column in bars.columns()}
         own_copy = replace(bars, **columns, context=context)
         with _running(f"The feature {self.name}", self.importer), np.errstate(all="ignore"):
             values = np.asarray(self.formula(own_copy), np.float64)

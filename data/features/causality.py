@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars, Context
+from data.bars import PRICE_SCALE, Bars, Context
 from data.errors import DataError, LookAheadError
 from data.features.probes import SIDES, jolted, suspects
 from data.report import listed
@@ -102,7 +103,7 @@ def _require_same(expected: NDArray, found: NDArray, names: Sequence[str], bars:
 
 
 def altered_after(bars: Bars, cut: int, random: np.random.Generator) -> Bars:
-    """The first `cut` bars, followed by as many as before, with other times, prices, volumes and rolls.
+    """The first `cut` bars, and then as many as before, with other times, prices, volumes, rolls and carry.
 
     So it is with the context. A calendar that is known ahead shows in each bar's own row, as the days until.
     """
@@ -119,9 +120,13 @@ def altered_after(bars: Bars, cut: int, random: np.random.Generator) -> Bars:
         "volume": random.integers(0, 3 * int(bars.volume.max()) + 2, count),
         "rolled": random.random(count) < 0.1,
     }
-    columns = (np.concatenate([getattr(bars, name)[:cut], future[name]]) for name in BAR_COLUMNS)
+    future["carry"] = altered_column(bars.carry, cut, random)[cut:]
+    future["roll_move"] = step * random.integers(-5, 6, count) * future["rolled"]
+    columns: dict[str, Any] = {
+        name: np.concatenate([column[:cut], future[name]]) for name, column in bars.columns()
+    }
     context = Context((key, altered_column(column, cut, random)) for key, column in bars.context.items())
-    return Bars(bars.bar_ns, bars.tick_size, *columns, context=context, day=bars.day)
+    return replace(bars, **columns, context=context)
 
 
 def altered_column(column: NDArray[np.float64], cut: int, random: np.random.Generator) -> NDArray[np.float64]:

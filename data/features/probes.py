@@ -9,6 +9,7 @@ bars are tried again, further apart, until each has a run to itself. Only that i
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,9 +69,18 @@ def jolted(bars: Bars, rows: Integers, side: int) -> Bars:
         high[rows], low[rows], close[rows] = open_[rows] + tick, open_[rows], open_[rows]
     volume[rows] = 10 * (volume[rows] + int(volume.mean()) + 1) if side > 0 else volume[rows] // 10 + 1
     context = Context((key, column.copy()) for key, column in bars.context.items())
-    for column in context.values():
+    carry = bars.carry.copy()
+    for column in (*context.values(), carry):
         column[rows] += side * (np.nan_to_num(column).std() or 1)
-    return replace(bars, open=open_, high=high, low=low, close=close, volume=volume, context=context)
+    jolts: dict[str, Any] = {
+        "open": open_,
+        "high": high,
+        "low": low,
+        "close": close,
+        "volume": volume,
+        "carry": carry,
+    }
+    return replace(bars, **jolts, context=context)
 
 
 def _each_minute_of_the_week(bars: Bars, first: int, random: np.random.Generator) -> Integers:

@@ -11,6 +11,7 @@ class Contract:
     fee_usd: float  # one contract, one side
     margin_usd: float  # one contract
     has_old_ticks: bool = False  # its tick is the built-in one, and earlier dates have those of OLD_TICKS
+    asset_class: str = ""  # markets that share one are peers; with none, a market is alone
 
 
 # Each tick, by the first session that no longer had it.

@@ -72,6 +72,8 @@ def build_market(
         target_bars=TARGET_BARS,
         description=description,
         calendar=calendar,
+        carry=None if np.isnan(bars.carry).all() else bars.carry,
+        roll_move=bars.roll_move,
     )
     return with_calendar(market, calendar)
 
