@@ -96,8 +96,8 @@ PARTS = {
     "nothing": Part(),
     "c51": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _squared_error)),
     "priorities": Part(("learner.priority_alpha=0",)),
-    "screen": Part(("learner.signals=0",)),
-    "linear": Part(patched=partial(patch, "algos.forecast.screen._linear_prior", return_value=0.0)),
+    "signals": Part(("learner.signals=0",)),
+    "linear": Part(patched=partial(patch, "algos.forecast.signal_selection._linear_prior", return_value=0.0)),
     "rhythm": Part(
         patched=partial(patch, "algos.forecast.outcomes._expected_size", lambda _, move: 1 + 0 * move)
     ),

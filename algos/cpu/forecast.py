@@ -14,7 +14,7 @@ from algos.cpu.jit import inner, kernel
 from algos.cpu.layers import BLOCK, Shape, head, to_stack
 from algos.cpu.products import multiply
 from algos.forecast.network import GAIN, LEAST_COST, STATE_INPUTS, ForecastNetwork
-from algos.forecast.screen import INPUT_EDGE, SLOTS, TERMS_A_SIGNAL
+from algos.forecast.signal_selection import INPUT_EDGE, SLOTS, TERMS_A_SIGNAL
 from data.times import SESSION_MINUTES
 
 SLOT, COST, SIGNALS = 0, 1, 2  # the rows of a block's state, as in the table of `ForecastLoss`

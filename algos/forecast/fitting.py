@@ -1,4 +1,4 @@
-"""A new forecast network: each member's screen, histogram and prices come from its training window alone."""
+"""A new forecast network: each member's signals, histogram and prices come from its training window alone."""
 
 import math
 from statistics import mode
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from algos.forecast.network import LEAST_COST, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
-from algos.forecast.screen import STOCK_MARKET_SLOTS, TERMS_A_SIGNAL, Sample, Signal, screen
+from algos.forecast.signal_selection import STOCK_MARKET_SLOTS, TERMS_A_SIGNAL, Sample, Signal, select_signals
 from algos.formulas import two_hot
 from algos.job import Job
 from algos.network import seed_weights, set_scaling
@@ -25,7 +25,7 @@ FIRST_CONTINUATION = -2.0  # a position starts out as a burden, so that none is 
 LEAST_DECISIONS = 20
 _PIECES = 64  # in which the features are copied, so that there is never a second whole copy
 # Kept for later trials, which have the same windows.
-_SCREENED: WeakKeyDictionary[Pool, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
+_SELECTED: WeakKeyDictionary[Pool, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
 
 
 def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
@@ -61,7 +61,7 @@ def new_network(pool: Pool, job: Job) -> ForecastNetwork:
 
 
 def bar_bytes(job: Job, observation: int) -> int:
-    """The outcomes, the screen's copy of the features, and each member's signals, which are held twice."""
+    """The outcomes, the selection's copy of the features, and each member's signals, held twice."""
     return 60 + 4 * observation + 2 * 4 * len(job.members) * (2 + job.settings.learner.signals)
 
 
@@ -70,7 +70,7 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     rows, extent = outcomes.known_in(pool, pool.pieces(window)), extent_of(pool, window)
     noise = torch.from_numpy(outcomes.noise[rows])
     returns = torch.from_numpy(outcomes.standard_return()[rows])
-    # Mirrored, so that a drift too must be learned, and pass the screen.
+    # Mirrored, so that a drift too must be learned, and be selected.
     counts = torch.stack([two_hot(part, network.support).sum(0) for part in returns.split(8192)]).sum(0)
     counts += 0.01
     histogram = (counts + counts.flip(0)) / (2 * counts.sum())
@@ -83,11 +83,11 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
         return
 
-    known, asked = _SCREENED.setdefault(pool, {}), (window, learner.signals, learner.doubt, len(histogram))
+    known, asked = _SELECTED.setdefault(pool, {}), (window, learner.signals, learner.doubt, len(histogram))
     if asked not in known:
         spread = (histogram @ network.support**2).sqrt()
         sample = _sample(network, members[0], pool, rows, noise * spread, returns / spread, extent.years)
-        known[asked] = screen(sample, learner.signals, learner.doubt)
+        known[asked] = select_signals(sample, learner.signals, learner.doubt)
     signals, linear_prior = known[asked]
 
     network.linear_prior[members] = linear_prior

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from algos.forecast.screen import INPUT_EDGE, SHAPES, SLOTS, TERMS_A_SIGNAL, shaped, standardised
+from algos.forecast.signal_selection import INPUT_EDGE, SHAPES, SLOTS, TERMS_A_SIGNAL, shaped, standardised
 from algos.network import Layer, Network
 from data.times import SESSION_MINUTES
 from envs.tensors import rows
@@ -50,7 +50,7 @@ class ForecastNetwork(Network, kind="forecast"):
     factors: Tensor  # [members, 1, 2 * terms] each term's first input, then each one's second
     shapes: Tensor  # [members, SHAPES, terms] 1 at each term's shape
     hours: Tensor  # [members, SLOTS, terms] each term's weight
-    evidence: Tensor  # [members, signals, 2] the screen's chance and t-value
+    evidence: Tensor  # [members, signals, 2] each one's chance and t-value
     linear_prior: Tensor  # [members, 1, 1]
     typical: Tensor  # [members, 1, 2] the size of a forecast and of a cost
     risk: Tensor  # [members, 1, 1]

@@ -9,7 +9,7 @@ class ForecastSettings(Section):
     risk_price: float = Field(1.5, ge=0, le=1000)
     """The Sharpe ratio, before costs, that a position must promise for the time that it is held."""
     signals: int = Field(4, ge=0, le=32)
-    """Most signals that the screen may hand to the network. With 0 there is only the linear path."""
+    """Most signals that may be selected for the network. With 0 there is only the linear path."""
     doubt: float = Field(0.3, ge=1e-6, le=1e6)
     """The odds against one more signal, before the bars are seen. Lower finds fainter edges, and noise."""
 

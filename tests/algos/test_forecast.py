@@ -182,7 +182,7 @@ def test_a_resumed_trainer_ends_bit_for_bit_like_an_unbroken_one():
     job = forecast_job(TWO_FOLDS, network={"ensemble": 2}, learner={"replay_capacity": 500})
     unbroken, resumed = loop_for(job), loop_for(job)
     unbroken.epoch()
-    resumed.network.hours.zero_()  # as if another machine's rounding had screened otherwise
+    resumed.network.hours.zero_()  # as if another machine's rounding had selected other signals
     resumed.trainer.loss.network_replaced()
     for part in ("trainer", "actor"):
         state = {name: tensor.contiguous() for name, tensor in getattr(unbroken, part).state().items()}

@@ -71,7 +71,7 @@ def case(name, fast=True):
 
 @cache
 def pool_of(name):
-    """Shared, so that the signals are screened once."""
+    """Shared, so that the signals are selected once."""
     job, on = case(name)
     return Pool(on, job.settings.env)
 

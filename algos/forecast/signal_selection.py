@@ -1,8 +1,8 @@
-"""The screen: which few of some 190,000 terms have evidence enough in a training window to be learned from.
+"""Which few of some 190,000 terms have evidence enough in a training window to be learned from.
 
 A term is a feature in one of three shapes during some half hours of the day, or a product of two features.
 A signal is the posterior mean over the terms, given that just one of them is real (the single effect of
-Wang et al. 2020). The screen gives each a prior size. The DQN then learns their weights.
+Wang et al. 2020). The selection gives each a prior size. The DQN then learns their weights.
 """
 
 from collections.abc import Iterator
@@ -77,7 +77,7 @@ def shaped(standard: Tensor, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return standard, raw.sign(), standard - standard.clamp(-1, 1)
 
 
-def screen(sample: Sample, most_signals: int, odds_against: float) -> tuple[list[Signal], float]:
+def select_signals(sample: Sample, most_signals: int, odds_against: float) -> tuple[list[Signal], float]:
     """The signals, and the prior deviation of a weight on the linear path, which explains what they leave."""
     candidates, residual = _Candidates(sample), sample.standard_return
     signals: list[Signal] = []

@@ -1,9 +1,9 @@
-"""The screen, on made-up samples whose one real term is known."""
+"""Signal selection, on made-up samples whose one real term is known."""
 
 import pytest
 import torch
 
-from algos.forecast.screen import SLOTS, Sample, screen
+from algos.forecast.signal_selection import SLOTS, Sample, select_signals
 
 ROWS, FEATURES = 46_000, 12
 
@@ -29,7 +29,7 @@ def sample_of(drift, seed=0, tails=False):
     ],
 )
 def test_it_finds_the_planted_term_its_shape_and_its_hours(drift, term, slots):
-    (signal, *others), _ = screen(sample_of(drift), 4, 1.0)
+    (signal, *others), _ = select_signals(sample_of(drift), 4, 1.0)
     terms = signal.terms
     assert (terms.first[0], terms.second[0], terms.shape[0]) == term
     weight = terms.weight[:, 0].abs()
@@ -39,19 +39,19 @@ def test_it_finds_the_planted_term_its_shape_and_its_hours(drift, term, slots):
 
 
 def test_two_edges_give_two_signals():
-    signals, _ = screen(sample_of(lambda x, slot: 0.06 * x[:, 1] - 0.04 * x[:, 5]), 4, 1.0)
+    signals, _ = select_signals(sample_of(lambda x, slot: 0.06 * x[:, 1] - 0.04 * x[:, 5]), 4, 1.0)
     assert [signal.terms.first[0] for signal in signals[:2]] == [1, 5]
 
 
 @pytest.mark.parametrize("tails", [False, True])
 def test_noise_seldom_passes_however_fat_its_tails(tails):
-    found = [screen(sample_of(lambda x, slot: 0, seed, tails), 1, 1.0)[0] for seed in range(12)]
+    found = [select_signals(sample_of(lambda x, slot: 0, seed, tails), 1, 1.0)[0] for seed in range(12)]
     assert sum(signals[0].chance > 0.8 for signals in found if signals) <= 1
 
 
 def test_the_linear_paths_prior_follows_an_edge_that_is_spread_over_many_features():
     slopes = 0.02 * (-1.0) ** torch.arange(FEATURES)
-    _, spread = screen(sample_of(lambda x, slot: x[:, 1:] @ slopes), 0, 1.0)
-    _, nothing = screen(sample_of(lambda x, slot: 0), 0, 1.0)
+    _, spread = select_signals(sample_of(lambda x, slot: x[:, 1:] @ slopes), 0, 1.0)
+    _, nothing = select_signals(sample_of(lambda x, slot: 0), 0, 1.0)
     assert spread == pytest.approx(0.02, rel=0.3)
     assert nothing < spread / 5
