@@ -18,6 +18,8 @@ class FedBar(NamedTuple):
     volume: float
     contract: str  # empty if the feed does not say
     late: bool = False  # it fills a gap during which the feed was stale, so nobody could have traded on it
+    carry: float | None = None  # as in `Bars`; None if unknown
+    roll_move: float = 0.0  # as in `Bars`, in points
 
 
 class Followed(NamedTuple):

@@ -28,15 +28,22 @@ class Rows:
     instrument_id: NDArray[np.int64]  # Databento's, or 0
     contract: NDArray[np.int64]  # see Choice.contracts
     file: NDArray[np.int32]  # index into the list of files read
+    carry: NDArray[np.float64] | None = None  # as in `Bars`
+    # Only for closes alone: the contract's close on the bar before the series rolled into it, on each of its
+    # rows, so that it outlasts any that are dropped. UNDEFINED_PRICE if unknown.
+    rolled_at: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.time_ns)
 
     def __getitem__(self, which: Any) -> "Rows":
-        return Rows(*(getattr(self, column.name)[which] for column in fields(self)))
+        columns: dict[str, Any] = {
+            name: column[which] for name, column in vars(self).items() if column is not None
+        }
+        return Rows(**columns)
 
     def merged(self, first: NDArray[np.intp]) -> "Rows":
-        """One bar from each run of rows, given the first row of each."""
+        """One bar from each run of rows, given the first row of each. Its carry is the last known in it."""
         if not len(first):
             return self
         return replace(
@@ -45,6 +52,7 @@ class Rows:
             low=np.minimum.reduceat(self.low, first),
             close=self.close[np.append(first[1:], len(self)) - 1],
             volume=np.add.reduceat(self.volume, first),
+            carry=None if self.carry is None else _last_known(self.carry, first),
         )
 
     def without(
@@ -61,7 +69,20 @@ class Rows:
 def concatenated(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    return Rows(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(Rows)))
+    columns: dict[str, Any] = {}
+    for name in (column.name for column in fields(Rows)):
+        pieces = [getattr(part, name) for part in parts]
+        if any(piece is not None for piece in pieces):
+            for number, part in enumerate(parts):
+                if pieces[number] is None:
+                    pieces[number] = np.full(len(part), np.nan if name == "carry" else UNDEFINED_PRICE)
+            columns[name] = np.concatenate(pieces)
+    return Rows(**columns)
+
+
+def _last_known(values: NDArray[np.float64], first: NDArray[np.intp]) -> NDArray[np.float64]:
+    last = np.maximum.reduceat(np.where(np.isnan(values), -1, np.arange(len(values))), first)
+    return np.where(last < 0, np.nan, values[last])
 
 
 def check_size(rows: int, name: str) -> None:

@@ -10,7 +10,7 @@ from data.bars import Bars
 from data.gate.prints import Mend, mended
 from data.gate.stale import back_filled, stale_bars
 from data.gate.wicks import sure_extremes
-from data.readers.rows import Rows
+from data.readers.rows import UNDEFINED_PRICE, Rows
 from data.readers.titles import OHLC
 from data.report import Report, counted, listed
 from data.rolling import starts_of_runs
@@ -35,6 +35,8 @@ def gated(rows: Rows, bar_ns: int, names: Sequence[str], report: Report) -> Rows
             f"The data ends at a wild price that no later bar confirms, so it is left out from "
             f"{iso(rows.time_ns[confirmed])}."
         )
+    if rows.carry is not None:
+        rows = replace(rows, carry=np.where(bars.close == rows.close, rows.carry, np.nan))
     rows = replace(rows, **{name: getattr(bars, name) for name in OHLC}, volume=rows.volume.clip(min=0))
     return rows.without(np.arange(len(rows)) >= confirmed, "unconfirmed price", names, report)
 
@@ -42,9 +44,12 @@ def gated(rows: Rows, bar_ns: int, names: Sequence[str], report: Report) -> Rows
 def as_bars(rows: Rows, bar_ns: int, tick_size: float = 0.0) -> Bars:
     rolled = starts_of_runs(rows.contract)
     rolled[0] = False
-    return Bars(
-        bar_ns, tick_size, rows.time_ns, rows.open, rows.high, rows.low, rows.close, rows.volume, rolled
-    )
+    roll_move = None
+    if rows.rolled_at is not None:
+        roll_move = np.where(rolled & (rows.rolled_at != UNDEFINED_PRICE), rows.open - rows.rolled_at, 0)
+    columns = rows.time_ns, rows.open, rows.high, rows.low, rows.close, rows.volume, rolled
+    carry = np.zeros(0) if rows.carry is None else rows.carry
+    return Bars(bar_ns, tick_size, *columns, carry=carry, roll_move=roll_move)
 
 
 def _about_mends(mends: Sequence[Mend]) -> Iterator[str]:
