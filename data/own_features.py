@@ -1,10 +1,14 @@
-"""Features of the user's own, from the Python files given with --features.
+"""Features and rules of the user's own, from the Python files given with --features and --rule.
 
-from data.own_features import feature
+from data.own_features import feature, rule
 
 @feature(bound=1)
 def body(bars):
     return (bars.close - bars.open) / (bars.high - bars.low).clip(min=1)
+
+@rule
+def fade(bars):
+    return -np.sign(bars.close - bars.open)
 """
 
 import runpy
@@ -25,6 +29,7 @@ from data.features.built_in import FEATURE_NAMES
 from data.features.other_data import noting_reads, opened_by_libraries
 
 Formula = Callable[[Bars], ArrayLike]
+STRONGEST_FORECAST = 2
 
 
 @dataclass(frozen=True)
@@ -33,18 +38,23 @@ class Feature:
     bound: float
     formula: Formula
     importer: Importer | None = None  # of the modules beside its file
+    is_rule: bool = False
+
+    @property
+    def called(self) -> str:
+        """At the start of a sentence."""
+        return f"The {'rule' if self.is_rule else 'feature'} {self.name}"
 
     def __call__(self, bars: Bars) -> NDArray[np.float32]:
         """One value a bar, clipped to the bound. NaN, as from a window that is not full yet, becomes 0."""
         context = Context((key, column.copy()) for key, column in bars.context.items())
         columns = {name: column.copy() for name, column in bars.columns()}
         own_copy = replace(bars, **columns, context=context)
-        with _running(f"The feature {self.name}", self.importer), np.errstate(all="ignore"):
+        with _running(self.called, self.importer), np.errstate(all="ignore"):
             values = np.asarray(self.formula(own_copy), np.float64)
         if values.shape != (len(bars),):
             raise DataError(
-                f"The feature {self.name} gave the shape {values.shape} for {len(bars):,} bars. Return one "
-                "value a bar."
+                f"{self.called} gave the shape {values.shape} for {len(bars):,} bars. Return one value a bar."
             )
         return np.nan_to_num(values.clip(-self.bound, self.bound)).astype(np.float32)
 
@@ -56,12 +66,22 @@ def feature(*, bound: float) -> Callable[[Formula], Feature]:
     return lambda formula: Feature(formula.__name__, float(bound), formula)
 
 
+def rule(formula: Formula) -> Feature:
+    """Marks a function of `Bars` as a rule: a feature whose values are forecasts.
+
+    0 is no view and ±1 an average bet. They are cut at ±2.
+    """
+    return Feature(formula.__name__, STRONGEST_FORECAST, formula, is_rule=True)
+
+
 def load_features(paths: Sequence[Path]) -> list[Feature]:
     """Runs each file, and collects the features that it defines, in order."""
     features: list[Feature] = []
     for path in paths:
-        if not (found := _defined_in(path)):
-            raise DataError(f"{path} defines no feature. Mark each function with @feature(bound=...).")
+        if not (found := defined_in(path)):
+            raise DataError(
+                f"{path} defines no feature. Mark each function with @feature(bound=...) or @rule."
+            )
         for new in found:
             taken = *FEATURE_NAMES, *(other.name for other in features)
             if new.name in taken or new.name.startswith("book_"):
@@ -77,7 +97,7 @@ def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
     return features, found.union(*map(opened_by_libraries, paths))
 
 
-def _defined_in(path: Path) -> list[Feature]:
+def defined_in(path: Path) -> list[Feature]:
     try:
         importer = Importer(path)
     except OSError as error:

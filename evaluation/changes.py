@@ -1,8 +1,9 @@
-"""`--set` for a saved policy: other costs and limits, and nothing that its network was shaped by."""
+"""`--set` outside a run. A rule takes any `env.*`; a saved policy nothing that its network was shaped by."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 from pydantic import ValidationError
 
@@ -17,22 +18,35 @@ CHANGEABLE = (
 
 
 def read_changes(assignments: Sequence[str]) -> dict[str, object]:
-    """By their names within `env`. The word `none` unsets one."""
-    changes: dict[str, object] = {}
+    """For a saved policy, by their names within `env`."""
     allowed = [name for name in EnvSettings.model_fields if name.startswith(CHANGEABLE)]
-    for assignment in assignments:
-        name, _, text = (part.strip() for part in assignment.lower().partition("="))
-        key = name.replace("-", "_").removeprefix("env.")
-        if not text:
-            raise RunError(f"--set {assignment} is not key=value. Write it like --set env.fee_usd=1.5.")
-        if key not in allowed:
-            raise RunError(
-                f"--set {name} is no cost or limit, so it needs a new run if it is a setting at all. A saved "
-                f"policy takes env.{', env.'.join(allowed)}."
-            )
-        words = [word.strip(" \"'") for word in re.split("[,-]", text.strip("[]"))]
-        changes[key] = None if text == "none" else words if key == "trading_hours" else text.strip("\"'")
+    changes = dict(_assigned(assignments))
+    if refused := [name for name in changes if name not in allowed]:
+        raise RunError(
+            f"--set {_as_typed(refused[0])} is no cost or limit, so it needs a new run if it is a setting at "
+            f"all. A saved policy takes env.{', env.'.join(allowed)}."
+        )
     return changes
+
+
+def env_settings(assignments: Sequence[str]) -> EnvSettings:
+    """The defaults, with any `env.*` that is assigned."""
+    return env_with(dict(_assigned(assignments)))
+
+
+def env_with(values: dict[str, object]) -> EnvSettings:
+    for name in values.keys() - EnvSettings.model_fields.keys():
+        near = get_close_matches(name.rpartition(".")[2], EnvSettings.model_fields, 1)
+        hint = f"Did you mean env.{near[0]}?" if near else "docs/settings.md lists them."
+        raise RunError(f"--set {_as_typed(name)} is none of the env.* settings, which a rule takes. {hint}")
+    try:
+        return EnvSettings.model_validate(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        name = f"env.{error['loc'][0]}" if error["loc"] else ""
+        raise RunError(
+            f"--set {name} cannot be used: {error['msg'].removeprefix('Value error, ')}."
+        ) from None
 
 
 def with_changes(policy: Policy, changes: dict[str, object]) -> Policy:
@@ -42,13 +56,22 @@ def with_changes(policy: Policy, changes: dict[str, object]) -> Policy:
         raise RunError("env.target_volatility can be changed here, but turning it on or off needs a new run.")
     given = {name.rpartition("_")[0] for name in changes} & {"stop_loss", "take_profit"}
     cleared = {f"{name}_{unit}": None for name in given for unit in ("ticks", "volatility")}
-    try:
-        env = EnvSettings.model_validate(env.model_dump() | cleared | changes)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        name = f"env.{error['loc'][0]}" if error["loc"] else ""
-        raise RunError(
-            f"--set {name} cannot be used: {error['msg'].removeprefix('Value error, ')}."
-        ) from None
+    env = env_with(env.model_dump() | cleared | changes)
     settings = policy.info.settings.model_copy(update={"env": env})
     return replace(policy, info=policy.info.model_copy(update={"settings": settings}))
+
+
+def _assigned(assignments: Sequence[str]) -> Iterator[tuple[str, object]]:
+    """The word `none` unsets a setting."""
+    for assignment in assignments:
+        name, _, text = (part.strip() for part in assignment.lower().partition("="))
+        key = name.replace("-", "_").removeprefix("env.")
+        if not text:
+            raise RunError(f"--set {assignment} is not key=value. Write it like --set env.fee_usd=1.5.")
+        words = [word.strip(" \"'") for word in re.split("[,-]", text.strip("[]"))]
+        is_list = key == "trading_hours" or text.startswith("[")
+        yield key, None if text == "none" else words if is_list else text.strip("\"'")
+
+
+def _as_typed(name: str) -> str:
+    return name if "." in name else f"env.{name}"

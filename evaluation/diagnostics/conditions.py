@@ -31,7 +31,11 @@ def conditions(result: Metrics) -> Iterator[str]:
     if needs_next_open(result):
         late = result["cost_sensitivity"]["one_bar_later"]["net_pnl_usd"]
         yield f"The edge needs the very next open: filled one bar later, it makes {whole_dollars(late)}."
-    called = {rival.name: rival.called() for rival in RIVALS if not issubclass(rival, BuyAndHold)}
+    called = {
+        rival.name: rival.title or f"the {rival.name.replace('_', ' ')} strategy"
+        for rival in RIVALS
+        if not issubclass(rival, BuyAndHold)
+    }
     ahead = [
         (called.get(name) or baseline_title(name, result), _lead(result["baselines"][name], result))
         for name in beaten_by(result)

@@ -12,6 +12,7 @@ from algos.policy import Expected, FoldInfo, MarketInfo
 from algos.scoring import Ensemble
 from data.instruments.contracts import Contract
 from data.market import Market
+from data.own_features import STRONGEST_FORECAST
 from data.rolling import Integers
 from data.universe import Universe
 from envs.ledger import Account, Terms, on_allowed_side
@@ -23,8 +24,6 @@ from envs.sizing import Floats
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.trading import book
 from evaluation.tries import Tries
-
-STRONGEST = 2  # forecast
 
 
 class Decision(NamedTuple):
@@ -46,10 +45,10 @@ class Contest(NamedTuple):
 class Strategy(ABC):
     """What to hold, and how strongly. A subclass needs a `name` and a `forecast`, and no more."""
 
-    name: ClassVar[str]
-    title: ClassVar[str] = ""  # within a sentence, if its name will not do
-    meaning: ClassVar[str] = ""  # a sentence for the report
-    takes_stops: ClassVar[bool] = True  # one that keeps its side for long would be shut out by its first stop
+    name: str
+    title: str = ""  # within a sentence, if its name will not do
+    meaning: str = ""  # a sentence for the report
+    takes_stops: bool = True  # one that keeps its side for long would be shut out by its first stop
     history_bars: ClassVar[int] = 64  # that a live `forecast` is given
 
     # Of a strategy that has learned. A fixed rule has none of these.
@@ -66,9 +65,8 @@ class Strategy(ABC):
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
 
-    @classmethod
-    def called(cls) -> str:
-        return cls.title or f"the {cls.name.replace('_', ' ')} strategy"
+    def called(self) -> str:
+        return self.title or f"the {self.name.replace('_', ' ')} strategy"
 
     @property
     def stays_out(self) -> str | None:
@@ -85,12 +83,16 @@ class Strategy(ABC):
     def orders(self, rules: Rules, windows: Sequence[Window]) -> Orders:
         """For one market's bars, through all of `windows`."""
         whole = spanning(windows)
-        return Orders(position_for(self.forecast(rules, whole), rules.terms), rules.decided(whole))
+        return Orders(self.wanted(self.forecast(rules, whole), rules.terms), rules.decided(whole))
 
     def decide(self, rules: Rules, account: Account) -> Decision:
         """At the last close of `rules`."""
         forecast = cut(self.forecast(rules, Window(len(rules.market), len(rules.market) + 1)))
-        return Decision(position_for(forecast, rules.terms).item(), forecast.item())
+        return Decision(self.wanted(forecast, rules.terms).item(), forecast.item())
+
+    def wanted(self, forecast: Floats, terms: Terms) -> Integers:
+        """The position for each forecast. Under sizing it is a side."""
+        return position_for(forecast, terms)
 
     @classmethod
     def against(cls, contest: Contest) -> Self | None:
@@ -159,7 +161,7 @@ def spanning(windows: Sequence[Window]) -> Window:
 
 
 def cut(forecast: ArrayLike) -> Floats:
-    return np.nan_to_num(np.asarray(forecast, np.float64)).clip(-STRONGEST, STRONGEST)
+    return np.nan_to_num(np.asarray(forecast, np.float64)).clip(-STRONGEST_FORECAST, STRONGEST_FORECAST)
 
 
 def position_for(forecast: ArrayLike, terms: Terms) -> Integers:
