@@ -63,6 +63,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     add_list("--instrument-id", "ID", "the product's, nearest expiry first, in files without symbols", int)
     add_list("--features", "PATH", "Python files with features of your own")
     add("--contracts", type=_path, metavar="FILE", help="a table of symbol, tick_size, point_value and more")
+    add_list("--fx", "PATH", "files or folders of daily exchange rates, named like EURUSD.csv")
     add("--adjusted", action="store_true", help="the series is already adjusted for rolls")
     add_list("--trade-as", "SYMBOL", "trade another size of the product, such as MNQ on NQ's bars", str)
     meaning = (

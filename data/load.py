@@ -8,7 +8,7 @@ from data.assembly.entries import Entries
 from data.assembly.gathering import Gatherer, traded_by_product
 from data.errors import DataError
 from data.features.sets import with_feature_set
-from data.instruments.contracts import sizes_of
+from data.instruments.contracts import COSTS, sizes_of
 from data.instruments.symbols import parse_symbol
 from data.market import Market
 from data.readers.files import DataFile, MapFiles, doubt_about_unread, unread_files
@@ -115,7 +115,7 @@ def _note_asked(markets: Universe, source: Source, entries: Entries) -> None:
     for market in markets.markets:
         rows = {root: entries.listings.get(root) for root in (market.contract.root, *sizes_of(market.symbol))}
         costs = {
-            root: {term: usd for term in ("fee_usd", "margin_usd") if (usd := getattr(row, term)) is not None}
+            root: {term: value for term in COSTS if (value := getattr(row, term)) is not None}
             for root, row in rows.items()
             if row
         }

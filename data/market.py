@@ -87,6 +87,8 @@ class Market:
     assumed_gap: NDArray[np.float32] | None = None  # [bars] so many points, whichever its side
     carry: NDArray[np.float64] | None = None  # [bars] as in `Bars`; None if the files have no second contract
     roll_move: NDArray[np.int64] | None = None  # [bars] as in `Bars`
+    # [bars] dollars for a unit of the contract's currency, as known before the bar; NaN before the first
+    usd_rate: NDArray[np.float64] | None = None
 
     def __len__(self) -> int:
         return len(self.time_ns)
@@ -94,6 +96,18 @@ class Market:
     def described(self, **facts: Unpack[Description]) -> "Market":
         """A copy whose description has these facts too."""
         return replace(self, description=self.description | facts)
+
+    @property
+    def filled_rate(self) -> NDArray[np.float64] | float:
+        """`usd_rate`, or 1 without any. Nothing is held before the first, which stands in for those bars."""
+        rate = self.usd_rate
+        return 1.0 if rate is None else np.nan_to_num(rate, nan=rate[np.isfinite(rate).argmax()])
+
+    @property
+    def point_usd(self) -> NDArray[np.float64] | float:
+        """What a point of one contract is worth: with daily rates, on each bar."""
+        own = self.contract.point_value
+        return self.contract.point_value_usd if own is None else own * self.filled_rate
 
     @property
     def bars(self) -> Bars:

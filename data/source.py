@@ -47,12 +47,13 @@ class Source:
     context: tuple[str, ...] = ()  # other series as inputs: NAME=PATH, NAME.stamp=close and so on
     known_ahead: tuple[str, ...] = ()  # the names of those whose rows are known before their dates
     columns: tuple[str, ...] = ()  # which column of a table is which, each as MEANING=TITLE
+    fx: tuple[Path, ...] = ()  # files or folders of daily dollars for a unit, named like EURUSD.csv
 
     def __post_init__(self) -> None:
         from data.times import find_zone, parse_bar_ns, parse_time_ns  # numpy would slow down --help
 
         normalise = partial(object.__setattr__, self)  # the class is frozen
-        for name in ("paths", "book", "features"):  # from Python, one path or a text will do
+        for name in ("paths", "book", "features", "fx"):  # from Python, one path or a text will do
             given = getattr(self, name)
             paths = (given,) if isinstance(given, str | os.PathLike) else given
             normalise(name, tuple(Path(path).expanduser() for path in paths))
@@ -125,6 +126,7 @@ class Source:
             paths=tuple(path.resolve() for path in self.paths),
             book=tuple(path.resolve() for path in self.book),
             features=tuple(path.resolve() for path in self.features),
+            fx=tuple(path.resolve() for path in self.fx),
             cache_dir=self.cache_dir.resolve(),
             contracts=self.contracts.resolve() if self.contracts else None,
             context=tuple(_at(text, os.path.realpath) for text in self.context),

@@ -45,7 +45,7 @@ class Assembler:
     def __init__(self, source: Source, entries: Entries, map_files: MapFiles) -> None:
         self._entries, self._map_files = entries, map_files
         self._inputs = Inputs(source)
-        self._terms = TermsFinder(entries.listings)
+        self._terms = TermsFinder(entries.listings, entries.exchange.files)
 
     def read(self, source: Source, opened: Sequence[BarFile], report: Report) -> Reading:
         """What this refuses is a fault of the one market."""
@@ -72,6 +72,7 @@ class Assembler:
             calendar=series.calendar,
             cash_session=source.cash_session,
         ).described(**about_rolls)
+        market = self._entries.exchange.converted(market, report.warn)
         if assumed and assumed.roll.any():
             market = replace(market, assumed_roll=assumed.roll, assumed_gap=assumed.gap)
         if terms.traded.root != market.symbol:

@@ -1,5 +1,6 @@
 """Which cache entry holds the market of some files, and what a run knows that market by."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict
 from operator import attrgetter
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from data.book.summary import SUMMARY_VERSION
 from data.context.files import context_digests, context_files
+from data.context.rates import Exchange
 from data.errors import DataError
 from data.features.beside import features_digest
 from data.features.built_in import FEATURES_VERSION
@@ -25,7 +27,8 @@ from data.times import parse_bar_ns
 READERS_VERSION = 2  # raise it with any change to what is made of a file, or to what is refused
 
 # These fields of `Source` name files, whose content counts in a key and whose place does not.
-_PATH_FIELDS = ("paths", "book", "features", "contracts", "context", "cache_dir")
+_PATH_FIELDS = ("paths", "book", "features", "contracts", "context", "fx", "cache_dir")
+_OWN_TERMS = ("point_value", "slippage_ticks", "slippage_points", "max_position")
 
 
 class Entries:
@@ -39,7 +42,8 @@ class Entries:
         self._context_stamps = {path: cache.file_stamp(path) for path in others}
         self._sidecars: dict[Path, list[Path]] = {}
         self._table = source.contracts and source.contracts.resolve()
-        self.listings = read_contracts(source.contracts) if source.contracts else {}
+        self.listings = read_contracts(source.contracts, bool(source.fx)) if source.contracts else {}
+        self.exchange = Exchange(source)
         for path in source.features:
             if not path.is_file():
                 raise DataError(f"{path} is not a file. Give --features a Python file.")
@@ -49,8 +53,9 @@ class Entries:
 
     def data_files(self, paths: Sequence[Path]) -> list[DataFile]:
         files = find_files(paths, "--data", skip=self.cache_dir)
-        if self._table and not (files := [file for file in files if file.path.resolve() != self._table]):
-            raise DataError("--data holds only the table that --contracts names. Give --data the bars.")
+        given = {self._table, *(path.resolve() for path in self.exchange.files.values())}
+        if not (files := [file for file in files if file.path.resolve() not in given]):
+            raise DataError("--data holds only what --contracts or --fx names. Give --data the bars.")
         return files
 
     def digest(self, path: Path) -> str:
@@ -73,6 +78,8 @@ class Entries:
         flags["bar"] = source.bar and parse_bar_ns(source.bar)
         products = {parse_symbol(source.symbol).root, *source.trade_as} if source.symbol else self.listings
         terms = {root: asdict(row) for root, row in self.listings.items() if root in products}
+        currencies = {row["currency"] for row in terms.values()} & self.exchange.files.keys()
+        rates = [(path.name, self.digest(path)) for path in map(self.exchange.files.__getitem__, currencies)]
         bars = in_threads(lambda file: self._identity(file, len(files) == 1), files, attrgetter("path"))
         key = cache.key_of(
             [READERS_VERSION, FEATURES_VERSION, SUMMARY_VERSION],
@@ -83,6 +90,7 @@ class Entries:
             sorted(map(self.digest, self.sidecars([*files, *self.book]))),
             self._features,
             self._context,
+            sorted(rates),
         )
         return self.cache_dir / "markets" / key
 
@@ -112,5 +120,11 @@ class Entries:
         """Unlike the cache's key, it outlives a change to the readers or flags."""
         contract = market.contract
         terms = contract.root, contract.point_value_usd, contract.fee_usd, contract.margin_usd
-        others = *sorted(self.book.values()), *self._features, *self._context
+        others = [*sorted(self.book.values()), *self._features, *self._context]
+        # Only where there are any, so that a market without them keeps the fingerprint that runs have stored.
+        own = {name: value for name in _OWN_TERMS if (value := getattr(contract, name)) is not None}
+        if own or contract.fee_share:
+            others.append(cache.key_of(own, contract.fee_share, contract.fee_in_currency))
+        if market.usd_rate is not None:
+            others.append(hashlib.sha256(market.usd_rate.tobytes()).hexdigest())
         return cache.key_of(market.bars.fingerprint(), *terms, FEATURES_VERSION, *others)

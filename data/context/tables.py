@@ -89,6 +89,31 @@ def read_rows(name: str, path: Path, flags: Source, known_ahead: bool) -> Series
     return Series(name, "table", time_ns, dated, known_ahead, values, tuple(featured), tuple(warnings))
 
 
+def daily_closes(path: Path, date_order: str | None) -> tuple[Integers, Values]:
+    """The dates as they are written, in days since 1970, and the last close or only number of each."""
+    columns = _titled(*read_cells(path))
+    when, clock = _when(columns, path)
+    others = [column for column in columns if column is not when and column is not clock]
+    kept = _rows(when[1], [cells for _, cells in others], path)
+    others = [(title, cells.filter(kept)) for title, cells in others]
+    if not (untitled := not any(title for title, _ in columns)):
+        others = [column for column in others if column[0]]  # not a pandas index
+    for wanted in ("close", "price"):
+        others = [column for column in others if meaning_of(column[0]) == wanted][:1] or others
+    values = numbers_of("", others, path, untitled=untitled, known_ahead=False, chosen=None).values
+    if len(values) != 1:
+        raise DataError(f"{path} has {len(values)} columns of numbers. Title the one to read close.")
+    stamps = when[1].filter(kept)
+    time_ns = StampReader(str(path), "UTC", date_order).read(stamps, clock and clock[1].filter(kept))
+    # In UTC a date may be a day early, which would make its close known too soon.
+    time_ns = time_ns if (dates := dates_of(time_ns, None)) is None else dates
+    time_ns, values = _in_order(time_ns, values, path)
+    is_given = ~np.isnan(closes := values.popitem()[1])
+    days = time_ns[is_given] // DAY_NS
+    is_last = np.diff(days, append=LATEST_NS) > 0
+    return days[is_last], closes[is_given][is_last]
+
+
 def _are_trades(time_ns: Integers) -> bool:
     """Trades become minute bars, which would show a longer bar's price before it has closed."""
     steps = np.abs(np.diff(time_ns))

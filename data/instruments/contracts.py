@@ -2,17 +2,31 @@
 
 from dataclasses import dataclass, replace
 
+from data.instruments.asset_classes import BUILT_IN
+
 
 @dataclass(frozen=True)
 class Contract:
     root: str
     tick_size: float  # points
-    point_value_usd: float
+    point_value_usd: float  # with daily rates, at the last bar's. Amounts come from `Market.point_usd`
     fee_usd: float  # one contract, one side
     margin_usd: float  # one contract
     has_old_ticks: bool = False  # its tick is the built-in one, and earlier dates have those of OLD_TICKS
     asset_class: str = ""  # markets that share one are peers; with none, a market is alone
+    currency: str = "USD"
+    point_value: float | None = None  # in that currency, only if it is converted at daily rates
+    # A side pays the largest of `fee_usd` and these two.
+    fee_in_currency: float = 0.0  # only with daily rates
+    fee_share: float = 0.0  # of the contract's value
+    # The market's own slippage, in one of two units. With neither it is one tick.
+    slippage_ticks: float | None = None
+    slippage_points: float | None = None
+    max_position: int | None = None  # contracts
 
+
+# The terms that a table may change for a policy that is trained already.
+COSTS = ("fee_usd", "margin_usd", "slippage_ticks", "slippage_points", "max_position")
 
 # Each tick, by the first session that no longer had it.
 OLD_TICKS = {
@@ -35,7 +49,9 @@ OLD_TICKS = {
 
 # Today's ticks, in the exchange's own quotation. docs/contracts.md says what each was checked against.
 CONTRACTS = {
-    contract.root: replace(contract, has_old_ticks=contract.root in OLD_TICKS)
+    contract.root: replace(
+        contract, has_old_ticks=contract.root in OLD_TICKS, asset_class=BUILT_IN[contract.root]
+    )
     for contract in (
         Contract("ES", 0.25, 50.0, 2.15, 11_880.0),
         Contract("MES", 0.25, 5.0, 0.57, 1_188.0),

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
+from typing import Any
 
 from data.errors import DataError
+from data.instruments.asset_classes import Spellings
 from data.instruments.contracts import CONTRACTS
 from data.instruments.currencies import check_rate, currency_in
 from data.instruments.symbols import parse_symbol
@@ -18,8 +20,9 @@ from data.report import listed
 MAX_BYTES = 1 << 20
 
 _NEEDED = ("symbol", "tick_size", "point_value")
-_NUMBERS = ("tick_size", "point_value", "fee_usd", "margin_usd", "usd_rate", "rolls_per_year")
-_COLUMNS = {plain_title(name): name for name in ("symbol", *_NUMBERS, "calendar", "currency")}
+_MAY_BE_ZERO = ("fee_usd", "margin_usd", "slippage_ticks", "rolls_per_year")
+_NUMBERS = ("tick_size", "point_value", "usd_rate", "max_position", *_MAY_BE_ZERO)
+_COLUMNS = {plain_title(name): name for name in ("symbol", *_NUMBERS, "calendar", "currency", "asset_class")}
 _ORNAMENTS = re.compile(r"[$\s]|(?<=\d)['\u2019](?=\d{3})")
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # one, or a thousand
 _BY_DECIMAL_MARK = {
@@ -30,11 +33,23 @@ _OTHER_CURRENCY_TITLE = re.compile(r".*(currency|ccy|crncy|wahrung|devise|moneda
 _NAME_TITLE = re.compile(r"name|desc|product|market|underlying|instrument|ticker")  # 6E's may be Euro
 # Titles of figures that would be passed over in silence: what to do, and the column that makes them harmless.
 _NOT_READ = (
-    (r"fee(?!d)|.*fees?(usd)?$|.*comm?iss?ion|comm$|brokerage|.*costs?(usd)?$|roundt", "Name it fee_usd", ""),
-    (r".*margin", "Name it margin_usd", "margin_usd"),
+    (r".*(slip|spread|bidask|impact)", "Give it in ticks a side as slippage_ticks", ""),
+    (
+        r".*((?<!cof)fee(?!d)|comm?iss?ion|brokerage|cost|charge|levy)|comms?(usd)?$|roundt|tax(es)?$|"
+        r"per(block|trade|side|contract|lot)",
+        "Name it fee_usd",
+        "",
+    ),
+    (r".*margin", "Name it margin_usd", ""),
     (r"usd|fx|rate|(exchange|conversion|currency)rate|.*tousd", "Name it usd_rate", "usd_rate"),
-    (r".*slip|.*spread|bidask", "Set env.slippage_ticks", ""),
-    (r"max.*(pos|contracts|lots|size|qty)|pos.*(limit|max|cap)|limit$", "Set env.max_position", ""),
+    (r".*(stop|maxloss|losslimit|dailyloss|drawdown|takeprofit)", "Set it in env, for all markets", ""),
+    (r".*(longonly|shortonly)|sides?$", "Set env.sides, for all markets", ""),
+    (
+        r"max|.*(limit|leverage|exposure)|.*(max|maximum)$|(pos.*|contracts?|size|lots?)?cap$|"
+        r"min.*(pos|contracts|lots|qty)",
+        "Give it in contracts as max_position",
+        "",
+    ),
     (r"rolls|n(um)?rolls", "Name it rolls_per_year", "rolls_per_year"),
 )
 _MOST_FEE_USD = 100
@@ -49,32 +64,52 @@ class Listing:
     point_value: float  # in the contract's currency
     fee_usd: float | None = None
     margin_usd: float | None = None
-    usd_rate: float = 1.0  # dollars for one unit of that currency
+    usd_rate: float | None = None  # dollars for one unit of that currency, where --fx has no daily ones
     calendar: str | None = None
     rolls_per_year: int | None = None  # of an adjusted series
+    currency: str = "USD"
+    asset_class: str = ""
+    slippage_ticks: float | None = None
+    max_position: int | None = None
+    # No column gives these, but a vendor's own table of terms may. They are as in `Contract`.
+    slippage_points: float | None = None
+    fee_in_currency: float | None = None
+    fee_share: float = 0.0
 
 
-def read_contracts(path: Path) -> dict[str, Listing]:
-    """Each product's row of the table."""
+def read_contracts(path: Path, has_rates: bool = False) -> dict[str, Listing]:
+    """Each product's row of the table. Unless there are daily rates, other currencies need a usd_rate."""
     separator, rows = _rows(path)
     marks = {mark for row in rows.values() for name in _NUMBERS for mark in _marks_in(row.get(name, ""))}
     mark = marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None
     found: dict[str, tuple[int, Listing]] = {}
+    classes = Spellings()
     for line, row in rows.items():
         where = f"{path}, row {line}"
         if missing := [name for name in _NEEDED if name not in row]:
             raise DataError(f"{where} has no {' or '.join(missing)}. Fill that in, or remove the row.")
         if not (root := parse_symbol(row["symbol"]).root):
             raise DataError(f"{where}: {row['symbol'][:40]!r} is not a future. Give a product, such as NG.")
-        numbers = {name: _number(row[name], name, mark, where) for name in _NUMBERS if name in row}
+        numbers: dict[str, Any] = {
+            name: _number(row[name], name, mark, where) for name in _NUMBERS if name in row
+        }
         if separator == ";" or row["point_value"].endswith("0"):
             _check_thousands(row, numbers, where)
-        check_rate(row.get("currency"), numbers.get("usd_rate"), f"{where}: {root}")
-        rolls = numbers.pop("rolls_per_year", None)
-        if rolls is not None and (rolls % 1 or rolls > 52):
-            raise DataError(f"{where}: rolls_per_year is {rolls:g}. Give a whole number from 0 to 52.")
+        if "usd_rate" in numbers or not has_rates:
+            check_rate(row.get("currency"), numbers.get("usd_rate"), f"{where}: {root}")
+        for name, least, most in (("rolls_per_year", 0, 52), ("max_position", 1, 1_000_000)):
+            if name in numbers and (numbers[name] % 1 or numbers[name] > most):
+                raise DataError(
+                    f"{where}: {name} is {numbers[name]:g}. Give a whole number from {least} to {most:,}."
+                )
+            if name in numbers:
+                numbers[name] = int(numbers[name])
+        currency = row.get("currency", "USD")
         listing = Listing(
-            **numbers, calendar=row.get("calendar"), rolls_per_year=None if rolls is None else int(rolls)
+            **numbers,
+            calendar=row.get("calendar"),
+            currency=currency_in(currency) or currency.upper(),
+            asset_class=classes.of(row.get("asset_class", "")),
         )
         if (listing.fee_usd or 0) >= _MOST_FEE_USD:
             raise DataError(
@@ -100,7 +135,7 @@ def _check_thousands(row: dict[str, str], numbers: dict[str, float], where: str)
 
 def check_against_built_in(root: str, listing: Listing) -> None:
     """Refuses terms that are too far from the exchange's to be of that product."""
-    if (known := CONTRACTS.get(root)) and listing.usd_rate == 1:
+    if (known := CONTRACTS.get(root)) and listing.currency == "USD" and listing.usd_rate in (None, 1):
         # Prices in another unit change the tick and the point value, but not their product.
         ratio = listing.point_value / known.point_value_usd
         ratios = ratio, ratio * listing.tick_size / known.tick_size
@@ -154,7 +189,8 @@ def _columns(header: Sequence[str], rows: list[list[str]], path: Path) -> list[s
     for like, fix, harmless_beside in _NOT_READ:
         near = [header[number] for number in own if re.match(like, titles[number])]
         if near and not (harmless_beside and harmless_beside in names):
-            fix = "Add it into fee_usd" if "fee_usd" in fix and "fee_usd" in names else fix
+            if (column := fix.split()[-1]) in names:
+                fix = "Add it into fee_usd" if column == "fee_usd" else f"Put the stricter in {column}"
             raise DataError(f"{path}: the column {near[0][:30]!r} would not be read. {fix}, or remove it.")
     return names
 
@@ -221,7 +257,7 @@ def _number(cell: str, name: str, file_mark: str | None, where: str) -> float:
             raise ValueError
     except (ValueError, ZeroDivisionError):
         value = -1.0
-    least = 0 if name in ("fee_usd", "margin_usd", "rolls_per_year") else 1e-9
+    least = 0 if name in _MAY_BE_ZERO else 1e-9
     if not least <= value <= 1e9:
         raise DataError(
             f"{where}: the {name} {cell[:40]!r} is not a number from {least:g} to 1e9. Write it like 1000, "

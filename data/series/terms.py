@@ -1,7 +1,7 @@
 """The contract's terms: from the flags, else --contracts, else a definition file, else the built-in table."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,8 +47,9 @@ def calendar_name(root: str, source: Source, listings: Mapping[str, Listing]) ->
 class TermsFinder:
     """Finds each product's terms, and reads a definition file once for all of them."""
 
-    def __init__(self, listings: Mapping[str, Listing]) -> None:
-        self._listings = listings
+    def __init__(self, listings: Mapping[str, Listing], with_rates: Container[str] = ()) -> None:
+        """`with_rates` are the currencies that have daily ones."""
+        self._listings, self._with_rates = listings, with_rates
         self._definitions: dict[Path, dict[bytes, np.void]] = {}
 
     def of(self, root: str, source: Source, nearby: list[Path], report: Report) -> MarketContracts:
@@ -59,6 +60,10 @@ class TermsFinder:
             quoted = replace(traded, root=root)
             if root in self._listings or root in CONTRACTS:
                 quoted = self._contract(root, None, None, nearby, Report())
+            if name not in self._listings:
+                own = "asset_class", "slippage_ticks", "slippage_points", "max_position"
+                traded = replace(traded, **{term: getattr(quoted, term) for term in own})
+            traded = replace(traded, asset_class=traded.asset_class or quoted.asset_class)
         row = self._listings.get(root) or self._listings.get(name)
         return MarketContracts(quoted, traded, row.rolls_per_year if row else None)
 
@@ -86,10 +91,12 @@ class TermsFinder:
         if row and not point_value:
             check_against_built_in(root, row)
         tick, value = (
-            (row.tick_size, row.point_value * row.usd_rate)
+            (row.tick_size, row.point_value * (row.usd_rate or 1))
             if row
             else self._defined(root, nearby, needs_value=not point_value)
         )
+        is_of_row = not point_value  # that of the flag is in dollars
+        is_daily = bool(row and is_of_row and self._needs_daily_rates(root, row))
         usual = known or Contract(root, 0, 0, DEFAULT_FEE_USD, 0.0)
         # A tick that the user gives holds for all dates. A definition file only confirms today's.
         is_built_in = not (tick_size or row) and tick in (None, usual.tick_size)
@@ -103,7 +110,9 @@ class TermsFinder:
                 "--contracts, or put Databento's definition file (DBN) beside the data."
             )
         fee, margin = (row.fee_usd, row.margin_usd) if row else (None, None)
-        if not known and fee is None:
+        if row and fee is None and row.fee_in_currency is not None:
+            fee = 0.0 if is_daily else row.fee_in_currency * (row.usd_rate or 1)
+        elif not known and fee is None:
             report.warn(
                 f"The fee and margin of {root} are not built in. Unless you set them, the fee is "
                 f"${DEFAULT_FEE_USD:.2f} a side{' and no margin is required' if margin is None else ''}."
@@ -111,9 +120,31 @@ class TermsFinder:
         elif not known and margin is None:
             report.warn("No margin is required, since --contracts gives no margin_usd.")
         fee, margin = usual.fee_usd if fee is None else fee, usual.margin_usd if margin is None else margin
-        return Contract(
-            root, float(tick_size), float(point_value), fee, margin, is_built_in and usual.has_old_ticks
+        has_old_ticks = is_built_in and usual.has_old_ticks
+        contract = Contract(
+            root, float(tick_size), float(point_value), fee, margin, has_old_ticks, usual.asset_class
         )
+        if not row:
+            return contract
+        return replace(
+            contract,
+            asset_class=row.asset_class or usual.asset_class,
+            currency=row.currency if is_of_row else "USD",
+            point_value=row.point_value if is_daily else None,
+            fee_in_currency=(row.fee_in_currency or 0.0) if is_daily else 0.0,
+            fee_share=row.fee_share,
+            slippage_ticks=row.slippage_ticks,
+            slippage_points=row.slippage_points,
+            max_position=row.max_position,
+        )
+
+    def _needs_daily_rates(self, root: str, row: Listing) -> bool:
+        if row.currency != "USD" and row.currency not in self._with_rates and row.usd_rate is None:
+            raise DataError(
+                f"{root} is in {row.currency[:20]}, and there is no {row.currency[:20]}USD.csv among the "
+                "rates. Give --fx one, or a constant usd_rate in --contracts."
+            )
+        return row.currency in self._with_rates
 
     def _defined(
         self, root: str, paths: Iterable[Path], needs_value: bool

@@ -29,13 +29,14 @@ def test_a_row_gives_the_terms_in_dollars_and_the_calendar(load, table, tmp_path
 def test_the_table_in_the_docs_is_read(table):
     (text,) = re.findall(r"```csv\n(.*?)```", (ROOT / "docs" / "data.md").read_text("utf-8"), re.DOTALL)
     assert read_contracts(table(text))["BRN"] == Listing(
-        0.01, 1000, 2.25, 6500, 1, "01:00-23:00 Europe/London"
+        0.01, 1000, 2.25, 6500, None, "01:00-23:00 Europe/London"
     )
 
 
 def test_flags_beat_a_row_which_beats_the_built_in_table(load, table, tmp_path):
     path, terms = daily_file(tmp_path / "ES.csv"), table(f"{FULL}\nES,0.5,10,0,,,")
-    assert load(path, contracts=terms).contract == Contract("ES", 0.5, 10, 0, CONTRACTS["ES"].margin_usd)
+    margin = CONTRACTS["ES"].margin_usd
+    assert load(path, contracts=terms).contract == Contract("ES", 0.5, 10, 0, margin, asset_class="Equity")
     assert load(path, contracts=terms, point_value=7).contract.point_value_usd == 7
 
 
@@ -113,8 +114,8 @@ def test_a_table_is_read_as_people_save_it(table, text):
         (f"{TITLES},Quote Currency\nNIY,5,500,Japanese yen", "usd_rate"),
         (f"{TITLES},paid in\nNG,0.001,10000,$\nNIY,5,500,¥", "row 3.*usd_rate"),
         (f"{TITLES},fee_usd,exchange_fee\nZN,1,1,1,1", "into fee_usd"),
-        (f"{TITLES},Slippage\nZN,1,1,2", "env.slippage_ticks"),
-        (f"{TITLES},max_contracts\nZN,1,1,2", "env.max_position"),
+        (f"{TITLES},Slippage\nZN,1,1,2", "slippage_ticks"),
+        (f"{TITLES},max_contracts\nZN,1,1,2", "max_position"),
         (f"{TITLES},rolls_per_year\nZN,1,1,2.5", "whole number"),
         (f"{TITLES}\nZN,1,1\nZN,1,2", "row 3 gives ZN other terms than row 2"),
         (f"{TITLES}\nZNH5-ZNM5,1,1", "is not a future"),
@@ -129,10 +130,10 @@ def test_a_bad_table_is_refused_with_the_place_and_the_fix(table, text, message)
 @pytest.mark.parametrize(
     ("text", "listing"),
     [
-        (f"{TITLES},CCY,usd_rate\nNIY,5,500,yen,0.0067", Listing(5, 500, usd_rate=0.0067)),
+        (f"{TITLES},CCY,usd_rate\nNIY,5,500,yen,0.0067", Listing(5, 500, usd_rate=0.0067, currency="JPY")),
         (
             f"{TITLES},asset_class,rolls_per_year\nZC,0.0025,5000,Ags,0",
-            Listing(0.0025, 5000, rolls_per_year=0),
+            Listing(0.0025, 5000, rolls_per_year=0, asset_class="Ags"),
         ),
         (f"{TITLES},margin_usd\nMYM,1,1,500", Listing(1, 1, margin_usd=500)),
         (f"{TITLES},name\n6E,0.0001,125000,Euro", Listing(0.0001, 125_000)),
