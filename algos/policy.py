@@ -19,11 +19,11 @@ from algos.network import KINDS, Network
 from algos.scoring import Ensemble
 from algos.settings import AgentSettings
 from data.features.built_in import BOUNDS, FEATURES_VERSION
-from data.features.sets import ADDED_BOUNDS, extra_features, is_chosen, with_named_features
+from data.features.sets import BUILT_IN_BOUNDS, extra_features, is_chosen
 from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract, family_of
 from data.market import Market
-from data.universe import Universe
+from data.universe import Universe, as_universe
 from migrations.formats import require_released
 from migrations.policies import upgraded_policy
 from ops.errors import RunError
@@ -187,17 +187,15 @@ class Policy:
         settings, is_pooled = self.info.settings, len(self.info.markets) > 1
         return learner_of(settings).ensemble(self.fold(index).network(), settings, is_pooled)
 
-    def reading(self, market: Market) -> Market:
-        """`market` with the built-in features that this was trained on. Refuses one that it cannot read."""
+    def reading(self, markets: Market | Universe) -> Universe:
+        """With the built-in features that this was trained on. Refuses markets that it cannot read."""
         ours, dropped = self.info.feature_names, self.info.settings.env.drop_features
-        extra = [name for name in extra_features(market) if name in ours or is_chosen(name, (), dropped)]
-        names = [
-            *(name for name in ours if name in BOUNDS),
-            *extra,
-            *(name for name in ours if name in ADDED_BOUNDS),
-        ]
-        self.check(replace(market, feature_names=tuple(names)))
-        return with_named_features(market, names)
+        for market in (universe := as_universe(markets)).markets:
+            extra = [name for name in extra_features(market) if name in ours or is_chosen(name, (), dropped)]
+            later = (name for name in ours if name in BUILT_IN_BOUNDS and name not in BOUNDS)
+            names = *(name for name in ours if name in BOUNDS), *extra, *later
+            self.check(replace(market, feature_names=names))
+        return universe.showing(ours)
 
     def _part(self, rows: list[int], **info: Any) -> Self:
         weights = {name: tensor[rows] for name, tensor in self.weights.items()}

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from data.times import CME_DAY, TradingDay
 
 PRICE_SCALE = 1_000_000_000  # prices are integers in billionths of a point, as in DBN
+STEPS_A_TICK = 16  # features count prices in these, since adjusted prices lie between ticks
+_MOST_STEPS = 2**22
 BAR_COLUMNS = ("time_ns", "open", "high", "low", "close", "volume", "rolled")
 
 
@@ -76,6 +78,12 @@ class Bars:
         for name in BAR_COLUMNS:
             digest.update(np.ascontiguousarray(getattr(self, name)).data)
         return digest.hexdigest()[:32]
+
+
+def in_steps(distance: NDArray[np.int64], bars: Bars) -> NDArray[np.int64]:
+    """Small enough that sums of squares and products are exact."""
+    steps = distance * (STEPS_A_TICK / (bars.tick_size * PRICE_SCALE))
+    return np.rint(steps.clip(-_MOST_STEPS, _MOST_STEPS)).astype(np.int64)
 
 
 def as_rows(given: ArrayLike) -> NDArray[np.int64]:

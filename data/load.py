@@ -28,11 +28,11 @@ Progress = Callable[[str], None]
 
 
 def load_market(
-    source: Source, *, feature_set: int = 2, map_files: MapFiles = map, progress: Progress | None = None
+    source: Source, *, feature_set: int = 3, map_files: MapFiles = map, progress: Progress | None = None
 ) -> Market:
     """The front-month series with its features. With no paths, a simulated market.
 
-    A `feature_set` of 1 has only the first 42. `map_files` is called like `map`, with a
+    `feature_set` is as in the settings. `map_files` is called like `map`, with a
     function that can be pickled, for the book files that have no stored result yet. `progress` receives a
     line now and then while something is being built.
     """

@@ -27,7 +27,7 @@ def change(total: Integers, rows: int) -> Integers:
     return out
 
 
-def extreme(pick: np.ufunc, values: Integers, rows: int) -> Integers:
+def extreme(pick: np.ufunc, values: NDArray, rows: int) -> NDArray:
     """The rolling `np.maximum` or `np.minimum`, in log2(rows) passes."""
     covered = 1
     while covered < min(rows, len(values)):

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.features.built_in import history_bars
+from data.features.sets import rules_among, with_named_features
 from data.instruments.calendars import sessions_a_year
+from data.library.columns import Forecasts, forecasts
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.times import iso
@@ -175,6 +177,14 @@ class Universe:
     def with_warnings(self, warnings: Iterable[str]) -> "Universe":
         description = self.description | {"warnings": [*self.description["warnings"], *warnings]}
         return _sharing(self.markets, self.features, description)
+
+    def showing(self, names: Sequence[str], found: Sequence[Forecasts] = ()) -> "Universe":
+        """With just these features. The library's rules see the other markets, unless `found` has them."""
+        if not found:
+            shown = set.intersection(*({*market.feature_names} for market in self.markets))
+            found = forecasts(self.markets, rules_among(name for name in names if name not in shown))
+        own = dict(zip(self.markets, found, strict=True))
+        return self.with_features(lambda market: with_named_features(market, names, own[market]))
 
     def with_features(self, change: Callable[[Market], Market]) -> "Universe":
         """`change` gives each market the same features. No more than one market's are held twice."""

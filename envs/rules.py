@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
-from data.features.sets import chosen_features, with_named_features
+from data.features.sets import chosen_features, rules_among, without_idle_rules
 from data.gate.wicks import sure_extremes
 from data.instruments.contracts import Contract
 from data.instruments.ticks import tick_on
+from data.library.columns import forecasts
 from data.market import PRICE_SCALE, Market
 from data.rolling import Integers, starts_of_runs
 from data.times import bar_name, place_of
@@ -224,7 +225,8 @@ def observed(universe: Universe, settings: EnvSettings) -> Universe:
     """With the features that `settings` ask for, as far as its longest market can fill them."""
     asked = settings.feature_set, settings.feature_groups, settings.drop_features
     names, warnings = chosen_features(max(universe.markets, key=len), *asked)
-    return universe.with_features(lambda market: with_named_features(market, names)).with_warnings(warnings)
+    found = forecasts(universe.markets, rules_among(names))
+    return universe.showing(without_idle_rules(names, found), found).with_warnings(warnings)
 
 
 def read_bar(table: NDArray[np.int64], index: int) -> Bar:

@@ -77,8 +77,8 @@ class EnvSettings(Section):
     """A target, this many ticks from that open. Unset or 0: none."""
     take_profit_volatility: float | None = Field(None, ge=0, le=1000)
     """Or this many typical moves of a bar."""
-    feature_set: Literal[1, 2] = 2
-    """With 2, all 82 built-in features. With 1, only the 42 of the first set."""
+    feature_set: Literal[1, 2, 3] = 3
+    """With 1, the first 42 features. With 2, all 82. With 3, the library's rules too, given over a year."""
     feature_groups: tuple[str, ...] | None = None
     """Show only these groups of built-in features, as in `["cash", "clock"]`. Unset: all."""
     drop_features: tuple[str, ...] = ()

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from data.bars import Bars, as_rows, bars_of
-from data.features.built_in import STEPS_A_TICK, in_steps
+from data.bars import STEPS_A_TICK, Bars, as_rows, bars_of, in_steps
 from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract
 from data.rolling import Integers, lagged, starts_of_runs

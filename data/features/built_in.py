@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from data.bars import PRICE_SCALE, Bars
+from data.bars import STEPS_A_TICK, Bars, in_steps
 from data.rolling import Integers, change, extreme, lagged, starts_of_runs
 from data.threads import in_threads
 from data.times import CME_DAY, DAY_NS, HOUR_NS, SESSION_MINUTES
@@ -46,10 +46,7 @@ FEATURE_BOUNDS = tuple(BOUNDS.values())
 FINER_BARS = (5, 10, 40, 80, 240, 480)
 FINER_BOUNDS = {f"trend.stretch_{bars}": DEVIATIONS for bars in FINER_BARS}
 
-# Prices are counted in sixteenths of a tick, since adjusted prices lie between ticks. With these caps
-# the largest sum, a day of volume times distance, stays under 2**63.
-STEPS_A_TICK = 16
-_MAX_STEPS = 2**22
+# With these caps, and that of `in_steps`, the largest sum, a day of volume times distance, stays under 2**63.
 _MAX_VOLUME = 2**32
 _MAX_WEIGHT = 2**20
 _SESSION_STRIDE = 2**40  # more than a block's prices can span
@@ -108,11 +105,6 @@ def history_bars(bar_ns: int) -> int:
 
 def finer_columns(bars: Bars) -> Columns:
     return _Window(bars).finer_columns()
-
-
-def in_steps(distance: Integers, bars: Bars) -> Integers:
-    steps = distance * (STEPS_A_TICK / (bars.tick_size * PRICE_SCALE))
-    return np.rint(steps.clip(-_MAX_STEPS, _MAX_STEPS)).astype(np.int64)
 
 
 def _floats(values: NDArray[np.integer]) -> Floats:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.bars import Bars
-from data.features.built_in import DEVIATIONS, RATIO, STEPS_A_TICK, contrast, in_steps
+from data.bars import STEPS_A_TICK, Bars, in_steps
+from data.features.built_in import DEVIATIONS, RATIO, contrast
 from data.instruments.calendars import Calendar
 from data.rolling import Integers, change, lagged, starts_of_runs
 from data.times import DAY_NS, MINUTE_NS, SESSION_MINUTES

@@ -1,6 +1,6 @@
 """Which features a market shows: a set, some groups of it, and any dropped by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import chain
@@ -11,12 +11,15 @@ from data.bars import Bars
 from data.errors import DataError
 from data.features import built_in, sessions
 from data.instruments.calendars import Calendar
+from data.library import rules
+from data.library.columns import Forecasts, forecasts
 from data.market import Market
 from data.report import counted, listed
 from data.rolling import starts_of_runs
 from data.times import DAY_NS
 
 ADDED_BOUNDS = built_in.FINER_BOUNDS | sessions.BOUNDS  # what the second set adds to the first
+BUILT_IN_BOUNDS = built_in.BOUNDS | ADDED_BOUNDS | rules.BOUNDS  # the third set adds the library's rules
 WITHIN_A_DAY = ("cash", "usual", "clock", "session")  # groups that say nothing of daily bars
 FILLED_SHARE = 0.25  # of a file's sessions may pass before a feature is filled
 _FIRST_SET_GROUPS = {
@@ -28,7 +31,7 @@ _FIRST_SET_GROUPS = {
     "session": ("session_",),
     "views": ("view_",),
 }
-GROUPS = (*_FIRST_SET_GROUPS, "cash", "usual", "weekday", "days", "book", "context", "own")
+GROUPS = (*_FIRST_SET_GROUPS, "cash", "usual", "weekday", "days", "rules", "book", "context", "own")
 
 
 def group_of(name: str) -> str:
@@ -36,6 +39,8 @@ def group_of(name: str) -> str:
         return next(group for group, starts in _FIRST_SET_GROUPS.items() if name.startswith(starts))
     if name in ADDED_BOUNDS:
         return name.partition(".")[0]
+    if name in rules.BOUNDS:
+        return "rules"
     if name.startswith("context."):
         return "context"
     return "book" if name.startswith("book_") else "own"
@@ -43,7 +48,7 @@ def group_of(name: str) -> str:
 
 def extra_features(market: Market) -> list[str]:
     """Those that came with --book, --context and --features."""
-    return [name for name in market.feature_names if name not in built_in.BOUNDS and name not in ADDED_BOUNDS]
+    return [name for name in market.feature_names if name not in BUILT_IN_BOUNDS]
 
 
 def is_chosen(name: str, groups: Sequence[str] | None, drop: Sequence[str]) -> bool:
@@ -56,20 +61,40 @@ def with_feature_set(
     market: Market, feature_set: int, groups: Sequence[str] | None = None, drop: Sequence[str] = ()
 ) -> Market:
     names, warnings = chosen_features(market, feature_set, groups, drop)
-    return with_named_features(market.described(warnings=[*market.description["warnings"], *warnings]), names)
+    market = market.described(warnings=[*market.description["warnings"], *warnings])
+    found = forecasts([market], rules_among(names))
+    return with_named_features(market, without_idle_rules(names, found), found[0])
+
+
+def rules_among(names: Iterable[str]) -> list[str]:
+    """The library's names of those features that are its rules."""
+    return [name.removeprefix(rules.PREFIX) for name in names if name in rules.BOUNDS]
+
+
+def without_idle_rules(names: Sequence[str], found: Sequence[Forecasts]) -> list[str]:
+    """Without the rules that say the same at every bar of these markets, as for want of carry or peers."""
+    ends = {
+        rules.PREFIX + name: {end for columns in found for end in (columns[name].min(), columns[name].max())}
+        for name in found[0]
+    }
+    if not (names := [name for name in names if name not in ends or len(ends[name]) > 1]):
+        raise DataError(
+            "No feature is left. Choose more in env.feature_groups, or fewer in env.drop_features."
+        )
+    return names
 
 
 def chosen_features(
     market: Market, feature_set: int, groups: Sequence[str] | None, drop: Sequence[str]
 ) -> tuple[list[str], list[str]]:
-    """The chosen features' names, and any warnings. The second set leaves out what the bars cannot fill."""
-    if feature_set not in (1, 2):
-        raise DataError(f"The feature set is 1 or 2, not {feature_set!r}.")
-    offered = (*built_in.BOUNDS, *extra_features(market), *(ADDED_BOUNDS if feature_set == 2 else ()))
+    """The chosen features' names, and any warnings. The later sets leave out what the bars cannot fill."""
+    if feature_set not in (1, 2, 3):
+        raise DataError(f"The feature set is 1, 2 or 3, not {feature_set!r}.")
+    offered = (*built_in.BOUNDS, *extra_features(market), *(ADDED_BOUNDS if feature_set > 1 else ()))
     _require_known(groups or (), GROUPS, "group of features")
-    _require_known(drop, (*offered, *GROUPS, *built_in.BOUNDS, *ADDED_BOUNDS), "feature or group")
+    _require_known(drop, (*offered, *GROUPS, *BUILT_IN_BOUNDS), "feature or group")
     names = [name for name in offered if is_chosen(name, groups, drop)]
-    if feature_set == 2 and market.bar_ns >= DAY_NS:
+    if feature_set > 1 and market.bar_ns >= DAY_NS:
         names = [name for name in names if group_of(name) not in WITHIN_A_DAY]
     count, warnings = int(starts_of_runs(market.session).sum()), []
     added = (name for name in names if name not in market.feature_names)
@@ -79,34 +104,43 @@ def chosen_features(
             f"{listed(too_long, 8)}."
         )
         names = [name for name in names if name not in too_long]
-    if not names:
-        raise DataError(
-            "No feature is left. Choose more in env.feature_groups, or fewer in env.drop_features."
-        )
+    if feature_set == 3 and has_over_a_year(market):
+        filled = (name for name, rule in rules.RULES.items() if rule.sessions <= FILLED_SHARE * count)
+        names += [name for rule in filled if is_chosen(name := rules.PREFIX + rule, groups, drop)]
     return names, warnings
 
 
-def with_named_features(market: Market, names: Sequence[str]) -> Market:
-    """The market with just these features, each its own or built in."""
-    if tuple(names) == market.feature_names:
+def has_over_a_year(market: Market) -> bool:
+    """With less, the library's slow rules have little to go on."""
+    return bool(market.session[-1] - market.session[0] > 365)
+
+
+def with_named_features(market: Market, names: Sequence[str], found: Forecasts | None = None) -> Market:
+    """The market with just these features, each its own or built in.
+
+    The rules among them are taken from `found`. Without that, any that it lacks see the market alone.
+    """
+    if tuple(names) == market.feature_names and not found:
         return market
-    bounds = (
-        built_in.BOUNDS | ADDED_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
-    )
+    bounds = BUILT_IN_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
+    if found is None:
+        [found] = forecasts([market], rules_among(name for name in names if name not in market.feature_names))
+    given = {rules.PREFIX + name: column for name, column in found.items()}
     features = np.empty((len(market), len(names)), np.float32)
-    kept = [name for name in names if name in market.feature_names]
-    missing = [name for name in names if name not in kept]
+    missing = [name for name in names if name in given or name not in market.feature_names]
     block = np.empty((len(missing), len(market)), np.float32)  # a column is far quicker to write as a row
-    if missing:
-        columns = added_columns(market.bars, market.calendar)
-        if not built_in.BOUNDS.keys().isdisjoint(missing):  # as the second set leaves some out of daily bars
-            columns = chain(
-                columns, zip(built_in.BOUNDS, built_in.compute_features(market.bars)[0].T, strict=True)
-            )
-        for name, column in columns:
-            if name in missing:
-                block[missing.index(name)] = np.clip(column, -bounds[name], bounds[name])
-    order = [(*market.feature_names, *missing).index(name) for name in names]
+    columns: sessions.Columns = iter(given.items())
+    if not ADDED_BOUNDS.keys().isdisjoint(missing):
+        columns = chain(columns, added_columns(market.bars, market.calendar))
+    if not built_in.BOUNDS.keys().isdisjoint(missing):  # as the second set leaves some out of daily bars
+        columns = chain(
+            columns, zip(built_in.BOUNDS, built_in.compute_features(market.bars)[0].T, strict=True)
+        )
+    for name, column in columns:
+        if name in missing:
+            block[missing.index(name)] = np.clip(column, -bounds[name], bounds[name])
+    place = {name: number for number, name in enumerate((*market.feature_names, *missing))}
+    order = [place[name] for name in names]
     for start in range(0, len(market), 4096):
         rows = slice(start, start + 4096)
         features[rows] = np.hstack((market.features[rows], block[:, rows].T))[:, order]

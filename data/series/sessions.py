@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from data.features.sets import ADDED_BOUNDS, extra_features, with_named_features
+from data.features.sets import ADDED_BOUNDS, extra_features, group_of, with_named_features
 from data.instruments.calendars import (
     CME_HOURS,
     CME_WEEKDAYS,
@@ -14,6 +14,7 @@ from data.instruments.calendars import (
     trading_day,
     usual_hours_of,
 )
+from data.library import rules
 from data.market import Market
 from data.report import counted, listed
 from data.rolling import Integers, starts_of_runs
@@ -59,7 +60,7 @@ def with_calendar(market: Market, calendar: Calendar) -> Market:
     """The market with this calendar's sessions, and the built-in features that go by them."""
     is_same_day = calendar.day == market.calendar.day
     if calendar != market.calendar and not (
-        is_same_day and ADDED_BOUNDS.keys().isdisjoint(market.feature_names)
+        is_same_day and (ADDED_BOUNDS | rules.BOUNDS).keys().isdisjoint(market.feature_names)
     ):
         market = _with_features_by(market, calendar)
     clock = calendar.clock(market.time_ns, market.bar_ns)
@@ -85,8 +86,10 @@ def with_calendar(market: Market, calendar: Calendar) -> Market:
 
 
 def _with_features_by(market: Market, calendar: Calendar) -> Market:
-    names, kept = market.feature_names, extra_features(market)
-    columns = [names.index(name) for name in kept]
+    """Without the library's rules, which only a universe can work out."""
+    names = [name for name in market.feature_names if group_of(name) != "rules"]
+    kept = extra_features(market)
+    columns = [market.feature_names.index(name) for name in kept]
     bare = replace(
         market,
         calendar=calendar,

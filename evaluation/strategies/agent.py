@@ -14,7 +14,7 @@ from data.market import Market
 from data.report import listed
 from data.series.sessions import with_calendar
 from data.times import iso
-from data.universe import Universe
+from data.universe import Universe, universe_with
 from envs.ledger import Account, wanted_position
 from envs.record import Orders, followed
 from envs.rules import Rules, Window
@@ -102,7 +102,9 @@ class Agent(Strategy):
         return replace(market, contract=replace(contract, has_old_ticks=given.has_old_ticks))
 
     def reading(self, universe: Universe) -> Universe:
-        return universe.with_features(lambda market: self.policy.reading(self.as_traded(market)))
+        return self.policy.reading(
+            universe_with([*map(self.as_traded, universe.markets)], universe.description)
+        )
 
     def check(self, market: Market) -> None:
         self.policy.check(market)

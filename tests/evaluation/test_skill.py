@@ -53,7 +53,7 @@ def test_a_window_is_judged_on_all_that_came_before_it_and_on_nothing_of_its_own
 
 
 def test_a_window_without_skill_is_left_out_and_the_result_says_what_it_would_have_made(policy):
-    bars = as_universe(policy.reading(market(24)))
+    bars = policy.reading(market(24))
     free, _ = trade_holdout(bars, policy, WINDOWS, None)
     result, afterwards = trade_holdout(bars, policy, WINDOWS, [-100, -200])
     assert not result.statement.position[:SESSION].any()
@@ -103,7 +103,7 @@ def test_a_history_too_short_for_the_features_is_named(policy, tmp_path):
 
 
 def test_the_report_sets_the_forecast_beside_the_move_that_followed_in_dollars(policy):
-    result = trade_holdout(as_universe(policy.reading(market(24))), policy, WINDOWS, None)[0]
+    result = trade_holdout(policy.reading(market(24)), policy, WINDOWS, None)[0]
     returns, bars = result.thoughts.returns, market(24)
     # The move after a window's last decision ends beyond that window.
     moves = np.concatenate([np.diff(bars.open[slice(*window)]) for window in WINDOWS]) / 1e9 * 50 * 2

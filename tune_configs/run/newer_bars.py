@@ -53,7 +53,7 @@ def newer_markets(recipe: Recipe, source: Source, say: Callable[[str], None]) ->
     # It is measured on the bars, and the forecast learner's price of risk follows it.
     a_year = {"sessions_a_year": recipe.summary["data"]["sessions_a_year"]}
     own = universe_of(markets, {}, by_name=True) if source.is_universe else loaded  # it may have others
-    market = universe_with(markets, own.description | a_year).with_features(policy.reading)
+    market = policy.reading(universe_with(markets, own.description | a_year))
     for warning in (*info.notes, *market.description["warnings"], *_unfilled(market)):
         say(f"warning: {warning}")
     return market
