@@ -22,6 +22,7 @@ SIDES = 1, -1, 0  # a feature of ranges cannot tell up from down
 APART_BARS = 256  # jolts in one run, at first
 WEEK_MINUTES = 7 * 1440
 _MOST_BARS = 200_000  # of the newest, unless the feature needs more
+_ENOUGH_BARS, _ENOUGH_WEEKS = 50_000, 40  # for a feature of short memory; so many weeks have both seasons
 _MOST_TURNS, _ENOUGH_PROBES = 4, 2000  # a short week is probed up to so many times
 _LEAST_RUNS, _KEPT_SHARE = 4, 1 / 6
 _NEAR_WEEKS = 3  # in which a minute that a holiday took is sought
@@ -36,9 +37,10 @@ def suspects(compute: Compute, bars: Bars, random: np.random.Generator) -> Itera
     values = compute(newest)
     if len(newest) < len(bars) and not np.nan_to_num(values[: len(newest) // 2]).any():
         newest, values = bars, compute(bars)
-    rows = _each_minute_of_the_week(newest, int((values != 0).argmax()), random)
-    runs = max(math.ceil(len(rows) * APART_BARS / len(newest)), _LEAST_RUNS)
-    least = 1e-5 * float(np.abs(values).max())
+    least, length = 1e-5 * float(np.abs(values).max()), len(newest)
+    newest, first = _shortened(compute, newest, values, least)
+    rows = _each_minute_of_the_week(newest, first, random)
+    runs = max(math.ceil(len(rows) * APART_BARS / length), _LEAST_RUNS)
     run_of = np.arange(len(rows)) % runs
     while len(rows) > 2 * runs:
         score = np.zeros((len(SIDES) - 1, len(rows)))
@@ -52,6 +54,21 @@ def suspects(compute: Compute, bars: Bars, random: np.random.Generator) -> Itera
         # New neighbours, or a jolt that leaves a rolling window just before the next would do so again.
         run_of = random.random((len(rows) // runs + 1, runs)).argsort().ravel()[: len(rows)]
     return ((newest, row) for row in rows.tolist())
+
+
+def _shortened(compute: Compute, bars: Bars, values: NDArray, least: float) -> tuple[Bars, int]:
+    """The stretch to probe, and its first row that has a value.
+
+    Long bars have their probes in a few weeks, and the weeks between only cost time. The newest will do, if
+    the feature soon has the same `values` without those before.
+    """
+    start = int(bars.time_ns.searchsorted(bars.time_ns[-1] - 7 * _ENOUGH_WEEKS * DAY_NS))
+    if (start := min(start, len(bars) - _ENOUGH_BARS)) > 0:
+        is_same = np.abs(compute(bars[start:]) - values[start:]) <= least
+        first = int(np.flatnonzero(~is_same).max(initial=-1)) + 1
+        if first < len(is_same) // 10 and values[start + first :].any():
+            return bars[start:], first
+    return bars, int((values != 0).argmax())
 
 
 def jolted(bars: Bars, rows: Integers, side: int) -> Bars:
