@@ -13,12 +13,14 @@ from data.instruments.symbols import parse_symbol
 from data.market import Market
 from data.readers.files import DataFile, MapFiles, doubt_about_unread, unread_files
 from data.readers.names import doubt_about_name, with_products
+from data.readers.system_folder import SystemFolder, find_system_folder
 from data.report import Report, listed
 from data.simulated.demo import CASH_SESSION, MINUTES, Demo
 from data.simulated.market import Simulation
 from data.source import ALL, Source
 from data.store import cache
 from data.store.membership import universe_of
+from data.store.twins import without_repeats
 from data.universe import Universe, as_universe
 
 DEMO = Demo()
@@ -52,11 +54,14 @@ def load_markets(source: Source, *, map_files: MapFiles = map, progress: Progres
     try:
         if len(source.paths) == 1 and cache.is_stored(source.paths[0]):
             return _built_elsewhere(source)
-        entries = Entries(source)
-        files = entries.data_files(source.paths or (_simulated_file(source),))
-        load = _several if source.is_universe else _one
-        markets = load(source, entries, files, map_files, progress or (lambda line: None))
-        _name_unread(markets, source)
+        progress = progress or (lambda line: None)
+        if folder := find_system_folder(source.paths, source.symbols if source.symbol != ALL else ()):
+            entries, markets = _end_of_day(source, folder, progress)
+        else:
+            entries = Entries(source)
+            files = entries.data_files(source.paths or (_simulated_file(source),))
+            markets = (_several if source.is_universe else _one)(source, entries, files, map_files, progress)
+            _name_unread(markets, source)
         _note_asked(markets, source, entries)
     except OSError as error:
         raise DataError(
@@ -91,14 +96,23 @@ def _several(
     source: Source, entries: Entries, files: list[DataFile], map_files: MapFiles, progress: Progress
 ) -> Universe:
     found = Gatherer(source, entries, map_files, progress).gather(files)
-    markets = cache.fetch_markets(list(found.entries.values()))
-    markets = [
-        market if market.symbol in found.built else market.described(cache="hit") for market in markets
-    ]
-    universe = universe_of(markets, found.left_out, by_name=source.symbol != ALL)
+    universe = universe_of(found.markets(), found.left_out, by_name=source.symbol != ALL)
     traded_by_product(source.trade_as, universe.description["symbols"])  # its market may have been left out
     universe.description["unread_files"] = [path.name for path in found.unread]
     return replace(universe, entries=tuple(found.entries[market.symbol] for market in universe.markets))
+
+
+def _end_of_day(source: Source, folder: SystemFolder, progress: Progress) -> tuple[Entries, Universe]:
+    from data.assembly.end_of_day import FolderEntries, FolderGatherer  # its tables need the slow readers
+
+    entries = FolderEntries(source, folder)
+    found = FolderGatherer(source, entries, progress).gather(entries.data_files(source.paths))
+    markets = found.markets()
+    if source.symbol == ALL:
+        universe = without_repeats(markets, found.left_out)
+    else:
+        universe = universe_of(markets, {}, by_name=True) if source.is_universe else as_universe(markets[0])
+    return entries, replace(universe, entries=tuple(found.entries[one.symbol] for one in universe.markets))
 
 
 def _name_unread(markets: Universe, source: Source) -> None:

@@ -133,18 +133,8 @@ class Source:
         )
 
     def _check_several(self) -> None:
-        from data.instruments.symbols import parse_symbol
-
-        asked: dict[str, str] = {}
-        for symbol in self.symbols if self.symbol != ALL else ():
-            root = parse_symbol(symbol).root
-            if root == ALL.upper():
-                raise DataError("--symbol all takes every market. Give either it or their names.")
-            if not root:
-                raise DataError(f"--symbol {symbol!r} is not a future. Give products, as in --symbol ES NQ.")
-            if root in asked:
-                raise DataError(f"--symbol has {root} twice: {asked[root]} and {symbol}. Keep one.")
-            asked[root] = symbol
+        if ALL.upper() in self.symbols:
+            raise DataError("--symbol all takes every market. Give either it or their names.")
         for flag, value, fix in (
             ("--tick-size", self.tick_size, "Give each market's in --contracts"),
             ("--point-value", self.point_value, "Give each market's in --contracts"),

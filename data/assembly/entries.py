@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from data.instruments.delivery import DELIVERIES
 from data.instruments.symbols import parse_symbol
 from data.market import Market
 from data.readers.contract_names import month_in_name
-from data.readers.contracts_file import read_contracts
+from data.readers.contracts_file import Listing, read_contracts
 from data.readers.files import DataFile, find_files, find_sidecars
 from data.source import Source
 from data.store import cache
@@ -42,7 +41,7 @@ class Entries:
         self._context_stamps = {path: cache.file_stamp(path) for path in others}
         self._sidecars: dict[Path, list[Path]] = {}
         self._table = source.contracts and source.contracts.resolve()
-        self.listings = read_contracts(source.contracts, bool(source.fx)) if source.contracts else {}
+        self.listings = self._read_contracts(source.contracts, source) if source.contracts else {}
         self.exchange = Exchange(source)
         for path in source.features:
             if not path.is_file():
@@ -76,8 +75,7 @@ class Entries:
         flags = {name: value for name, value in vars(source).items() if name not in _PATH_FIELDS}
         flags["symbol"] = source.symbol and source.symbol.strip().upper()
         flags["bar"] = source.bar and parse_bar_ns(source.bar)
-        products = {parse_symbol(source.symbol).root, *source.trade_as} if source.symbol else self.listings
-        terms = {root: asdict(row) for root, row in self.listings.items() if root in products}
+        terms = {root: vars(row) for root, row in self._terms_of(source).items()}
         currencies = {row["currency"] for row in terms.values()} & self.exchange.files.keys()
         rates = [(path.name, self.digest(path)) for path in map(self.exchange.files.__getitem__, currencies)]
         bars = in_threads(lambda file: self._identity(file, len(files) == 1), files, attrgetter("path"))
@@ -109,6 +107,14 @@ class Entries:
             raise DataError(
                 f"{changed[0]} changed while it was being read. Wait until it is whole, and run again."
             )
+
+    def _read_contracts(self, path: Path, source: Source) -> dict[str, Listing]:
+        return read_contracts(path, bool(source.fx))
+
+    def _terms_of(self, source: Source) -> dict[str, Listing]:
+        """The rows that may have a say in its market."""
+        products = {parse_symbol(source.symbol).root, *source.trade_as} if source.symbol else self.listings
+        return {root: row for root, row in self.listings.items() if root in products}
 
     def _identity(self, file: DataFile, is_alone: bool) -> tuple[str, bool, str, tuple]:
         """A file's content, whether it was singled out among others, and the contract in its name."""

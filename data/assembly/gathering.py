@@ -13,6 +13,7 @@ from data.assembly.entries import READERS_VERSION, Entries
 from data.errors import DataError
 from data.instruments.contracts import family_of, sizes_of
 from data.instruments.symbols import parse_symbol
+from data.market import Market
 from data.readers.files import DataFile, MapFiles
 from data.readers.names import with_products
 from data.report import counted, listed
@@ -20,11 +21,12 @@ from data.source import ALL, Source
 from data.store import cache
 
 if TYPE_CHECKING:
+    from data.assembly.assembler import Reading
     from data.assembly.shelf import Shelf
 
-_PLAIN = re.compile(r"[A-Z0-9][A-Z0-9._]{0,39}")  # symbols end up in CSV cells and in HTML
+_PLAIN = re.compile(r"[A-Z0-9][A-Z0-9._-]{0,39}")  # symbols end up in CSV cells and in HTML
 _ODD_SYMBOL = (
-    "Among several markets, a symbol has only letters, digits, . and _. Rename it, or load it alone."
+    "Among several markets, a symbol has only letters, digits, ., - and _. Rename it, or load it alone."
 )
 _NO_PRODUCT = (
     "Neither the file nor its name gives a known product. Start its name with the symbol in capitals, and "
@@ -40,6 +42,10 @@ class Gathered:
     left_out: dict[str, str] = field(default_factory=dict)  # by product or file, the cause
     unread: list[Path] = field(default_factory=list)  # of another schema, or with no outright future
 
+    def markets(self) -> list[Market]:
+        stored = cache.fetch_markets(list(self.entries.values()))
+        return [market if market.symbol in self.built else market.described(cache="hit") for market in stored]
+
 
 class Gatherer:
     """What each file holds and why a market was refused are remembered, so a warm load reads no file."""
@@ -48,7 +54,13 @@ class Gatherer:
         self, source: Source, entries: Entries, map_files: MapFiles, progress: Callable[[str], None]
     ) -> None:
         self._source, self._entries, self._map_files, self._progress = source, entries, map_files, progress
-        self._asked = {parse_symbol(symbol).root: symbol for symbol in source.symbols if symbol != ALL}
+        self._asked: dict[str, str] = {}
+        for symbol in source.symbols if source.symbol != ALL else ():
+            if not (root := self._root(symbol)):
+                raise DataError(f"--symbol {symbol!r} is not a future. Give products, as in --symbol ES NQ.")
+            if root in self._asked:
+                raise DataError(f"--symbol has {root} twice: {self._asked[root]} and {symbol}. Keep one.")
+            self._asked[root] = symbol
         self._found, self._shown = Gathered(), -float("inf")
 
     def gather(self, files: Sequence[DataFile]) -> Gathered:
@@ -73,6 +85,12 @@ class Gatherer:
             if "_shelf" in vars(self):
                 self._shelf.close()
         return self._found
+
+    def _root(self, symbol: str) -> str:
+        return parse_symbol(symbol).root
+
+    def _read(self, root: str, source: Source, files: Sequence[DataFile]) -> "Reading":
+        return self._shelf.read(root, source, files)
 
     @cached_property
     def _shelf(self) -> "Shelf":
@@ -130,15 +148,15 @@ class Gatherer:
         if why := cache.recall(source.cache_dir, refusal_key):
             return self._refuse(root, why)
         self._show(line)
-        shelf = self._shelf
+        assembler = self._shelf.assembler  # what it refuses is no fault of this market
         try:
-            reading = shelf.read(root, source, files)
+            reading = self._read(root, source, files)
         except DataError as error:
             entries.check_unchanged(files)
             cache.remember(source.cache_dir, refusal_key, str(error))
             return self._refuse(root, str(error))
         try:
-            market = shelf.assembler.build(reading, lambda line: None)
+            market = assembler.build(reading, lambda line: None)
         except DataError as error:  # a fault of the flags, which leaving the market out would hide
             raise type(error)(f"{root}: {error}") from None
         entries.keep(market, files, entry)

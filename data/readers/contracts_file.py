@@ -77,23 +77,27 @@ class Listing:
     fee_share: float = 0.0
 
 
-def read_contracts(path: Path, has_rates: bool = False) -> dict[str, Listing]:
-    """Each product's row of the table. Unless there are daily rates, other currencies need a usd_rate."""
-    separator, rows = _rows(path)
+def read_contracts(path: Path, has_rates: bool = False, amends: bool = False) -> dict[str, Listing]:
+    """Each product's row of the table. Unless there are daily rates, other currencies need a usd_rate.
+
+    A table that `amends` a vendor's terms has the vendor's names, and a term that it leaves out is 0 or ''.
+    """
+    needed = _NEEDED[:1] if amends else _NEEDED
+    separator, rows = _rows(path, needed)
     marks = {mark for row in rows.values() for name in _NUMBERS for mark in _marks_in(row.get(name, ""))}
     mark = marks.pop() if len(marks) == 1 else "." if separator == "," and not marks else None
     found: dict[str, tuple[int, Listing]] = {}
     classes = Spellings()
     for line, row in rows.items():
         where = f"{path}, row {line}"
-        if missing := [name for name in _NEEDED if name not in row]:
+        if missing := [name for name in needed if name not in row]:
             raise DataError(f"{where} has no {' or '.join(missing)}. Fill that in, or remove the row.")
-        if not (root := parse_symbol(row["symbol"]).root):
+        if not (root := row["symbol"].upper() if amends else parse_symbol(row["symbol"]).root):
             raise DataError(f"{where}: {row['symbol'][:40]!r} is not a future. Give a product, such as NG.")
         numbers: dict[str, Any] = {
             name: _number(row[name], name, mark, where) for name in _NUMBERS if name in row
         }
-        if separator == ";" or row["point_value"].endswith("0"):
+        if separator == ";" or row.get("point_value", "").endswith("0"):
             _check_thousands(row, numbers, where)
         if "usd_rate" in numbers or not has_rates:
             check_rate(row.get("currency"), numbers.get("usd_rate"), f"{where}: {root}")
@@ -104,7 +108,8 @@ def read_contracts(path: Path, has_rates: bool = False) -> dict[str, Listing]:
                 )
             if name in numbers:
                 numbers[name] = int(numbers[name])
-        currency = row.get("currency", "USD")
+        numbers = dict.fromkeys(_NEEDED[1:], 0.0) | numbers
+        currency = row.get("currency", "" if amends else "USD")
         listing = Listing(
             **numbers,
             calendar=row.get("calendar"),
@@ -126,7 +131,7 @@ def read_contracts(path: Path, has_rates: bool = False) -> dict[str, Listing]:
 
 def _check_thousands(row: dict[str, str], numbers: dict[str, float], where: str) -> None:
     """Beside a tick of 0.01, 1.000 is still a thousand to many. Beside 0.010 it is a format's one."""
-    if re.search(r"[.,]\d\d0$", row["tick_size"]):
+    if re.search(r"[.,]\d\d0$", row.get("tick_size", "")):
         return
     for name in ("point_value", "margin_usd"):
         if _EITHER_MARK.fullmatch(_ORNAMENTS.sub("", row.get(name, ""))) and numbers[name] < 1000:
@@ -148,7 +153,7 @@ def check_against_built_in(root: str, listing: Listing) -> None:
             )
 
 
-def _rows(path: Path) -> tuple[str, dict[int, dict[str, str]]]:
+def _rows(path: Path, needed: Sequence[str]) -> tuple[str, dict[int, dict[str, str]]]:
     """The separator, and by its number each row's filled cells."""
     if not path.is_file():
         raise DataError(f"{path} is not a file. Give --contracts a CSV table of {', '.join(_NEEDED)}.")
@@ -160,17 +165,18 @@ def _rows(path: Path) -> tuple[str, dict[int, dict[str, str]]]:
             rows = list(csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True))
             for top, header in enumerate(rows, 1):
                 if len({*map(plain_title, header)} & _COLUMNS.keys()) > 1:
-                    return separator, _filled(rows, top, _columns(header, rows[top:], path), separator, path)
+                    names = _columns(header, rows[top:], path, needed)
+                    return separator, _filled(rows, top, names, separator, path)
     except (UnicodeError, csv.Error) as error:
         raise DataError(f"{path} is not a UTF-8 table ({error}). Save it as CSV in UTF-8.") from None
     raise DataError(f"{path} has no header. Name its columns in a row of their own: {','.join(_NEEDED)}.")
 
 
-def _columns(header: Sequence[str], rows: list[list[str]], path: Path) -> list[str]:
+def _columns(header: Sequence[str], rows: list[list[str]], path: Path, needed: Sequence[str]) -> list[str]:
     """What each column means. Others, such as a product's name, are the user's own."""
     titles = [plain_title(title) for title in header]
     names = [_COLUMNS.get(title, title and "own") for title in titles]
-    if missing := [name for name in _NEEDED if name not in names]:
+    if missing := [name for name in needed if name not in names]:
         raise DataError(
             f"{path} has no {' or '.join(missing)} column, only {listed(repr(t[:30]) for t in header if t)}. "
             "Add it, or correct its title."

@@ -47,9 +47,14 @@ def calendar_name(root: str, source: Source, listings: Mapping[str, Listing]) ->
 class TermsFinder:
     """Finds each product's terms, and reads a definition file once for all of them."""
 
-    def __init__(self, listings: Mapping[str, Listing], with_rates: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        listings: Mapping[str, Listing],
+        with_rates: Container[str] = (),
+        built_in: Mapping[str, Contract] = CONTRACTS,
+    ) -> None:
         """`with_rates` are the currencies that have daily ones."""
-        self._listings, self._with_rates = listings, with_rates
+        self._listings, self._with_rates, self._built_in = listings, with_rates, built_in
         self._definitions: dict[Path, dict[bytes, np.void]] = {}
 
     def of(self, root: str, source: Source, nearby: list[Path], report: Report) -> MarketContracts:
@@ -87,8 +92,8 @@ class TermsFinder:
         nearby: list[Path],
         report: Report,
     ) -> Contract:
-        known, row = CONTRACTS.get(root), self._listings.get(root)
-        if row and not point_value:
+        known, row = self._built_in.get(root), self._listings.get(root)
+        if known and row and not point_value:
             check_against_built_in(root, row)
         tick, value = (
             (row.tick_size, row.point_value * (row.usd_rate or 1))
