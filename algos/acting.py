@@ -12,7 +12,7 @@ from algos.network import Network
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
 from envs.pool import Pool
-from envs.tensors import Episodes, TensorRules, state_fields
+from envs.tensors import Episodes, TensorRules
 from envs.vector import FuturesVectorEnv
 
 
@@ -68,7 +68,7 @@ class Actor:
         self.observation, _ = self.env.reset(seed=job.seed("episodes", stream))
         self.generator = torch.Generator(device).manual_seed(job.seed("exploration", stream))
         self.epsilon = torch.zeros((), device=device)
-        self._rollout = _empty_rollout(job, state_fields(tensors.terms), device)
+        self._rollout = _empty_rollout(job, len(self.env.state), device)
         self._row = torch.zeros(1, dtype=torch.int64, device=device)  # of the rollout, for the next step
         self._q_values: Scorer
         self.graphed_step = graphs.Graphed(

@@ -65,8 +65,9 @@ def plan(job: Job, market: Universe) -> Plan:
     activations = 4 * sum(widths)  # bytes for one sample going forwards
     row = 4 * learner.loss.replay_columns(job)
     rules = env.has_stops, env.trailing_drawdown_usd is not None
-    step = 8 * (kept_fields(Account, *rules) + 5) + 4 * (env.num_actions + account + 1) + 2
-    table = 8 * (kept_fields(Bar, *rules) + 3) + 1
+    accounts = kept_fields(Account, *rules) + (len(Account._fields) if env.delay_bars else 0)
+    step = 8 * (accounts + 5) + 4 * (env.num_actions + account + 1) + 2
+    table = 8 * (kept_fields(Bar, *rules) * (2 if env.delay_bars else 1) + 3) + 1
     inputs_and_targets = 4 * (len(market.feature_names) + len(TARGET_NAMES))
     validated = sum(fold.validation.bars for fold in job.folds) / env.decision_bars
     capacity = job.replay_capacity

@@ -20,11 +20,12 @@ from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.universe import Universe
 from envs import ledger, portfolio
-from envs.ledger import MICRO, Account, standing_action
+from envs.delay import delayed
+from envs.ledger import MICRO, standing_action
 from envs.record import Followed, Orders, followed
 from envs.rules import Rules, Window
 from envs.sizing import Floats
-from envs.tensors import TensorRules
+from envs.tensors import TensorRules, account_rows
 
 
 class Validation(NamedTuple):
@@ -75,7 +76,7 @@ class Validator(ABC):
                 record = followed(rules.table[slice(*rows)], rules.terms, answers)
                 orders.append(answers.given(record, rules.terms))
                 if rows.bars:
-                    episodes.append(self._episodes(ensemble, rules, first, rows, record))
+                    episodes.append(self._episodes(ensemble, rules, first, rows, record, orders[-1]))
             profits.append(portfolio.session_profit_usd(pool, window, orders).tolist())
             rewards.append(np.concatenate([market.total_reward for market in episodes]).tolist())
             found += episodes
@@ -87,15 +88,20 @@ class Validator(ABC):
         return Validation(profits, rewards, activity, start.T, steps)
 
     def _episodes(
-        self, ensemble: Ensemble, rules: Rules, first: int, window: Window, record: Followed
+        self, ensemble: Ensemble, rules: Rules, first: int, window: Window, watched: Followed, orders: Orders
     ) -> _Episodes:
         """A session begins with a step even between two decisions, and the last one pays to close."""
         terms, weights = rules.terms, self.tensors.rules.reward_weight
+        record = watched
+        if delay := rules.settings.delay_bars:
+            table, orders = delayed(rules.table[slice(*window)], orders, delay)
+            record = followed(table, terms, orders)
         edges = session_edges(rules.market, window) - window.start
         rows = np.flatnonzero(rules.decided(window) | starts_of_runs(rules.market.session[slice(*window)]))
         closes, before, firsts = window.start - 1 + rows, record.at(rows).before, rows.searchsorted(edges)
-        q_values = ensemble.scores(rules.observations(closes, before))
-        action = np.where(rules.decides[closes], q_values.argmax(-1), standing_action(before, terms))
+        seen = watched.at(rows).before if delay else before
+        q_values = ensemble.scores(rules.observations(closes, seen))
+        action = np.where(rules.decides[closes], q_values.argmax(-1), standing_action(seen, terms))
         profit = np.add.reduceat(record.profit, rows)
         reached = np.maximum.reduceat(record.account.session_profit, rows) >= terms.goal
         reached &= (before.halted == 0) | np.isin(rows, edges)  # it pays once, though the session goes on
@@ -107,14 +113,16 @@ class Validator(ABC):
         reward = reward / MICRO / ensemble.network.reward_unit_usd[0].item()
         if weights is not None:
             reward *= weights[first + closes]
-        opening = record.at(edges[:-1]).before._replace(net_worth=np.full(len(edges) - 1, terms.initial_cash))
+        opening = watched.at(edges[:-1]).before._replace(
+            net_worth=np.full(len(edges) - 1, terms.initial_cash)
+        )
         bars = first + window.start - 1 + edges
         return _Episodes(
             action,
             reward,
             q_values,
             rules.is_free(closes, before.halted),
-            np.column_stack((bars[:-1], bars[1:], *opening[: terms.kept(Account)])),
+            np.column_stack((bars[:-1], bars[1:], *account_rows(opening, terms, delay))),
             np.diff(firsts),
             np.add.reduceat(reward, firsts[:-1]),
             (terms.initial_cash + np.add.reduceat(profit, firsts[:-1])) / MICRO,

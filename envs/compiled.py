@@ -27,12 +27,14 @@ class CompiledRules(TensorRules):
         self._arrays = *(column.numpy() for column in self._seen), self.features.numpy()
         self._account_columns = np.array(pool.account_columns)
 
-    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _step(
+        self, state: Tensor, action: Tensor, table: Tensor, terms: Terms
+    ) -> tuple[Tensor, Tensor, Tensor]:
         after = state.numpy().copy()
         reward, terminated = np.empty(action.shape), np.empty(action.shape, np.bool_)
         columns = after.reshape(len(state), -1)
-        tables = self._table.numpy(), self.next_decision.numpy()
-        _step(columns, action.numpy().ravel(), *tables, self.terms, reward.ravel(), terminated.ravel())
+        tables = table.numpy(), self.next_decision.numpy()
+        _step(columns, action.numpy().ravel(), *tables, terms, reward.ravel(), terminated.ravel())
         weighted = self.weighted(torch.from_numpy(reward), state[0])
         return torch.from_numpy(after), weighted, torch.from_numpy(terminated)
 
@@ -44,6 +46,7 @@ class CompiledRules(TensorRules):
 
     def _observe(self, state: Tensor, market_size: int) -> Tensor:
         out = np.empty((*state.shape[1:], market_size + len(self._account_columns)), np.float32)
+        state = self.watched(state)
         columns = np.ascontiguousarray(state.numpy()).reshape(len(state), -1)
         _observe(columns, *self._arrays, self._account_columns, self.terms, out.reshape(-1, out.shape[-1]))
         return torch.from_numpy(out)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from data.rolling import Integers, starts_of_runs
 from data.universe import Universe
 from envs import ledger
+from envs.delay import delayed
 from envs.equity import Part, Steps, steps_of
 from envs.ledger import FAR, MICRO, Account, Bar, Fills, Terms, Whole
 from envs.pool import Pool
@@ -149,7 +150,7 @@ def records(
     stops: bool = True,
     ends: bool = True,
 ) -> list[Followed]:
-    """Each market's part of the new account that these orders make.
+    """Each market's part of the new account that these orders make, once their delay is over.
 
     They are in contracts unless `sized`, whatever the settings say. `stops` are the targets too.
     """
@@ -162,6 +163,8 @@ def records(
     if account.terms.sized:
         for table, size in zip(tables, sizes(pool, window, orders), strict=True):
             Bar(*table.T).size[:] = size
+    late = [delayed(table, own, pool.settings.delay_bars) for table, own in zip(tables, orders, strict=True)]
+    tables, orders = [table for table, _ in late], [own for _, own in late]
     line, accounts = Timeline.of(pool.market_rules, windows), [account.terms.new_account()] * len(tables)
     closing_costs = [rules.order_cost.item(rows.end - 1) for rules, rows in own]
     return account.book(line, tables, orders, accounts, closing_costs=closing_costs)[0]

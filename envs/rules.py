@@ -73,6 +73,8 @@ class Tables:
     def may_trade(self) -> NDArray[np.bool_]:
         """Whether the hours let an order at each close be held, on any bar up to the next decision."""
         so_far = np.cumsum(Bar(*self.table.T).may_hold)
+        if delay := self.settings.delay_bars:
+            so_far = so_far.take(np.arange(len(so_far)) + delay, mode="clip")
         return so_far.take(self.next_decision, mode="clip") > so_far
 
     def is_free(self, closes: Integers, halted: Integers) -> NDArray[np.bool_]:

@@ -55,6 +55,8 @@ class EnvSettings(Section):
     """With `long` or `short`, an action for the other side means to be flat."""
     decision_bars: int = Field(1, ge=1, le=1440)
     """Bars from one decision to the next, measured in time from the session's open."""
+    delay_bars: int = Field(0, ge=0, le=1000)
+    """Orders fill that many bars later than at the next open, in training and everywhere after it."""
     trading_hours: tuple[time, time] | None = None
     """Hold only between these times on the market's clock, as in `["08:30", "15:00"]`. Unset: always."""
     flat_at_session_end: bool = False

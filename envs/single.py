@@ -17,6 +17,7 @@ from data.source import Source
 from data.times import iso, parse_time_ns
 from data.universe import Universe, as_universe
 from envs import ledger
+from envs.delay import NO_ORDER, queued_step, table_of_fills
 from envs.ledger import MICRO
 from envs.notices import size_notices
 from envs.pool import Pool
@@ -44,6 +45,9 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
     $2.50 fills at 5002.25 and earns $35. A position held over a roll pays to close and to reopen, and the
     gap between the contracts is no profit.
 
+    With `delay_bars`, an order fills that many bars later still. The observation then shows the account as
+    if each had filled at once, so its position is the latest ordered. The reward and `info` follow the fills.
+
     Reward: the change in net worth from close to close, divided by `reward_unit_usd` (1 unless given).
 
     Endings: terminated when net worth falls below the margin or reaches `trailing_drawdown_usd`, which
@@ -70,7 +74,9 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
         self.action_space: Any = pool.action_space()
         self._actions = range(pool.settings.num_actions)
         self._bar = self._last_bar = 0
-        self._account = pool.terms.new_account()
+        self._account = self._watched = pool.terms.new_account()
+        self._waiting: list[int] = []  # orders, one for each bar of the delay
+        self._fills = table_of_fills(pool.table, delay) if (delay := pool.settings.delay_bars) else None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -86,7 +92,8 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
                 self._bar = pool.next_decision.item(self._bar)
         length = pool.settings.episode_length(pool.market.bar_ns)
         self._last_bar = min(self._bar + length, self._final_bars[piece])
-        self._account = pool.terms.new_account()
+        self._account = self._watched = pool.terms.new_account()
+        self._waiting = [NO_ORDER] * pool.settings.delay_bars
         return pool.observe(self._bar, self._account), self._info()
 
     def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -97,14 +104,26 @@ class FuturesEnv(gymnasium.Env[Observation, int]):
         pool = self.rules
         until = min(self._last_bar, pool.next_decision.item(self._bar))
         weight = 1 if pool.reward_weight is None else pool.reward_weight.item(self._bar)
-        self._bar, self._account, reward, terminated = ledger.step(
-            self._bar, until, self._account, int(action), read_bar, pool.table, pool.terms
-        )
+        if self._waiting:
+            self._bar, self._account, reward, terminated = self._step_late(until, int(action))
+        else:
+            self._bar, self._account, reward, terminated = ledger.step(
+                self._bar, until, self._account, int(action), read_bar, pool.table, pool.terms
+            )
+            self._watched = self._account
         truncated = self._bar == self._last_bar and not terminated
         if terminated:
             self._last_bar = self._bar
         reward = weight * reward / MICRO / self.reward_unit_usd
-        return pool.observe(self._bar, self._account), reward, terminated, truncated, self._info()
+        return pool.observe(self._bar, self._watched), reward, terminated, truncated, self._info()
+
+    def _step_late(self, until: int, action: int) -> ledger.Step:
+        bar, table, terms = self._bar, self.rules.table, self.rules.terms
+        orders = *self._waiting, ledger.wanted_position(action, self._watched.position, terms)
+        endless = terms._replace(ends=False)
+        self._watched = ledger.step(bar, until, self._watched, action, read_bar, table, endless).account
+        step, self._waiting = queued_step(bar, until, self._account, orders, read_bar, self._fills, terms)
+        return step
 
     def _info(self) -> dict[str, Any]:
         return {

@@ -10,11 +10,12 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from data.errors import DataError
 from envs.ledger import MICRO
 from envs.pool import Pool
 from envs.rules import Window
 from envs.single import pool_from, start_bar
-from envs.tensors import Episodes, TensorRules
+from envs.tensors import Episodes, QueuedRules, TensorRules
 
 ALL = slice(None)
 
@@ -45,7 +46,7 @@ class FuturesVectorEnv(VectorEnv):
             return torch.tensor(values, dtype=dtype, device=device).repeat_interleave(pool.settings.num_envs)
 
         # The bars that can start an episode are numbered in one line: each window's, market after market.
-        pieces = [pool.pieces(window) for window in windows]
+        pieces = [_stepped(pool.pieces(window), tensors.lead) for window in windows]
         final, count = np.array([(piece.end - 1, piece.bars - 1) for own in pieces for piece in own]).T
         in_window = np.array([sum(piece.bars - 1 for piece in own) for own in pieces])
         self._piece_ends, self._final_bars = (torch.tensor(x, device=device) for x in (count.cumsum(), final))
@@ -115,6 +116,17 @@ def place(pool: Pool, device: torch.device | str = "cpu", fast: bool = True) -> 
     return TensorRules(pool, device)
 
 
+def _stepped(pieces: list[Window], lead: int) -> list[Window]:
+    """Without the last `lead` bars, so that no order fills beyond its piece."""
+    left = [Window(start, end - lead) for start, end in pieces if end - lead - start > 1]
+    if pieces and not left:
+        raise DataError(
+            f"env.delay_bars is {lead}, and a training window has only {max(own.bars for own in pieces)} "
+            "bars of a market, so none of its orders would fill. Lower the delay, or give more bars."
+        )
+    return left
+
+
 def _info(episodes: Episodes) -> dict[str, Any]:
     account = episodes.account
     return {
@@ -126,4 +138,5 @@ def _info(episodes: Episodes) -> dict[str, Any]:
 
 def make_vector_env(device: str = "cpu", reward_unit_usd: float = 1.0, **arguments: Any) -> FuturesVectorEnv:
     pool = pool_from(**arguments)
-    return FuturesVectorEnv(place(pool, device), [pool.whole_window()], [reward_unit_usd])
+    tensors = QueuedRules(pool, device) if pool.settings.delay_bars else place(pool, device)
+    return FuturesVectorEnv(tensors, [pool.whole_window()], [reward_unit_usd])

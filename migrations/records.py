@@ -27,7 +27,7 @@ def upgraded_plan(plan: Record) -> Record:
         settings = AGENT_OF_0_1_0 | {"holdout.stay_out": False} | plan["settings"]
         added = {"calendar": None, "symbols": [plan["symbol"]], "auto_rolls": []}
         plan = plan | added | {"settings": settings}
-    settings, notes = upgraded_settings(plan["settings"])
+    settings, notes = upgraded_settings({"env.delay_bars": 0} | plan["settings"])
     return plan | {"settings": settings, "notes": notes}
 
 
@@ -64,7 +64,7 @@ def upgraded_live_state(state: Record) -> Record:
         trader |= {"decision": [wanted, 0.0, scores], "is_new": is_new, "deviation_usd": deviation_usd}
         past = trader["history"]["rows"][:, :7]
         flags = [bool(past[:, 5].any()), False, int((past[:, 0] * past[:, 6]).max(initial=0)), True]
-        trader |= {"gate": {"past": past, "waiting": [], "flags": flags}, "said": []}
+        trader |= {"gate": {"past": past, "waiting": [], "flags": flags}, "said": [], "late": None}
     if "desk" not in state:
         state["months"] = None
     return state

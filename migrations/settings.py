@@ -37,6 +37,7 @@ ENV_OF_0_2_0: Values = {name: value for name, value in AGENT_OF_0_1_0.items() if
     "env.action_mode": "position",
     "env.max_position": 1,
     "env.decision_bars": 1,
+    "env.delay_bars": 0,
     "env.trading_hours": None,
     "env.flat_at_session_end": False,
     "env.daily_loss_limit_usd": None,

@@ -12,8 +12,9 @@ from algos.scoring import Ensemble, Observations, Predictions, sampled
 from data.rolling import Integers
 from envs import ledger
 from envs.compiled import follow
+from envs.delay import table_of_fills
 from envs.ledger import MICRO, Account, asked_for, wanted_position
-from envs.record import Followed, Orders, accounts_in, new_record
+from envs.record import Followed, Orders, accounts_in, followed, new_record
 from envs.rules import Rules, Tables, Window
 from envs.sizing import Floats
 
@@ -86,6 +87,10 @@ class ClassicEnsemble(Ensemble):
         seen, unit = rules.observations(closes, record.at(rows[known]).before), self.unit_usd(rules, closes)
         scores, logits = self.scores(seen), self.network.logits(self.network.embed(self._for_members(seen)))
         mass = logits[:, np.arange(len(seen)), scores.argmax(1)].softmax(-1).mean(0).numpy()
+        if delay := rules.settings.delay_bars:  # what those positions earn once they are filled
+            held = Orders(record.position, np.ones(window.bars, np.bool_))
+            fills = table_of_fills(rules.table[window.start - 1 : window.end], delay)[1:]
+            record = followed(fills, rules.terms._replace(sized=False), held)
         realised = realised_returns(record, rows, rules.terms, gamma)[known]
         support = np.outer(unit, self.network.support[0].numpy())
         return Predictions(scores.max(1) * unit, realised, support, mass)

@@ -67,7 +67,7 @@ class ClassicValidator(Validator):
         tensors, state = self.tensors, self._state
         parts = state.split(CHUNK if state.is_cpu else state.shape[-1], -1)
         action = torch.cat([self._score(tensors.observe(part)) for part in parts], 1).argmax(-1)
-        wanted = wanted_position(action, Episodes.of(state).account.position, tensors.terms)
+        wanted = wanted_position(action, Episodes.of(tensors.watched(state)).account.position, tensors.terms)
         for field, value in zip(self._taken, (state[0], wanted), strict=True):
             field.index_copy_(0, self._row, value[None])
         state.copy_(tensors.step(state, action)[0])

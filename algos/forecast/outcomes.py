@@ -22,7 +22,10 @@ _KNOWN: WeakKeyDictionary[Pool, "Outcomes"] = WeakKeyDictionary()
 
 
 class Outcomes(NamedTuple):
-    """Each is [bars]. Moves are in `units`, the recent volatility over one decision."""
+    """Each is [bars]. Moves are in `units`, the recent volatility over one decision.
+
+    Under `env.delay_bars`, each open that is named here is the one so many bars later.
+    """
 
     move: NDArray[np.float32]  # from the next open to the open after the next decision, or to a forced exit
     noise: NDArray[np.float32]  # the size that earlier moves lead one to expect of it
@@ -36,10 +39,10 @@ class Outcomes(NamedTuple):
 
     def known_in(self, rules: Tables, pieces: Sequence[Window]) -> NDArray[np.int64]:
         """The closes in each of `pieces` at which a decision can be made whose outcome lies in it too."""
-        found = [np.zeros(0, np.int64)]
+        found, delay = [np.zeros(0, np.int64)], rules.settings.delay_bars
         for start, end in pieces:
             rows = start + rules.decisions(Window(start + 1, end))
-            found.append(rows[self.holds[rows] & (self.following[rows] + 1 < end)])
+            found.append(rows[self.holds[rows] & (self.following[rows] + 1 + delay < end)])
         return np.concatenate(found)
 
 
@@ -75,18 +78,20 @@ def outcomes_of(pool: Pool) -> Outcomes:
 
 def market_outcomes(rules: Rules) -> Outcomes:
     bars, last = Bar(*rules.table.T), len(rules.table) - 1
-    entry, following = np.minimum(np.arange(last + 1) + 1, last), np.minimum(rules.next_decision, last)
+    to_fill = 1 + rules.settings.delay_bars
+    entry, following = np.minimum(np.arange(last + 1) + to_fill, last), np.minimum(rules.next_decision, last)
     # A roll is no exit: the ledger reopens the position.
     exits = np.flatnonzero((bars.may_hold == 0) | ((bars.reopens == 1) & ~rules.market.rolled))
     forced = np.append(exits, last + 2)[np.searchsorted(exits, entry, "right")]
     opens, holds = np.cumsum(bars.gap + bars.body) - bars.body, bars.may_hold[entry] == 1
-    unlimited = np.minimum(following + 1, last)
+    unlimited = np.minimum(following + to_fill, last)
     left, charges = np.minimum(forced, unlimited), np.cumsum(bars.carry)
     # A charge is the same for both sides, so it comes off the move's size, and off what keeping is worth.
     move, charge = opens[left] - opens[entry], charges[left] - charges[entry]
     move = (move - move.clip(-charge, charge)) / units(rules)
     noise = _expected_size(rules, (opens[unlimited] - opens[entry]) / units(rules))
-    carries = (holds & (forced > following + 1)) * (1 - charge / (2 * rules.order_cost).clip(min=1)).clip(0)
+    is_kept = holds & (forced > following + to_fill)
+    carries = is_kept * (1 - charge / (2 * rules.order_cost).clip(min=1)).clip(0)
     return Outcomes(move.astype("f4"), noise.astype("f4"), holds, carries.astype("f4"), following)
 
 
@@ -96,14 +101,15 @@ def _expected_size(rules: Rules, move: NDArray[np.float64]) -> NDArray[np.float6
     Volatility has a daily rhythm, so without this the cash open would outweigh the whole night.
     """
     market, step = rules.market, rules.terms.step_bars
+    wait = step + rules.settings.delay_bars  # until a move is known
     size = np.abs(move).clip(max=16) * math.sqrt(math.pi / 2)
     half_hour = (market.session_minute + market.bar_ns // (60 * 10**9)) // 30
     usual = np.ones(len(move))
     for slot in np.unique(half_hour):
         rows = np.flatnonzero(half_hour == slot)
         in_a_day = math.ceil(1800 * 10**9 / market.bar_ns)
-        usual[rows] = _trailing_mean(size[rows], max(USUAL_DECISIONS, 20 * in_a_day), step)
-    recent = [_trailing_mean(size / usual.clip(min=0.1), step * count, step) for count in RECENT_DECISIONS]
+        usual[rows] = _trailing_mean(size[rows], max(USUAL_DECISIONS, 20 * in_a_day), wait)
+    recent = [_trailing_mean(size / usual.clip(min=0.1), step * count, wait) for count in RECENT_DECISIONS]
     return (usual * np.mean([np.ones(len(move)), *recent], 0)).clip(0.25, 8)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from data.report import counted
 from evaluation.strategies.baselines import BuyAndHold, Flat, Random
 from evaluation.strategies.rivals import RIVALS
 from evaluation.wording import baseline_title, capitalised, whole_dollars
@@ -18,6 +19,12 @@ def needs_next_open(result: Metrics) -> bool:
     return result["verdict"] == "edge" and late < LEAST_KEPT * result["net_pnl_usd"]
 
 
+def open_assumed(result: Metrics) -> str:
+    """That at which its orders filled."""
+    delay = result["cost_sensitivity"].get("delay_bars")
+    return f"the open {counted(delay, 'bar')} after the next" if delay else "the very next open"
+
+
 def beaten_by(result: Metrics) -> list[str]:
     """The baselines that made a profit, and more of it or a higher Sharpe ratio."""
     return [
@@ -30,7 +37,10 @@ def beaten_by(result: Metrics) -> list[str]:
 def conditions(result: Metrics) -> Iterator[str]:
     if needs_next_open(result):
         late = result["cost_sensitivity"]["one_bar_later"]["net_pnl_usd"]
-        yield f"The edge needs the very next open: filled one bar later, it makes {whole_dollars(late)}."
+        yield (
+            f"The edge needs {open_assumed(result)}: filled one bar later, it makes {whole_dollars(late)}. "
+            "If your orders take longer, raise env.delay_bars."
+        )
     called = {
         rival.name: rival.title or f"the {rival.name.replace('_', ' ')} strategy"
         for rival in RIVALS

@@ -7,7 +7,7 @@ from typing import Any
 
 from data.report import counted, listed
 from data.universe import by_market
-from evaluation.diagnostics.conditions import needs_next_open
+from evaluation.diagnostics.conditions import needs_next_open, open_assumed
 from evaluation.diagnostics.doubts import about_a_market, leading_feature, of_a_summary, unmarked_rolls
 from evaluation.statistics.verdict import LEVEL
 from evaluation.wording import whole_dollars
@@ -89,7 +89,7 @@ def _about_leaks(holdout: Metrics, data: Metrics) -> str:
     about = about_a_market(data)
     if about.get("other_data"):
         return f"Give {listed(about['other_data'], 3)} with --context, and run again. Trust only that result."
-    condition = ", if your orders fill at the very next open" if needs_next_open(holdout) else ""
+    condition = f", if your orders fill at {open_assumed(holdout)}" if needs_next_open(holdout) else ""
     on_paper = f"paper-trade before you believe it{condition}: a live feed cannot leak."
     if leading := leading_feature(holdout.get("importance")):
         return (
@@ -123,8 +123,8 @@ def _about_an_edge(holdout: Metrics, data: Metrics) -> Iterator[str]:
         yield (
             f"Filled one bar later, {whole_dollars(holdout['net_pnl_usd'])} becomes "
             f"{whole_dollars(costs['one_bar_later']['net_pnl_usd'])}. Go on only if your orders fill at "
-            "the very next open, which a paper account assumes too. Measure how soon they do, and raise "
-            "env.slippage_ticks to match."
+            f"{open_assumed(holdout)}, which a paper account assumes too. Measure how soon they do, and if "
+            f"it is later, run again with --set env.delay_bars={costs.get('delay_bars', 0) + 1} or more."
         )
     elif (multiple := costs["break_even_multiple"]) and multiple < 2:
         yield (

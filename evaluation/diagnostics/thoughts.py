@@ -7,7 +7,8 @@ import numpy as np
 
 from algos.scoring import Predictions, sampled
 from data.rolling import Integers, starts_of_runs
-from envs.record import Followed
+from envs.delay import delayed
+from envs.record import Followed, followed
 from envs.rules import Rules, Window
 from envs.sizing import Floats
 from evaluation.accounts.statement import Holdings, Statement
@@ -31,7 +32,7 @@ class Returns(NamedTuple):
 class Thoughts(NamedTuple):
     """Rows count the bars of `statement`. Scores are Q-values in dollars, or an actor's with no unit."""
 
-    statement: Statement  # the account that the network watched
+    statement: Statement  # the account that the network watched, with its orders' delay
     stretch: Integers  # [2] the first row of a close-up, and its end
     rows: Integers  # [decisions] in that stretch
     scores: Floats  # [decisions, actions] behind those
@@ -44,7 +45,11 @@ def thoughts(
 ) -> Thoughts:
     """`windows` are the market's own. The close-up begins at `start_ns`, or lies around the middle trade."""
     whole, record = spanning(windows), watched(strategy, rules, windows)
-    statement, steps = Statement(rules, whole, Holdings.of(record)), rules.steps(whole)
+    filled = record
+    if delay := rules.settings.delay_bars:
+        table, orders = delayed(rules.table[slice(*whole)], strategy.orders(rules, windows), delay)
+        filled = followed(table, rules.terms, orders)
+    statement, steps = Statement(rules, whole, Holdings.of(filled)), rules.steps(whole)
     bars = min(CLOSE_UP_DECISIONS * rules.settings.decision_bars, whole.bars)
     entries = statement.fills.bar[starts_of_runs(statement.fills.trade)]
     first = (entries[len(entries) // 2] if len(entries) else whole.bars // 2) - bars // 2

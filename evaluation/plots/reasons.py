@@ -1,6 +1,7 @@
 """Plots of why the agent trades. Where it stayed out, they show what it would have done."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from data.times import DAY_NS, HOUR_NS, place_of, utc_offsets_ns
+from evaluation.accounts.statement import Statement
 from evaluation.plots.style import BLUE, GREY, INK, RED, WINDOW_COLOURS, dollar_axis, frame, panels, plain
 from evaluation.result import Result
 from evaluation.statistics.metrics import hour_zone
@@ -78,10 +80,7 @@ def positions(result: Result) -> go.Figure | None:
     window, position = _held(result)
     for column, name in enumerate(names, 1):
         index = result.universe.feature_names.index(name)
-        value = _joined(
-            result,
-            lambda statement, index=index: statement.rules.market.features[statement.window.closes, index],
-        )
+        value = _joined(result, partial(_read_for_each_bar, index))
         rising = np.sort(value)
         twice_rank = (
             rising.searchsorted(value, "left") + rising.searchsorted(value, "right") - 1
@@ -133,6 +132,12 @@ def _joined(result: Result, read: Any) -> NDArray:
     return np.concatenate(
         [read(statement)[statement.is_free] for statement in result.without_staying_out.statements]
     )
+
+
+def _read_for_each_bar(feature: int, statement: Statement) -> NDArray:
+    """At the close whose order fills on it."""
+    closes = np.arange(*statement.window) - 1 - statement.rules.settings.delay_bars
+    return statement.rules.market.features[closes.clip(min=0), feature]
 
 
 def _held(result: Result) -> tuple[NDArray, NDArray]:

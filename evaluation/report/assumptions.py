@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from data.instruments.contracts import Contract
+from data.report import counted
 from data.universe import by_market
 from envs.ledger import MICRO
 from envs.rules import fee_for, margin_for
@@ -26,13 +27,20 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
         "spread": ", or half the book's spread if that is more",
         "volatility": f", or {env.slippage_volatility_share:.0%} of a typical bar's move if that is more",
     }[env.slippage_model]
-    yield "A bar is seen once it has closed, and an order fills in full at the next bar's open."
+    late = f"the open {counted(env.delay_bars, 'bar')} after the next (env.delay_bars)"
+    when = late if env.delay_bars else "the next bar's open"
+    yield f"A bar is seen once it has closed, and an order fills in full at {when}."
     yield (
         f"A contract pays, each side, a fee of {fee} and slippage of {ticks} "
         f"(env.slippage_ticks = {env.slippage_ticks:g}){slippage}."
         + (" Dates that had another tick pay that." if any(own.has_old_ticks for own in contracts) else "")
     )
-    yield "Orders move no price and meet no delay, halt or price limit, which flatters speed and size."
+    yield (
+        "Stops, limits, hours and rolls act without that delay. Orders move no price and meet no halt or "
+        "price limit, which flatters size."
+        if env.delay_bars
+        else "Orders move no price and meet no delay, halt or price limit, which flatters speed and size."
+    )
     held = contracts[0].root if is_one else "contracts of each market"
     yield (
         f"The account starts with {dollars(env.initial_cash_usd)}, holds "

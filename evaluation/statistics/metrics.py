@@ -120,6 +120,7 @@ def cost_sensitivity(portfolio: Portfolio) -> Metrics:
         "break_even_multiple": gross / costs if gross > 0 and costs else None,
         "break_even_cost_usd": gross / int(portfolio.contracts.sum()) if gross > 0 else None,
         "one_bar_later": measure(portfolio.changed(one_bar_later)),
+        "delay_bars": portfolio.settings.delay_bars,  # that they had already
     }
 
 

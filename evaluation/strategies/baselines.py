@@ -72,9 +72,10 @@ class Random(Strategy):
         generator, self._positions = np.random.default_rng(seed), {}
         for statement in statements:
             position = np.sign(statement.position) if settings.target_volatility else statement.position
-            self._positions[statement.rules.market] = _shuffled(
-                position, statement.bars.may_hold == 1, generator
-            )
+            # Each is ordered so early that it fills on its own bar, within the hours.
+            is_reached = np.arange(len(position)) >= settings.delay_bars
+            held = _shuffled(position, (statement.bars.may_hold == 1) & is_reached, generator)
+            self._positions[statement.rules.market] = np.roll(held, -settings.delay_bars)
 
     @classmethod
     def against(cls, contest: Contest) -> Self:

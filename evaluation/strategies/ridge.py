@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algos.forecast.outcomes import outcomes_of
-from data.rolling import Integers
+from data.rolling import Integers, lagged
 from envs.ledger import Bar, on_allowed_side
 from envs.pool import Pool
 from envs.record import Orders
@@ -129,9 +129,8 @@ def best_band(
     decided = forecast[latest(np.isin(rows, np.concatenate([p.start + pool.steps(p) for p in pieces])))]
     found = [(0.0, np.inf, np.inf)]
     for entry, share in product(ENTRIES, EXITS):
-        position = (
-            on_allowed_side(banded(decided, entry * size, entry * size * share), pool.terms) * bars.may_hold
-        )
+        wanted = on_allowed_side(banded(decided, entry * size, entry * size * share), pool.terms)
+        position = lagged(wanted, pool.settings.delay_bars) * bars.may_hold
         profit = position @ (real if move is None else move) - np.abs(np.diff(position, prepend=0)) @ cost
         if profit > 0:
             deviation = max(float(np.linalg.norm(position * real)), 1.0)

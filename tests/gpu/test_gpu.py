@@ -34,7 +34,7 @@ LIMITS = {"trading_hours": ("17:03", "15:57"), "daily_loss_limit_usd": 200, "dec
 STOPS = {"stop_loss_ticks": 4, "take_profit_volatility": 2, "daily_loss_check": "intrabar"}
 FORECAST_ENVS = {
     "forecast": {},
-    "hours and limits": LIMITS,
+    "hours, limits and a delay": LIMITS | {"delay_bars": 2},
     "stops": STOPS | {"daily_loss_limit_usd": 200, "action_mode": "order", "max_position": 2},
     "several markets": ACCOUNT | {"episode_bars": 20},
 }

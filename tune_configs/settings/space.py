@@ -12,7 +12,7 @@ _TERM = "is a term of the contract or the account, not a choice of the agent"
 _DATES = "decides the dates: a search over it would pick the period that flatters the result"
 # By the start of a name's last part, or by its section.
 UNSEARCHABLE = {
-    **dict.fromkeys(("fee", "slippage", "commission", "cost"), _COST),
+    **dict.fromkeys(("fee", "slippage", "commission", "cost", "delay"), _COST),
     **dict.fromkeys(
         ("margin", "initial_cash", "target_volatility", "tick", "point_value", "multiplier"), _TERM
     ),
