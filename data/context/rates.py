@@ -1,6 +1,7 @@
 """Daily exchange rates, and the one that each bar is converted at."""
 
 import re
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -9,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
+from data.instruments.contracts import Contract
 from data.instruments.currencies import PENCE, check_rates
 from data.market import Market
 from data.readers.files import find_files
 from data.report import listed
 from data.rolling import Integers
 from data.source import Source
+from data.store.cache import file_stamp
 from data.times import DAY_NS, iso
 
 STALE_DAYS = 14  # longer than any holiday
@@ -71,17 +74,41 @@ def read_rates(path: Path, currency: str, date_order: str | None = None) -> Rate
 
 
 class Exchange:
-    """The rates of --fx, of which each file is read once, when a market needs it."""
+    """The rates of --fx, of which a file is read when a market needs it, and again once it has changed."""
 
     def __init__(self, source: Source) -> None:
         self.files: Mapping[str, Path] = rate_files(source)
         self._date_order = source.date_order
-        self._rates: dict[str, Rates] = {}
+        self._rates: dict[str, tuple[object, Rates]] = {}
 
     def rates(self, currency: str) -> Rates:
-        if currency not in self._rates:
-            self._rates[currency] = read_rates(self.files[currency], currency, self._date_order)
-        return self._rates[currency]
+        path, (stamp, kept) = self.files[currency], self._rates.get(currency, (None, None))
+        try:
+            if (now := file_stamp(path)) != stamp or kept is None:
+                stamp, kept = now, read_rates(path, currency, self._date_order)
+        except (DataError, OSError) as error:
+            if kept is None:
+                raise
+            warnings.warn(f"The rates that were read before are kept: {error}", stacklevel=2)
+        self._rates[currency] = stamp, kept
+        return kept
+
+    def latest(
+        self, contract: Contract, close_ns: Integers, session: NDArray[np.int32]
+    ) -> NDArray[np.float64] | None:
+        """`Market.usd_rate` for the bars of a live account."""
+        if contract.point_value is None:
+            return None
+        if (currency := contract.currency) not in self.files:
+            raise DataError(
+                f"{contract.root} is converted from {currency} at daily rates. Give --fx, or `fx` from "
+                f"Python, a file such as {currency}USD.csv."
+            )
+        rates = self.rates(currency)
+        if session[-1] > rates.days[-1] + STALE_DAYS:
+            last = iso(rates.days[-1] * DAY_NS)[:10]
+            warnings.warn(f"{self.files[currency]} ends on {last}, so that rate is kept.", stacklevel=2)
+        return rates.at(close_ns, session)
 
     def converted(self, market: Market, warn: Callable[[str], None]) -> Market:
         """With a rate for each bar, if its contract asks for daily ones."""

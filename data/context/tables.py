@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data.context.series import Series, Values, dates_of
-from data.context.timing import bar_lengths_ns, week_ends_ns
+from data.context.timing import are_evenings, bar_lengths_ns, week_ends_ns
 from data.context.values import NUMERIC, Column, mostly, numbers_of
 from data.errors import DataError
 from data.readers.cells import example, matches
@@ -90,7 +90,7 @@ def read_rows(name: str, path: Path, flags: Source, known_ahead: bool) -> Series
 
 
 def daily_closes(path: Path, date_order: str | None) -> tuple[Integers, Values]:
-    """The dates as they are written, in days since 1970, and the last close or only number of each."""
+    """The dates, in days since 1970, and the last close or only number of each."""
     columns = _titled(*read_cells(path))
     when, clock = _when(columns, path)
     others = [column for column in columns if column is not when and column is not clock]
@@ -103,10 +103,11 @@ def daily_closes(path: Path, date_order: str | None) -> tuple[Integers, Values]:
     values = numbers_of("", others, path, untitled=untitled, known_ahead=False, chosen=None).values
     if len(values) != 1:
         raise DataError(f"{path} has {len(values)} columns of numbers. Title the one to read close.")
-    stamps = when[1].filter(kept)
+    stamps = when[1].filter(kept).cast(pa.string())
+    if matches(stamps, _MIDNIGHT).all():  # in UTC such a date may be a day early
+        stamps = pc.replace_substring_regex(stamps, _MIDNIGHT, "")
     time_ns = StampReader(str(path), "UTC", date_order).read(stamps, clock and clock[1].filter(kept))
-    # In UTC a date may be a day early, which would make its close known too soon.
-    time_ns = time_ns if (dates := dates_of(time_ns, None)) is None else dates
+    time_ns = time_ns + DAY_NS * are_evenings(time_ns)
     time_ns, values = _in_order(time_ns, values, path)
     is_given = ~np.isnan(closes := values.popitem()[1])
     days = time_ns[is_given] // DAY_NS

@@ -44,6 +44,12 @@ def has_sundays(dates_ns: Integers) -> bool:
     return bool(is_daily and np.mean(_weekdays(dates_ns) == _SUNDAY) > 0.1)
 
 
+def are_evenings(time_ns: Integers) -> bool:
+    """A session that opens the evening before its date has Sundays in place of Fridays."""
+    weekdays = _weekdays(time_ns)
+    return bool(np.mean(weekdays == _SUNDAY) > max(0.1, 4 * np.mean(weekdays == _FRIDAY)))
+
+
 def _even_step(steps: Integers) -> int:
     """The longest common step of which most others are multiples: a bar with no trade may be missing."""
     lengths, counts = np.unique(steps, return_counts=True)
@@ -55,8 +61,7 @@ def _days_from_open(time_ns: Integers) -> int:
     """The step of daily or longer rows, if they are stamped as a market opens."""
     days = round(float(np.median(np.diff(time_ns))) / DAY_NS)
     weekdays = _weekdays(time_ns)
-    # A session that opens the evening before its date has Sundays in place of Fridays.
-    evenings = days <= 7 and np.mean(weekdays == _SUNDAY) > max(0.1, 4 * np.mean(weekdays == _FRIDAY))
+    evenings = days <= 7 and are_evenings(time_ns)
     seconds = (time_ns[:60] // SECOND_NS).tolist()
     dates = time_ns.view("datetime64[ns]").astype("datetime64[D]")
     # A release may come at that hour too, but on any day of its week or month.
