@@ -39,6 +39,7 @@ class Description(TypedDict, total=False):
     cycles_without_roll: list[str]  # the contract months that are charged a plausible gap
     adjusted: bool
     rolls_per_year: int | None  # as --contracts has it
+    carry_share: float  # of the bars, on which carry is known
     dropped: dict[str, int]  # rows, by reason
     dropped_by_file: dict[str, dict[str, int]]
     mended: dict[str, int]  # bad prints, by column

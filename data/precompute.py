@@ -34,12 +34,26 @@ def as_text(description: Mapping[str, Any]) -> str:
 
 
 def _several(description: Mapping[str, Any]) -> str:
-    rows = [("Symbol", "Tick", "$ a point", "Fee", "Bars", "First", "Last", "Rolls", "Warnings", "Calendar")]
+    rows = [
+        (
+            "Symbol",
+            "Tick",
+            "$ a point",
+            "Fee",
+            "Bars",
+            "First",
+            "Last",
+            "Rolls",
+            "Carry",
+            "Warnings",
+            "Calendar",
+        )
+    ]
     for about in description["markets"].values():
         terms = about["contract"]
         numbers = f"{terms['tick_size']:.10g}", f"{terms['point_value_usd']:,.10g}", f"{terms['fee_usd']:.2f}"
         span = f"{about['bars']:,}", about["first_bar"][:10], about["last_bar"][:10]
-        counts = str(len(about["rolls"])), str(len(about["warnings"]))
+        counts = str(len(about["rolls"])), _carry_share(about), str(len(about["warnings"]))
         rows.append((_traded(about), *numbers, *span, *counts, about["calendar"]["name"]))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
@@ -67,10 +81,16 @@ def _one(description: Mapping[str, Any]) -> str:
         ("Last", f"{description['last_bar']}, close {description['last_close']}"),
         ("Rolls", listed((f"{roll['to']} at {roll['time']}" for roll in rolls), 4) or "none"),
         *([("Found", f"{counted(len(likely), 'likely roll')}, among those")] if likely else []),
+        ("Carry", f"known on {_carry_share(description)} of the bars"),
         ("Dropped", listed(dropped, 20) or "nothing"),
         *([("Book", f"on {description['book_bars']:,} bars")] if "book_bars" in description else []),
     ]
     return _titled(lines, description)
+
+
+def _carry_share(description: Mapping[str, Any]) -> str:
+    share = description.get("carry_share", 0)
+    return f"{share:.{1 if 0 < share < 0.01 or 0.99 < share < 1 else 0}%}"
 
 
 def _if_simulated(description: Mapping[str, Any]) -> str:

@@ -99,6 +99,7 @@ def _as_in_run(market: Market, plan: dict[str, Any], described: Any) -> Market:
     """A fingerprint leaves out the calendar and suspected rolls. 0.1.0 counted every day, 252 to a year."""
     rolls = {name: value for name, value in described.items() if "likely_rolls" in name}
     market = replace(market, assumed_roll=None, assumed_gap=None)  # neither release charged for those
+    market = replace(market, carry=None, roll_move=None)  # nor read a second contract
     market = replace(market, contract=replace(market.contract, has_old_ticks=False))
     if plan["calendar"] is None:
         if market.calendar.day != CME_DAY:

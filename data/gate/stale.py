@@ -26,7 +26,7 @@ def stale_bars(bars: Bars, had_volume: bool = False) -> Flags:
         | (is_empty & is_unchanged & had_range & (is_daily | _ever(has_volume)))
         | (is_empty & had_range & np.append(False, has_volume[:-1]))
         | (is_copy & moves & (bars.open != bars.close) & is_daily)  # it would pay a day twice
-        | ((_run_lengths(is_copy) > MOST_REPEATS) & moves & (is_empty | is_filled_in))
+        | ((run_lengths(is_copy) > MOST_REPEATS) & moves & (is_empty | is_filled_in))
     )
 
 
@@ -44,7 +44,8 @@ def _has_changed(values: Integers) -> Flags:
     return np.cumsum(starts_of_runs(values)) > LEAST_CHANGES
 
 
-def _run_lengths(flags: Flags) -> Integers:
+def run_lengths(flags: Flags) -> Integers:
+    """How many flags in a row end at each."""
     rows = np.arange(len(flags))
     return rows - np.maximum.accumulate(np.where(flags, 0, rows))
 

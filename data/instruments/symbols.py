@@ -115,6 +115,13 @@ class Choice:
             return "other contract"
         return ""
 
+    def is_beside(self, symbol: Symbol) -> bool:
+        """Whether it is left out, and yet shows the curve: another month, or the next continuous series."""
+        if symbol.root != self.root or symbol.kind != self.kind or not self.objection(symbol):
+            return False
+        family, _, rank = self.series.rpartition(".")
+        return self.kind == "dated" or (rank.isdigit() and symbol.series == f"{family}.{abs(int(rank) - 1)}")
+
     def contracts(
         self,
         symbols: Sequence[Symbol],

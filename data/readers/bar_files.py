@@ -14,6 +14,7 @@ from data.readers.names import symbol_in_name
 from data.readers.rows import Rows, wanted_rows
 from data.readers.symbology import Interval, SymbolMap
 from data.report import Report
+from data.rolling import Integers
 from data.source import Source
 
 _BAR_COLUMNS = {name: name for name in ("open", "high", "low", "close", "volume")}
@@ -69,7 +70,7 @@ class BarFile:
         return sorted({parse_symbol(text).root for text in self.symbols} - {""})
 
     def coded(
-        self, wanted: Callable[[Symbol], bool]
+        self, wanted: Callable[[Symbol], int]
     ) -> tuple[list[Symbol], Callable[[Any], NDArray[np.int32]]]:
         """The symbols, and a function from some records to each one's index into them."""
         if self._has_column:
@@ -77,27 +78,38 @@ class BarFile:
         names = SymbolMap(self.intervals, wanted, self._fallback)
         return names.symbols, lambda records: names.codes(*self._ids_and_times(records))
 
-    def rows(self, choice: Choice, number: int, report: Report) -> Iterator[Rows]:
-        """The chosen series' rows, in pieces. A trade is a bar of one price, stamped when it was received."""
-        symbols, codes_of = self.coded(lambda symbol: not choice.objection(symbol))
-        for records in self.chunks():
-            (instrument_id, time_ns), code = self._ids_and_times(records), codes_of(records)
-            ours = wanted_rows(choice, symbols, code, instrument_id, self.name, report)
-            if self._has_publishers:
-                negotiated = ours & np.isin(records["publisher_id"], OFF_EXCHANGE_PUBLISHERS)
-                report.drop(self.name, "off exchange", int(negotiated.sum()))
-                ours &= ~negotiated
-            wanted = np.flatnonzero(ours)
-            time_ns, instrument_id = time_ns[wanted], instrument_id[wanted]
-            sources = _TRADE_COLUMNS if self.schema == "trades" else _BAR_COLUMNS
+    def rows(self, choice: Choice, number: int, report: Report, aside: list[Rows]) -> Iterator[Rows]:
+        """The chosen series' rows, in pieces. A trade is a bar of one price, stamped when it was received.
+
+        Those that serve only for carry are added to `aside`.
+        """
+        symbols, codes_of = self.coded(lambda name: choice.is_beside(name) if choice.objection(name) else 2)
+        is_beside = np.array([choice.is_beside(symbol) for symbol in symbols])
+        sources = _TRADE_COLUMNS if self.schema == "trades" else _BAR_COLUMNS
+
+        def rows_of(records: Any, ids: Integers, times_ns: Integers, code: Any, flags: Any) -> Rows:
+            wanted = np.flatnonzero(flags)
+            time_ns, instrument_id = times_ns[wanted], ids[wanted]
             bars = {name: records[key][wanted].astype(np.int64, copy=False) for name, key in sources.items()}
-            yield Rows(
+            return Rows(
                 time_ns=time_ns,
                 **bars,
                 instrument_id=instrument_id,
                 contract=choice.contracts(symbols, code[wanted], instrument_id, time_ns),
                 file=np.full(len(wanted), number, np.int32),
             )
+
+        for records in self.chunks():
+            (instrument_id, time_ns), code = self._ids_and_times(records), codes_of(records)
+            ours = wanted_rows(choice, symbols, code, instrument_id, self.name, report)
+            on_exchange = np.True_
+            if self._has_publishers:
+                on_exchange = ~np.isin(records["publisher_id"], OFF_EXCHANGE_PUBLISHERS)
+                report.drop(self.name, "off exchange", int((ours & ~on_exchange).sum()))
+            rows = rows_of(records, instrument_id, time_ns, code, ours & on_exchange)
+            if is_beside.any():
+                aside.append(rows_of(records, instrument_id, time_ns, code, is_beside[code] & on_exchange))
+            yield rows
 
     def _ids_and_times(self, records: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         time_ns = records["ts_recv" if self.schema == "trades" else "ts_event"]

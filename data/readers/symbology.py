@@ -27,11 +27,11 @@ def _key(instrument_id: int, day: date) -> int:
 class SymbolMap:
     """One search in a small table for each row. The last of `symbols` stands for an unknown id.
 
-    An instrument may go by two names at once (NQ.v.0 and NQ.c.1). A name that is `wanted` wins.
+    An instrument may go by two names at once (NQ.v.0 and NQ.c.1). The name that is most `wanted` wins.
     """
 
     def __init__(
-        self, intervals: Sequence[Interval], wanted: Callable[[Symbol], bool], unknown: str = ""
+        self, intervals: Sequence[Interval], wanted: Callable[[Symbol], int], unknown: str = ""
     ) -> None:
         self.texts = [*dict.fromkeys(interval.symbol for interval in intervals), unknown]
         self.symbols = [parse_symbol(text) for text in self.texts]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.instruments.contracts import family_of
-from data.instruments.delivery import leave_dates
+from data.instruments.delivery import DELIVERIES, leave_dates
 from data.instruments.symbols import MONTH_CODES
 from data.rolling import Integers
 
@@ -53,6 +53,8 @@ _CYCLES = {
     )
     for root in roots.split()
 }
+# These list serial months between those of their cycle.
+_WITH_SERIALS = "6A 6B 6C 6E 6J 6M 6N 6S J7 NIY SR3 GC SI HG PL PA"
 
 # Near the ninth decile of each kind of market's gaps at rolls, in pysystemtrade's files up to 2015.
 _USUAL_GAP_SHARE = 0.02
@@ -101,6 +103,19 @@ def liquid_days(root: str) -> int:
 
 def is_stock_index(root: str) -> bool:
     return _CYCLES.get(family_of(root)) is _STOCK_INDEX
+
+
+def lists_its_cycle_alone(root: str, quarterly: bool = False) -> bool:
+    cycle = _CYCLES.get(family := family_of(root))
+    return bool(cycle and family not in _WITH_SERIALS.split() and (cycle.months == "HMUZ" or not quarterly))
+
+
+def last_dates(root: str, months: Integers) -> Integers:
+    """Each contract's first notice or last trade, whichever is earlier; where unknown, a date far off."""
+    if (family := family_of(root)) in DELIVERIES:
+        return leave_dates(family, months)
+    cycle = _CYCLES.get(family)
+    return _anchors(cycle.anchor, family, months) if cycle else np.full_like(months, 2**62)
 
 
 def seasons_of(root: str, first_date: int, last_date: int) -> Seasons:

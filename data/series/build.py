@@ -48,6 +48,7 @@ def build_market(
         "first_contract": contracts[0],
         "rolls": [{"time": iso(time_ns), "from": old, "to": new} for time_ns, (old, new) in rolls],
         **no_rolls_suspected(),
+        "carry_share": float(np.isfinite(bars.carry).mean()),
         "dropped": {},
         "features": list(FEATURE_NAMES),
         "warnings": [],

@@ -1,5 +1,6 @@
 """How long the bars are, where the files do not say."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -90,6 +91,14 @@ def check_one_length(rows: Rows, bar_ns: int, names: Sequence[str], lengths: Map
                 raise _two_lengths(
                     next(other for other in lengths.values() if other.bar_ns == bar_ns), length
                 )
+
+
+def may_be_of_length(rows: Rows, length: Length, bar_ns: int) -> bool:
+    """Whether a file's bars are of this length, if thin. A longer one's close would tell of the future."""
+    if length.bar_ns <= bar_ns or length.steps == math.inf:
+        return length.bar_ns == bar_ns or (not length.bar_ns and bar_ns >= DAY_NS)
+    steps = steps_of(rows)
+    return bool(np.gcd.reduce(steps) == bar_ns and np.mean(steps == length.bar_ns) <= 0.5)
 
 
 def _two_lengths(first: Length, second: Length) -> DataError:

@@ -1,8 +1,10 @@
 """From the files given with --data to one clean front-month series."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,25 +14,32 @@ from data.instruments.calendars import Calendar
 from data.instruments.symbols import Choice, choose
 from data.readers import sidecars
 from data.readers.bar_files import BarFile
-from data.readers.contract_names import usual_spelling
+from data.readers.contract_names import month_in_name, usual_spelling
 from data.readers.contracts_file import Listing
 from data.readers.dbn import BAR_SCHEMAS, BOOK_LEVELS
-from data.readers.files import DataFile
+from data.readers.files import DataFile, find_sidecars
 from data.readers.rows import Rows, check_size, concatenated
 from data.report import Report, counted, listed
-from data.rolling import Integers, starts_of_runs
+from data.series.back_months import AllMonths, with_carry
 from data.series.cleaning import DAMAGE, check_opens, in_order, without_damage
 from data.series.front_month import doubts_about_front_month, front_month
 from data.series.gating import gated
-from data.series.lengths import Length, bar_length, check_one_length, common_length, to_the_second
+from data.series.lengths import (
+    Length,
+    bar_length,
+    check_one_length,
+    common_length,
+    may_be_of_length,
+    to_the_second,
+)
 from data.series.named_months import with_named_months
 from data.series.quality import doubts_about_delivery
 from data.series.resampling import resampled, spans_to_bars, trades_to_spans
-from data.series.sessions import calendar_for
+from data.series.sessions import calendar_for, session_dates
 from data.series.terms import calendar_name
 from data.series.timing import at_opens, check_daily_break
 from data.series.units import Quotation, in_points, quotation_of
-from data.series.vendor_rows import as_traded
+from data.series.vendor_rows import as_traded, bare_settlements
 from data.source import Source
 from data.threads import in_threads
 from data.times import DAY_NS, MINUTE_NS, iso, parse_bar_ns
@@ -46,6 +55,38 @@ class Series:
     vendor: bool  # some of it comes from a table that is not Databento's
     goes_by_name: bool  # a file's name had a say in which product it holds
     definitions: list[DataFile]  # found among the data
+
+
+@dataclass
+class _Aside:
+    """What the files hold of the product that serves for its carry alone. It is read in silence."""
+
+    pieces: dict[int, list[Rows]] = field(default_factory=lambda: defaultdict(list))  # by file
+    settlements: list[Rows] = field(default_factory=list)
+
+    def rows(
+        self,
+        files: Sequence[BarFile],
+        choice: Choice,
+        bar_ns: int,
+        source: Source,
+        unit: Quotation,
+        calendar: Calendar,
+    ) -> list[Rows]:
+        found, silent = [], Report()
+        if read := {number: pieces for number, pieces in self.pieces.items() if any(map(len, pieces))}:
+            with suppress(DataError):
+                parts, lengths = _read(files, read, choice, source, unit, silent, self.settlements)
+                for number, part in parts.items():
+                    if number >= 0 and files[number].schema == "bars":
+                        part = at_opens(part, bar_ns, source.stamp, calendar, "", silent)
+                    if may_be_of_length(part, lengths[number], bar_ns):
+                        found.append(part)
+        for part in filter(len, self.settlements if bar_ns >= DAY_NS and choice.kind == "dated" else ()):
+            if not part.contract.any() and (month := month_in_name(files[part.file[0]].name, choice.root)):
+                part = replace(part, contract=np.full(len(part), month.of_contract(choice.root)))
+            found.append(part)
+        return found
 
 
 def open_files(
@@ -88,11 +129,15 @@ def series_of(
             report.warn(warning)
     usable = _usable(opened, asked_ns, report)
     choice = _choice(usable, source)
-    names = [file.name for file in usable]
-    parts, lengths = _read(usable, choice, source, quotation_of(choice.root, source, listings), report)
+    names, files = [file.name for file in usable], [DataFile(file.path, file.named) for file in usable]
+    definitions = [DataFile(file.path, file.named) for file in opened if file.schema == "definition"]
+    unit, aside = quotation_of(choice.root, source, listings), _Aside()
+    pieces = {n: file.rows(choice, n, report, aside.pieces[n]) for n, file in enumerate(usable)}
+    parts, lengths = _read(usable, pieces, choice, source, unit, report, aside.settlements)
     choice = with_named_months(parts, names, choice, source.symbol, report)
     bar_ns = common_length(lengths, parts, choice)
     calendar = _retimed(parts, usable, choice.root, bar_ns, source, listings, report)
+    longer_files = [n for n, part in parts.items() if not may_be_of_length(part, lengths[n], bar_ns)]
     rows = concatenated(list(parts.values()))
     del parts
     used = [usable[number] for number in np.flatnonzero(np.bincount(rows.file))]
@@ -108,16 +153,26 @@ def series_of(
         )
     end_ns = rows.time_ns.item(-1) + bar_ns  # of any contract
     counted_rows = replace(rows, volume=rows.volume.clip(min=0))
-    dates = _session_dates(rows, bar_ns, calendar)
+    dates = session_dates(rows.time_ns, bar_ns, calendar)
     front = front_month(counted_rows, dates, choice)
     for doubt in doubts_about_front_month(counted_rows, dates, front, choice):
         report.warn(doubt)
+    months = AllMonths(rows, dates, front)
     rows = rows.without(~front, "not the front month", names, report)
+    if traded:
+        nearby = [*find_sidecars(files), *(file.path for file in definitions)]
+        others = aside.rows(usable, choice, bar_ns, source, unit, calendar)
+        rows = with_carry(rows, months.without(longer_files), others, choice, bar_ns, calendar, nearby)
+    vendor = any(file.schema == "bars" for file in used)
+    # Adjusted contracts are each moved by an amount of their own. Only a vendor's table has closes alone.
+    rows = replace(
+        rows, carry=None if source.adjusted else rows.carry, rolled_at=rows.rolled_at if vendor else None
+    )
+    del months, counted_rows
     check_one_length(rows, bar_ns, names, lengths)
     if not source.adjusted:
         for doubt in doubts_about_delivery(rows, choice):
             report.warn(doubt)
-    vendor = any(file.schema == "bars" for file in used)
     rows = gated(rows, bar_ns, names, report) if traded else replace(rows, volume=rows.volume.clip(min=0))
     if vendor:
         check_opens(rows, names)
@@ -132,7 +187,7 @@ def series_of(
         simulated=used[0].simulated,
         vendor=vendor,
         goes_by_name=any(file.goes_by_name for file in usable),
-        definitions=[DataFile(file.path, file.named) for file in opened if file.schema == "definition"],
+        definitions=definitions,
     )
     if asked_ns is None or asked_ns == bar_ns:
         return series, series
@@ -193,7 +248,13 @@ def _choice(files: Sequence[BarFile], source: Source) -> Choice:
 
 
 def _read(
-    files: Sequence[BarFile], choice: Choice, source: Source, unit: Quotation, report: Report
+    files: Sequence[BarFile],
+    read: Mapping[int, Iterable[Rows]],
+    choice: Choice,
+    source: Source,
+    unit: Quotation,
+    report: Report,
+    settlements: list[Rows],
 ) -> tuple[dict[int, Rows], dict[int, Length]]:
     """The rows and their length, by each file's number. The bars made from all trades have -1."""
     names = [file.name for file in files]
@@ -202,11 +263,12 @@ def _read(
     parts: dict[int, Rows] = {}
     lengths: dict[int, Length] = {}
     spans, count, empty = [], 0, []
-    for number, file in enumerate(files):
-        chunks: Iterable[Rows] = file.rows(choice, number, report)
+    for number, chunks in read.items():
+        file = files[number]
         if file.is_of_a_vendor:
             whole = concatenated(list(chunks))
             whole = in_points(whole, unit, file.doubtful_price, str(file.path), report)
+            settlements.append(bare_settlements(whole))
             chunks = [as_traded(whole, names, report) if file.schema == "bars" else whole]
         chunks = (without_damage(chunk, names, report) for chunk in chunks)
         if file.schema == "trades":
@@ -264,14 +326,6 @@ def _retimed(
             "--stamp close was not applied: it is for other vendors' bars, not Databento's or trades."
         )
     return found() if stamped and calendar.origin == "file" else calendar
-
-
-def _session_dates(rows: Rows, bar_ns: int, calendar: Calendar) -> Integers:
-    """A daily bar of Sunday evening has closed before Monday's contract is chosen, so it stands alone."""
-    if bar_ns >= DAY_NS:
-        return np.where(rows.time_ns % DAY_NS, calendar.day.dates(rows.time_ns), rows.time_ns // DAY_NS)
-    firsts = starts_of_runs(rows.time_ns)
-    return calendar.clock(rows.time_ns[firsts], bar_ns).session[firsts.cumsum() - 1]
 
 
 def _report_damage(used: Sequence[BarFile], rows: Rows, report: Report) -> None:

@@ -42,6 +42,14 @@ def calendar_for(
     return calendar if fits.all() else replace(calendar, usual_hours=hours)
 
 
+def session_dates(time_ns: Integers, bar_ns: int, calendar: Calendar) -> Integers:
+    """A daily bar of Sunday evening has closed before Monday's contract is chosen, so it stands alone."""
+    if bar_ns >= DAY_NS:
+        return np.where(time_ns % DAY_NS, calendar.day.dates(time_ns), time_ns // DAY_NS)
+    firsts = starts_of_runs(time_ns)
+    return calendar.clock(time_ns[firsts], bar_ns).session[firsts.cumsum() - 1]
+
+
 def with_cash_hours(calendar: Calendar, time_ns: Integers, bar_ns: int, cash: str | None = None) -> Calendar:
     """With the cash session that is given, and the hours of bars that fill only a part of each session."""
     if cash:

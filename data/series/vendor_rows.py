@@ -27,6 +27,14 @@ def as_traded(rows: Rows, names: Sequence[str], report: Report) -> Rows:
     return _with_settlements(rows, report) if bar_ns >= DAY_NS or not (rows.time_ns % DAY_NS).any() else rows
 
 
+def bare_settlements(rows: Rows) -> Rows:
+    """The days that have a close and no other price, as far months do, as bars of that one."""
+    is_blank = [(price == 0) | (np.abs(price) > MAX_PRICE) for price in (rows.open, rows.high, rows.low)]
+    rows = rows[np.all(is_blank, axis=0) & (rows.close != 0) & (np.abs(rows.close) <= MAX_PRICE)]
+    rows = rows[rows.time_ns % DAY_NS == 0]
+    return replace(rows, open=rows.close, high=rows.close, low=rows.close)
+
+
 def _are_quotes(rows: Rows, bar_ns: int) -> np.ndarray:
     """Yahoo ends a download with the last trade, at its own time."""
     phase = rows.time_ns % math.gcd(bar_ns, HOUR_NS)
