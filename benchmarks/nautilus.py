@@ -213,7 +213,7 @@ def nautilus(statement: Statement, old: OldContract) -> dict[str, Any]:
         "symbol": market.symbol,
         "tick_size": market.contract.tick_size,
         "point_value_usd": market.contract.point_value_usd,
-        "fee_usd": statement.rules.fee / MICRO,
+        "fee_usd": statement.rules.fee.item(0) / MICRO,
         "bar_seconds": market.bar_ns // 10**9,
         "bars": {
             old.name: [*map(bar, range(start, old.row)), *last],

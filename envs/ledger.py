@@ -37,8 +37,8 @@ class Bar(NamedTuple):
     reopens: Whole  # 1 when a position cannot be carried into this bar, as at a roll
     may_hold: Whole  # 0 outside the trading hours
     same_session: Whole  # 0 on a session's first bar
-    size: Whole = 0  # under sizing, of a position that is ordered for this open, in SIZE_STEPS
-    carry: Whole = 0  # what a contract pays for being carried into this bar, over a roll that is assumed
+    size: Whole = 0  # in SIZE_STEPS, of a position ordered for this open. Without sizing its limit, or 0
+    carry: Whole = 0  # what a contract pays for being carried into this bar, over a roll that has no gap
     tick: Whole = 1
     # The rest is kept only where it is needed: see `kept_fields`. Distances are from the open.
     limit: Whole = FAR  # to where a limit of a whole portfolio closes the position
@@ -93,6 +93,7 @@ class Terms(NamedTuple):
     trailing: int = 0  # 0 for none
     peak_inside: bool = False  # the peak is taken at any moment, and not at sessions' ends
     locks: bool = False  # the floor rises no higher than the first cash
+    capped: bool = False  # without sizing, a market's own limit is under `max_position`
 
     def new_account(self) -> Account:
         return Account(0, self.initial_cash, 0, 0, 0, 0, 0)
@@ -133,7 +134,7 @@ def on_allowed_side(wanted: Whole, terms: Terms) -> Whole:
 def in_contracts(wanted: Whole, held: Whole, size: Whole, terms: Terms) -> Whole:
     """Under sizing, the whole contracts nearest to `size` on the `wanted` side; those `held`, if near it."""
     if not terms.sized:
-        return wanted
+        return _clip(wanted, size // SIZE_STEPS + (size == 0) * FAR) if terms.capped else wanted
     nearest = wanted * ((size + SIZE_STEPS // 2) // SIZE_STEPS)
     near = abs(abs(held) * SIZE_STEPS - size) <= SIZE_STEPS // 2 + size // BUFFER
     return nearest + (near & (held * wanted > 0)) * (held - nearest)
@@ -316,7 +317,7 @@ def step(
     """
     before, terminated, reached = account, False, False
     order = wanted_position(action, account.position, terms)
-    if terms.sized:
+    if terms.sized or terms.capped:
         order = in_contracts(order, account.position, read(table, (bar + 1) * (bar < until)).size, terms)
     for _ in range(terms.step_bars):
         live = bar < until

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from data.instruments.contracts import Contract
 from data.report import listed
 from envs.ledger import MICRO, SIZE_STEPS
 from envs.pool import Pool
 from envs.record import Orders
 from envs.risk import sizes
 from envs.rules import Window, margin_for
+from envs.settings import MOST_CONTRACTS, EnvSettings
+from envs.sizing import most_contracts
 
 LEAST_ROOM = 2  # deviations of a session's profit, between the first cash and the account's end
 
@@ -17,8 +20,10 @@ LEAST_ROOM = 2  # deviations of a session's profit, between the first cash and t
 def size_notices(pool: Pool, window: Window) -> Iterator[str]:
     """By each market's median size over `window`, when all are held long."""
     settings, own = pool.settings, pool.own_rows(window)
+    contracts = [market.contract for market in pool.market.markets]
+    yield from _overruled(contracts, settings)
     if not settings.target_volatility:
-        yield from _lack_of_room(pool, window, [settings.position_steps] * len(own))
+        yield from _lack_of_room(pool, window, [most_contracts(contract, settings) for contract in contracts])
         return
     found = sizes(
         pool, window, [Orders(np.ones(rows.bars, np.int64), np.ones(rows.bars, np.bool_)) for rows in own]
@@ -50,6 +55,19 @@ def size_notices(pool: Pool, window: Window) -> Iterator[str]:
             f"env.max_position = {settings.max_position} caps {listed(capped)} on most bars, so the account "
             "has less risk than env.target_volatility asks for."
         )
+
+
+def _overruled(contracts: Sequence[Contract], settings: EnvSettings) -> Iterator[str]:
+    """The markets' own terms that a setting replaces."""
+    with_own = [own.root for own in contracts if (own.slippage_ticks, own.slippage_points) != (None, None)]
+    if with_own and settings.slippage_ticks is not None:
+        yield (
+            f"env.slippage_ticks = {settings.slippage_ticks:g} replaces the own slippage of "
+            f"{listed(with_own)}. Unset it to pay that."
+        )
+    most = settings.max_position or MOST_CONTRACTS
+    if larger := [own.root for own in contracts if (own.max_position or 0) > most]:
+        yield f"env.max_position = {most} is under the max_position of {listed(larger)}, and the lower holds."
 
 
 def _lack_of_room(pool: Pool, window: Window, contracts: Sequence[int]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from data.universe import Universe, as_universe, joined
 from envs.ledger import MICRO
 from envs.rules import Rules, Tables, Window, margin_for
 from envs.settings import EnvSettings
-from envs.sizing import Floats
+from envs.sizing import Floats, most_contracts
 
 JOINED = ("table", "typical_move", "order_cost", "decides")
 
@@ -44,6 +44,7 @@ class Pool(Tables):
             step_bars=step_bars,
             loss_limit=round((settings.daily_loss_limit_usd or 0) * MICRO),
             limit_inside=settings.limit_acts_inside,
+            capped=any(rules.terms.capped for rules in self.market_rules),
             ends=len(self.market_rules) == 1 or first.terms.trailing > 0,
         )
         self.account_columns, self.seen = first.account_columns, first.seen
@@ -87,8 +88,10 @@ class Pool(Tables):
 
     def require_margin(self) -> None:
         """For a run. A backtest of a stored policy reports the breach instead."""
-        margin = sum(margin_for(market.contract, self.settings) for market in self.market.markets)
-        needed = margin * self.settings.position_steps / MICRO
+        env, contracts = self.settings, [market.contract for market in self.market.markets]
+        needed = (
+            sum(margin_for(contract, env) * most_contracts(contract, env) for contract in contracts) / MICRO
+        )
         if self.settings.target_volatility is None and self.settings.initial_cash_usd < needed:
             raise DataError(
                 f"env.initial_cash_usd is {self.settings.initial_cash_usd:,.0f}, under the margin of "

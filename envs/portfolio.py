@@ -16,7 +16,7 @@ from envs.record import Followed, Orders, followed
 from envs.risk import sizes
 from envs.rules import IDLE_BAR, Window, margin_for
 from envs.settings import EnvSettings
-from envs.sizing import Floats
+from envs.sizing import Floats, own_limit
 from envs.timeline import Timeline
 
 
@@ -36,6 +36,7 @@ class SharedAccount:
             loss_limit=0 if is_shared else watched.loss_limit,
             limit_inside=is_shared or watched.limit_inside,
             ends=ends and not is_shared,
+            capped=any(own_limit(market.contract, settings) for market in universe.markets),
         )
         self.limit = round((settings.daily_loss_limit_usd or 0) * MICRO) if is_shared else 0
         self._acts_inside, self._bar_ns = settings.daily_loss_check == "intrabar", universe.bar_ns

@@ -101,7 +101,7 @@ def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers
     risk = history.risk_usd(cases >> 32, states[cases & (2**32 - 1)])[case]
     by_market = np.split(risk, np.cumsum([rows.bars for _, rows in own])[:-1])
     return [
-        size_for(usd, rules.deviation_usd[rows.closes], pool.settings)
+        size_for(usd, rules.deviation_usd[rows.closes], pool.settings, rules.market.contract)
         for (rules, rows), usd in zip(own, by_market, strict=True)
     ]
 

@@ -30,7 +30,15 @@ from envs.ledger import (
     still_halted,
 )
 from envs.settings import EnvSettings
-from envs.sizing import Floats, move_squares, session_deviation, size_for, target_usd
+from envs.sizing import (
+    Floats,
+    most_contracts,
+    move_squares,
+    own_limit,
+    session_deviation,
+    size_for,
+    target_usd,
+)
 
 IDLE_BAR = Bar(gap=0, body=0, low=0, high=0, cost=0, reopens=0, may_hold=1, same_session=1)
 
@@ -122,16 +130,20 @@ class Rules(Tables):
     def __init__(self, market: Market, settings: EnvSettings, hours: Hours | None = None) -> None:
         self.market, self.settings = market, settings
         self.terms = terms_for(market.contract, settings)
-        self.fee = fee_for(market.contract, settings)
+        self.point_usd: Floats = np.broadcast_to(market.point_usd, len(market))
+        self.has_rate = np.broadcast_to(market.usd_rate is None or np.isfinite(market.usd_rate), len(market))
+        value_usd = np.abs(market.close) / PRICE_SCALE * market.point_usd if market.contract.fee_share else 0
+        fee = fee_for(market.contract, settings, market.filled_rate, value_usd)
+        self.fee: Integers = np.broadcast_to(fee, len(market))  # of an order at each close
         self.tick_size = tick_on(market.contract, market.session)  # [bars]
-        point = market.contract.point_value_usd * MICRO
+        point = market.point_usd * MICRO
         self.typical_move = _whole(market.volatility.astype(np.float64) * point).clip(min=1)
         self.order_cost = self.fee + _whole(_slippage_points(market, self.tick_size, settings) * point)
         self.account_columns = [ACCOUNT_INPUTS.index(name) for name in settings.account_features]
         self.hours = hours or self._hours()
         self.table, self.seen = self._bar_table(self.hours), (self.typical_move, self.order_cost)
         if self.terms.sized:
-            self.resize(size_for(target_usd(settings), self.deviation_usd, settings))
+            self.resize(size_for(target_usd(settings), self.deviation_usd, settings, market.contract))
         self.decides = np.ones(len(market), np.bool_)
         self.next_decision = np.arange(len(market)) + settings.decision_bars
         if settings.decision_bars > 1:
@@ -146,12 +158,27 @@ class Rules(Tables):
         market, contract = self.market, self.market.contract
         squares, starts = move_squares(market.bars, self.hours), starts_of_runs(market.session)
         ticks = session_deviation(squares, starts, market.bar_ns)
-        return ticks * (contract.tick_size * contract.point_value_usd)
+        return ticks * (contract.tick_size * self.point_usd) * self.has_rate
 
     @property
-    def assumed_roll(self) -> NDArray[np.bool_]:
-        given = self.market.assumed_roll
-        return np.zeros(len(self.market), np.bool_) if given is None else given
+    def carried_roll(self) -> NDArray[np.bool_]:
+        """[bars] that a position is carried into by a sale and a purchase at the last close.
+
+        So it is with closes alone, where a roll must not fill the order of that close a bar early.
+        """
+        market = self.market
+        rolls = market.rolled & (market.roll_move is not None)
+        return rolls if market.assumed_roll is None else rolls | market.assumed_roll
+
+    @property
+    def last_close(self) -> Integers:
+        """[bars] before each: with closes alone, that of the bar's own contract."""
+        market, close = self.market, np.roll(self.market.close, 1)
+        return (
+            close
+            if market.roll_move is None
+            else np.where(market.rolled, market.open - market.roll_move, close)
+        )
 
     def resize(self, size: Integers) -> None:
         """Sets the size of an order at each close."""
@@ -159,9 +186,12 @@ class Rules(Tables):
         contracts = ((size + SIZE_STEPS // 2) // SIZE_STEPS).clip(min=1)
         self.seen = self.typical_move * contracts, self.order_cost * contracts
 
-    def value(self, price: NDArray) -> NDArray[np.int64]:
-        """Of one contract. Each price is rounded once, so the roundings never add up."""
-        return _whole(price * (self.market.contract.point_value_usd * MICRO / PRICE_SCALE))
+    def value(self, price: NDArray, bars: Integers | slice | int = slice(None)) -> NDArray[np.int64]:
+        """Of one contract, at the rates of `bars`. A price is rounded once, so the roundings never add up."""
+        point_usd = (
+            self.market.contract.point_value_usd if self.market.usd_rate is None else self.point_usd[bars]
+        )
+        return _whole(price * (point_usd * MICRO / PRICE_SCALE))
 
     def ticks_away(self, ticks: int | None, moves: float | None) -> Integers:
         """Of the stop or the target of a trade that is ordered at each close: one at least, or 0 for none."""
@@ -185,27 +215,28 @@ class Rules(Tables):
         market = self.market
         open_, high, low, close = map(self.value, (market.open, market.high, market.low, market.close))
         same_session = market.session == np.roll(market.session, 1)
-        reopens, cost = market.rolled | hours.closed_before, np.roll(self.order_cost, 1)
-        carry = 2 * cost * self.assumed_roll
+        reopens = (market.rolled & (market.roll_move is None)) | hours.closed_before
+        cost = np.roll(self.order_cost, 1)
+        carry = 2 * cost * self.carried_roll
         if market.assumed_gap is not None:
             carry += self.value(market.assumed_gap.astype(np.float64) * PRICE_SCALE)
         columns = Bar(
-            gap=(open_ - np.roll(close, 1)) * ~reopens,
+            gap=(open_ - self.value(self.last_close)) * ~reopens,
             body=close - open_,
             low=low - open_,
             high=high - open_,
             cost=cost,
             reopens=reopens,
-            may_hold=hours.may_hold,
+            may_hold=hours.may_hold & self.has_rate,
             same_session=same_session,
-            size=np.zeros(len(market), np.int64),
+            size=np.full(len(market), own_limit(market.contract, self.settings)),
             carry=carry * ~reopens,
             tick=self.value(self.tick_size * PRICE_SCALE).clip(min=1),
         )
         if self.terms.kept(Bar) == len(Bar._fields):
             env, (sure_low, sure_high) = self.settings, map(self.value, sure_extremes(market))
             columns = columns._replace(
-                fee=np.full(len(market), self.fee),
+                fee=np.roll(self.fee, 1),
                 stop=self._distance(env.stop_loss_ticks, env.stop_loss_volatility),
                 target=self._distance(env.take_profit_ticks, env.take_profit_volatility),
                 limit=np.full(len(market), FAR),
@@ -219,7 +250,7 @@ class Rules(Tables):
     def _distance(self, ticks: int | None, moves: float | None) -> Integers:
         """For a trade that is entered at each open."""
         count, tick_size = np.roll(self.ticks_away(ticks, moves), 1), np.roll(self.tick_size, 1)
-        value = count * (tick_size * self.market.contract.point_value_usd * MICRO)
+        value = count * (tick_size * self.point_usd * MICRO)
         return np.where(count, _whole(value.clip(max=FAR)), FAR)
 
 
@@ -235,8 +266,22 @@ def read_bar(table: NDArray[np.int64], index: int) -> Bar:
     return Bar(*table[index].tolist())
 
 
-def fee_for(contract: Contract, settings: EnvSettings) -> int:
-    return round((contract.fee_usd if settings.fee_usd is None else settings.fee_usd) * MICRO)
+def fee_for(
+    contract: Contract, settings: EnvSettings, usd_rate: Floats | float, value_usd: Floats | float
+) -> Integers:
+    """For one side of one contract that is worth so much."""
+    own = np.maximum(
+        np.maximum(contract.fee_usd, contract.fee_in_currency * usd_rate), contract.fee_share * value_usd
+    )
+    return _whole(np.multiply(own if settings.fee_usd is None else settings.fee_usd, MICRO))
+
+
+def least_slippage(contract: Contract, settings: EnvSettings, tick: Floats | float) -> Floats | float:
+    """In points: that of the settings, or else the market's own, or else one tick."""
+    ticks = contract.slippage_ticks if settings.slippage_ticks is None else settings.slippage_ticks
+    if ticks is not None:
+        return ticks * tick
+    return tick if contract.slippage_points is None else contract.slippage_points
 
 
 def margin_for(contract: Contract, settings: EnvSettings) -> int:
@@ -245,7 +290,10 @@ def margin_for(contract: Contract, settings: EnvSettings) -> int:
 
 def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
     """Of the account that a strategy watches. The real one has `ends` too."""
-    margin, steps = margin_for(contract, settings), settings.position_steps
+    margin, steps = (
+        margin_for(contract, settings),
+        min(settings.position_steps, most_contracts(contract, settings)),
+    )
     if settings.initial_cash_usd < margin * steps / MICRO:
         raise DataError(
             f"env.initial_cash_usd is {settings.initial_cash_usd:,.0f}, under the margin of "
@@ -269,11 +317,12 @@ def terms_for(contract: Contract, settings: EnvSettings) -> Terms:
         trailing=round((settings.trailing_drawdown_usd or 0) * MICRO),
         peak_inside=settings.trailing_drawdown_peak == "intrabar",
         locks=settings.trailing_drawdown_locks,
+        capped=own_limit(contract, settings) > 0,
     )
 
 
 def _slippage_points(market: Market, tick: Floats, settings: EnvSettings) -> Floats:
-    least = settings.slippage_ticks * tick
+    least = np.broadcast_to(least_slippage(market.contract, settings, tick), len(market))
     if settings.slippage_model == "volatility":
         return np.maximum(least, settings.slippage_volatility_share * market.volatility.astype(np.float64))
     if settings.slippage_model == "spread":

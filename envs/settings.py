@@ -31,8 +31,8 @@ class Section(BaseModel):
 class EnvSettings(Section):
     fee_usd: float | None = Field(None, ge=0, le=1e6)
     """Fee for one contract, one side. Unset: the contract table's."""
-    slippage_ticks: float = Field(1, ge=0, le=1e4)
-    """Ticks lost on each contract filled; the least that is lost under the other slippage models."""
+    slippage_ticks: float | None = Field(None, ge=0, le=1e4)
+    """Ticks lost on each contract filled; the least under the other models. Unset: the market's own, or 1."""
     slippage_model: Literal["fixed", "spread", "volatility"] = "fixed"
     """`spread` pays half the book's last spread, `volatility` a share of a recent bar's typical move."""
     slippage_volatility_share: float = Field(0.1, ge=0, le=10)

@@ -61,10 +61,24 @@ def target_usd(settings: EnvSettings) -> float:
     return (settings.target_volatility or 0) * settings.initial_cash_usd / math.sqrt(SESSIONS_A_YEAR)
 
 
-def size_for(risk_usd: Floats | float, deviation_usd: Floats, settings: EnvSettings) -> Integers:
+def most_contracts(contract: Contract, settings: EnvSettings) -> int:
+    """The lower of the market's own limit and the settings'."""
+    return min(contract.max_position or MOST_CONTRACTS, settings.max_position or MOST_CONTRACTS)
+
+
+def own_limit(contract: Contract, settings: EnvSettings) -> int:
+    """`Bar.size` without sizing: the market's own limit if an action can ask for more, and else 0."""
+    most = most_contracts(contract, settings)
+    return most * SIZE_STEPS if most < settings.position_steps else 0
+
+
+def size_for(
+    risk_usd: Floats | float, deviation_usd: Floats, settings: EnvSettings, contract: Contract | None = None
+) -> Integers:
     """In SIZE_STEPS to a contract."""
     contracts = risk_usd / np.where(deviation_usd > 0, deviation_usd, np.inf)
-    return np.rint(SIZE_STEPS * contracts.clip(max=settings.max_position or MOST_CONTRACTS)).astype(np.int64)
+    most = most_contracts(contract, settings) if contract else settings.max_position or MOST_CONTRACTS
+    return np.rint(SIZE_STEPS * contracts.clip(max=most)).astype(np.int64)
 
 
 class SizeStream:
@@ -88,8 +102,8 @@ class SizeStream:
     def load_state(self, state: dict[str, Any]) -> None:
         self._rows, self._finished = state["rows"], state["finished"]
 
-    def deviation_usd(self) -> float:
-        """Of one contract's profit over a session."""
+    def deviation_usd(self, point_usd: float | None = None) -> float:
+        """Of one contract's profit over a session. With daily rates, `point_usd` is at the latest."""
         bars, skipped = bars_of(self._rows, self._bar_ns, self._contract.tick_size), int(bool(self._finished))
         session = self._calendar.clock(bars.time_ns, self._bar_ns).session
         hours = holding_hours(bars.time_ns, self._bar_ns, self._calendar, self._settings)
@@ -102,4 +116,4 @@ class SizeStream:
             self._rows = self._rows[starts[-1] - 1 :].copy()
         squares = np.array([*self._finished, current])
         ticks = session_deviation(squares, np.ones(len(squares), np.bool_), self._bar_ns).item(-1)
-        return ticks * (self._contract.tick_size * self._contract.point_value_usd)
+        return ticks * (self._contract.tick_size * (point_usd or self._contract.point_value_usd))

@@ -18,9 +18,12 @@ def contract_asked(policy: Policy, market: Market) -> Contract:
     if known is None or given.root not in (market.symbol, known.contract.root):
         return given
     trained = known.contract
-    same_size = given.root == trained.root or given.point_value_usd == trained.point_value_usd
+    same_size = given.root == trained.root or given.size == trained.size
     if same_size or (trained.root != known.symbol and not _asked_of(market).get("trade_as")):
-        return replace(trained, **_listed(trained, market))
+        if given.size == trained.size:  # with daily rates, the latest may be another
+            trained = replace(trained, point_value_usd=given.point_value_usd)
+        trained = replace(trained, asset_class=trained.asset_class or given.asset_class)
+        return trained.with_costs(**_listed(trained, market))
     return given
 
 
@@ -35,7 +38,7 @@ def calendar_asked(learned: Calendar, market: Market) -> Calendar:
 
 
 def with_asked_costs(policy: Policy, universe: Universe) -> Policy:
-    """With the fees and margins of --contracts. Its env.fee_usd and env.margin_usd give way to new ones."""
+    """With the costs and limits of --contracts. Its own settings for costs give way to new ones."""
     info, trained = policy.info, {known.contract.root: known.contract for known in policy.info.markets}
     traded = ((contract_asked(policy, market), market) for market in universe.markets)
     listed = {contract.root: _listed(contract, market) for contract, market in traded}
@@ -45,12 +48,15 @@ def with_asked_costs(policy: Policy, universe: Universe) -> Policy:
         for term, usd in costs.items()
         if usd != getattr(trained.get(root), term, None)
     }
-    were_set = {term: usd for term in terms if (usd := getattr(info.settings.env, term)) is not None}
+    if "slippage_points" in terms:
+        terms.add("slippage_ticks")
+    of_all = terms & {"fee_usd", "margin_usd", "slippage_ticks"}  # env.max_position stays a limit too
+    were_set = {term: value for term in of_all if (value := getattr(info.settings.env, term)) is not None}
 
     def changed(known: MarketInfo) -> MarketInfo:
         """A market that the table leaves out keeps what it paid."""
-        costs = were_set | listed.get(known.contract.root, {})
-        return known.model_copy(update={"contract": replace(known.contract, **costs)})
+        contract = known.contract.with_costs(**were_set).with_costs(**listed.get(known.contract.root, {}))
+        return known.model_copy(update={"contract": contract})
 
     env = info.settings.env.model_copy(update=dict.fromkeys(were_set))
     settings = info.settings.model_copy(update={"env": env})
@@ -61,7 +67,7 @@ def with_asked_costs(policy: Policy, universe: Universe) -> Policy:
 
 
 def _listed(contract: Contract, market: Market) -> dict[str, Any]:
-    """The fee and the margin that --contracts gives it."""
+    """The costs and the limit that --contracts gives it."""
     return _asked_of(market).get("costs", {}).get(contract.root, {})
 
 

@@ -1,7 +1,9 @@
-"""A cache entry as release 0.1.0 stored it."""
+"""A cache entry as earlier releases stored it."""
 
 from dataclasses import replace
+from typing import Any
 
+from data.instruments.asset_classes import BUILT_IN
 from data.instruments.calendars import CME_HOURS
 from data.market import Description, Market
 from data.rolls.describing import no_rolls_suspected
@@ -10,6 +12,11 @@ from data.series.sessions import calendar_for, with_calendar, with_cash_hours
 from data.times import iso
 
 _WORDS_OF_DOUBTS = ("looks like an unmarked roll", "marks no change of contract")
+
+
+def with_asset_class(contract: dict[str, Any]) -> dict[str, Any]:
+    """Nothing that they stored reads one, but a rule that is now traded on those bars does."""
+    return {"asset_class": BUILT_IN.get(contract["root"], "")} | contract
 
 
 def upgraded_market(market: Market) -> Market:

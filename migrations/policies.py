@@ -7,6 +7,7 @@ from data.features.sets import group_of
 from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS, trading_day, usual_hours_of
 from data.report import listed
 from data.times import CME_DAY, DAY_NS
+from migrations.markets import with_asset_class
 from migrations.settings import AGENT_OF_0_1_0, upgraded_tables
 
 _UNRECORDED = {
@@ -32,6 +33,7 @@ def upgraded_policy(info: dict[str, Any], weights: dict[str, Any]) -> dict[str, 
     notes += [text for group, text in _UNRECORDED.items() if group in groups and not recorded[group]]
     only = {name: info[name] for name in ("symbol", "contract", "calendar")}
     markets = info["markets"] or [only]
+    markets = [market | {"contract": with_asset_class(market["contract"])} for market in markets]
     if abroad := [market["symbol"] for market in markets if _has_another_day(market, info["bar_ns"])]:
         notes.append(
             f"The policy learned {listed(abroad)} on Chicago's clock, and keeps it for its features and for "

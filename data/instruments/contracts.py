@@ -1,6 +1,7 @@
 """Contract terms. Fees are all-in retail rates and margins are of about 2021-22: both are starting points."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from data.instruments.asset_classes import BUILT_IN
 
@@ -23,6 +24,20 @@ class Contract:
     slippage_ticks: float | None = None
     slippage_points: float | None = None
     max_position: int | None = None  # contracts
+
+    @property
+    def size(self) -> float | str:
+        """What a point is worth, which does not change with the latest rate."""
+        return (
+            self.point_value_usd if self.point_value is None else f"{self.point_value:.10g} {self.currency}"
+        )
+
+    def with_costs(self, **costs: Any) -> "Contract":
+        """With some of `COSTS`. A fee or a slippage replaces the one that it had, whatever its unit."""
+        cleared: dict[str, Any] = {"fee_in_currency": 0.0, "fee_share": 0.0} if "fee_usd" in costs else {}
+        cleared |= {"slippage_ticks": None} if "slippage_points" in costs else {}
+        cleared |= {"slippage_points": None} if "slippage_ticks" in costs else {}
+        return replace(self, **cleared | costs)
 
 
 # The terms that a table may change for a policy that is trained already.

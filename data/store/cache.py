@@ -17,7 +17,7 @@ from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract
 from data.market import Market
 from data.universe import Universe, as_universe, by_market, universe_with
-from migrations.markets import upgraded_market
+from migrations.markets import upgraded_market, with_asset_class
 from ops.files import sha256_of, written_atomically
 
 FORMAT = 6  # raise it with any change to what is stored
@@ -153,7 +153,7 @@ def fetch_market(folder: Path, mapped: bool = True) -> Market:
             array.flags.writeable = False
         if {len(array) for array in arrays.values()} != {len(arrays["time_ns"])}:
             raise ValueError("its parts disagree")
-        record["contract"] = Contract(**record["contract"])
+        record["contract"] = Contract(**with_asset_class(record["contract"]))
         for name in ("feature_names", "feature_bounds"):
             record[name] = tuple(record[name])
         if found == 4:

@@ -76,7 +76,7 @@ class Portfolio:
 
     @cached_property
     def fees(self) -> Integers:
-        return self._summed(lambda statement: statement.contracts * statement.rules.fee)
+        return self._summed(lambda statement: statement.fees)
 
     @cached_property
     def contracts(self) -> Integers:

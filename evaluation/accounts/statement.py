@@ -22,8 +22,10 @@ class Blotter(NamedTuple):
     trade: Integers  # counted from 0
     contracts: Integers  # negative is sold
     price: Integers  # before slippage, times PRICE_SCALE
-    value: Integers  # of one contract at that price
+    value: Integers  # of one contract at that price, and at the rate of `bar`
     cost: Integers  # fee and slippage of one contract
+    fee: Integers
+    slippage_points: NDArray[np.float64]
     exit: Integers  # as in `Fills`, for one inside a bar
 
 
@@ -104,13 +106,13 @@ class Statement:
     def fills(self) -> Blotter:
         """The last one ends the account, at the last close. A trade lasts through a roll.
 
-        A roll that is assumed is a sale and a purchase at the close before its bar.
+        A roll that is assumed, or among closes alone, is a sale and a purchase at the close before its bar.
         """
         rules, market = self.rules, self.rules.market
         at_last_close, at_open, exit, exit_move, _ = self.filled
         goes_on, left = self.position * self.before > 0, self.left
         opened = np.where(goes_on, at_open, self.position)
-        rolled = self._carried * rules.assumed_roll[self.rows]
+        rolled = self._carried * rules.carried_roll[self.rows]
         legs = np.column_stack(
             (at_last_close - rolled, rolled, at_open - opened, opened, left - self.position)
         )
@@ -120,14 +122,20 @@ class Statement:
         row, at_close = closed + (leg > 1), leg <= 1
         kind, move = (column.take(bar, mode="clip") * (leg == 4) for column in (exit, exit_move))
         price = np.where(at_close, market.close[row], market.open[row])
+        price[leg == 1] = rules.last_close[closed[leg == 1] + 1]
+        valued = (closed + 1).clip(max=self.window.end - 1)
+        fee = rules.fee[closed]
+        cost = np.where(kind == TARGET, fee, rules.order_cost[closed])
         return Blotter(
             bar,
             market.time_ns[row] + at_close * market.bar_ns,
             np.cumsum((leg == 3) & ~np.append(goes_on, True)[bar]) - 1,
             legs[bar, leg],
-            price + np.rint(move * (PRICE_SCALE / MICRO / market.contract.point_value_usd)).astype(np.int64),
-            rules.value(price) + move,
-            np.where(kind == TARGET, rules.fee, rules.order_cost[closed]),
+            price + np.rint(move * (PRICE_SCALE / MICRO / rules.point_usd[valued])).astype(np.int64),
+            rules.value(price, valued) + move,
+            cost,
+            fee,
+            (cost - fee) / (MICRO * rules.point_usd[closed]),
             kind,
         )
 
@@ -140,17 +148,33 @@ class Statement:
         return self._by_bar(np.abs(self.fills.contracts) * self.fills.cost) + self.gap_charges
 
     @cached_property
+    def fees(self) -> Integers:
+        return self._by_bar(np.abs(self.fills.contracts) * self.fills.fee)
+
+    @cached_property
+    def revaluation(self) -> Integers:
+        """What each bar's new rate adds to the position's value. That was never paid, so it is no profit."""
+        rules, closes = self.rules, self.window.closes
+        if rules.market.usd_rate is None:
+            return np.zeros(self.window.bars, np.int64)
+        close = rules.market.close[closes]
+        return self.before * (rules.value(close, self.rows) - rules.value(close, closes))
+
+    @cached_property
     def gap_charges(self) -> Integers:
         """For `Market.assumed_gap`. They count as slippage, and belong to no fill."""
-        bars, is_roll = self.bars, self.rules.assumed_roll[self.rows]
+        bars, is_roll = self.bars, self.rules.carried_roll[self.rows]
         return np.abs(self._carried) * (bars.carry - 2 * bars.cost * is_roll).clip(min=0)
 
     @cached_property
     def profit(self) -> Integers:
         """Of each bar, after costs: the cash of its fills, and the change in what the position is worth."""
         rules, fills = self.rules, self.fills
-        worth = np.cumsum(self._by_bar(fills.contracts)) * rules.value(rules.market.close[self.rows])
-        return np.diff(worth, prepend=0) - self._by_bar(fills.contracts * fills.value) - self.costs
+        worth = np.cumsum(self._by_bar(fills.contracts)) * rules.value(
+            rules.market.close[self.rows], self.rows
+        )
+        gain = np.diff(worth, prepend=0) - self.revaluation
+        return gain - self._by_bar(fills.contracts * fills.value) - self.costs
 
     @property
     def net_pnl_usd(self) -> float:

@@ -48,29 +48,29 @@ def _together(portfolio: Portfolio, by_market: Sequence[Columns], by: str) -> pd
 
 
 def _fills(statement: Statement, reasons: bool = False) -> Columns:
-    rules, fills = statement.rules, statement.fills
-    slippage, size = fills.cost - rules.fee, np.abs(fills.contracts)
-    points = slippage / (MICRO * rules.market.contract.point_value_usd)
+    fills = statement.fills
+    slippage, size = fills.cost - fills.fee, np.abs(fills.contracts)
     return {
         "time": fills.time_ns,
         "trade": fills.trade,
         "contracts": fills.contracts,
-        "price": (fills.price / PRICE_SCALE + np.sign(fills.contracts) * points).round(9),
-        "fees_usd": size * rules.fee / MICRO,
+        "price": (fills.price / PRICE_SCALE + np.sign(fills.contracts) * fills.slippage_points).round(9),
+        "fees_usd": size * fills.fee / MICRO,
         "slippage_usd": size * slippage / MICRO,
     } | ({"reason": REASONS[fills.exit]} if reasons else {})
 
 
 def _trades(statement: Statement, reasons: bool = False) -> Columns:
-    rules, fills, price = statement.rules, statement.fills, _fills(statement)["price"]
+    fills, price = statement.fills, _fills(statement)["price"]
     first = np.flatnonzero(starts_of_runs(fills.trade))
     last, size = np.searchsorted(fills.trade, fills.trade[first], "right") - 1, np.abs(fills.contracts)
     gross, costs, fees = (
         np.add.reduceat(amounts, first)
-        for amounts in (-fills.contracts * fills.value, size * fills.cost, size * rules.fee)
+        for amounts in (-fills.contracts * fills.value, size * fills.cost, size * fills.fee)
     )
-    charged = np.flatnonzero(statement.gap_charges)
-    np.add.at(costs, fills.trade[fills.bar.searchsorted(charged) - 1], statement.gap_charges[charged])
+    for total, of_carried in ((costs, statement.gap_charges), (gross, -statement.revaluation)):
+        bars = np.flatnonzero(of_carried)
+        np.add.at(total, fills.trade[fills.bar.searchsorted(bars) - 1], of_carried[bars])
     return {
         "entry_bar": fills.bar[first],
         "entry_time": fills.time_ns[first],

@@ -25,9 +25,7 @@ def recipe(strategy: Strategy, bar_ns: int) -> dict[str, Any]:
     contracts = [market.contract for market in strategy.markets]
     return {
         "the strategy": strategy.name,
-        "the contracts": [
-            [contract.root, contract.tick_size, contract.point_value_usd] for contract in contracts
-        ],
+        "the contracts": [[contract.root, contract.tick_size, contract.size] for contract in contracts],
         "the bar's length": strategy.bar_ns or bar_ns,
         "the features": list(strategy.feature_names),
         **{f"env.{name}": value for name, value in env.items()},

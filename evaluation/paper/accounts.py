@@ -16,7 +16,7 @@ from envs.record import NO_ORDERS, Followed, Orders
 from envs.risk import KEPT_DATES, RiskHistory, decided_ns
 from envs.rules import Rules
 from envs.settings import EnvSettings
-from envs.sizing import size_for
+from envs.sizing import own_limit, size_for
 from envs.timeline import Timeline
 from evaluation.accounts.limits import Breach, Tally, date_name
 from evaluation.live.reading import Row
@@ -129,13 +129,16 @@ class Accounts:
         return {symbol: found[self._index[symbol]] for symbol in bars}, reached.item(), steps
 
     def _size(self, symbol: str, date: int) -> int:
+        trader = self.traders[symbol]
         if not self._terms.sized:
-            return 0
+            return own_limit(trader.traded.contract, self.settings)
         if date not in self._risk_usd:
             dates = np.full(len(self.traders), date)
             self._risk_usd[date] = self._history.risk_usd(dates, self._known_sides()).tolist()
-        risk_usd, trader = self._risk_usd[date][self._index[symbol]], self.traders[symbol]
-        return size_for(risk_usd, np.array(trader.deviation_usd), self.settings).item()
+        risk_usd = self._risk_usd[date][self._index[symbol]]
+        return size_for(
+            risk_usd, np.array(trader.deviation_usd), self.settings, trader.traded.contract
+        ).item()
 
     def _known_sides(self) -> Integers:
         """Each market that has just closed learns what is wanted by those that closed no later."""

@@ -1,13 +1,14 @@
 """What the simulation assumed, in a run's own numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from data.instruments.contracts import Contract
-from data.report import counted
+from data.report import counted, listed
 from data.universe import by_market
 from envs.ledger import MICRO
-from envs.rules import fee_for, margin_for
+from envs.rules import fee_for, least_slippage, margin_for
 from envs.settings import EnvSettings
 from evaluation.report.templates import hours_clock
 from evaluation.wording import dollars
@@ -17,10 +18,10 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
     """`data` is the description of the universe."""
     markets = by_market(data).values()
     contracts, is_one = [Contract(**about["contract"]) for about in markets], len(markets) == 1
-    fee = _range([fee_for(contract, env) / MICRO for contract in contracts])
+    fee = _range([*map(_last_fee_usd, contracts, markets, repeat(env))])
     margin = _range([margin_for(contract, env) / MICRO for contract in contracts])
     ticks = _range(
-        [env.slippage_ticks * contract.tick_size * contract.point_value_usd for contract in contracts]
+        [float(least_slippage(own, env, own.tick_size)) * own.point_value_usd for own in contracts]
     )
     slippage = {
         "fixed": "",
@@ -32,7 +33,7 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
     yield f"A bar is seen once it has closed, and an order fills in full at {when}."
     yield (
         f"A contract pays, each side, a fee of {fee} and slippage of {ticks} "
-        f"(env.slippage_ticks = {env.slippage_ticks:g}){slippage}."
+        f"({_slippage_source(contracts, env)}){slippage}."
         + (" Dates that had another tick pay that." if any(own.has_old_ticks for own in contracts) else "")
     )
     yield (
@@ -47,6 +48,13 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
         f"{f'up to {env.max_position} ' if env.max_position else ''}{held} and needs a margin of {margin} "
         "for each, under which it closes and stops. Cash earns no interest."
     )
+    if limits := [f"{own.max_position:,} {own.root}" for own in contracts if own.max_position]:
+        yield f"The markets' own limits hold too: {listed(limits)}."
+    if abroad := sorted({own.currency for own in contracts if own.point_value is not None}):
+        yield (
+            f"Moves and costs in {listed(abroad, 20)} are turned into dollars on each bar, at the last rate "
+            "of an earlier date and at no cost. The costs above are at the latest rate."
+        )
     if env.target_volatility:
         yield (
             f"Positions are sized from past volatility, in whole contracts, for a yearly volatility of "
@@ -75,6 +83,18 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings) -> Iterator[str]:
     if env.reward == "goal":
         yield f"Trading stops for the session at a close with a profit of {dollars(env.goal_usd)}."
     yield f"Sharpe and Sortino ratios are of the sessions' profits, at {data['sessions_a_year']:.0f} a year."
+
+
+def _last_fee_usd(contract: Contract, about: Mapping[str, Any], env: EnvSettings) -> float:
+    usd_rate = contract.point_value_usd / (contract.point_value or contract.point_value_usd)
+    return int(fee_for(contract, env, usd_rate, abs(about["last_close"]) * contract.point_value_usd)) / MICRO
+
+
+def _slippage_source(contracts: Sequence[Contract], env: EnvSettings) -> str:
+    own = [(contract.slippage_ticks, contract.slippage_points) != (None, None) for contract in contracts]
+    if env.slippage_ticks is None and any(own):
+        return "each market's own" if all(own) else "a market's own, or else one tick"
+    return f"env.slippage_ticks = {1 if env.slippage_ticks is None else env.slippage_ticks:g}"
 
 
 def _stops_and_limits(env: EnvSettings) -> Iterator[str]:

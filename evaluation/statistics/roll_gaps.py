@@ -33,7 +33,7 @@ def crossings(statement: Statement) -> list[Crossing]:
         if not 0 <= (bar := row - statement.window.start) < statement.window.bars:
             continue
         if time in inside:
-            gap = paid = int(rules.value(np.array(round(inside[time] * PRICE_SCALE))))
+            gap = paid = int(rules.value(np.array(round(inside[time] * PRICE_SCALE)), row))
             position = statement.position.item(bar)
             if statement.holdings.exit[bar]:  # a stop or a target took no more of the gap than its distance
                 paid = int(np.clip(statement.holdings.exit_move[bar], min(gap, 0), max(gap, 0)))

@@ -89,12 +89,19 @@ class Agent(Strategy):
 
     def as_traded(self, market: Market) -> Market:
         contract, given = self.traded_contract(market), market.contract
-        for term in ("tick_size", "point_value_usd")[: 2 if contract.root == given.root else 1]:
-            if getattr(contract, term) != getattr(given, term):
-                flags = "the terms" if contract.root == given.root else f"--trade-as {contract.root},"
+        terms: dict[str, tuple[object, object]] = {"tick_size": (contract.tick_size, given.tick_size)}
+        if contract.root == given.root:
+            terms["point_value_usd"] = contract.size, given.size
+        elif contract.point_value:  # another size needs the same rates
+            terms["daily rates of"] = contract.currency, given.point_value and given.currency
+        for term, (ours, theirs) in terms.items():
+            if ours != theirs:
+                flags = (
+                    "the terms and --fx" if contract.root == given.root else f"--trade-as {contract.root},"
+                )
                 raise RunError(
-                    f"The policy's contract has {term} {getattr(contract, term)} and the data's has "
-                    f"{getattr(given, term)}. Load the data with {flags} as the policy was trained."
+                    f"The policy's contract has {term} {ours} and the data's has {theirs}. "
+                    f"Load the data with {flags} as the policy was trained."
                 )
         known = self.policy.learned_on(market.symbol)
         if known and (calendar := calendar_asked(known.calendar, market)) != market.calendar:

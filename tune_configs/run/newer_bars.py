@@ -107,9 +107,12 @@ def _kept_markets(recipe: Recipe) -> tuple[Market, ...]:
 
 
 def _as_in_run(market: Market, known: MarketInfo, policy: Policy, has_new_hours: bool) -> Market:
-    ours = vars(known.contract)
-    for term, theirs in vars(market.contract).items():
-        if theirs != ours[term] and term not in ("fee_usd", "margin_usd"):
+    ours, found = (
+        {"root": own.root, "tick_size": own.tick_size, "point_value_usd": own.size}
+        for own in (known.contract, market.contract)
+    )
+    for term, theirs in found.items():
+        if theirs != ours[term]:
             raise RunError(
                 f"The run's contract for {market.symbol} has {term} {ours[term]}, and the data's {theirs}. "
                 "Give the run's --trade-as and terms, or start a new run."
