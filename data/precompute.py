@@ -37,6 +37,7 @@ def _several(description: Mapping[str, Any]) -> str:
     rows = [
         (
             "Symbol",
+            "Class",
             "Tick",
             "$ a point",
             "Fee",
@@ -51,10 +52,19 @@ def _several(description: Mapping[str, Any]) -> str:
     ]
     for about in description["markets"].values():
         terms = about["contract"]
-        numbers = f"{terms['tick_size']:.10g}", f"{terms['point_value_usd']:,.10g}", f"{terms['fee_usd']:.2f}"
+        numbers = f"{terms['tick_size']:.10g}", f"{terms['point_value_usd']:,.8g}", f"{terms['fee_usd']:.2f}"
         span = f"{about['bars']:,}", about["first_bar"][:10], about["last_bar"][:10]
         counts = str(len(about["rolls"])), _carry_share(about), str(len(about["warnings"]))
-        rows.append((_traded(about), *numbers, *span, *counts, about["calendar"]["name"]))
+        rows.append(
+            (
+                _traded(about),
+                terms.get("asset_class", ""),
+                *numbers,
+                *span,
+                *counts,
+                about["calendar"]["name"],
+            )
+        )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]) for row in rows
@@ -73,7 +83,10 @@ def _one(description: Mapping[str, Any]) -> str:
     dropped = (f"{rows:,} {why}" for why, rows in description["dropped"].items())
     lines = [
         ("Symbol", _traded(description) + _if_simulated(description)),
-        ("Terms", f"tick {terms['tick_size']:.10g}, ${terms['point_value_usd']:,.10g} a point"),
+        (
+            "Terms",
+            f"tick {terms['tick_size']:.10g}, ${terms['point_value_usd']:,.10g} a point{_own_terms(terms)}",
+        ),
         ("Bars", f"{description['bars']:,} of {description['bar']}"),
         ("Sessions", f"{description['sessions']:,}, or {description['sessions_a_year']:.0f} a year"),
         ("Calendar", f"{calendar['name']}; cash session {calendar['cash'] or 'the same'}"),
@@ -91,6 +104,19 @@ def _one(description: Mapping[str, Any]) -> str:
 def _carry_share(description: Mapping[str, Any]) -> str:
     share = description.get("carry_share", 0)
     return f"{share:.{1 if 0 < share < 0.01 or 0.99 < share < 1 else 0}%}"
+
+
+def _own_terms(terms: Mapping[str, Any]) -> str:
+    wordings = {
+        "point_value": f" ({{:,.10g}} {terms.get('currency')}, at daily rates)",
+        "slippage_ticks": ", slippage_ticks {:g}",
+        "slippage_points": ", slippage {:g} points",
+        "max_position": ", max_position {:,}",
+        "asset_class": ", class {}",
+    }
+    return "".join(
+        text.format(terms[name]) for name, text in wordings.items() if terms.get(name) not in (None, "")
+    )
 
 
 def _if_simulated(description: Mapping[str, Any]) -> str:
