@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 # A command's words after `python -m`, and what it does.
 COMMANDS = {
+    "screen": ("tune_configs.screen", "say which features and rules are worth a run, without training"),
     "hyperopt": ("tune_configs.hyperopt", "search over walk-forward folds, then judge the holdout"),
     "walk-forward": ("tune_configs.walk_forward", "train fixed settings over the folds"),
     "train": ("tune_configs.train", "train fixed settings on one split"),

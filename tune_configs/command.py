@@ -3,7 +3,7 @@
 import argparse
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from data.commands import add_data_flags
@@ -16,11 +16,7 @@ PROFILES = ("smoke", "local", "production")
 OBJECTS_BETWEEN_COLLECTIONS = 100_000  # at Python's 700, collecting takes a sixth of the imports' time
 
 
-def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        f"python -m tune_configs.{command}", description=description, allow_abbrev=False
-    )
-    add = parser.add_argument_group("training").add_argument
+def add_settings_flags(add: Callable[..., object]) -> None:
     add("--profile", type=str.lower, choices=PROFILES, help="the settings to start from (default: smoke)")
     add("--config", type=Path, metavar="FILE.toml", help="settings that replace the profile's")
     add(
@@ -30,8 +26,16 @@ def parser_for(command: str, description: str | None) -> argparse.ArgumentParser
         metavar="KEY=VALUE",
         help="one setting, as TOML, held fixed in a search; repeatable",
     )
-    add("--trials", type=int, metavar="N", help="trials in the search")
     add("--folds", type=int, metavar="N", help="walk-forward folds")
+
+
+def parser_for(command: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"python -m tune_configs.{command}", description=description, allow_abbrev=False
+    )
+    add = parser.add_argument_group("training").add_argument
+    add_settings_flags(add)
+    add("--trials", type=int, metavar="N", help="trials in the search")
     add("--seed", type=int, metavar="N", help="(default: 0)")
     add("--algo", type=str.lower, choices=("dqn", "ppo"), help="ppo trains stock RLlib PPO as a baseline")
     add("--address", help="a Ray cluster to run on (default: Ray starts here, on loopback only)")

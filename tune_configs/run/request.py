@@ -116,7 +116,7 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     elif plan["command"] != command:
         raise RunError(f"{folder.path} was started by tune_configs.{plan['command']}. Resume it with that.")
 
-    settings, remarks = _settings(command, args, plan)
+    settings, remarks = read_settings(command, args, plan)
     source, address = source_from(args), _address(args.address)
     if args.refit and (args.no_holdout or (plan and plan["holdout"] is None)):
         raise RunError("--refit trains on the holdout's bars, which --no-holdout leaves unseen. Choose one.")
@@ -169,10 +169,10 @@ def _address(given: str | None) -> str | None:
     return given.strip()
 
 
-def _settings(
+def read_settings(
     command: str, args: argparse.Namespace, plan: dict[str, Any] | None
 ) -> tuple[RunSettings, list[str]]:
-    """And what is to be said of them."""
+    """The settings that the flags ask for, and what is to be said of them."""
     file, remarks = overrides.from_file(args.config) if args.config else ({}, [])
     named = {
         "search.trials": args.trials,

@@ -1,0 +1,223 @@
+"""Each feature and rule as a row: its evidence, what it made after costs, and what follows from both."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from algos.validation import sharpe
+from data.features.sets import BUILT_IN_BOUNDS, rules_among
+from data.instruments.calendars import sessions_a_year
+from data.library.rules import PREFIX
+from data.universe import Universe
+from envs.ledger import MICRO
+from envs.pool import Pool
+from envs.rules import Window, observed
+from envs.settings import EnvSettings
+from envs.sizing import Floats
+from evaluation.screen.evidence import Evidence
+from evaluation.screen.following import Following
+from evaluation.strategies.base import Strategy, trade
+from evaluation.strategies.rules import Rule
+
+FORMAT = 1
+MOST_Q = 0.05
+LEAST_ADDED_T = 2.0
+ALIKE = 0.9  # the correlation from which an idea is a near copy of another
+
+Finding = Literal[
+    "worth a run", "found", "near copy", "nothing new", "lost to costs", "wrong way", "not shown", "constant"
+]
+Dates = tuple[str, str]  # the first and the last trade date
+
+
+@dataclass(frozen=True)
+class Idea:
+    """docs/screen.md has each field."""
+
+    name: str
+    kind: Literal["feature", "rule"]
+    built_in: bool
+    finding: Finding
+    t_value: float
+    p_value: float
+    q_value: float
+    horizon_bars: int
+    by_horizon: dict[int, float]
+    by_fold: list[float]
+    added_t_value: float
+    most_like: str | None
+    correlation: float
+    turnover: float
+    gross_sharpe: float
+    net_sharpe: float
+    net_pnl_usd: float
+
+
+@dataclass(frozen=True)
+class Screen:
+    universe: Universe
+    settings: EnvSettings
+    sessions: int
+    dates: Dates
+    folds: list[Dates]
+    holdout: Dates
+    holdout_opens: str  # the time of its first bar
+    horizon_bars: list[int]
+    ideas: list[Idea]  # the strongest first
+    curves_usd: dict[str, Floats]  # [2, sessions] of each, summed: before costs and after
+    asked: Collection[str]  # the ideas that are the user's, or that --rule named
+    warnings: list[str]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "symbol": self.universe.symbol,
+            "simulated": self.universe.simulated,
+            "sessions": self.sessions,
+            "dates": self.dates,
+            "folds": self.folds,
+            "holdout": self.holdout,
+            "horizon_bars": self.horizon_bars,
+            "warnings": self.warnings,
+            "features": [asdict(idea) for idea in self.ideas],
+        }
+
+
+def screen(
+    loaded: Universe,
+    settings: EnvSettings,
+    folds: Sequence[Window],
+    holdout: Window,
+    rules: Collection[str] = (),
+    progress: Callable[[str], None] = lambda line: None,
+) -> Screen:
+    """Of the features that a run would show, on all bars before `holdout`.
+
+    `rules` names the features that are the user's rules, and any of the library's that must have a row.
+    """
+    universe = with_rules(observed(loaded, settings), rules)
+    window, features = Window(universe.warmup_bars, holdout.start), universe.feature_names
+    progress(f"Screening {len(features):,} features and rules")
+    evidence = evidence_of(Pool(universe, settings), window)
+    by_fold, a_year = np.array([evidence.t_within(fold) for fold in folds]), sessions_a_year(evidence.dates)
+    names = [_plain_name(feature, features) for feature in features]
+    ideas, curves, worth_a_run = [], {}, list[int]()
+    for column in np.lexsort((evidence.p_value, evidence.q_value)).tolist():
+        feature, name = features[column], names[column]
+        if rules_among([feature]) and feature not in rules and not evidence.varies[column]:
+            continue  # as for want of carry, whatever the holdout may have
+        is_rule = feature in rules or bool(rules_among([feature]))
+        net, costs, contracts = _traded(
+            Rule(settings, feature) if is_rule else Following(evidence, column), evidence
+        )
+        alike = np.abs(evidence.correlation[column]) * (np.arange(len(names)) != column)
+        net_sharpe = sharpe(net, a_year)
+        finding = _finding(evidence, column, is_rule, net_sharpe, worth_a_run)
+        worth_a_run += [column] if finding == "worth a run" else []
+        curves[name] = np.cumsum((net + costs, net), 1)
+        ideas.append(
+            Idea(
+                name=name,
+                kind="rule" if is_rule else "feature",
+                built_in=not evidence.is_own[column],
+                finding=finding,
+                t_value=evidence.t_value.item(column),
+                p_value=evidence.p_value.item(column),
+                q_value=evidence.q_value.item(column),
+                horizon_bars=evidence.horizon_bars.item(evidence.horizon[column]),
+                by_horizon=dict(
+                    zip(evidence.horizon_bars.tolist(), evidence.by_horizon[:, column].tolist(), strict=True)
+                ),
+                by_fold=by_fold[:, column].tolist(),
+                added_t_value=evidence.added_t_value.item(column),
+                most_like=names[alike.argmax()] if alike.any() else None,
+                correlation=evidence.correlation.item(column, alike.argmax()) if alike.any() else 0.0,
+                turnover=contracts / len(net),
+                gross_sharpe=sharpe(net + costs, a_year),
+                net_sharpe=net_sharpe,
+                net_pnl_usd=float(net.sum()),
+            )
+        )
+    asked = zip(names, features, evidence.is_own, strict=True)
+    return Screen(
+        universe,
+        settings,
+        len(evidence.dates),
+        _dates(universe, window),
+        [_dates(universe, fold) for fold in folds],
+        _dates(universe, holdout),
+        universe.span(*holdout)[0],
+        evidence.horizon_bars.tolist(),
+        ideas,
+        curves,
+        {name for name, feature, is_own in asked if is_own or feature in rules},
+        [*universe.description["warnings"], *_about_account(universe, settings, ideas)],
+    )
+
+
+def with_rules(universe: Universe, rules: Collection[str]) -> Universe:
+    """With those of the library too that a run would not show."""
+    missing = [name for name in rules if name in BUILT_IN_BOUNDS and name not in universe.feature_names]
+    return universe.showing([*universe.feature_names, *missing]) if missing else universe
+
+
+def evidence_of(pool: Pool, window: Window) -> Evidence:
+    return Evidence(
+        pool, window, np.array([name not in BUILT_IN_BOUNDS for name in pool.market.feature_names])
+    )
+
+
+def _traded(strategy: Strategy, evidence: Evidence) -> tuple[Floats, Floats, int]:
+    """Each session's net profit and costs, and the contracts filled. No bad start ends the account."""
+    portfolio = trade(strategy, evidence.pool, [evidence.window], ends=False)
+    net, costs = np.zeros((2, len(evidence.dates)))
+    for statement in portfolio.statements:
+        date = evidence.date_numbers(statement.date)
+        net += np.bincount(date, statement.profit, len(net))
+        costs += np.bincount(date, statement.costs, len(net))
+    return net / MICRO, costs / MICRO, sum(int(own.contracts.sum()) for own in portfolio.statements)
+
+
+def _finding(
+    evidence: Evidence, column: int, is_rule: bool, net_sharpe: float, worth_a_run: Sequence[int]
+) -> Finding:
+    side = np.sign(evidence.t_value[column])
+    if not evidence.varies[column]:
+        return "constant"
+    if evidence.q_value[column] > MOST_Q:
+        return "not shown"
+    if is_rule and side < 0:
+        return "wrong way"
+    if net_sharpe <= 0:
+        return "lost to costs"
+    if not evidence.is_own[column]:
+        return "found"
+    if side * evidence.added_t_value[column] < LEAST_ADDED_T:
+        return "nothing new"
+    is_copy = any(abs(evidence.correlation[column, other]) >= ALIKE for other in worth_a_run)
+    return "near copy" if is_copy else "worth a run"
+
+
+def _about_account(universe: Universe, settings: EnvSettings, ideas: Sequence[Idea]) -> Iterator[str]:
+    if len(universe.markets) > 1 and not settings.target_volatility:
+        yield (
+            "The Sharpe ratios are of the same number of contracts in each market, so the largest contracts "
+            "decide them. For equal risk, add --set env.target_volatility=0.1 --set env.initial_cash_usd=1e8."
+        )
+    if not any(idea.turnover for idea in ideas):
+        yield "Nothing was traded, so every Sharpe ratio is 0. Under sizing, raise env.initial_cash_usd."
+
+
+def _plain_name(feature: str, features: Sequence[str]) -> str:
+    """A built-in rule goes by the name that --rule takes, unless another idea has that."""
+    return feature if (name := feature.removeprefix(PREFIX)) in features else name
+
+
+def _dates(universe: Universe, window: Window) -> Dates:
+    first, last = (
+        universe.session[[window.start, window.end - 1]].astype("datetime64[D]").astype(str).tolist()
+    )
+    return first, last
