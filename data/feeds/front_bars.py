@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data.bars import PRICE_SCALE
+from data.feeds.curve import Curve
 from data.feeds.feed import FedBar, Followed
 from data.feeds.front_contract import FrontContract
 from data.instruments.calendars import Calendar
@@ -32,12 +33,14 @@ class Record(NamedTuple):
 class _Market:
     calendar: Calendar
     front: FrontContract
+    curve: Curve
     dated: bool  # its daily bars are stamped at midnight in UTC
     lead_ns: int  # of its bars, before the usual open
     last_ns: int = 0  # bars that open at this time or before are given, or lost
     bar: Record | None = None
     open_ns: int = 0  # of that bar
     due_ns: int = 0
+    carry: float | None = None  # the last that was known in it
     just_given: bool = False
 
 
@@ -66,7 +69,8 @@ class FrontBars:
     def _market(self, followed: Followed, saved: dict[str, Any] | None) -> _Market:
         last_ns, dated = int(followed.last_ns), self._bar_ns == DAY_NS and not followed.last_ns % DAY_NS
         lead_ns = followed.calendar.lead_ns(last_ns, self._bar_ns)
-        market = _Market(followed.calendar, FrontContract(followed.symbol), dated, lead_ns)
+        curve = Curve(followed.symbol, followed.calendar, self.step_ns, (saved or {}).get("curve"))
+        market = _Market(followed.calendar, FrontContract(followed.symbol), curve, dated, lead_ns)
         date = last_ns // DAY_NS if dated else _date(market.calendar, last_ns)
         market.last_ns = self._open_of(
             market, market.calendar.day.starts_ns(np.array(date)).item() if dated else last_ns
@@ -80,6 +84,7 @@ class FrontBars:
                     saved["open_ns"],
                     saved["due_ns"],
                 )
+                market.carry = saved.get("carry")
         if (symbol := parse_symbol(followed.contract)).kind == "dated":
             market.front.hold(_month(symbol, last_ns // _WEEKS_NS), date)
         return market
@@ -92,6 +97,8 @@ class FrontBars:
                 "bar": market.bar and list(market.bar),
                 "open_ns": market.open_ns,
                 "due_ns": market.due_ns,
+                "carry": market.carry,
+                "curve": market.curve.state(),
             }
             for name, market in self._markets.items()
         }
@@ -159,6 +166,7 @@ class FrontBars:
         for (name, contract), record in self._arriving.items():
             market = self._markets[name]
             market.front.count(contract, record.volume, _date(market.calendar, time_ns))
+            market.curve.add(contract, time_ns, record)
         for (name, contract), record in self._arriving.items():
             market = self._markets[name]
             wanted = (open_ns := self._open_of(market, time_ns)) > market.last_ns
@@ -166,11 +174,13 @@ class FrontBars:
                 self.alarms.append(doubt)
             if contract != market.front.held:
                 continue
+            carry = market.curve.carry(contract, time_ns)
             if wanted:
                 if market.bar and open_ns != market.open_ns:  # a short bar outside the hours
                     self._close(name, market)
                 if not market.bar:
-                    market.open_ns, market.due_ns = open_ns, self._due(time_ns, open_ns)
+                    market.open_ns, market.due_ns, market.carry = open_ns, self._due(time_ns, open_ns), None
+                market.carry = market.carry if carry is None else carry
                 market.bar = _joined(market.bar, record) if market.bar else record
             elif market.just_given:
                 market.just_given = False
@@ -192,8 +202,9 @@ class FrontBars:
         assert market.bar is not None
         time_ns = _date(market.calendar, market.open_ns) * DAY_NS if market.dated else market.open_ns
         open_, high, low, close = (price / PRICE_SCALE for price in market.bar[:4])
+        volume, contract = float(market.bar.volume), market.front.name
         self.closed.append(
-            FedBar(name, time_ns, open_, high, low, close, float(market.bar.volume), market.front.name)
+            FedBar(name, time_ns, open_, high, low, close, volume, contract, carry=market.carry)
         )
         market.bar, market.last_ns, market.just_given = None, market.open_ns, True
 

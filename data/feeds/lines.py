@@ -1,6 +1,7 @@
 """Bars as lines of JSON, from a pipe or a file."""
 
 import json
+import math
 import os
 import select
 import time
@@ -9,9 +10,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from data.bars import PRICE_SCALE
 from data.errors import DataError
+from data.feeds.curve import Curve
 from data.feeds.feed import FedBar, Followed, shut_for_ns
-from data.feeds.months import Months, Seen
+from data.feeds.months import Months, Seen, is_month, month_of
 from data.feeds.spelling import contract_named, rank_named
 from data.report import listed
 from data.times import DAY_NS, SECOND_NS, iso
@@ -19,7 +22,7 @@ from data.times import DAY_NS, SECOND_NS, iso
 FIELDS = ("time", "open", "high", "low", "close", "volume")
 LONGEST_LINE = 2**16  # bytes
 MOST_AHEAD_NS = 14 * DAY_NS  # of both the present and the last bar; later bars would all count as old
-_LOOK_AHEAD_S, _LOOK_AHEAD_LINES = 0.5, 1000  # for another month's bar, when a new contract's comes
+_LOOK_AHEAD_S, _LOOK_AHEAD_LINES = 0.5, 1000  # for another month's bar
 _EXAMPLE = '{"time": "2025-03-12T14:30:00Z", "open": 1, "high": 2, "low": 1, "close": 2, "volume": 9}'
 
 
@@ -27,7 +30,7 @@ class LineFeed:
     """`symbols` gives the market of each root that a contract may have. Stale means silent, by this clock.
 
     If the account `goes_on`, it has had the bars up to each market's `last_ns`. Of several months of
-    one product, only the front month's bars are given.
+    one product, only the front month's bars are given, with their carry.
     """
 
     def __init__(
@@ -50,6 +53,13 @@ class LineFeed:
         self._months = {market.symbol: Months(market.symbol, market.calendar, bar_ns) for market in followed}
         for symbol, saved in (state or {}).get("months", {}).items():
             self._months[symbol].load_state(saved)
+        curves = (state or {}).get("curves", {})
+        self._curves = {
+            market.symbol: Curve(market.symbol, market.calendar, bar_ns, curves.get(market.symbol))
+            for market in followed
+        }
+        self._waited = 0, 0.0  # a bar's time, and until when its neighbours are waited for, in all markets
+        self._parsed: dict[bytes, FedBar] = {}  # the lines that were looked at ahead
         self._read_ns = {market.symbol: market.last_ns for market in followed}  # of any month
         self._with_volume: set[str] = set()  # the markets whose bars have had any
         self._lines: deque[bytes] = deque()
@@ -68,10 +78,14 @@ class LineFeed:
             if not (line := self._lines.popleft()).strip():
                 return []
             try:
-                if self._is_front(bar := self._bar(line)):
+                bar = self._parsed.pop(line, None) or self._bar(line)
+                month = self._add_to_curve(bar)
+                if self._is_front(bar):
                     break
             except DataError as error:
                 raise DataError(f"Line {self._number:,} of the feed: {error}") from None
+        if month:
+            bar = self._with_carry(bar, month)
         if bar.volume > 0:
             self._with_volume.add(bar.symbol)
         is_empty = bar.symbol in self._with_volume and bar.high == bar.low and not bar.volume
@@ -94,7 +108,10 @@ class LineFeed:
         return []
 
     def state(self) -> dict[str, Any]:
-        return {"months": {symbol: months.state() for symbol, months in self._months.items()}}
+        return {
+            "months": {symbol: months.state() for symbol, months in self._months.items()},
+            "curves": {symbol: curve.state() for symbol, curve in self._curves.items()},
+        }
 
     def close(self) -> None:
         pass
@@ -121,18 +138,49 @@ class LineFeed:
             time_ns = min(bar.time_ns, market.last_ns)
             held = next((left for roll_ns, left, _ in market.rolls if time_ns < roll_ns), market.contract)
             months.begin(contract_named(held, time_ns).expiry, time_ns)
-        return months.is_front(_seen(bar), self._coming(bar.symbol))
+        coming = self._coming(bar.symbol, time.monotonic() + _LOOK_AHEAD_S)
+        return months.is_front(_seen(bar), map(_seen, coming))
 
-    def _coming(self, symbol: str) -> Iterator[Seen]:
-        """The market's next bars, as far as they come at once. They stay to be read."""
-        deadline_s = time.monotonic() + _LOOK_AHEAD_S
+    def _add_to_curve(self, bar: FedBar) -> int:
+        """Returns its month, or 0 if it names none or is impossible."""
+        expiry, prices, volume = contract_named(bar.contract, bar.time_ns).expiry, bar[2:6], bar.volume or 0
+        if not (is_month(expiry) and all(abs(price) < 1e9 for price in prices) and abs(volume) < 1e18):
+            return 0
+        if self._bar_ns < DAY_NS and not bar.low <= bar.close <= bar.high:  # as only a settlement may
+            return 0
+        row = [*(round(price * PRICE_SCALE) for price in prices), round(volume)]
+        self._curves[bar.symbol].add(month_of(expiry), bar.time_ns, row)
+        return month_of(expiry)
+
+    def _with_carry(self, bar: FedBar, month: int) -> FedBar:
+        """The neighbour's line may come after the front month's. What a line gives itself stands."""
+        curve = self._curves[bar.symbol]
+        if bar.carry is None and curve.lacks_neighbour(month, bar.time_ns):
+            if self._waited[0] != bar.time_ns:
+                self._waited = bar.time_ns, time.monotonic() + _LOOK_AHEAD_S
+            for later in self._coming(bar.symbol, self._waited[1] if curve.expects_neighbour(month) else 0):
+                if later.time_ns > bar.time_ns:
+                    break
+                if later.contract != bar.contract:
+                    self._add_to_curve(later)
+                if not curve.lacks_neighbour(month, bar.time_ns):
+                    break
+        carry, move = curve.carry(month, bar.time_ns), curve.roll_move(month, bar.time_ns)
+        if bar.carry is None:
+            bar = bar._replace(carry=carry)
+        return bar if bar.roll_move or move is None else bar._replace(roll_move=move)
+
+    def _coming(self, symbol: str, deadline_s: float) -> Iterator[FedBar]:
+        """The market's next bars, as far as they come in time. They stay to be read."""
         for number in range(_LOOK_AHEAD_LINES):
             while number >= len(self._lines):
                 if self._has_ended or not self._read(max(deadline_s - time.monotonic(), 0)):
                     return
+            line = self._lines[number]
             with suppress(DataError):  # it is reported in its turn
-                if (bar := self._bar(self._lines[number])).symbol == symbol:
-                    yield _seen(bar)
+                bar = self._parsed[line] = self._parsed.get(line) or self._bar(line)
+                if bar.symbol == symbol:
+                    yield bar
 
     def _bar(self, line: bytes) -> FedBar:
         if len(line) > LONGEST_LINE:
@@ -161,7 +209,21 @@ class LineFeed:
         if time_ns > max(time.time_ns(), self._heard[symbol][0]) + MOST_AHEAD_NS and self._newest[symbol]:
             raise DataError(f"its time, {iso(time_ns)}, lies far in the future. Correct it.")
         contract = str(names[0] or names[1] or "").strip()
-        return FedBar(symbol, time_ns, open_, high, low, close, volume, contract)
+        curve: dict[str, Any] = {
+            name: points for name in ("carry", "roll_move") if (points := _points(given, name)) is not None
+        }
+        return FedBar(symbol, time_ns, open_, high, low, close, volume, contract, **curve)
+
+
+def _points(given: Mapping[str, Any], name: str) -> float | None:
+    """None if the line leaves it out, or empty."""
+    try:
+        points = math.nan if given.get(name) in (None, "") else float(given[name])
+    except (TypeError, ValueError, OverflowError):
+        points = math.inf
+    if abs(points) >= 1e9:
+        raise DataError(f"its {name} must be a number of points. Where it is unknown, leave it out.")
+    return None if math.isnan(points) else points
 
 
 def _seen(bar: FedBar) -> Seen:

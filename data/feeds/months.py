@@ -51,18 +51,18 @@ class Months:
 
     def begin(self, expiry: str, time_ns: int) -> None:
         """With the contract that was held at that time, before the feed's first bar."""
-        if _is_month(expiry):
-            self._front.hold(_month(expiry), self._date(time_ns))
+        if is_month(expiry):
+            self._front.hold(month_of(expiry), self._date(time_ns))
             self._latest = [Seen(0, expiry, 0)]
 
     def is_front(self, bar: Seen, coming: Iterable[Seen] = ()) -> bool:
         """`coming` are later bars, if any are at hand. They tell a roll from a second month's first bar."""
-        if not _is_month(bar.expiry):
+        if not is_month(bar.expiry):
             if not self._is_front_series(bar, coming):
                 return False
             self._require_one_id(bar)
             return True
-        front, month, date = self._front, _month(bar.expiry), self._date(bar.time_ns)
+        front, month, date = self._front, month_of(bar.expiry), self._date(bar.time_ns)
         if bar.time_ns <= self._counted.get(bar.expiry, 0):  # a feed may start early
             is_held = month == front.held and bar.time_ns >= self._held_since_ns
             return is_held or not self.has_several
@@ -124,12 +124,12 @@ class Months:
         return bar.rank == self._rank
 
     def _is_new(self, bar: Seen) -> bool:
-        return _is_month(bar.expiry) and bar.time_ns > self._counted.get(bar.expiry, 0)
+        return is_month(bar.expiry) and bar.time_ns > self._counted.get(bar.expiry, 0)
 
     def _count(self, bar: Seen, date: int) -> None:
         self._counted[bar.expiry] = bar.time_ns
         if date >= self._front.date:
-            self._front.count(_month(bar.expiry), round(bar.volume), date)
+            self._front.count(month_of(bar.expiry), round(bar.volume), date)
 
     def _go_back(self, nearby: Sequence[Seen], date: int) -> None:
         """What looked like a roll was a second month. With no earlier contract, the busiest one leads."""
@@ -137,13 +137,13 @@ class Months:
         if first.time_ns and len(self._latest) < NEARBY_BARS:
             volumes = {bar.expiry: sum(b.volume for b in nearby if b.expiry == bar.expiry) for bar in nearby}
             first = max(nearby, key=lambda bar: volumes[bar.expiry])
-        self._front.hold(_month(first.expiry), self._front.held_on or date)
+        self._front.hold(month_of(first.expiry), self._front.held_on or date)
 
     def _require_one_id(self, bar: Seen) -> None:
         if not bar.expiry:
             return
         last = self._latest[-1] if self._latest else bar
-        if last.time_ns == bar.time_ns and last.expiry != bar.expiry and not _is_month(last.expiry):
+        if last.time_ns == bar.time_ns and last.expiry != bar.expiry and not is_month(last.expiry):
             raise DataError(
                 f"At {iso(bar.time_ns)} the feed has the instruments {last.expiry} and {bar.expiry}, and "
                 "does not name their months. Name each like NQH5, or feed only the front month."
@@ -169,9 +169,10 @@ def _comes_back(bars: Sequence[Seen]) -> bool:
     return len(runs) > len({*runs})
 
 
-def _is_month(expiry: str) -> bool:
+def is_month(expiry: str) -> bool:
     return "-" in expiry
 
 
-def _month(expiry: str) -> int:
+def month_of(expiry: str) -> int:
+    """Counted from January 1970."""
     return 12 * (int(expiry[:4]) - 1970) + int(expiry[5:]) - 1

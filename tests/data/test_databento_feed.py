@@ -69,7 +69,11 @@ def bars_of(market):
     names = [rolls[0]["from"] if rolls else "ESZ4", *(each["to"] for each in rolls)]
     prices = (getattr(market, name) / 1e9 for name in PRICES)
     rows = zip(market.time_ns.tolist(), *prices, market.volume, market.rolled.cumsum(), strict=True)
-    return [FedBar(market.symbol, *row[:-1], names[row[-1]]) for row in rows]
+    carries = (None if np.isnan(carry) else carry for carry in market.bars.carry.tolist())
+    return [
+        FedBar(market.symbol, *row[:-1], names[row[-1]], carry=carry)
+        for row, carry in zip(rows, carries, strict=True)
+    ]
 
 
 def following(*bars):
@@ -237,7 +241,7 @@ def test_a_restart_from_any_state_goes_on_with_the_next_bar(backtest, serve, con
         given += caught_up(feed, gateway)
         states.append((feed.state(), len(given)))
     assert any(state["markets"]["ES"]["bar"] for state, _ in states[1:])
-    assert max(len(json.dumps(state)) for state, _ in states) < 1000
+    assert max(len(json.dumps(state)) for state, _ in states) < 2000
     gateway.advance(END + MOMENT_NS)
     for state, count in states:
         for last in (count - 1, count + 20):  # the account may be ahead of the state
@@ -252,7 +256,9 @@ def test_a_first_start_finds_the_roll_in_the_replay(backtest, serve, connect, co
     bars, gateway = backtest(), serve(THURSDAY + 2 * HOUR_NS)
     last = between(bars, 0, THURSDAY)[-1]._replace(contract=contract)
     feed = connect(gateway, following(last))
-    assert caught_up(feed, gateway) == between(bars, last.time_ns, gateway.now_ns)
+    given, expected = caught_up(feed, gateway), between(bars, last.time_ns, gateway.now_ns)
+    assert [bar[:8] for bar in given] == [bar[:8] for bar in expected]
+    assert given[10:] == expected[10:]  # carry, once the feed has spreads to hold it against
     assert gateway.starts[-1] == 0
     assert ["ESH5 is taken as the front month" in alarm for alarm in feed.alarms()] == [True]
 
