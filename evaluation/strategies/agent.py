@@ -9,7 +9,9 @@ import numpy as np
 from algos.policy import Policy
 from algos.scoring import Ensemble
 from data.features.sessions import sessions_read
+from data.features.sets import rules_among
 from data.instruments.contracts import Contract
+from data.library.rules import RULES
 from data.market import Market
 from data.report import listed
 from data.series.sessions import with_calendar
@@ -180,7 +182,8 @@ class Agent(Strategy):
             return "The policy was trained on the simulated market, and knows nothing of this one."
         if caveats := self.caveats(portfolio):
             return caveats[0]
-        needed = max(map(sessions_read, self.feature_names))
+        slow = (RULES[name].sessions for name in rules_among(self.feature_names))
+        needed = max((*map(sessions_read, self.feature_names), *slow))
         before = (
             statement.rules.market.session[: statement.window.start] for statement in portfolio.statements
         )

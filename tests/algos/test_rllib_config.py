@@ -99,7 +99,7 @@ def test_standard_fields_become_settings_in_any_order(order):
 )
 def test_the_learner_is_the_commands_own_unless_a_field_asks_for_the_other(values, kind):
     settings = on_env().training(**values).learners(num_gpus_per_learner=0).resolved().job.settings
-    assert (settings.learner.kind, settings.env.feature_set, settings.train.keep) == (kind, 2, "last")
+    assert (settings.learner.kind, settings.env.feature_set, settings.train.keep) == (kind, 3, "last")
 
 
 def test_unset_fields_leave_a_job_alone_and_show_its_values():

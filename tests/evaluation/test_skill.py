@@ -5,7 +5,7 @@ import pytest
 
 from algos.job import Fold
 from algos.policy import Policy
-from data.features.sets import with_feature_set
+from data.features.sets import with_feature_set, with_named_features
 from data.universe import as_universe
 from envs.rules import Window, observed
 from evaluation.diagnostics.thoughts import scores_behind
@@ -15,7 +15,7 @@ from evaluation.replay import replay
 from evaluation.statistics.skill import lack_of_skill, reasons_to_stay_out
 from evaluation.strategies.base import watched
 from evaluation.wording import dollars
-from tests.evaluation.made import FREE, account_of, hourly
+from tests.evaluation.made import FREE, account_of, hourly, restless_policy
 from tests.evaluation.test_live import assert_same_as_backtest, feed
 from tests.training import SESSION, forecast_job, market, sessions, trained
 
@@ -100,6 +100,12 @@ def test_a_history_too_short_for_the_features_is_named(policy, tmp_path):
     live.warm_up(bars[:300])
     with pytest.warns(UserWarning, match="look back up to 60 sessions"):
         live.on_bar(*bars[300])
+
+
+def test_a_backtest_says_when_a_slow_rule_has_too_little_before_it():
+    bars = with_named_features(market(24), ["return_1", "rule.skew"])
+    result = replay(restless_policy(bars, [Fold(sessions(1, 2), sessions(2, 3))]), market(24), "2024-03-26")
+    assert any("173 sessions" in warning for warning in result.warnings)
 
 
 def test_the_report_sets_the_forecast_beside_the_move_that_followed_in_dollars(policy):

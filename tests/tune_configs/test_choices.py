@@ -27,12 +27,12 @@ def request(*flags, command="hyperopt"):
     return read_request(command, parser_for(command, None).parse_args(list(map(str, flags))))
 
 
-def test_a_new_run_has_the_forecast_learner_the_second_set_and_the_demo():
+def test_a_new_run_has_the_forecast_learner_the_third_set_and_the_demo():
     asked = request()
     env = asked.settings.env
     assert (asked.settings.learner.kind, env.feature_set, env.account_inputs) == (
         "forecast",
-        2,
+        3,
         ("position", "cost"),
     )
     assert (asked.source.demo, asked.remarks, asked.settings.holdout.share) == (True, [], None)
@@ -45,7 +45,7 @@ def test_a_new_run_has_the_forecast_learner_the_second_set_and_the_demo():
 )
 def test_a_setting_that_only_the_classic_learner_reads_selects_it_and_the_run_says_so(setting):
     asked = request("--set", setting)
-    assert (asked.settings.learner.kind, asked.settings.env.feature_set) == ("classic", 2)
+    assert (asked.settings.learner.kind, asked.settings.env.feature_set) == ("classic", 3)
     assert f"only it reads {setting.partition('=')[0].removeprefix('search.space.')}" in asked.remarks[0]
     assert "drawdown" not in asked.settings.env.account_inputs
     assert asked.settings.learner.gamma == 0.9
