@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
-from data.features.sets import chosen_features, rules_among, without_idle_rules
+from data.features.sets import chosen_features, group_of, rule_features, rules_among, without_idle_rules
 from data.gate.wicks import sure_extremes
 from data.instruments.contracts import Contract
 from data.instruments.ticks import tick_on
 from data.library.columns import forecasts
+from data.library.idle import why_idle
 from data.market import PRICE_SCALE, Market
 from data.rolling import Integers, starts_of_runs
 from data.times import bar_name, place_of
@@ -258,7 +259,14 @@ def observed(universe: Universe, settings: EnvSettings) -> Universe:
     """With the features that `settings` ask for, as far as its longest market can fill them."""
     asked = settings.feature_set, settings.feature_groups, settings.drop_features
     names, warnings = chosen_features(max(universe.markets, key=len), *asked)
+    wanted = rule_features(universe.markets[0], settings.rules)
+    if dropped := [name for name in wanted if name not in names and group_of(name) == "own"]:
+        raise DataError(f"env.drop_features leaves out the rule {dropped[0]}. Drop it from there or --rule.")
+    names = list(dict.fromkeys((*names, *wanted)))
     found = forecasts(universe.markets, rules_among(names))
+    for name in rules_among(wanted):
+        if not any(columns[name].any() for columns in found):
+            warnings.append(f"The rule {name} has no view. {why_idle(name, universe.markets)}")
     return universe.showing(without_idle_rules(names, found), found).with_warnings(warnings)
 
 

@@ -12,7 +12,7 @@ from data.times import DAY_NS
 AccountInput = Literal["position", "open_profit", "time_in_trade", "drawdown", "cost", "stopped"]
 MOST_CONTRACTS, MOST_STEPS = 1_000_000, 100
 INTRADAY_EPISODE_BARS, DAILY_EPISODE_BARS = 390, 63
-FEATURE_SETTINGS = ("feature_set", "feature_groups", "drop_features")
+FEATURE_SETTINGS = ("feature_set", "feature_groups", "drop_features", "rules")
 
 
 class Section(BaseModel):
@@ -85,6 +85,8 @@ class EnvSettings(Section):
     """Show only these groups of built-in features, as in `["cash", "clock"]`. Unset: all."""
     drop_features: tuple[str, ...] = ()
     """Features or whole groups to leave out, by name."""
+    rules: tuple[str, ...] = ()
+    """Rules that are rivals, and features whatever the set, by name. `--rule` adds one."""
     account_inputs: tuple[AccountInput, ...] = Field(("position", "cost"), min_length=1)
     """What the observation shows of the account."""
     reward: Literal["profit", "drawdown", "goal"] = "profit"
@@ -94,7 +96,7 @@ class EnvSettings(Section):
     goal_usd: float = Field(1000, ge=0.01, le=1e9)
     """The session's profit goal under the `goal` reward. Trading stops for the session on reaching it."""
 
-    @field_validator("feature_groups", "drop_features", "account_inputs", mode="before")
+    @field_validator("feature_groups", "drop_features", "rules", "account_inputs", mode="before")
     @classmethod
     def _names_may_be_one_text(cls, names: Any) -> Any:
         return names.strip("[]").replace(",", " ").split() if isinstance(names, str) else names

@@ -11,15 +11,29 @@ from data.source import Source
 def with_path_after_symbols(parser: argparse.ArgumentParser, name: str) -> argparse.Namespace:
     """`--symbol` takes several words, so in `--symbol ES PATH` it has taken the path too."""
     args = parser.parse_args()
-    if getattr(args, name) is None:
+    if getattr(args, "rule", None) is not None:
+        if getattr(args, name) or any(word.endswith(".safetensors") for word in args.symbol or ()):
+            parser.error(
+                f"--rule stands in place of the {name}. A {name} that was trained with a rule takes that "
+                "rule's file with --features"
+            )
+    elif str(getattr(args, name)).endswith(".py") and "rule" in args:
+        parser.error(f"a rule's file goes after its flag: --rule {getattr(args, name)}")
+    elif getattr(args, name) is None:
         if len(args.symbol or ()) < 2:
-            parser.error(f"the following arguments are required: {name.upper()}")
+            other = " or --rule" if "rule" in args else ""
+            parser.error(f"the following arguments are required: {name.upper()}{other}")
         setattr(args, name, args.symbol.pop())
     return args
 
 
+def add_rule_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "in place of the policy: a built-in rule such as trend_carry, FILE.py, or FILE.py:NAME"
+    parser.add_argument("--rule", metavar="RULE", help=meaning)
+
+
 def add_set_flag(parser: argparse.ArgumentParser) -> None:
-    meaning = "another cost, stop or limit than the policy's, such as env.fee_usd=1.5; repeatable"
+    meaning = "another cost, stop or limit, such as env.fee_usd=1.5; with --rule, any env.*; repeatable"
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=meaning)
 
 

@@ -1,19 +1,20 @@
-"""Runs a saved policy on any data, as one account. Its costs and limits hold, unless --set changes them."""
+"""Runs a saved policy or a rule on any data, as one account. A policy's costs hold, but for --set."""
 
 import argparse
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from data.commands import add_data_flags, note, run, source_from
 from data.source import Source
-from evaluation.arguments import add_set_flag, with_path_after_symbols
+from evaluation.arguments import add_rule_flag, add_set_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.files import write_json
 
 if TYPE_CHECKING:
     from algos.policy import Policy
+    from evaluation.result import Result
 
 FORMAT = 1
 FILES = ("backtest.json", "report.html", "trades.csv", "equity.csv", "fills.csv")
@@ -23,45 +24,46 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m evaluation.backtest", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("policy", nargs="?", type=Path, metavar="POLICY", help="a .safetensors file from a run")
+    add_rule_flag(parser)
     add("--start", metavar="TIME", help="the first bar to trade, in UTC (default: after the warm-up)")
     add("--end", metavar="TIME", help="stop before this bar, in UTC (default: trade through the last)")
-    add("--fold", type=int, default=-1, metavar="N", help="of a trial's checkpoint, from 0 (default: last)")
+    add("--fold", type=int, metavar="N", help="of a trial's checkpoint, from 0 (default: last)")
+    add(
+        "--fitted",
+        nargs=2,
+        metavar=("START", "END"),
+        help="a rule was fitted on these dates: no verdict there",
+    )
+    add("--tries", type=int, metavar="N", help="how many variants of a rule you tried on these dates")
     add_set_flag(parser)
     add("--out", type=Path, metavar="DIR", help=f"write {', '.join(FILES)} there")
     add("--json", action="store_true", help="print only the metrics, as JSON")
     add_data_flags(parser)
     args = with_path_after_symbols(parser, "policy")
+    if args.rule is None and (args.fitted or args.tries is not None):
+        parser.error("--fitted and --tries are for --rule. A policy knows its own dates and tries")
+    if args.rule is not None and args.fold is not None:
+        parser.error("--fold is for a trial's checkpoint, and a rule has no folds")
     source, out = source_from(args), args.out and args.out.expanduser()
     if out:
         _require_free(out)
 
-    from algos.policy import Policy
     from evaluation.accounts.tables import write_tables
-    from evaluation.asked import with_asked_costs
-    from evaluation.changes import read_changes, with_changes
-    from evaluation.replay import agent_of, backtest, load_for
+    from evaluation.changes import assigned
 
-    changes = read_changes(args.set)
-    stored = Policy.load(Path(args.policy).expanduser())
-    source = source if source.paths or source.demo else _own_market(stored, source)
-    loaded = load_for(agent_of(with_changes(stored, changes), args.fold), source, note)
-    policy = with_changes(with_asked_costs(stored, loaded), changes)
-    agent = agent_of(policy, args.fold)
-    result = backtest(agent, loaded, args.start, args.end)
+    result, source, about = (_of_policy if args.rule is None else _of_rule)(args, source)
     universe, warnings = result.universe, [*result.universe.description["warnings"], *result.warnings]
+    settings, changed = result.strategy.settings.model_dump(mode="json"), dict(assigned(args.set))
     metrics = {
         "format": FORMAT,
         "symbol": universe.symbol,
         "simulated": universe.simulated,
         "warnings": warnings,
+        "traded": [market.contract.root for market in universe.markets],
+        "set": {f"env.{name}": value for name, value in settings.items() if name in changed},
+        **about,
+        **result.summary,
     }
-    metrics["traded"] = [market.contract.root for market in universe.markets]
-    metrics["set"] = {
-        f"env.{name}": value
-        for name, value in policy.info.settings.env.model_dump(mode="json").items()
-        if name in changes
-    }
-    metrics |= {"unseen_markets": agent.unseen_markets(result.portfolio)} | result.summary
     if out:
         from evaluation.report.page import write_backtest_report
 
@@ -71,6 +73,35 @@ def main() -> None:
     for warning in warnings:
         note(f"warning: {warning}")
     print(json.dumps(metrics, indent=1) if args.json else result.text)
+
+
+def _of_policy(args: argparse.Namespace, source: Source) -> tuple["Result", Source, dict[str, Any]]:
+    """And the source of its bars, and what backtest.json says of a policy alone."""
+    from algos.policy import Policy
+    from evaluation.asked import with_asked_costs
+    from evaluation.changes import read_changes, with_changes
+    from evaluation.replay import agent_of, backtest, load_for
+
+    changes, fold = read_changes(args.set), -1 if args.fold is None else args.fold
+    stored = Policy.load(Path(args.policy).expanduser())
+    source = source if source.paths or source.demo else _own_market(stored, source)
+    loaded = load_for(agent_of(with_changes(stored, changes), fold), source, note)
+    agent = agent_of(with_changes(with_asked_costs(stored, loaded), changes), fold)
+    result = backtest(agent, loaded, args.start, args.end)
+    return result, source, {"unseen_markets": agent.unseen_markets(result.portfolio)}
+
+
+def _of_rule(args: argparse.Namespace, source: Source) -> tuple["Result", Source, dict[str, Any]]:
+    from data.load import load_markets
+    from evaluation.replay import backtest
+    from evaluation.strategies.rules import rule_asked
+
+    rule, source = rule_asked(args.rule, source, args.set)
+    rule.declare(args.fitted, 1 if args.tries is None else args.tries)
+    if not (source.paths or source.demo):
+        note("No --data was given, so the market is simulated, with a loud trend planted in it.")
+    result = backtest(rule, load_markets(source, progress=note), args.start, args.end)
+    return result, source, {"rule": {"name": rule.name, "built_in": rule.is_built_in, "fitted": rule.fitted}}
 
 
 def _own_market(policy: "Policy", source: Source) -> Source:

@@ -21,7 +21,7 @@ CHANGEABLE = (
 def read_changes(assignments: Sequence[str]) -> dict[str, object]:
     """For a saved policy, by their names within `env`."""
     allowed = [name for name in EnvSettings.model_fields if name.startswith(CHANGEABLE)]
-    changes = dict(_assigned(assignments))
+    changes = dict(assigned(assignments))
     if refused := [name for name in changes if name not in allowed]:
         raise RunError(
             f"--set {_as_typed(refused[0])} is no cost or limit, so it needs a new run if it is a setting at "
@@ -32,7 +32,7 @@ def read_changes(assignments: Sequence[str]) -> dict[str, object]:
 
 def env_settings(assignments: Sequence[str]) -> EnvSettings:
     """The defaults, with any `env.*` that is assigned."""
-    return env_with(dict(_assigned(assignments)))
+    return env_with(dict(assigned(assignments)))
 
 
 def env_with(values: dict[str, object]) -> EnvSettings:
@@ -62,7 +62,7 @@ def with_changes(policy: Policy, changes: dict[str, object]) -> Policy:
     return replace(policy, info=policy.info.model_copy(update={"settings": settings}))
 
 
-def _assigned(assignments: Sequence[str]) -> Iterator[tuple[str, object]]:
+def assigned(assignments: Sequence[str]) -> Iterator[tuple[str, object]]:
     """The word `none` unsets a setting."""
     for assignment in assignments:
         name, _, text = (part.strip() for part in assignment.lower().partition("="))

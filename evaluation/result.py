@@ -18,7 +18,7 @@ from evaluation.accounts.limits import MARGIN, account_rules, ended_on, exit_met
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Statement
 from evaluation.accounts.tables import equity_table, fill_table, trade_table
-from evaluation.diagnostics.behaviour import diagnose, scale_metrics
+from evaluation.diagnostics.behaviour import cost_notices, diagnose, scale_metrics
 from evaluation.diagnostics.conditions import beaten_by, conditions, needs_next_open
 from evaluation.diagnostics.doubts import too_good, unchecked_inputs
 from evaluation.diagnostics.importance import importance
@@ -30,7 +30,8 @@ from evaluation.statistics.skill import stay_out_notices
 from evaluation.statistics.verdict import LEVEL, judge
 from evaluation.strategies.base import Contest, Strategy, trade
 from evaluation.strategies.baselines import BestPossible
-from evaluation.strategies.rivals import RIVALS
+from evaluation.strategies.rivals import rivals_in
+from evaluation.strategies.rules import Rule
 from evaluation.tries import Tries
 from evaluation.wording import capitalised, result_lines, rule_notices
 from ops.errors import RunError
@@ -114,11 +115,13 @@ class Result:
     def baselines(self) -> dict[str, Portfolio]:
         if self.part_of:
             return {name: self._own_part(whole) for name, whole in self.part_of.baselines.items()}
-        return {rival.name: traded for rival in RIVALS if (traded := self._traded(rival))}
+        rivals = rivals_in(self._contest, self.strategy.feature if isinstance(self.strategy, Rule) else None)
+        return {rival.name: trade(rival, self.portfolio.pool, self.windows) for rival in rivals}
 
     @cached_property
     def best_possible(self) -> Portfolio | None:
-        return self._traded(BestPossible)
+        best = BestPossible.against(self._contest)
+        return best and trade(best, self.portfolio.pool, self.windows)
 
     @cached_property
     def without_staying_out(self) -> Portfolio:
@@ -238,13 +241,18 @@ class Result:
         yield from (
             about_size := [] if self.part_of else list(size_notices(portfolio.pool, portfolio.window))
         )
-        if portfolio.held.any() or not (free.held.any() or about_size):
-            yield from diagnose(portfolio, overall, self.windows, capitalised(self.strategy.called()))
+        who = capitalised(self.strategy.called())
+        if not self.strategy.folds:
+            yield from self.strategy.notices(portfolio)
+            yield from cost_notices(portfolio, overall, who)
+        elif portfolio.held.any() or not (free.held.any() or about_size):
+            yield from diagnose(portfolio, overall, self.windows, who)
         own = zip(self.universe.markets, portfolio.pool.own_rows(portfolio.window), strict=True)
         if not self.part_of and (absent := [market.symbol for market, rows in own if not rows.bars]):
             yield f"These dates have no bars of {listed(absent)}, beyond a warm-up."
 
-    def _traded(self, rival: type[Strategy]) -> Portfolio | None:
+    @property
+    def _contest(self) -> Contest:
         spans = (
             [self.universe.row_at(parse_time_ns(time)) for time in fold.train] for fold in self.strategy.folds
         )
@@ -252,8 +260,7 @@ class Result:
             Window(start, min(end, window.start))
             for (start, end), window in zip(spans, self.windows, strict=False)
         ]
-        strategy = rival.against(Contest(self.portfolio, self.windows, trained))
-        return trade(strategy, self.portfolio.pool, self.windows) if strategy else None
+        return Contest(self.portfolio, self.windows, trained)
 
     def _own_part(self, whole: Portfolio) -> Portfolio:
         return whole.of_market(self.statement.rules.market)

@@ -44,7 +44,13 @@ def baseline_title(name: str, result: Mapping[str, Any]) -> str:
         return (
             "always long" if len(result["by_market"]) > 1 or result["target_volatility"] else "buy and hold"
         )
-    return name.replace("_", " ")
+    return "trend and carry" if name == "trend_carry" else name.replace("_", " ")
+
+
+def strategy_title(result: Mapping[str, Any]) -> str:
+    """A user's rule may have the name of a baseline."""
+    name = result["strategy"]
+    return f"your {name}" if name in result["baselines"] else name
 
 
 def windows_named(numbers: Sequence[int]) -> str:

@@ -71,6 +71,18 @@ def rules_among(names: Iterable[str]) -> list[str]:
     return [name.removeprefix(rules.PREFIX) for name in names if name in rules.BOUNDS]
 
 
+def rule_features(market: Market, names: Sequence[str]) -> list[str]:
+    """The features that the names in `env.rules` mean. One of the user's own comes before the library's."""
+    own = extra_features(market)
+    features = [name if name in own else rules.PREFIX + name.removeprefix(rules.PREFIX) for name in names]
+    for name, feature in zip(names, features, strict=True):
+        if feature not in (*own, *rules.BOUNDS):
+            near = get_close_matches(name, [*own, *rules.RULES], 1)
+            hint = f"Did you mean {near[0]}?" if near else "If it is your own, give its file with --rule."
+            raise DataError(f"env.rules names {name!r}, which is no built-in rule and in no file. {hint}")
+    return features
+
+
 def without_idle_rules(names: Sequence[str], found: Sequence[Forecasts]) -> list[str]:
     """Without the rules that say the same at every bar of these markets, as for want of carry or peers."""
     ends = {

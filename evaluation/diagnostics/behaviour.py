@@ -37,37 +37,52 @@ def diagnose(
     portfolio: Portfolio, metrics: Metrics, windows: Sequence[Window] = (), who: str = "The agent"
 ) -> Iterator[str]:
     """Each of `windows` was traded by a network of its own."""
-    if len(portfolio.statements) > 1:
-        yield from _diagnose_several(portfolio, metrics, who)
-        return
-    [statement] = portfolio.statements
-    position, is_free = statement.position, statement.is_free
+    statement, *others = portfolio.statements
     move, round_trip, _ = scale_metrics(portfolio).values()
-    scale = f"A bar typically moves {dollars(move)} a contract, and a round trip costs {dollars(round_trip)}"
-    if not position.any():
-        if not is_free.any():
-            yield f"{who} never traded: env.trading_hours holds none of these bars."
-        elif 0 < move < round_trip:
-            yield (
-                f"{who} never traded. {scale}, so even a perfect forecast must reach "
-                f"{math.ceil((round_trip / move) ** 2):,} bars ahead to pay."
-            )
-        else:
-            yield f"{who} never traded. {scale}, so it likely found no forecast worth that cost."
-        return
+    scale = _scale(move, round_trip)
+    if others:
+        yield from _diagnose_several(portfolio, who)
+    elif statement.position.any():
+        if statement.rules.settings.sides == "both":
+            yield from _stuck(statement, [*map(portfolio.rows_of, windows)], scale, who)
+    elif not statement.is_free.any():
+        yield f"{who} never traded: env.trading_hours holds none of these bars."
+    elif 0 < move < round_trip:
+        yield (
+            f"{who} never traded. {scale}, so even a perfect forecast must reach "
+            f"{math.ceil((round_trip / move) ** 2):,} bars ahead to pay."
+        )
+    else:
+        yield f"{who} never traded. {scale}, so it likely found no forecast worth that cost."
+    yield from cost_notices(portfolio, metrics, who)
 
-    if statement.rules.settings.sides == "both":
-        yield from _stuck(statement, [*map(portfolio.rows_of, windows)], scale, who)
-    length = np.count_nonzero(position) / metrics["trades"]
-    costs = metrics["fees_usd"] + metrics["slippage_usd"]
-    gross, rate = metrics["gross_pnl_usd"], metrics["trades"] / metrics["sessions"]
-    is_often = rate >= CHURN_TRADES or (gross > 0 and metrics["trades"] * CHURN_BARS > is_free.sum())
+
+def cost_notices(portfolio: Portfolio, metrics: Metrics, who: str) -> Iterator[str]:
+    statement, *others = portfolio.statements
+    costs, gross = metrics["fees_usd"] + metrics["slippage_usd"], metrics["gross_pnl_usd"]
+    if others and costs > gross > 0:
+        yield (
+            f"Costs outweighed the result: {metrics['trades']:,} trades cost {dollars(costs)}, against a "
+            f"gross profit of {dollars(gross)}."
+        )
+    if others or not statement.position.any():
+        return
+    length = np.count_nonzero(statement.position) / metrics["trades"]
+    rate = metrics["trades"] / metrics["sessions"]
+    is_often = rate >= CHURN_TRADES or (
+        gross > 0 and metrics["trades"] * CHURN_BARS > statement.is_free.sum()
+    )
     if is_often and costs > abs(gross):
+        move, round_trip, _ = scale_metrics(portfolio).values()
         yield (
             f"{who} churned: {rate:,.1f} trades a session cost {dollars(costs)} in all, against a gross "
-            f"profit of {dollars(gross)}. {scale}; its trades last {length:,.1f} bars, over which the "
-            f"typical move is {dollars(move * math.sqrt(length))}."
+            f"profit of {dollars(gross)}. {_scale(move, round_trip)}; its trades last {length:,.1f} bars, "
+            f"over which the typical move is {dollars(move * math.sqrt(length))}."
         )
+
+
+def _scale(move: float, round_trip: float) -> str:
+    return f"A bar typically moves {dollars(move)} a contract, and a round trip costs {dollars(round_trip)}"
 
 
 def _stuck(statement: Statement, windows: Sequence[slice], scale: str, who: str) -> Iterator[str]:
@@ -103,20 +118,14 @@ def _moves(statement: Statement) -> Integers:
     return statement.bars.body + np.append(statement.bars.gap[1:], 0)
 
 
-def _diagnose_several(portfolio: Portfolio, metrics: Metrics, who: str) -> Iterator[str]:
+def _diagnose_several(portfolio: Portfolio, who: str) -> Iterator[str]:
     position = np.concatenate([statement.position[statement.is_free] for statement in portfolio.statements])
-    costs = metrics["fees_usd"] + metrics["slippage_usd"]
     if not position.any():
         yield f"{who} never traded. It likely found no forecast worth the costs in any market."
     elif portfolio.settings.sides == "both" and (side := _one_side(position)):
         yield (
             f"{who} stuck to one side: {side} of its bars in the market. It likely learned its training "
             "window's drift, which costs nothing to hold."
-        )
-    if costs > metrics["gross_pnl_usd"] > 0:
-        yield (
-            f"Costs outweighed the result: {metrics['trades']:,} trades cost {dollars(costs)}, against a "
-            f"gross profit of {dollars(metrics['gross_pnl_usd'])}."
         )
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from data.report import counted
-from evaluation.strategies.baselines import BuyAndHold, Flat, Random
-from evaluation.strategies.rivals import RIVALS
+from evaluation.strategies.baselines import Flat, Random
+from evaluation.strategies.rivals import rival_called
 from evaluation.wording import baseline_title, capitalised, whole_dollars
 
 LEAST_KEPT = 0.5  # of the profit, when every fill comes one bar later
@@ -41,13 +41,8 @@ def conditions(result: Metrics) -> Iterator[str]:
             f"The edge needs {open_assumed(result)}: filled one bar later, it makes {whole_dollars(late)}. "
             "If your orders take longer, raise env.delay_bars."
         )
-    called = {
-        rival.name: rival.title or f"the {rival.name.replace('_', ' ')} strategy"
-        for rival in RIVALS
-        if not issubclass(rival, BuyAndHold)
-    }
     ahead = [
-        (called.get(name) or baseline_title(name, result), _lead(result["baselines"][name], result))
+        (rival_called(name) or baseline_title(name, result), _lead(result["baselines"][name], result))
         for name in beaten_by(result)
     ]
     if ahead:

@@ -1,5 +1,8 @@
 """Plots of what an account earned."""
 
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -28,27 +31,32 @@ from evaluation.plots.style import (
 from evaluation.replay import Time
 from evaluation.result import Result
 from evaluation.statistics.metrics import in_use
-from evaluation.wording import baseline_title, dollars, whole_dollars
+from evaluation.wording import baseline_title, dollars, strategy_title, whole_dollars
 
 MOST_CANDLES = 3000
 MOST_MARKS, MOST_MARKS_OF_ALL = 2000, 200  # trades that are all marked: in a stretch, and in the whole
 MARKED_TRADES = 60  # among more: of the best, and as many of the worst
 BASELINE_COLOURS = {"flat": GREY, "buy_and_hold": INK, "random": ORANGE, "momentum": GREEN, "reversion": PINK}
 RIVAL_COLOURS = {"ridge": RED, "noise_area": ORANGE, "trend_12_months": GREEN, "best_possible": BLUE}
+RIVAL_COLOURS |= {"trend_carry": PINK, "library": GREY}
+ASKED_COLOURS = (RED, INK, "#56b4e9")  # of the rivals in env.rules
 
 
 def equity(result: Result) -> go.Figure:
     """Profit after costs, against the baselines. Dotted lines part the holdout's windows."""
     figure, time_ns = _over_time(380, result), result.portfolio.time_ns
+    asked = cycle(ASKED_COLOURS)
     for name, baseline in (result.baselines | {"best_possible": result.best_possible}).items():
         if baseline is not None:
             profit = np.cumsum(baseline.profit) / MICRO
-            colour = (BASELINE_COLOURS | RIVAL_COLOURS).get(name, INK)
+            colour = (BASELINE_COLOURS | RIVAL_COLOURS | {"holding": INK}).get(name)
             is_dotted = name in RIVAL_COLOURS or (name == "buy_and_hold" and "holding" in result.baselines)
-            style = {"width": 1.6, "dash": "dot"} if is_dotted else {"width": 1}
-            title = baseline_title(name, result.summary)
-            figure.add_trace(line(time_ns, profit, title, colour, **style))
-    agent = line(time_ns, np.cumsum(result.portfolio.profit) / MICRO, result.strategy.name, BLUE, width=2.6)
+            style: dict[str, Any] = {"width": 1.6, "dash": "dot"} if is_dotted else {"width": 1}
+            if colour is None:
+                colour, style = next(asked), {"width": 1.6, "dash": "dash"}
+            figure.add_trace(line(time_ns, profit, baseline_title(name, result.summary), colour, **style))
+    title = strategy_title(result.summary)
+    agent = line(time_ns, np.cumsum(result.portfolio.profit) / MICRO, title, BLUE, width=2.6)
     figure.add_trace(agent.update(legendrank=0, meta="agent"))
     later = [result.portfolio.rows_of(window).start for window in result.windows[1:]]
     for start in times(time_ns[[row for row in later if row]]):

@@ -19,7 +19,6 @@ from evaluation.report.templates import template
 from evaluation.result import Result
 from evaluation.runs import Run, env_settings
 from evaluation.statistics.selection import LEAST_TRIALS, influence, search_statistics
-from evaluation.strategies.rivals import RIVALS
 from evaluation.wording import RULES
 from ops.files import write_atomically
 
@@ -98,7 +97,6 @@ def _page(
         usual_contracts=CONTRACTS,
         shown=has_bars and len(markets) > 1 and result.statement.rules.market.symbol,
         ensemble=has_bars and next(iter(result.strategy.ensembles), None),
-        rivals=RIVALS,
         settings=settings,
         assumptions=list(assumptions({**data, "markets": markets}, env_settings(settings))),
         rule_names=RULES,

@@ -13,12 +13,14 @@ from data.report import counted
 from data.times import CHICAGO, place_of
 from data.universe import by_market
 from evaluation.statistics.metrics import in_use
+from evaluation.strategies.rivals import rival_meanings
 from evaluation.wording import (
     baseline_title,
     dollars,
     exits_line,
     p_value,
     roll_gaps_line,
+    strategy_title,
     table_dollars,
     whole_dollars,
 )
@@ -39,7 +41,7 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["hours_clock"] = hours_clock
+    environment.globals |= {"hours_clock": hours_clock, "rival_meanings": rival_meanings}
     environment.filters |= {
         "dollars": _or_dash(dollars),
         "table_dollars": table_dollars,
@@ -49,6 +51,7 @@ def template(name: str) -> jinja2.Template:
         "in_use": in_use,
         "place": place_of,
         "baseline_title": baseline_title,
+        "strategy_title": strategy_title,
         "ratio": _or_dash("{:,.2f}".format),
         "sortino": lambda ratio: "no loss" if ratio is None else f"{ratio:,.2f}",
         "count": _or_dash("{:,.0f}".format),

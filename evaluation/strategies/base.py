@@ -1,7 +1,7 @@
 """What the agent, the baselines and the rivals all are, and the one road from any of them to an account."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -127,6 +127,10 @@ class Strategy(ABC):
     def caveats(self, portfolio: Portfolio) -> list[str]:
         """What its verdict on these bars must say too."""
         return []
+
+    def notices(self, portfolio: Portfolio) -> Iterable[str]:
+        """Why a fixed rule held less than one would expect."""
+        return ()
 
     def tries(self, portfolio: Portfolio) -> Tries:
         """Those that are known to have been made on these dates."""

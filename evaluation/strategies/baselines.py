@@ -65,7 +65,7 @@ class Random(Strategy):
     """
 
     name, takes_stops = "random", False
-    meaning = "Random holds the agent's positions at random times."
+    meaning = "Random holds the same positions at random times."
 
     def __init__(self, settings: EnvSettings, statements: Sequence[Statement], seed: int) -> None:
         super().__init__(settings)

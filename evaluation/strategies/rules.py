@@ -1,48 +1,145 @@
 """A rule as a strategy: one column of forecasts, from the library or from the user's own function."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from data.features.sets import with_named_features
+from data.features.sets import rule_features
+from data.library.idle import why_idle
+from data.library.rules import PREFIX, RULES
+from data.market import Market
 from data.own_features import defined_in
 from data.report import listed
 from data.rolling import Integers
 from data.source import Source
+from data.times import iso, parse_time_ns
 from data.universe import Universe
-from envs.ledger import Terms
+from envs.ledger import Terms, on_allowed_side
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.sizing import Floats
+from evaluation.accounts.portfolio import Portfolio
 from evaluation.changes import env_settings
-from evaluation.strategies.base import Strategy, cut, position_for
+from evaluation.strategies.base import Strategy, cut, position_for, spanning
+from evaluation.tries import Tries, overlaps
+from evaluation.wording import capitalised
 from ops.errors import RunError
 
-RULES: dict = {}
-BUILT_IN = "rule."  # before the name of a built-in rule's feature
+MOST_TRIES = 10**9
+LEAST_HELD = 0.5  # of the bars on which a rule wants a position, under which the user is told why
 
 
 class Rule(Strategy):
     """Its forecast is the `feature`: a function's name, or `rule.NAME` for one of the library."""
 
+    fitted: tuple[str, str] | None = None  # the dates that the user declares to have had a say in it
+    variants = 1  # of it, that the user declares to have tried on the dates that are judged
+
     def __init__(self, settings: EnvSettings, feature: str) -> None:
         super().__init__(settings)
-        self.feature, self.feature_names, self.name = feature, (feature,), feature.removeprefix(BUILT_IN)
+        self.feature, self.feature_names, self.name = feature, (feature,), feature.removeprefix(PREFIX)
         self.is_built_in = feature != self.name
         self.title = RULES[self.name].title if self.is_built_in else f"the rule {self.name}"
 
+    def declare(self, fitted: Sequence[object] | None, tries: int) -> None:
+        """What no check can find out: from when to when it was fitted, and as one of how many variants."""
+        if not (isinstance(tries, int) and 1 <= tries <= MOST_TRIES):
+            raise RunError(f"--tries is {tries!r}. Give the number of variants that you tried, 1 or more.")
+        self.variants = tries
+        if fitted is not None:
+            times = [] if isinstance(fitted, str) else [iso(parse_time_ns(str(time))) for time in fitted]
+            if len(times) != 2 or times[0] >= times[1]:
+                raise RunError(
+                    "--fitted takes a start and a later end, as in --fitted 2010-01-01 2020-01-01."
+                )
+            self.fitted = times[0], times[1]
+
+    def column(self, market: Market) -> NDArray:
+        """[bars] the forecast at each close."""
+        return market.features[:, market.feature_names.index(self.feature)]
+
     def forecast(self, rules: Rules, window: Window) -> Floats:
-        market = rules.market
-        return cut(market.features[window.closes, market.feature_names.index(self.feature)])
+        return cut(self.column(rules.market)[window.closes])
 
     def wanted(self, forecast: Floats, terms: Terms) -> Integers:
         return position_for(np.sign(forecast) if self.settings.target_volatility else forecast, terms)
 
     def reading(self, universe: Universe) -> Universe:
-        return universe.with_features(lambda market: with_named_features(market, self.feature_names))
+        rivals = rule_features(universe.markets[0], self.settings.rules)
+        return universe.showing(list(dict.fromkeys((self.feature, *rivals))))
+
+    def why_no_test(self, universe: Universe, windows: Sequence[Window]) -> str | None:
+        if not (self.fitted and overlaps(universe.span(*spanning(windows)), [self.fitted])):
+            return None
+        start, end = self.fitted
+        return (
+            f"These bars overlap those that the rule was fitted on ({start} to {end}), so the result is "
+            f"flattered and proves nothing. For a test, start at {end} or later."
+        )
+
+    def caveats(self, portfolio: Portfolio) -> list[str]:
+        if self.fitted:
+            start, end = self.fitted
+            later = ", so it has learned from their future" if iso(portfolio.time_ns[0]) < start else ""
+            return [
+                "The verdict cannot know whether the rule was fitted on these dates. It takes your word that "
+                f"it was fitted from {start[:10]} to {end[:10]} alone{later}."
+            ]
+        unknown = "The verdict cannot know whether the rule was fitted on these dates"
+        if self.is_built_in and not portfolio.pool.market.simulated:
+            return [f"{unknown}: a published rule was chosen with hindsight of many years that you may test."]
+        others = ", or how many variants were tried" if self.variants == 1 else ""
+        flags = "--fitted START END and --tries N" if others else "--fitted START END"
+        return [f"{unknown}{others}. Declare that with {flags}."]
+
+    def tries(self, portfolio: Portfolio) -> Tries:
+        return Tries(self.variants)
+
+    def warnings(self, portfolio: Portfolio, windows: Sequence[Window]) -> list[str]:
+        markets = portfolio.pool.market.markets
+        if self.feature == f"{PREFIX}trend_carry" and all(market.carry is None for market in markets):
+            return ["The files have no second contract, and so no carry: trend and carry is trend alone."]
+        return []
+
+    def notices(self, portfolio: Portfolio) -> Iterator[str]:
+        traded, who = [own for own in portfolio.statements if own.window.bars], capitalised(self.called())
+        forecast = np.concatenate([self.forecast(own.rules, own.window) for own in traded])
+        settings = self.settings
+        views = np.count_nonzero(on_allowed_side(np.sign(forecast), portfolio.pool.terms))
+        wanted = self.wanted(forecast, portfolio.pool.terms) != 0
+        is_free = np.concatenate([own.is_free for own in traded])
+        held = np.concatenate([own.position != 0 for own in traded])
+        if not forecast.any():
+            yield f"{who} never traded. {self._why_no_view(portfolio.pool.market)}"
+        elif not views:
+            yield f"{who} never traded: env.sides allows none of its forecasts."
+        elif wanted.sum() < LEAST_HELD * views:
+            share = 1 - wanted.sum() / views
+            yield (
+                f"{who} held nothing on {share:.0%} of the bars where it had a view: a forecast times "
+                f"env.max_position = {settings.max_position} is rounded, and the usual one is "
+                f"±{np.median(np.abs(forecast[forecast != 0])):.2g}, where ±1 is an average bet. Raise "
+                "env.max_position, or trade its sides with env.target_volatility."
+            )
+        elif not (wanted & is_free).any():
+            yield f"{who} never traded: env.trading_hours holds none of the bars where it had a view."
+        elif settings.has_stops and (share := held[wanted & is_free].mean()) < LEAST_HELD:
+            yield (
+                f"{who} held a position on only {share:.0%} of the bars where it wanted one. After a stop or "
+                "a target it stays off that side until its forecast has asked for something else."
+            )
+
+    def _why_no_view(self, universe: Universe) -> str:
+        if self.is_built_in:
+            return why_idle(self.name, universe.markets)
+        no_carry = all(market.carry is None for market in universe.markets)
+        return "Its forecast is 0 on every one of these bars, as is NaN from a window that is never full" + (
+            ", or from bars.carry, which these files lack." if no_carry else "."
+        )
 
 
 def rule_asked(text: str, source: Source, assignments: Sequence[str] = ()) -> tuple[Rule, Source]:
@@ -54,11 +151,9 @@ def rule_asked(text: str, source: Source, assignments: Sequence[str] = ()) -> tu
 
 def rule_feature(text: str, source: Source) -> tuple[str, Source]:
     """The feature that NAME, FILE.py or FILE.py:NAME means, and the source with that file in its features."""
-    if (name := text.strip().lower().replace("-", "_").removeprefix(BUILT_IN)) in RULES:
-        return BUILT_IN + name, source
     file, _, name = text.rpartition(":") if ".py:" in text.lower() else (text, "", "")
-    if not (path := Path(file).expanduser()).is_file():
-        return _among_features(text, source), source
+    if text in RULES or not (path := Path(file).expanduser()).is_file():
+        return _named(text, source), source
     names = [feature.name for feature in defined_in(path) if feature.is_rule]
     if not names:
         raise RunError(f"{path} defines no rule. Mark its function with @rule, from data.own_features.")
@@ -71,16 +166,17 @@ def rule_feature(text: str, source: Source) -> tuple[str, Source]:
     return name or names[0], source
 
 
-def _among_features(text: str, source: Source) -> str:
-    """A name that is neither built in nor a file may be of a rule in the files of --features."""
-    if not text.isidentifier() and ("." in text or "/" in text):
+def _named(text: str, source: Source) -> str:
+    """A rule of the library, or of the files in --features."""
+    name = text.strip().lower().replace("-", "_").removeprefix(PREFIX)
+    if name not in RULES and ("." in name or "/" in name):
         raise RunError(f"--rule {text} is not a file. Check the path.")
     own = [feature.name for path in source.features for feature in defined_in(path) if feature.is_rule]
-    if text in own:
-        return text
-    near = get_close_matches(text.lower(), [*own, *RULES], 1)
-    if Path(f"{text}.py").is_file():
-        near = [f"{text}.py"]
+    if text in own and name in RULES:
+        raise RunError(f"--rule {text} may be yours or built in. Give FILE.py:{text} or {PREFIX}{name}.")
+    if text in own or name in RULES:
+        return text if text in own else PREFIX + name
+    near = [f"{text}.py"] if Path(f"{text}.py").is_file() else get_close_matches(name, [*own, *RULES], 1)
     hint = f"Did you mean {near[0]}? " if near else ""
     raise RunError(
         f"--rule {text!r} is no built-in rule and no file. {hint}The built-in ones are {', '.join(RULES)}."

@@ -30,7 +30,7 @@ from evaluation.runs import keep_market
 from evaluation.statistics.metrics import dates_in
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import Contest, trade
-from evaluation.strategies.rivals import RIVALS
+from evaluation.strategies.rivals import rivals_in
 from ops.run_folder import HOLDOUT, POLICY, RunFolder
 from ops.trial_record import TrialRecord
 from tests.training import ONE_FOLD, loop_for, small_job
@@ -57,8 +57,7 @@ def result_of(market, policy, windows):
 def baselines(portfolio):
     """The rivals of an account that has learned from nothing, traded on its bars."""
     contest = Contest(portfolio, [portfolio.window], [])
-    entered = filter(None, (rival.against(contest) for rival in RIVALS))
-    return {rival.name: trade(rival, portfolio.pool, contest.windows) for rival in entered}
+    return {rival.name: trade(rival, portfolio.pool, contest.windows) for rival in rivals_in(contest)}
 
 
 def hourly(moves):

@@ -11,10 +11,10 @@ from benchmarks.portfolio_calibration import false_edges
 from benchmarks.positions import trade_positions
 from data.bars import PRICE_SCALE
 from data.errors import DataError
+from data.library.columns import forecasts
 from data.simulated import faint
 from data.universe import Universe
 from envs.pool import Pool
-from envs.rules import Window
 from envs.settings import EnvSettings
 from evaluation.accounts.limits import account_rules
 from evaluation.accounts.tables import equity_table
@@ -23,7 +23,6 @@ from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.statistics.markets import market_metrics
 from evaluation.statistics.verdict import timing_p_value
-from evaluation.strategies.published import Trend12Months
 from ops.errors import RunError
 from tests.evaluation.made import COSTS, FREE, hourly, result_of
 from tests.evaluation.test_live import assert_same_as_backtest
@@ -138,8 +137,8 @@ def test_the_rivals_have_the_agents_risk(result):
 
 
 def test_the_12_month_trend_turns_when_the_years_move_does():
-    rules = Pool(Universe.of([zigzag(signs=np.repeat((1, -1), 400))]), EnvSettings()).market_rules[0]
-    side = Trend12Months(rules.settings).forecast(rules, Window(1, len(rules.market)))
+    [found] = forecasts([zigzag(signs=np.repeat((1, -1), 400))], ["trend_12_months"])
+    side = found["trend_12_months"]
     assert not side[:255].any()
     assert side[[270, 520, 540]].tolist() == [1, 1, -1]  # half a year after the top, at bar 530
 

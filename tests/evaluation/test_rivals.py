@@ -3,6 +3,7 @@ import pytest
 
 from benchmarks.positions import trade_positions
 from data.features.causality import altered_after
+from data.library.columns import forecasts
 from data.series.build import build_market, market_from_bars
 from data.times import MINUTE_NS
 from envs.pool import Pool
@@ -10,7 +11,6 @@ from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.diagnostics.behaviour import cost_warning
 from evaluation.strategies.base import Contest, trade
-from evaluation.strategies.published import NoiseArea
 from evaluation.strategies.ridge import Ridge, banded
 from tests.evaluation.made import baselines
 from tests.markets import days, local, market_at
@@ -50,7 +50,7 @@ def test_the_noise_area_rule_follows_a_breakout_from_half_hour_to_half_hour(side
         time_ns=time_ns,
         bar_ns=15 * MINUTE_NS,
     )
-    held = NoiseArea(EnvSettings()).forecast(Rules(bars, EnvSettings()), Window(81, 108))
+    held = forecasts([bars], ["noise_area"])[0]["noise_area"][Window(81, 108).closes]
     changes = np.flatnonzero(np.diff(held, prepend=0))
     # In at 5; out at 2.5, which is over the band but under the VWAP; in at 12; out at the cash close.
     assert local(time_ns[81 + changes]) == ["03-06 09:30", "03-06 10:30", "03-06 11:00", "03-06 15:00"]
