@@ -134,7 +134,7 @@ def seasons_of(root: str, first_date: int, last_date: int) -> Seasons:
         first, last = _first_days(months).view(np.int64), _first_days(months + 1).view(np.int64) - 1
         seasons = Seasons(months, first, first, first, last, last, np.zeros(len(months), np.bool_))
     touches = (seasons.first <= last_date) & (first_date <= seasons.last)
-    return Seasons._make(column[touches] for column in seasons)
+    return Seasons._make([column[touches] for column in seasons])
 
 
 def _anchors(rule: str, root: str, months: Integers) -> Integers:
