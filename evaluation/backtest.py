@@ -61,6 +61,9 @@ def main() -> None:
         "warnings": warnings,
         "traded": [market.contract.root for market in universe.markets],
         "set": {f"env.{name}": value for name, value in settings.items() if name in changed},
+        "settings": {f"env.{name}": value for name, value in settings.items()},
+        "fingerprint": universe.description["fingerprint"],
+        "sessions_a_year": universe.sessions_a_year,
         **about,
         **result.summary,
     }

@@ -9,16 +9,15 @@ from evaluation.comparison import is_another_size
 from evaluation.wording import p_value, whole_dollars
 
 WIDEST = 100  # characters of a table's row, beyond which each value has a line
+PARTS = {"validation": "validation", "holdout": "the holdout", "backtest": "the backtests"}
 
 
 def lines(found: dict[str, Any]) -> Iterator[str]:
     yield from _differences(found["differences"])
     yield ""
     yield (
-        f"On {'the holdout' if found['on'] == 'holdout' else 'validation'}, {found['start']} to "
-        f"{found['end']}: {counted(found['sessions'], 'session')} that all share"
-        + ", SIMULATED"
-        * found["simulated"]
+        f"On {PARTS[found['on']]}, {found['start']} to {found['end']}: "
+        f"{counted(found['sessions'], 'session')} that all share{', SIMULATED' if found['simulated'] else ''}"
     )
     rows = [
         (
@@ -26,9 +25,7 @@ def lines(found: dict[str, Any]) -> Iterator[str]:
             whole_dollars(run["net_pnl_usd"]),
             f"{run['sharpe']:.2f}",
             str(run["trials"]),
-            "not known"
-            if run["seed_deviation_usd"] is None
-            else f"{whole_dollars(run['seed_deviation_usd'])}, of {run['seeds']}",
+            _between_seeds(run),
         )
         for run in found["runs"]
     ]
@@ -44,14 +41,29 @@ def lines(found: dict[str, Any]) -> Iterator[str]:
         f"with {counted(found['trials_tried'], 'trial')}."
     )
     if any(pair["seed_error_usd"] is None for pair in found["pairs"]):
-        yield "The seeds' luck is not allowed for. Run one again with --set seed=1, beside these."
+        yield "The seeds' luck is not allowed for. Train one again with --set seed=1, beside these."
     if found["on"] == "holdout":
         yield "Choosing by these figures spends the holdout: the run that you pick is then untested."
+    if found["on"] == "backtest":
+        yield "Choosing by these figures spends their dates. With --end, a backtest leaves later ones unseen."
+
+
+def _between_seeds(run: dict[str, Any]) -> str:
+    if run["seed_deviation_usd"] is None:
+        return "-" if run["on"] == "backtest" else "not known"
+    return f"{whole_dollars(run['seed_deviation_usd'])}, of {run['seeds']}"
 
 
 def _pair(pair: dict[str, Any], tries: int) -> Iterator[str]:
     gain, error = pair["difference_usd"], pair["error_usd"]
-    yield f"{pair['run']} against {pair['against']}: {pair['verdict']}"
+    yield f"{pair['run']} against {pair['against']}: {pair['finding']}"
+    if (chance := pair["chance_better"]) is not None:
+        yield f"  The chance that its true Sharpe ratio is the higher is {_percent(chance)}."
+        if tries > 1 and pair["finding"] == "likely better":
+            yield (
+                f"  Of {tries:,} ideas that changed nothing, one would look as good "
+                f"{_percent(1 - chance**tries)} of the time."
+            )
     yield (
         f"  It made {whole_dollars(abs(gain))} {'less' if gain < 0 else 'more'} (95%: "
         f"{whole_dollars(gain - error)} to {whole_dollars(gain + error)}; {p_value(pair['p_value'])}, day by "
@@ -65,6 +77,11 @@ def _pair(pair: dict[str, Any], tries: int) -> Iterator[str]:
         yield f"  Its days swing {size:,.2f} times as much, so the Sharpe ratio must show it too."
     elif gain * pair["sharpe_difference"] < 0:
         yield "  The dollars and the Sharpe ratio disagree."
+    yield f"  {pair['advice']}"
+
+
+def _percent(share: float) -> str:
+    return "over 99%" if share > 0.99 else "under 1%" if share < 0.01 else f"{share:.0%}"
 
 
 def _differences(found: dict[str, dict[str, Any]]) -> Iterator[str]:
