@@ -52,7 +52,7 @@ def _several(description: Mapping[str, Any]) -> str:
     ]
     for about in description["markets"].values():
         terms = about["contract"]
-        numbers = f"{terms['tick_size']:.10g}", f"{terms['point_value_usd']:,.8g}", f"{terms['fee_usd']:.2f}"
+        numbers = f"{terms['tick_size']:.10g}", f"{terms['point_value_usd']:,.8g}", f"{_fee_usd(about):.2f}"
         span = f"{about['bars']:,}", about["first_bar"][:10], about["last_bar"][:10]
         counts = str(len(about["rolls"])), _carry_share(about), str(len(about["warnings"]))
         rows.append(
@@ -99,6 +99,16 @@ def _one(description: Mapping[str, Any]) -> str:
         *([("Book", f"on {description['book_bars']:,} bars")] if "book_bars" in description else []),
     ]
     return _titled(lines, description)
+
+
+def _fee_usd(description: Mapping[str, Any]) -> float:
+    """For one side, at the last bar's price and rate."""
+    terms = description["contract"]
+    rate = terms["point_value_usd"] / (terms.get("point_value") or terms["point_value_usd"])
+    value_usd = abs(description["last_close"]) * terms["point_value_usd"]
+    return max(
+        terms["fee_usd"], terms.get("fee_in_currency", 0) * rate, terms.get("fee_share", 0) * value_usd
+    )
 
 
 def _carry_share(description: Mapping[str, Any]) -> str:

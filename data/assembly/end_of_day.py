@@ -74,6 +74,9 @@ class FolderEntries(Entries):
             margin_usd=row.margin_usd or 0.0,
         )
 
+    def _identity(self, file: DataFile, is_alone: bool) -> tuple[str, bool, str, tuple]:
+        return self.digest(file.path), False, "", ()  # its name is the symbol, and no contract's
+
     def _read_contracts(self, path: Path, source: Source) -> dict[str, Listing]:
         return read_contracts(path, has_rates=True, amends=True)
 

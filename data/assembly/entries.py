@@ -39,6 +39,7 @@ class Entries:
         self._stamps: dict[Path, tuple[int, ...]] = {}
         others = (file.path for files in context_files(source).values() for file in files)
         self._context_stamps = {path: cache.file_stamp(path) for path in others}
+        self._built_in = cache.key_of([*map(vars, CONTRACTS.values())], DELIVERIES)
         self._sidecars: dict[Path, list[Path]] = {}
         self._table = source.contracts and source.contracts.resolve()
         self.listings = self._read_contracts(source.contracts, source) if source.contracts else {}
@@ -82,7 +83,7 @@ class Entries:
         key = cache.key_of(
             [READERS_VERSION, FEATURES_VERSION, SUMMARY_VERSION],
             flags,
-            [terms, [*map(vars, CONTRACTS.values())], DELIVERIES],
+            [terms, self._built_in],
             sorted(bars),
             sorted(self.book.values()),
             sorted(map(self.digest, self.sidecars([*files, *self.book]))),
@@ -92,9 +93,10 @@ class Entries:
         )
         return self.cache_dir / "markets" / key
 
-    def keep(self, market: Market, files: Sequence[DataFile], entry: Path) -> None:
+    def keep(self, market: Market, files: Sequence[DataFile], entry: Path) -> Market:
         self.check_unchanged(files)
-        cache.store(market.described(fingerprint=self.fingerprint(market)), entry)
+        cache.store(market := market.described(fingerprint=self.fingerprint(market)), entry)
+        return market
 
     def check_unchanged(self, files: Sequence[DataFile]) -> None:
         changed = [path for path, stamp in self._context_stamps.items() if cache.file_stamp(path) != stamp]

@@ -19,6 +19,7 @@ from data.readers.names import with_products
 from data.report import counted, listed
 from data.source import ALL, Source
 from data.store import cache
+from data.times import DAY_NS
 
 if TYPE_CHECKING:
     from data.assembly.assembler import Reading
@@ -38,13 +39,15 @@ _PROGRESS_SECONDS = 10
 @dataclass
 class Gathered:
     entries: dict[str, Path] = field(default_factory=dict)  # by product
-    built: set[str] = field(default_factory=set)
+    built: dict[str, Market | None] = field(default_factory=dict)  # with those that are still in memory
     left_out: dict[str, str] = field(default_factory=dict)  # by product or file, the cause
     unread: list[Path] = field(default_factory=list)  # of another schema, or with no outright future
 
     def markets(self) -> list[Market]:
-        stored = cache.fetch_markets(list(self.entries.values()))
-        return [market if market.symbol in self.built else market.described(cache="hit") for market in stored]
+        on_disk = [path for root, path in self.entries.items() if not self.built.get(root)]
+        stored = iter(cache.fetch_markets(on_disk))
+        markets = (self.built.get(root) or next(stored) for root in self.entries)
+        return [one if one.symbol in self.built else one.described(cache="hit") for one in markets]
 
 
 class Gatherer:
@@ -159,9 +162,10 @@ class Gatherer:
             market = assembler.build(reading, lambda line: None)
         except DataError as error:  # a fault of the flags, which leaving the market out would hide
             raise type(error)(f"{root}: {error}") from None
-        entries.keep(market, files, entry)
+        market = entries.keep(market, files, entry)
         found.entries[root] = entry
-        found.built.add(root)
+        # Daily bars take little memory, and as long to fetch again as to store.
+        found.built[root] = cache.read_only(market) if market.bar_ns >= DAY_NS else None
         return None
 
     def _refuse(self, root: str, why: str) -> None:

@@ -13,8 +13,10 @@ from data.context.timing import are_evenings, bar_lengths_ns, week_ends_ns
 from data.context.values import NUMERIC, Column, mostly, numbers_of
 from data.errors import DataError
 from data.readers.cells import example, matches
+from data.readers.compression import first_bytes
 from data.readers.stamps import StampReader
 from data.readers.table import read_cells
+from data.readers.text import timed_columns, whole_text
 from data.readers.titles import COMMON_MEANINGS, OHLC, WHEN, meaning_of, named_columns, plain_title, says_utc
 from data.report import listed
 from data.rolling import Integers, starts_of_runs
@@ -91,6 +93,17 @@ def read_rows(name: str, path: Path, flags: Source, known_ahead: bool) -> Series
 
 def daily_closes(path: Path, date_order: str | None) -> tuple[Integers, Values]:
     """The dates, in days since 1970, and the last close or only number of each."""
+    is_plain = first_bytes(path, 16).splitlines()[:1] == [b"DATETIME,PRICE"]
+    plain = timed_columns(whole_text(path), {"PRICE": pa.float64()}) if is_plain else None
+    time_ns, values = plain or _timed_close(path, date_order)
+    time_ns, values = _in_order(time_ns + DAY_NS * are_evenings(time_ns), values, path)
+    is_given = ~np.isnan(closes := values.popitem()[1])
+    days = time_ns[is_given] // DAY_NS
+    is_last = np.diff(days, append=LATEST_NS) > 0
+    return days[is_last], closes[is_given][is_last]
+
+
+def _timed_close(path: Path, date_order: str | None) -> tuple[Integers, dict[str, Values]]:
     columns = _titled(*read_cells(path))
     when, clock = _when(columns, path)
     others = [column for column in columns if column is not when and column is not clock]
@@ -106,13 +119,7 @@ def daily_closes(path: Path, date_order: str | None) -> tuple[Integers, Values]:
     stamps = when[1].filter(kept).cast(pa.string())
     if matches(stamps, _MIDNIGHT).all():  # in UTC such a date may be a day early
         stamps = pc.replace_substring_regex(stamps, _MIDNIGHT, "")
-    time_ns = StampReader(str(path), "UTC", date_order).read(stamps, clock and clock[1].filter(kept))
-    time_ns = time_ns + DAY_NS * are_evenings(time_ns)
-    time_ns, values = _in_order(time_ns, values, path)
-    is_given = ~np.isnan(closes := values.popitem()[1])
-    days = time_ns[is_given] // DAY_NS
-    is_last = np.diff(days, append=LATEST_NS) > 0
-    return days[is_last], closes[is_given][is_last]
+    return StampReader(str(path), "UTC", date_order).read(stamps, clock and clock[1].filter(kept)), values
 
 
 def _are_trades(time_ns: Integers) -> bool:

@@ -22,6 +22,7 @@ Row = Sequence[str | None]
 
 # Volumes that are surely of one row, and not of a session so far
 _OF_A_BAR, _OF_A_TRADE = ("periodvolume", "barvolume"), ("lastsize", "tradesize", "size")
+_MULTIPLE_PRICES = ("PRICE", "PRICE_CONTRACT", "FORWARD_CONTRACT")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class LayoutReader:
         return bool(meanings & {"close", "price"}) and (bool(meanings & {*WHEN}) or not cells[0])
 
     def titled(self, header: Row) -> Layout:
+        if not self.named and {*map(plain_title, header)} >= {*map(plain_title, _MULTIPLE_PRICES)}:
+            raise DataError(
+                f"{self.name} holds pysystemtrade's multiple prices, whose rolls would pass for moves. Put "
+                "it in a folder named multiple_prices_csv, beside csvconfig."
+            )
         named = self._named(header)
         titles = ["" if n in named.values() else bare_title(title) for n, title in enumerate(header)]
         layout: Layout = {}

@@ -1,7 +1,6 @@
 """pysystemtrade's tables: a market's multiple prices, and the terms in csvconfig."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,14 +18,13 @@ from data.readers.contracts_file import Listing
 from data.readers.sections import top_rows
 from data.readers.stamps import StampReader
 from data.readers.system_folder import CONFIG, SystemFolder
-from data.readers.text import cells_as_text, whole_text
+from data.readers.text import cells_as_text, timed_columns, whole_text
 from data.readers.titles import plain_title
 from data.report import listed
-from data.rolling import Integers
+from data.rolling import Integers, starts_of_runs
 
 _LEGS = ("PRICE", "FORWARD", "CARRY")
 _MONTHS = tuple(f"{leg}_CONTRACT" for leg in _LEGS)
-_TYPES = {"DATETIME": pa.timestamp("ns")} | dict.fromkeys((*_LEGS, *_MONTHS), pa.float64())
 _WORDS = ("Instrument", "Currency", "AssetClass")
 _FEES = ("PerBlock", "PerTrade", "Percentage")
 _MOST_FEE_SHARE = 0.01
@@ -65,20 +63,15 @@ def read_multiple_prices(path: Path, date_order: str | None) -> MultiplePrices:
 
 def _as_written(text: bytes) -> tuple[Integers, dict[str, Floats]] | None:
     """The file just as pysystemtrade writes it, which Arrow reads many times faster."""
-    with suppress(pa.ArrowInvalid, pa.ArrowKeyError):
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(use_threads=False),
-            convert_options=pyarrow.csv.ConvertOptions(column_types=_TYPES, include_columns=list(_TYPES)),
-        )
-        if len(table) and not table["DATETIME"].null_count:
-            columns = {title: table[title].to_numpy() for title in _TYPES}
-            return columns.pop("DATETIME").view(np.int64), columns
+    for kind in (pa.int32(), pa.float64()):  # pandas writes a column with an empty cell as 20241200.0
+        types = dict.fromkeys(_LEGS, pa.float64()) | dict.fromkeys(_MONTHS, kind)
+        if found := timed_columns(text, types):
+            return found
     return None
 
 
 def _as_saved(path: Path, text: bytes, date_order: str | None) -> tuple[Integers, dict[str, Floats]]:
-    columns = titled_columns(path, text, list(_TYPES))
+    columns = titled_columns(path, text, ("DATETIME", *_LEGS, *_MONTHS))
     if not (is_row := matches(columns["DATETIME"], LOOKS_LIKE_A_TIME)).any():
         raise DataError(f"{path} holds no prices. Fetch it again, or remove it.")
     columns = {title: column.filter(is_row) for title, column in columns.items()}
@@ -87,14 +80,15 @@ def _as_saved(path: Path, text: bytes, date_order: str | None) -> tuple[Integers
     return time_ns, values | numbers({title: columns[title] for title in _MONTHS}, str(path))
 
 
-def _leg(price: Floats, contract: Floats, where: str) -> Leg:
+def _leg(price: Floats, contract: np.ndarray, where: str) -> Leg:
     """A contract is written as YYYYMM00, with the day of its expiry, or as YYYYMM."""
-    is_given = contract > 0
-    written = np.where(is_given, contract, 196_912).clip(max=1e9).astype(np.int64)
+    starts = np.flatnonzero(starts_of_runs(contract))
+    contract, lengths = contract[starts], np.diff(starts, append=len(price))
+    written = np.where(contract > 0, contract, 196_912).clip(max=1e9).astype(np.int64)
     year, month = np.divmod(np.where(written > 999_999, written // 100, written), 100)
     if (wrong := (year < 1900) | (year > 2199) | (month < 1) | (month > 12)).any():
         raise DataError(f"{where} has {contract[wrong][0]:.10g}, which is no month. Write it like 20241200.")
-    months = (year - 1970) * 12 + month - 1
+    months = np.repeat((year - 1970) * 12 + month - 1, lengths)
     # A price of 0 is how a collector writes that it had none.
     return Leg(np.where((months >= 0) & (price != 0) & np.isfinite(price), price, np.nan), months)
 

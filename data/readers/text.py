@@ -11,6 +11,8 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
 
 from data.errors import DataError
 from data.readers.compression import decompressed
@@ -19,6 +21,7 @@ from data.readers.rows import check_size
 MAX_TEXT_BYTES = 4 << 30
 
 _ONE_AT_A_TIME = threading.Lock()  # there is one connection
+_ONE_THREAD = pyarrow.csv.ReadOptions(use_threads=False)
 _HELD_BYTES = 256 << 20  # more text than this is measured before it is held
 _EVERY_CELL_AS_TEXT: dict[str, Any] = {
     "header": False,
@@ -66,6 +69,22 @@ def cells_as_text(path: Path, text: bytes) -> pa.Table:
     if cells.num_columns == 1 and (line := _line_with_one_quote(text)):
         raise _unclosed(path, line)  # or it has chosen a separator that the file does not have
     return cells
+
+
+def timed_columns(
+    text: bytes, types: dict[str, pa.DataType]
+) -> tuple[NDArray[np.int64], dict[str, Any]] | None:
+    """A quick read of the times and these columns. None unless the table is as pysystemtrade writes it."""
+    types = {"DATETIME": pa.timestamp("ns"), **types}
+    options = pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""])
+    try:
+        table = pyarrow.csv.read_csv(pa.BufferReader(text), _ONE_THREAD, None, options)
+    except (pa.ArrowInvalid, pa.ArrowKeyError):
+        return None
+    if not len(table) or table["DATETIME"].null_count or b'"' in text:
+        return None
+    columns = {title: table[title].to_numpy() for title in types}
+    return columns.pop("DATETIME").view(np.int64), columns
 
 
 @cache

@@ -27,6 +27,8 @@ def gated(rows: Rows, bar_ns: int, names: Sequence[str], report: Report) -> Rows
         )
         rows = rows.without(stale, "stale", names, report)
     bars, mends, confirmed = mended(as_bars(rows, bar_ns))
+    if (rows.high == rows.low).all():  # closes alone
+        mends = [mend for mend in mends if mend.field == "close"]
     report.mended.update(mend.field for mend in mends)
     if doubts := [*_about_mends(mends), *_about_wicks(bars[:confirmed])]:
         report.warn(f"Some prices lie far from their neighbours. {' '.join(doubts)}")

@@ -117,8 +117,22 @@ def _write(market: Market, folder: Path, entry: Path | None = None) -> None:
             if entry and name != "session":  # which a calendar may have changed since
                 path.hardlink_to(entry / path.name)
         if not path.exists():
-            np.save(path, array, allow_pickle=False)
-    (folder / RECORD).write_text(json.dumps(record, indent=1, default=asdict), encoding="utf-8")
+            _save(np.ascontiguousarray(array), path)
+    (folder / RECORD).write_text(json.dumps(record, default=asdict), encoding="utf-8")  # indenting is slow
+
+
+def _save(array: np.ndarray, path: Path) -> None:
+    """As `np.save`, which takes twice as long over a small array."""
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+        file.write(array.data)
+
+
+def read_only(market: Market) -> Market:
+    for array in vars(market).values():
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+    return market
 
 
 def fetch(folder: Path) -> Universe:
@@ -149,16 +163,14 @@ def fetch_market(folder: Path, mapped: bool = True) -> Market:
             name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r" if mapped else None))
             for name in record.pop("arrays")
         }
-        for array in arrays.values():
-            array.flags.writeable = False
         if {len(array) for array in arrays.values()} != {len(arrays["time_ns"])}:
             raise ValueError("its parts disagree")
         record["contract"] = Contract(**with_asset_class(record["contract"]))
         for name in ("feature_names", "feature_bounds"):
             record[name] = tuple(record[name])
         if found == 4:
-            return upgraded_market(Market(**record | arrays))
-        return Market(**record | arrays | {"calendar": Calendar(**record["calendar"])})
+            return upgraded_market(read_only(Market(**record | arrays)))
+        return read_only(Market(**record | arrays | {"calendar": Calendar(**record["calendar"])}))
     except (OSError, ValueError, KeyError, TypeError, EOFError, AttributeError) as error:
         raise damaged(folder, error) from None
 

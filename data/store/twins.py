@@ -11,6 +11,7 @@ from data.universe import Universe
 
 _LEAST_DAYS = 20  # of those compared, which are one a week
 _EQUAL_SHARE = 0.85  # of their closes. Sizes of one product have over 0.9, and near twins up to 0.7
+_FIRST_DAYS = 104  # of those compared. A mini's file starts as a copy, and has its own closes in later years
 _MUCH_LONGER = 1.25
 
 
@@ -42,17 +43,21 @@ def _repeats_among(markets: Sequence[Market]) -> dict[str, tuple[str, str]]:
     repeats: dict[str, tuple[str, str]] = {}
     for number, market in enumerate(markets):
         is_same = (month[:number] == month[number]) & (month[number] > 0)
-        equal = np.count_nonzero(is_same & (close[:number] == close[number]), axis=1)
-        for row in np.flatnonzero(equal >= _LEAST_DAYS).tolist():
+        is_equal = is_same & (close[:number] == close[number])
+        for row in np.flatnonzero(np.count_nonzero(is_equal, axis=1) >= _LEAST_DAYS).tolist():
             twin = markets[row]
-            if equal[row] >= _EQUAL_SHARE * is_same[row].sum() and not {twin.symbol, market.symbol} & {
-                *repeats
-            }:
+            names = twin.symbol, market.symbol
+            if repeats.keys().isdisjoint(names) and _is_copy(is_equal[row, is_same[row]], names):
                 kept, why = _preferred(twin, market)
                 left = (market if kept is twin else twin).symbol
                 repeats = {name: (kept.symbol, why) if to[0] == left else to for name, to in repeats.items()}
                 repeats[left] = kept.symbol, why
     return dict(sorted(repeats.items()))
+
+
+def _is_copy(is_equal: np.ndarray, names: Sequence[str]) -> bool:
+    is_small_size = any(size in name for size in ("MINI", "MICRO") for name in names)
+    return max(is_equal.mean(), is_equal[:_FIRST_DAYS].mean() if is_small_size else 0) >= _EQUAL_SHARE
 
 
 def _months(market: Market) -> np.ndarray:

@@ -319,7 +319,7 @@ def test_precompute_lists_the_markets(folder, cache_dir):
     daily_file(folder / "CL.csv", count=9)
     command = "-m", "data.precompute", "--data", folder, "--symbol", "all", "--cache-dir", cache_dir
     text = python(*command, "--trade-as", "MNQ", "--adjusted").stdout
-    assert text.splitlines()[3].split()[:8] == ["NQ", "as", "MNQ", "0.25", "2", "0.57", "300", "2020-03-02"]
+    assert text.splitlines()[3].split()[:8] == ["NQ", "as", "MNQ", "Equity", "0.25", "2", "0.57", "300"]
     assert "Warning   Left out CL: It has too little data: 9 bars" in text
     about = json.loads(python(*command, "--json").stdout)
     assert (about["symbols"], list(about["left_out"])) == (["ES", "GC", "NQ"], ["CL"])
