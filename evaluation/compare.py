@@ -1,6 +1,6 @@
 """Says what differs between runs or backtests, and gives the chance that each is better than the first.
 
-Of a run it uses validation, so that the holdouts stay fresh. Runs that differ only in their seed count as one.
+Of a run it uses validation, so that its holdout stays fresh. Runs that differ only in seed count as one.
 """
 
 import argparse

@@ -13,7 +13,7 @@ COMMANDS = {
     "train": ("tune_configs.train", "train fixed settings on one split"),
     "retrain": ("tune_configs.retrain", "train a run's winning settings on newer bars"),
     "report": ("evaluation.report", "rebuild a run's report"),
-    "compare": ("evaluation.compare", "say what differs between runs, and whether it helped"),
+    "compare": ("evaluation.compare", "give the chance that one run or backtest is better than another"),
     "backtest": ("evaluation.backtest", "run a saved policy on any data"),
     "paper": ("evaluation.paper", "run a saved policy on arriving bars, with a paper account"),
     "precompute": ("data.precompute", "build the cache, and describe the data"),

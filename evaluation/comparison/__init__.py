@@ -1,4 +1,4 @@
-"""Whether one run or backtest did better than another by more than the luck of the days, the seeds and the tries."""
+"""Whether a run or a backtest beat another by more than the luck of the days, the seeds and the tries."""
 
 import math
 from collections import defaultdict
@@ -176,9 +176,9 @@ def _of_both(errors: Sequence[float | None]) -> float | None:
 
 
 def _lead(days: pd.DataFrame, ours: Metrics, theirs: Metrics) -> Lead:
-    """Each is taken at the same risk, so more contracts are no lead. One that never traded has the others'."""
+    """Each run's profits are in its own deviations, so that more contracts are no lead."""
     deviation = days[ours["names"] + theirs["names"]].std()
-    deviation = deviation.where(deviation > 0, deviation.max() or 1)
+    deviation = deviation.where(deviation > 0, deviation.max() or 1)  # for one that never traded
     first, other = ((days / deviation)[side["names"]].mean(axis=1).to_numpy() for side in (ours, theirs))
     errors = [
         side["seed_error_usd"] and side["seed_error_usd"] / len(days) / deviation[side["names"]].mean()
