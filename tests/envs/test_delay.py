@@ -1,4 +1,4 @@
-"""`env.delay_bars`, from the envs to the verdict. Its live half is in tests/evaluation/test_live_delay.py."""
+"""`env.delay_bars`, from the envs to the verdict."""
 
 from dataclasses import replace
 from functools import cache
@@ -179,20 +179,22 @@ def foretold(lasts):
 @pytest.mark.parametrize(("lasts", "delay", "is_learned"), [(1, 0, True), (1, 1, False), (40, 1, True)])
 def test_an_edge_of_one_bar_is_gone_with_a_delay_and_a_slow_one_is_learned(learner, lasts, delay, is_learned):
     universe, fold = foretold(lasts), Fold(Window(0, 4000), Window(4000, 6000))
-    sections = {"env": FREE | {"delay_bars": delay}, "learner": {"lr": 0.01, "gamma": 0.5}}
+    sections = {"env": FREE | {"fee_usd": 2.5, "delay_bars": delay}, "learner": {"lr": 0.01, "gamma": 0.5}}
     job = (forecast_job if learner == "forecast" else small_job)((fold,), **sections)
     pool = Pool(universe, job.settings.env)
     if learner == "ridge":
         contest = Contest(
             trade(Sides(pool.settings), pool, [fold.validation]), [fold.validation], [fold.train]
         )
-        made = trade(Ridge.against(contest), pool, [fold.validation]).net_pnl_usd
+        traded = trade(Ridge.against(contest), pool, [fold.validation])
     else:
         loop = trained(job, universe)
-        made = trade(Agent(Policy.of(loop.network, universe, job, 4)), pool, [fold.validation]).net_pnl_usd
-        assert sum(loop.validate().session_profit_usd[0]) == pytest.approx(made)
-    share = made / (50 * 2000)  # of what the drift pays. Luck has a deviation of 0.04
+        traded = trade(Agent(Policy.of(loop.network, universe, job, 4)), pool, [fold.validation])
+        assert sum(loop.validate().session_profit_usd[0]) == pytest.approx(traded.net_pnl_usd)
+    share = traded.net_pnl_usd / (50 * 2000)  # of what the drift pays. Luck has a deviation of 0.04
     assert share > 0.7 if is_learned else abs(share) < 0.15
+    if learner == "forecast":  # the one that weighs its evidence before it trades
+        assert traded.held.any() == is_learned
 
 
 def test_a_search_may_not_search_it():
