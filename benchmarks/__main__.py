@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +22,7 @@ PEERS = {
     "data": [],
     "search": [],
     "markets": [],
+    "screen": [],
 }
 
 
@@ -32,6 +33,8 @@ def main() -> None:
         "--repeats", type=int, choices=range(1, 100), default=5, metavar="N", help="(default: 5)"
     )
     parser.add_argument("--data", type=Path, metavar="FILE", help="a year of DBN bars (default: simulated)")
+    meaning = "the years before those of --data, for the screen"
+    parser.add_argument("--earlier", type=Path, nargs="+", default=[], metavar="PATH", help=meaning)
     parser.add_argument("--symbol", help="the product, if the file holds several")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     args = parser.parse_args()
@@ -44,17 +47,29 @@ def main() -> None:
     figures: list[Figure] = []
     for name in args.only:
         print(f"Measuring {name}", file=sys.stderr, flush=True)
-        figures += measure(name, args.repeats, args.data, args.symbol)
+        figures += measure(name, args.repeats, args.data, args.symbol, args.earlier)
     if args.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
         print(markdown(HEADINGS, [figure.row() for figure in figures]))
 
 
-def measure(name: str, repeats: int, bars: Path | None, symbol: str | None) -> Iterable[Figure]:
+def measure(
+    name: str, repeats: int, bars: Path | None, symbol: str | None, earlier: Sequence[Path] = ()
+) -> Iterable[Figure]:
     import torch
 
-    from benchmarks import compiled, data_speed, environments, many_markets, race, replay, search, training
+    from benchmarks import (
+        compiled,
+        data_speed,
+        environments,
+        many_markets,
+        race,
+        replay,
+        screen_speed,
+        search,
+        training,
+    )
 
     torch.set_num_threads(1)
     benchmarks: dict[str, Callable[[], Iterable[Figure]]] = {
@@ -66,6 +81,7 @@ def measure(name: str, repeats: int, bars: Path | None, symbol: str | None) -> I
         "data": partial(data_speed.building, repeats, bars, symbol),
         "search": partial(search.overheads, bars, symbol),
         "markets": partial(many_markets.growth, repeats),
+        "screen": partial(screen_speed.against_training, repeats, [*earlier, *filter(None, [bars])], symbol),
     }
     return benchmarks[name]()
 

@@ -55,7 +55,7 @@ def _screen(args: argparse.Namespace) -> None:
     write_atomically(page_file, page(found))
     if summary_file:
         write_json(summary_file, found.summary)
-    for line in (*remarks, *(f"warning: {warning}" for warning in found.warnings)):
+    for line in (*remarks, *(f"warning: {warning}" for warning in found.summary["warnings"])):
         note(line)
     print(json.dumps(found.summary, indent=1) if args.json else text(found, str(page_file)))
 
@@ -91,7 +91,6 @@ def _files(out: str) -> tuple[Path, Path | None]:
     for file, mark in ((page, TITLE), (summary, '"horizon_bars"')):
         if file and file.exists() and mark.encode() not in file.read_bytes():
             raise RunError(f"The screen would write over {file}. Choose another --out.")
-    page.parent.mkdir(parents=True, exist_ok=True)
     return page, summary
 
 

@@ -7,13 +7,23 @@ from typing import Any, Literal
 import numpy as np
 
 from algos.validation import sharpe
-from data.features.sets import BUILT_IN_BOUNDS, rules_among
+from data.features.sets import (
+    BUILT_IN_BOUNDS,
+    chosen_features,
+    is_chosen,
+    rule_features,
+    rules_among,
+    without_idle_rules,
+)
 from data.instruments.calendars import sessions_a_year
-from data.library.rules import PREFIX
+from data.library.columns import forecasts
+from data.library.rules import BOUNDS, PREFIX
+from data.report import listed
 from data.universe import Universe
 from envs.ledger import MICRO
+from envs.notices import size_notices
 from envs.pool import Pool
-from envs.rules import Window, observed
+from envs.rules import Window
 from envs.settings import EnvSettings
 from envs.sizing import Floats
 from evaluation.screen.evidence import Evidence
@@ -27,7 +37,15 @@ LEAST_ADDED_T = 2.0
 ALIKE = 0.9  # the correlation from which an idea is a near copy of another
 
 Finding = Literal[
-    "worth a run", "found", "near copy", "nothing new", "lost to costs", "wrong way", "not shown", "constant"
+    "worth a run",
+    "found",
+    "near copy",
+    "nothing new",
+    "lost to costs",
+    "never traded",
+    "wrong way",
+    "not shown",
+    "constant",
 ]
 Dates = tuple[str, str]  # the first and the last trade date
 
@@ -68,7 +86,8 @@ class Screen:
     ideas: list[Idea]  # the strongest first
     curves_usd: dict[str, Floats]  # [2, sessions] of each, summed: before costs and after
     asked: Collection[str]  # the ideas that are the user's, or that --rule named
-    warnings: list[str]
+    warnings: list[str]  # of the data and the features
+    notices: list[str]  # of the account
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -81,7 +100,7 @@ class Screen:
             "folds": self.folds,
             "holdout": self.holdout,
             "horizon_bars": self.horizon_bars,
-            "warnings": self.warnings,
+            "warnings": [*self.warnings, *self.notices],
             "features": [asdict(idea) for idea in self.ideas],
         }
 
@@ -98,8 +117,10 @@ def screen(
 
     `rules` names the features that are the user's rules, and any of the library's that must have a row.
     """
-    universe = with_rules(observed(loaded, settings), rules)
-    window, features = Window(universe.warmup_bars, holdout.start), universe.feature_names
+    window = Window(loaded.warmup_bars, holdout.start)
+    rules = list(dict.fromkeys((*rules, *rule_features(loaded.markets[0], settings.rules))))
+    universe = screened(loaded, settings, window, rules)
+    features = universe.feature_names
     progress(f"Screening {len(features):,} features and rules")
     evidence = evidence_of(Pool(universe, settings), window)
     by_fold, a_year = np.array([evidence.t_within(fold) for fold in folds]), sessions_a_year(evidence.dates)
@@ -107,15 +128,13 @@ def screen(
     ideas, curves, worth_a_run = [], {}, list[int]()
     for column in np.lexsort((evidence.p_value, evidence.q_value)).tolist():
         feature, name = features[column], names[column]
-        if rules_among([feature]) and feature not in rules and not evidence.varies[column]:
-            continue  # as for want of carry, whatever the holdout may have
         is_rule = feature in rules or bool(rules_among([feature]))
         net, costs, contracts = _traded(
             Rule(settings, feature) if is_rule else Following(evidence, column), evidence
         )
         alike = np.abs(evidence.correlation[column]) * (np.arange(len(names)) != column)
         net_sharpe = sharpe(net, a_year)
-        finding = _finding(evidence, column, is_rule, net_sharpe, worth_a_run)
+        finding = _finding(evidence, column, is_rule, net_sharpe if contracts else None, worth_a_run)
         worth_a_run += [column] if finding == "worth a run" else []
         curves[name] = np.cumsum((net + costs, net), 1)
         ideas.append(
@@ -154,14 +173,28 @@ def screen(
         ideas,
         curves,
         {name for name, feature, is_own in asked if is_own or feature in rules},
-        [*universe.description["warnings"], *_about_account(universe, settings, ideas)],
+        universe.description["warnings"],
+        list(_about_account(evidence, ideas)),
     )
 
 
-def with_rules(universe: Universe, rules: Collection[str]) -> Universe:
-    """With those of the library too that a run would not show."""
-    missing = [name for name in rules if name in BUILT_IN_BOUNDS and name not in universe.feature_names]
-    return universe.showing([*universe.feature_names, *missing]) if missing else universe
+def screened(
+    loaded: Universe, settings: EnvSettings, window: Window, rules: Collection[str] = ()
+) -> Universe:
+    """With a run's features, and with each rule of the library that has something to say within `window`."""
+    groups, dropped = settings.feature_groups, settings.drop_features
+    names, warnings = chosen_features(max(loaded.markets, key=len), settings.feature_set, groups, dropped)
+    library = [name for name in BOUNDS if settings.feature_set > 2 and is_chosen(name, groups, dropped)]
+    named = [name for name in rules if name in BOUNDS]
+    names = list(dict.fromkeys((*names, *library, *named)))
+    found = forecasts(loaded.markets, rules_among(names))
+    within = [
+        {name: column[start:end] for name, column in columns.items()}
+        for columns, (start, end) in zip(found, loaded.rows(*window), strict=True)
+        if start < end
+    ]
+    names = list(dict.fromkeys((*without_idle_rules(names, within), *named)))
+    return loaded.showing(names, found).with_warnings(warnings)
 
 
 def evidence_of(pool: Pool, window: Window) -> Evidence:
@@ -182,8 +215,9 @@ def _traded(strategy: Strategy, evidence: Evidence) -> tuple[Floats, Floats, int
 
 
 def _finding(
-    evidence: Evidence, column: int, is_rule: bool, net_sharpe: float, worth_a_run: Sequence[int]
+    evidence: Evidence, column: int, is_rule: bool, net_sharpe: float | None, worth_a_run: Sequence[int]
 ) -> Finding:
+    """`net_sharpe` is None if no contract was traded."""
     side = np.sign(evidence.t_value[column])
     if not evidence.varies[column]:
         return "constant"
@@ -191,6 +225,8 @@ def _finding(
         return "not shown"
     if is_rule and side < 0:
         return "wrong way"
+    if net_sharpe is None:
+        return "never traded"
     if net_sharpe <= 0:
         return "lost to costs"
     if not evidence.is_own[column]:
@@ -201,14 +237,19 @@ def _finding(
     return "near copy" if is_copy else "worth a run"
 
 
-def _about_account(universe: Universe, settings: EnvSettings, ideas: Sequence[Idea]) -> Iterator[str]:
-    if len(universe.markets) > 1 and not settings.target_volatility:
+def _about_account(evidence: Evidence, ideas: Sequence[Idea]) -> Iterator[str]:
+    if evidence.pool.settings.target_volatility:
+        yield from size_notices(evidence.pool, evidence.window)
+    elif len(evidence.pool.market_rules) > 1:
         yield (
             "The Sharpe ratios are of the same number of contracts in each market, so the largest contracts "
             "decide them. For equal risk, add --set env.target_volatility=0.1 --set env.initial_cash_usd=1e8."
         )
-    if not any(idea.turnover for idea in ideas):
-        yield "Nothing was traded, so every Sharpe ratio is 0. Under sizing, raise env.initial_cash_usd."
+    if idle := [idea.name for idea in ideas if idea.finding == "never traded" and not idea.built_in]:
+        yield (
+            f"No contract was traded for {listed(idle)}. A rule holds its forecast times env.max_position, "
+            "rounded, so make an average bet ±1. Under sizing, the account may be too small."
+        )
 
 
 def _plain_name(feature: str, features: Sequence[str]) -> str:

@@ -11,13 +11,13 @@ MOST_BUILT_IN = 8  # rows in the terminal, beside those that were asked for
 WIDTH = 110
 
 COLUMNS = {
-    "t": "how surely the idea foretold the move from the fill on; luck alone often gives 2 or 3. Under 0 is reversed",
+    "t": "how surely it foretold the move after the fill; luck often gives 2 or 3. Under 0 is reversed",
     "Bars": "the horizon at which that was strongest",
     "q": f"the share of flukes to expect if all this strong are kept; {MOST_Q} or less is a find",
     "By fold": "the t-value in each fold; a lasting edge keeps its sign",
     "Adds": "the t-value of what the built-in features and rules do not already hold",
     "Turnover": "contracts filled in a session",
-    "Gross, Net": "Sharpe ratios before and after costs; a feature's side and horizon come from earlier dates alone",
+    "Gross, Net": "Sharpe ratios before and after costs; earlier dates choose a feature's side and horizon",
 }
 FINDINGS: dict[Finding, str] = {
     "worth a run": "found, new, and profitable after costs",
@@ -25,6 +25,7 @@ FINDINGS: dict[Finding, str] = {
     "near copy": "nearly the same as a stronger idea that is worth a run",
     "nothing new": "found, but the built-in features and rules hold it already",
     "lost to costs": "found, but trading it alone made no profit",
+    "never traded": "found, but its position always came to less than half a contract",
     "wrong way": "a rule that foretold the opposite of its forecast",
     "not shown": "no more than luck gives among so many",
     "constant": "it never changes, so it has no timing to test",
@@ -63,17 +64,24 @@ def next_steps(found: Screen) -> Iterator[str]:
             f"Try {listed(idea.name for idea in worth)} in a run: `frontmonth walk-forward` with these data "
             f"flags and settings, and `--no-holdout {fixed}`.{keep}"
         )
-        if rules := [idea.name for idea in worth if idea.kind == "rule"]:
-            yield (
-                f"For a rule's own report, run `frontmonth backtest --rule {shlex.quote(rules[0])} --end "
-                f"{found.holdout_opens}` with its file in --features. That too leaves the holdout unseen."
-            )
-    elif own:
-        yield "Spend no run on your ideas as they are. More years or more markets would show a fainter edge."
+    elif _named(own, "not shown"):
+        yield (
+            "Spend no run on your ideas as they are. More years or more markets would show a fainter edge. "
+            "An idea that only says when another one works cannot show alone: screen the product of the two."
+        )
+    if known := _named(own, "nothing new"):
+        yield f"A run would gain little from {listed(known)}: it sees the same in the built-in features."
+    paying = ("worth a run", "nothing new")
+    if rules := [idea.name for idea in own if idea.kind == "rule" and idea.finding in paying]:
+        yield (
+            f"A rule needs no run. For its own report, use `frontmonth backtest --rule "
+            f"{shlex.quote(rules[0])} --end {found.holdout_opens}` with its file in --features. That too "
+            "leaves the holdout unseen."
+        )
     if costly := _named(own, "lost to costs"):
         yield (
-            f"Costs took all that {listed(costly)} foretold. Try a longer --bar, or a slower form of the idea; "
-            "or give your own costs, as in `--set env.fee_usd=1.5`."
+            f"Costs took all that {listed(costly)} foretold. Try a longer --bar, or a slower form of the "
+            "idea; or give your own costs, as in `--set env.fee_usd=1.5`."
         )
     if wrong := _named(own, "wrong way"):
         yield f"Turn {listed(wrong)} round if you can say why it should be so, and screen it again."
@@ -81,13 +89,13 @@ def next_steps(found: Screen) -> Iterator[str]:
         yield f"Check the formula and the bound of {listed(constant)}: a constant foretells nothing."
     if built_in := _named(found.ideas, "found"):
         yield (
-            f"Of the built-in ones, {listed(built_in, 5)} paid after costs. `frontmonth hyperopt --no-holdout "
-            f"{fixed}` sees whether the agent can use them."
+            f"Of the built-in ones, {listed(built_in, 5)} paid after costs. `frontmonth hyperopt "
+            f"--no-holdout {fixed}` sees whether the agent can use them."
         )
     if own:
-        yield "Keep the ideas that failed in the file when you screen new ones: q counts only those it is shown."
+        yield "Keep the ideas that failed in the file when you screen more: q counts only what it is shown."
     else:
-        yield "Write your own ideas as functions in a file, as docs/screen.md shows, and add `--features FILE.py`."
+        yield "Write your own ideas in a file, as docs/screen.md shows, and add `--features FILE.py`."
 
 
 def q_text(q: float) -> str:

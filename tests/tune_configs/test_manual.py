@@ -51,7 +51,7 @@ def test_every_command_in_the_manual_parses(monkeypatch):
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
     monkeypatch.setattr("signal.signal", lambda *_: None)  # `ops` would keep this process's SIGTERM
     steps = {words[0] for words in commands_on(ROOT / "docs" / "study.md")}
-    assert steps == {"download", "precompute", "hyperopt", "walk-forward", "compare", "paper"}
+    assert steps == {"download", "precompute", "screen", "hyperopt", "walk-forward", "compare", "paper"}
     for words in (words for page in PAGES for words in commands_on(page)):
         monkeypatch.setattr(sys, "argv", ["frontmonth", *words])
         with pytest.raises(Parsed):
