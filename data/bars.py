@@ -13,6 +13,7 @@ PRICE_SCALE = 1_000_000_000  # prices are integers in billionths of a point, as 
 STEPS_A_TICK = 16  # features count prices in these, since adjusted prices lie between ticks
 _MOST_STEPS = 2**22
 BAR_COLUMNS = ("time_ns", "open", "high", "low", "close", "volume", "rolled")
+ROW_COLUMNS = (*BAR_COLUMNS, "carry", "roll_move")  # of a live bar, which is one row of integers
 
 
 class Context(dict[str, NDArray[np.float64]]):
@@ -58,8 +59,7 @@ class Bars:
 
     def columns(self) -> list[tuple[str, Any]]:
         """Every array that has a value for each bar, by its field's name."""
-        names = (*BAR_COLUMNS, "carry", "roll_move")
-        return [(name, column) for name in names if (column := getattr(self, name)) is not None]
+        return [(name, column) for name in ROW_COLUMNS if (column := getattr(self, name)) is not None]
 
     def moves(self) -> NDArray[np.int64]:
         """Each close less the one before. A contract's first bar moves from its own open."""
@@ -87,11 +87,26 @@ def in_steps(distance: NDArray[np.int64], bars: Bars) -> NDArray[np.int64]:
 
 
 def as_rows(given: ArrayLike) -> NDArray[np.int64]:
-    """[bars, BAR_COLUMNS] out of one row or several that start with those."""
-    rows = np.atleast_2d(np.asarray(given, np.int64))[:, : len(BAR_COLUMNS)]
-    return rows.reshape(-1, len(BAR_COLUMNS))
+    """[bars, ROW_COLUMNS] out of one row or several that start with those."""
+    rows = np.atleast_2d(np.asarray(given, np.int64))[:, : len(ROW_COLUMNS)]
+    return rows.reshape(-1, len(ROW_COLUMNS))
+
+
+def carry_bits(carry: ArrayLike) -> NDArray[np.int64]:
+    """As a row holds it, so that nothing is rounded."""
+    return np.asarray(carry, np.float64).view(np.int64)
+
+
+def rows_of(bars: Bars) -> NDArray[np.int64]:
+    roll_move = np.zeros(len(bars), np.int64) if bars.roll_move is None else bars.roll_move
+    return np.column_stack(
+        [*(getattr(bars, name) for name in BAR_COLUMNS), carry_bits(bars.carry), roll_move]
+    )
 
 
 def bars_of(rows: NDArray[np.int64], bar_ns: int, tick_size: float, day: TradingDay = CME_DAY) -> Bars:
-    time_ns, open_, high, low, close, volume, rolled = as_rows(rows).T.copy()
-    return Bars(bar_ns, tick_size, time_ns, open_, high, low, close, volume, rolled > 0, day=day)
+    time_ns, open_, high, low, close, volume, rolled, carry, roll_move = as_rows(rows).T.copy()
+    has_moves = roll_move.any() or np.array_equal(high, low)
+    columns = time_ns, open_, high, low, close, volume, rolled > 0
+    moves = roll_move if has_moves else None
+    return Bars(bar_ns, tick_size, *columns, day=day, carry=carry.view(np.float64), roll_move=moves)

@@ -56,18 +56,40 @@ def upgraded_live_state(state: Record) -> Record:
     if "desk" in state:
         account["trades"] = sum(trades for _, trades in account["tally"]["days"].values())
         account["accounts"], account["tally"] = _paper_accounts(account["accounts"]), _tally(account["tally"])
+        heard = dict.fromkeys(account["ahead"], account["date"])
+        account["doubts"] = {
+            "overdue": account.get("overdue", []),
+            "first_dates": [],
+            "heard": heard,
+            "silent": [],
+        }
     for trader in account["accounts"]["traders"].values() if "desk" in state else [state["trader"]]:
         _, net_worth, drawdown, *_ = trader["account"]  # its highest close is the nearest to a peak
         cash = round(account["recipe"]["env.initial_cash_usd"] * 1_000_000)
         trader["account"] = [*trader["account"], net_worth + drawdown - cash]
         wanted, is_new, scores, deviation_usd = trader["decision"]
         trader |= {"decision": [wanted, 0.0, scores], "is_new": is_new, "deviation_usd": deviation_usd}
-        past = trader["history"]["rows"][:, :7]
+        history = trader["history"]
+        for kept in filter(None, (history, history.get("sessions"), trader["sizes"])):
+            kept["rows"] = _without_carry(kept["rows"])
+        history["carry"], past = {}, history["rows"][:, :9]
         flags = [bool(past[:, 5].any()), False, int((past[:, 0] * past[:, 6]).max(initial=0)), True]
-        trader |= {"gate": {"past": past, "waiting": [], "flags": flags}, "said": [], "late": None}
+        trader |= {
+            "gate": {"past": past, "waiting": [], "flags": flags, "rolled_at": None},
+            "said": [],
+            "late": None,
+        }
     if "desk" not in state:
         state["months"] = None
+    account["library"] = {}
     return state
+
+
+def _without_carry(rows: Any) -> Any:
+    """With an unknown carry and no move over a roll, after each bar's seven columns."""
+    import numpy as np
+
+    return np.insert(rows, [7, 7], [np.array(np.nan).view(np.int64), 0], axis=1)
 
 
 def _paper_accounts(stored: Record) -> Record:

@@ -15,11 +15,11 @@ class FedBar(NamedTuple):
     high: float
     low: float
     close: float
-    volume: float
+    volume: float | None  # None for a close that comes alone, which is all four prices
     contract: str  # empty if the feed does not say
     late: bool = False  # it fills a gap during which the feed was stale, so nobody could have traded on it
     carry: float | None = None  # as in `Bars`; None if unknown
-    roll_move: float = 0.0  # as in `Bars`, in points
+    roll_move: float | None = None  # likewise, in points
 
 
 class Followed(NamedTuple):

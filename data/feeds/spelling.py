@@ -1,6 +1,8 @@
 """Times and contracts as feeds and brokers write them."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime, time, tzinfo
 from functools import lru_cache
 from numbers import Real
@@ -16,6 +18,7 @@ from data.times import DAY_NS, LATEST_NS, SECOND_NS, parse_time_ns
 _VENUES = "X?CME|X?CBO?T|GLBX|GLOBEX|X?NYM|NYMEX|XCEC|CMX|COMEX|XEUR|EUREX|IFUS|IFEU|INDEX|COMDTY|CURNCY"
 _AROUND = re.compile(rf"^[A-Z_]+:|[.:_ -](FUT_)?({_VENUES})$")
 _EMPTY_CELLS = ("None", "nan", "<NA>")
+_ANY_ROOT = "AA"
 _RANK = re.compile(r"\.[CNV]\.(\d+)|^\S*([1-9])!$")
 _BY_WORD = re.compile(rf"(\w+?)[ -]*({'|'.join(MONTH_NAMES)})[A-Z]*[ '-]*(?:20)?(\d\d)")
 _BY_NUMBER = re.compile(r"(\w*?[A-Z]\w?|)[ -]?20(\d\d)-?(0[1-9]|1[0-2])(?:[0-3]\d)?")
@@ -31,9 +34,16 @@ class Named(NamedTuple):
         return all(both) and self.expiry != expiry and len({name[0] == "#" for name in both}) == 1
 
 
-def contract_named(given: Any, time_ns: int) -> Named:
-    """The bar's time decides which decade NQH5 means."""
+def contract_named(given: Any, time_ns: int, markets: Iterable[str] = ()) -> Named:
+    """The bar's time decides which decade NQH5 means.
+
+    `markets` are known by name, whatever else that looks like: BRENT-LAST is no spread, nor COTTON2 a month.
+    """
     text = str(given).strip()
+    for market in sorted((name for name in markets if text.upper().startswith(name)), key=len, reverse=True):
+        with suppress(DataError):
+            if (named := _named(_ANY_ROOT + text[len(market) :], time_ns // DAY_NS)).root == _ANY_ROOT:
+                return named._replace(root=market)
     return _named("" if text in _EMPTY_CELLS else text, time_ns // DAY_NS)
 
 

@@ -1,11 +1,12 @@
 """The gate, for bars that arrive one at a time. Only the past decides."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from data.bars import BAR_COLUMNS, PRICE_SCALE, Bars, as_rows, bars_of
+from data.bars import PRICE_SCALE, ROW_COLUMNS, Bars, as_rows, bars_of, carry_bits
 from data.errors import DataError
 from data.gate.leaps import HISTORY_BARS, LEAST_MOVES, limits_of
 from data.gate.prints import OTHER_UNIT, Mend, mended
@@ -17,9 +18,10 @@ from data.rolls.cycles import plausible_gap
 from data.rolls.finding import find_rolls
 from data.times import DAY_NS, HOUR_NS, TradingDay, iso
 
-Row = tuple[int, ...]  # BAR_COLUMNS, and whatever else the caller keeps with a bar
+Row = tuple[int, ...]  # ROW_COLUMNS, and whatever else the caller keeps with a bar
 
-_ROLLED = BAR_COLUMNS.index("rolled")
+UNKNOWN_VOLUME = -1  # of a close that comes alone
+_VOLUME, _ROLLED, _CARRY, _ROLL_MOVE = map(ROW_COLUMNS.index, ("volume", "rolled", "carry", "roll_move"))
 _LONGEST_BREAK_NS = 3 * HOUR_NS  # over a longer pause, a roll's gap is lost among real ones
 
 
@@ -50,6 +52,7 @@ class Gate:
         self.waiting: list[Row] = []
         self._had_volume, self._owes_roll, self._rolled_ns = False, False, 0
         self._has_admitted = False
+        self._rolled_at: int | None = None  # the price that an owed roll's move counts from
 
     def warm_up(self, rows: ArrayLike) -> None:
         """With bars that have passed a gate, as a market's have."""
@@ -72,8 +75,7 @@ class Gate:
         rows[:, _ROLLED] = np.diff(contracts[is_kept], prepend=0) > 0
         if len(rows):
             bars, _, confirmed = mended(self._bars(np.vstack((self._past, as_rows(rows)))), first)
-            rows[:, 1:5] = np.column_stack((bars.open, bars.high, bars.low, bars.close))[first:]
-            rows = rows[: confirmed - first]
+            rows = _with_prices(rows, bars[first:])[: confirmed - first]
         self._owes_roll = bool(contracts[-1] > contracts[is_kept][: len(rows)].max(initial=0))
         if not (knows_rolls or self._adjusted or self._rolls_per_year == 0):
             rows[find_rolls(bars_of(rows, self._bar_ns, tick_size, day), self._root), _ROLLED] = 1
@@ -81,11 +83,14 @@ class Gate:
 
     def admit(self, row: Row, knows_rolls: bool) -> Passage:
         """`knows_rolls` if the feed names contracts, or the user their times. A refusal changes nothing."""
+        if self._owes_roll and not row[_ROLLED] and self._rolled_at is not None:
+            row = (*row[:_ROLL_MOVE], row[1] - self._rolled_at, *row[_ROLL_MOVE + 1 :])
         row = _with_roll(row, self._owes_roll)
         arrived, first = [*self.waiting, row], len(self._past)
         bars = self._bars(np.vstack((self._past, *(as_rows(bar) for bar in arrived))))
-        if stale_bars(bars, self._had_volume)[-1]:
+        if self._is_stale(bars):
             self._owes_roll = bool(row[_ROLLED])
+            self._rolled_at = row[1] - row[_ROLL_MOVE] if row[_ROLL_MOVE] else None
             return Passage([], [], is_stale=True)
         bars, mends, confirmed = mended(bars, first) if first else (bars, [], len(bars))
         if confirmed == first and not self._has_admitted:
@@ -93,8 +98,8 @@ class Gate:
         self._has_admitted |= confirmed > first
         self.waiting, self._owes_roll, admitted = arrived[confirmed - first :], False, []
         for at, given in zip(range(first, confirmed), arrived, strict=False):
-            prices = (column.item(at) for column in (bars.open, bars.high, bars.low, bars.close))
-            admitted.append(self._with_rolls((given[0], *prices, *given[5:]), bars[: at + 1], knows_rolls))
+            [own] = _with_prices(np.array([given]), bars[at : at + 1]).tolist()
+            admitted.append(self._with_rolls(tuple(own), bars[: at + 1], knows_rolls))
             self.warm_up(admitted[-1].row)
         low, high = sure_extremes(bars)
         is_doubted = row[1:5] != (bars.open[-1], high[-1], low[-1], bars.close[-1])
@@ -105,11 +110,19 @@ class Gate:
     def state(self) -> dict[str, Any]:
         waiting = [list(map(int, row)) for row in self.waiting]
         flags = [self._had_volume, self._owes_roll, self._rolled_ns, self._has_admitted]
-        return {"past": self._past, "waiting": waiting, "flags": flags}
+        return {"past": self._past, "waiting": waiting, "flags": flags, "rolled_at": self._rolled_at}
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._past, self.waiting = state["past"], list(map(tuple, state["waiting"]))
         self._had_volume, self._owes_roll, self._rolled_ns, self._has_admitted = state["flags"]
+        self._rolled_at = state["rolled_at"]
+
+    def _is_stale(self, bars: Bars) -> bool:
+        """Of the last. A close that comes alone is judged among the earlier closes, whatever they came with."""
+        if bars.volume[-1] != UNKNOWN_VOLUME:
+            return bool(stale_bars(bars, self._had_volume)[-1])
+        close, unknown = bars.close, np.full(len(bars), UNKNOWN_VOLUME)
+        return bool(stale_bars(replace(bars, open=close, high=close, low=close, volume=unknown))[-1])
 
     def _with_rolls(self, row: Row, bars: Bars, knows_rolls: bool) -> Admitted:
         """`bars` end with `row`."""
@@ -161,6 +174,16 @@ def _looks_like_a_roll(bars: Bars, may_roll: bool, is_awaited: bool) -> bool:
     # Without its gap, the way to a bad close or back from a bad open would be paid.
     is_undone = any(2 * move * gap < -(gap**2) for move in map(int, bars.close[-2:] - bars.open[-2:]))
     return usual > 0 and abs(gap) > (LEAST_MOVES * usual if may_roll and not is_undone else leap)
+
+
+def _with_prices(given: Integers, bars: Bars) -> Integers:
+    """The rows as they are booked, with these mended prices. A carry that rests on a bad close is unknown."""
+    rows = given.copy()
+    rows[:, 1:5] = np.column_stack((bars.open, bars.high, bars.low, bars.close))
+    rows[:, _VOLUME] = rows[:, _VOLUME].clip(min=0)
+    rows[bars.close != given[:, 4], _CARRY] = carry_bits(np.nan)
+    rows[:, _ROLL_MOVE] += np.where(given[:, _ROLL_MOVE], bars.open - given[:, 1], 0)
+    return rows
 
 
 def _with_roll(row: Row, rolled: bool) -> Row:

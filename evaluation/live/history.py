@@ -1,31 +1,28 @@
 """The bars that a strategy's features read, and those features at the newest close."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from algos.inputs import Inputs
 from algos.policy import MarketInfo
-from data.bars import BAR_COLUMNS, Bars, bars_of
+from data.bars import BAR_COLUMNS, ROW_COLUMNS, Bars, bars_of
 from data.book.features import BOOK_BOUNDS, with_bar_summaries
 from data.book.stream import BookRecords, BookStream
 from data.book.summary import SUMMARY
-from data.context.features import context_bounds, with_context_features
+from data.context.features import with_context_features
 from data.context.joining import with_context
-from data.context.stream import ContextStream
-from data.features.beside import features_digest
-from data.features.built_in import BOUNDS, FEATURE_NAMES, LOOKBACK, latest_values
+from data.features.built_in import BOUNDS, LOOKBACK, latest_values
 from data.features.sessions import sessions_read
 from data.features.sets import ADDED_BOUNDS
 from data.features.stream import FeatureStream
+from data.library.rules import PREFIX
 from data.market import Market
-from data.own_features import load_features
 from data.rolling import Integers
-from data.source import Source
+from evaluation.live.carry import CarryWatch
+from evaluation.live.inputs import SharedInputs
 from evaluation.live.reading import Row
 from evaluation.strategies.base import Strategy
 from ops.errors import RunError
@@ -33,25 +30,8 @@ from ops.errors import RunError
 RECENT_BARS = 64  # the book's features read 60, and the hours and the decision clock a few
 
 
-class OwnInputs:
-    """The user's features and context, which all the markets of a policy share."""
-
-    def __init__(self, strategy: Strategy, features: Sequence[Path | str], context: Source | None) -> None:
-        files, names = [Path(file).expanduser() for file in features], strategy.feature_names
-        self.features, self.context = load_features(files), ContextStream(context or Source())
-        strategy.inputs.require_same(Inputs(feature_files=tuple(map(features_digest, files))), names)
-        known = {*FEATURE_NAMES, *ADDED_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self.features)}
-        known |= {name for series in self.context.series() for name in context_bounds(series)}
-        if missing := [name for name in names if name not in known]:
-            raise RunError(
-                f"The policy reads the features {', '.join(missing)}, which bars alone do not give. Give it "
-                "the --features and --context of its run. From Python, pass --features as `features`, and "
-                "--context and --known-ahead as `context`."
-            )
-
-
 class History:
-    def __init__(self, strategy: Strategy, traded: MarketInfo, bar_ns: int, own: OwnInputs) -> None:
+    def __init__(self, strategy: Strategy, traded: MarketInfo, bar_ns: int, own: SharedInputs) -> None:
         tick_size, self._recent_bars = traded.contract.tick_size, max(RECENT_BARS, strategy.history_bars)
         self._strategy, self._traded, self._bar_ns, self._own = strategy, traded, bar_ns, own
         reads_book, reads_sessions = (
@@ -61,7 +41,8 @@ class History:
         self._stream = FeatureStream(bar_ns, tick_size, traded.calendar) if reads_sessions else None
         built_in = BOUNDS | ADDED_BOUNDS  # the others come clipped
         self._bounds = np.array([built_in.get(name, np.inf) for name in strategy.feature_names], np.float32)
-        self._rows = np.zeros((0, len(BAR_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
+        self._rows = np.zeros((0, len(ROW_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
+        self._carry = CarryWatch()
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -80,6 +61,12 @@ class History:
     def last_close(self) -> int:
         return self._rows.item(-1, BAR_COLUMNS.index("close"))
 
+    @property
+    def has_ranges(self) -> bool:
+        """Whether its latest bars have more than a close."""
+        high, low = (self._rows[-RECENT_BARS:, BAR_COLUMNS.index(name)] for name in ("high", "low"))
+        return bool((high > low).any())
+
     def summary(self, book: BookRecords | None, time_ns: int) -> Row:
         """What a row has after its bar."""
         if self._book is None:
@@ -90,14 +77,46 @@ class History:
             )
         return tuple(self._book.summary(book, time_ns).item())
 
-    def add(self, rows: ArrayLike) -> None:
+    def begin_with(self, bars: Bars) -> None:
+        """Bars from before any that are added, which only the library reads."""
+        if self._own.library:
+            self._own.library.add(bars)
+
+    def add(self, rows: ArrayLike, is_warm_up: bool = False) -> None:
         rows = np.asarray(rows, np.int64).reshape(-1, self._rows.shape[1])
         self._rows = np.vstack((self._rows[-self.kept_bars :], rows[-self.kept_bars :]))[-self.kept_bars :]
         if self._stream:
             self._stream.add(rows)
+        bars = self._bars(rows)
+        if self._own.library:
+            self._own.library.add(bars)
+        if is_warm_up:
+            self._carry.warm_up(bars)
+        else:
+            self._carry.add(bars.carry.item())
+
+    def add_rules_to(self, market: Market) -> None:
+        """Fills in the library's features of `market_with`, once its row has been added."""
+        if self._own.library:
+            for name, value in self._own.library.latest(self._traded.symbol).items():
+                market.features[-1, market.feature_names.index(PREFIX + name)] = value
+
+    def has_just_lost_carry(self) -> bool:
+        """Whether the feed has gone without the warm-up's carry for too long, and a feature reads it."""
+        if not self._carry.has_just_lapsed():
+            return False
+        if any(rule.reads_carry for rule in self._own.rules):
+            return True
+        bars = self._for_own_features(self._rows)
+        without, any_carry = (replace(bars, carry=carry) for carry in (bars.carry * np.nan, bars.path()))
+        return any(
+            not np.array_equal(feature(without), feature(given))
+            for feature in self._own.features
+            for given in (bars, any_carry)
+        )
 
     def market_with(self, row: Row, assumed_roll: bool = False, assumed_gap: float = 0.0) -> Market:
-        """The latest bars up to `row`, which is not added yet. Only that one has features."""
+        """The latest bars up to `row`, which is not added yet. Only that one has features, and no rules."""
         rows, traded = np.vstack((self._rows[1 - self.kept_bars :], row)), self._traded
         values, volatility = latest_values(self._bars(rows[-LOOKBACK:]))
         values |= self._stream.latest(row) if self._stream else {}
@@ -123,21 +142,21 @@ class History:
             calendar=traded.calendar,
             assumed_roll=is_last & assumed_roll,
             assumed_gap=is_last * np.float32(assumed_gap),
+            carry=recent.carry,
+            roll_move=recent.roll_move,
         )
         if self._book is not None:
-            book = rows[-len(recent) :, len(BAR_COLUMNS) :]
+            book = rows[-len(recent) :, len(ROW_COLUMNS) :]
             market = with_bar_summaries(market, book.copy().view(SUMMARY)[:, 0])
         market = with_context_features(market, self._own.context.joined(recent, traded.calendar))
         values |= zip(market.feature_names, market.features[-1], strict=True)
         if self._own.features:
-            whole = self._bars(rows)
-            whole = with_context(whole, self._own.context.joined(whole, traded.calendar))
+            whole = self._for_own_features(rows)
             values |= {feature.name: feature(whole)[-1] for feature in self._own.features}
         names = self._strategy.feature_names
         features = np.full((len(recent), len(names)), np.nan, np.float32)
-        features[-1] = np.array([values[name] for name in names], np.float32).clip(
-            -self._bounds, self._bounds
-        )
+        latest = [np.nan if name.startswith(PREFIX) else values[name] for name in names]
+        features[-1] = np.array(latest, np.float32).clip(-self._bounds, self._bounds)
         return replace(market, features=features, feature_names=tuple(names))
 
     def doubts(self) -> Iterator[str]:
@@ -155,18 +174,26 @@ class History:
                 f"The policy's features look back up to {LOOKBACK:,} bars, and it has seen {len(self):,}. "
                 "Warm it up with that many, or it may trade otherwise than a backtest of a longer file."
             )
+        library, needed = self._own.library, max((rule.sessions for rule in self._own.rules), default=0)
+        if library and library.sessions(self._traded.symbol) < needed:
+            yield (
+                f"The library's rules need up to {needed} sessions for a view, and have seen fewer. Warm up "
+                "with that many, or the positions may differ from those of a backtest of a longer file."
+            )
+        yield from self._own.doubts(self._traded)
         bars = strategy.inputs.own_history_bars
         if self._own.features and bars and len(self) < bars > LOOKBACK:
             yield (
-                f"Your features look back up to {bars:,} bars, and the policy has seen {len(self):,}. Warm "
-                "it up with that many, or it may trade otherwise than a backtest of a longer file."
+                f"Your features look back up to {bars:,} bars, and have seen {len(self):,}. Warm up with "
+                "that many, or the positions may differ from those of a backtest of a longer file."
             )
 
     def state(self) -> dict[str, Any]:
-        return {"rows": self._rows, **{name: stream.state() for name, stream in self._streams()}}
+        streams = {name: stream.state() for name, stream in self._streams()}
+        return {"rows": self._rows, "carry": dict(vars(self._carry)), **streams}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self._rows = state["rows"]
+        self._rows, self._carry = state["rows"], CarryWatch(**state["carry"])
         for name, stream in self._streams():
             stream.load_state(state[name])
 
@@ -176,4 +203,10 @@ class History:
         ]
 
     def _bars(self, rows: Integers) -> Bars:
-        return bars_of(rows, self._bar_ns, self._traded.contract.tick_size, self._traded.calendar.day)
+        traded = self._traded
+        bars = bars_of(rows, self._bar_ns, traded.contract.tick_size, traded.calendar.day)
+        return replace(bars, symbol=traded.symbol, asset_class=traded.contract.asset_class)
+
+    def _for_own_features(self, rows: Integers) -> Bars:
+        bars = self._bars(rows)
+        return with_context(bars, self._own.context.joined(bars, self._traded.calendar))

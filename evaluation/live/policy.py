@@ -21,8 +21,9 @@ from envs.hours import holding_hours
 from envs.ledger import ENDED, MICRO
 from evaluation.changes import with_changes
 from evaluation.live import state
-from evaluation.live.history import OwnInputs
-from evaluation.live.reading import BarReader, traded_market
+from evaluation.live.carry import about_lost_carry
+from evaluation.live.inputs import SharedInputs
+from evaluation.live.reading import BarReader, Given, traded_market
 from evaluation.live.trader import Trader
 from evaluation.replay import Time
 from evaluation.strategies.agent import Agent
@@ -48,8 +49,7 @@ class _Call(NamedTuple):
     """Of `on_bar`."""
 
     seen: Seen
-    bar: Sequence[Any]
-    book: BookRecords | None
+    bar: Given
     next_ns: int | None
     held: int | None
 
@@ -86,7 +86,7 @@ class LivePolicy:
         self._before_roll: tuple[dict[str, Any], list[_Call]] | None = None  # and the calls since
         self._may_be_restart = True
         self._reader = BarReader(traded, bar_ns, timezone)
-        self._own = OwnInputs(agent, features, context)
+        self._own = SharedInputs(agent, [traded], bar_ns, features, context)
         self._trader = Trader(agent, traded, bar_ns, self._own, adjusted=adjusted)
         policy.check(replace(self._trader.rules.market, bar_ns=parse_bar_ns(bar)))
         self._recipe = state.recipe(whole, bar_ns) | {"the market": traded.symbol}
@@ -117,33 +117,36 @@ class LivePolicy:
     def warm_up(self, bars: Iterable[Sequence[Any]], trading_since: Time | None = None) -> None:
         """Earlier bars, oldest first, each as `on_bar`'s arguments.
 
-        The first set of features reads the last 1,441 bars, and the second up to 252 sessions. The book is
-        read for the last 60 bars, and older ones may leave it out. For a restart without a saved state, give
-        the time of the first bar that `on_bar` ever had as `trading_since`: the account is then rebuilt.
-        Without either, a policy with a daily limit stays flat for a session that has begun already.
+        The first set of features reads the last 1,441 bars, the second up to 252 sessions, and the library's
+        rules all there are. The book is read for the last 60 bars, and older ones may leave it out. For a
+        restart without a saved state, give the time of the first bar that `on_bar` ever had as
+        `trading_since`: the account is then rebuilt. Without either, a policy with a daily limit stays flat
+        for a session that has begun already.
         """
         trader, reader, rows = self._trader, self._reader, []
         if trader.bars_traded:
             raise RunError("The policy is already trading. Call warm_up before the first on_bar.")
         since_ns, traded = trading_since and reader.time_ns(trading_since), []
-        self._may_be_restart, self._before_roll, bars = not since_ns, None, list(bars)
+        self._may_be_restart, self._before_roll = not since_ns, None
+        given = [tuple(bar)[: len(Given._fields)] for bar in bars]
         try:
-            for number, bar in enumerate(bars):
-                if since_ns and reader.time_ns(bar[0]) >= since_ns:
-                    traded.append(bar)
+            for number, arguments in enumerate(given):
+                bar = Given(*arguments)
+                if since_ns and reader.time_ns(bar.time) >= since_ns:
+                    traded.append(arguments)
                     continue
-                coming = (self._seen(bars[later]) for later in range(number + 1, len(bars)))
+                coming = (self._seen(Given(*given[later])) for later in range(number + 1, len(given)))
                 if not self._months.is_front(self._seen(bar), coming):
                     continue
                 row, expiry = reader.read(bar)
-                rows.append(row + trader.history.summary(bar[7] if len(bar) > 7 else (), row[0]))
+                rows.append(row + trader.history.summary(bar.book, row[0]))
                 reader.remember(row[0], expiry)
         finally:
             if rows:
                 tick_size, day = trader.traded.contract.tick_size, trader.traded.calendar.day
                 trader.warm_up(trader.gate.passed(rows, bool(reader.expiry), tick_size, day))
-        for bar in traded:
-            self.on_bar(*bar)
+        for arguments in traded:
+            self.on_bar(*arguments)
         trader.gate.begin_feed()
 
     def on_bar(
@@ -153,9 +156,11 @@ class LivePolicy:
         high: float,
         low: float,
         close: float,
-        volume: float,
+        volume: float | None,
         contract: str | int | None = "",
         book: BookRecords | None = None,
+        carry: float | None = None,
+        roll_move: float | None = None,
         *,
         next_time: Time | None = None,
         position: int | None = None,
@@ -167,13 +172,17 @@ class LivePolicy:
         Give `next_time` when the next bar will come later than the calendar says: trading hours and daily
         limits go by it. `position` is what is really held at this close, where that may differ from the
         paper account's. A policy trained with --book needs `book`: that contract's mbp-10 or mbp-1
-        records, received since the bar before and before this close. A bar that is refused changes nothing.
+        records, received since the bar before and before this close. `carry` is in points a year.
+        A close that comes alone is all four prices, with a volume of None; on a new contract's first,
+        `roll_move` is that close less the same contract's a bar earlier. A refused bar changes nothing.
         """
-        seen = self._seen(bar := (time, open, high, low, close, volume, contract))
+        seen = self._seen(
+            bar := Given(time, open, high, low, close, volume, contract, book, carry, roll_move)
+        )
         next_ns = None if next_time is None else self._reader.time_ns(next_time)
         if next_ns is not None and next_ns <= seen.time_ns:
             raise DataError(f"next_time is {iso(next_ns)}. It must come after this bar, {iso(seen.time_ns)}.")
-        call = _Call(seen, bar, book, next_ns, None if position is None else self._possible(position))
+        call = _Call(seen, bar, next_ns, None if position is None else self._possible(position))
         trader, reader = self._trader, self._reader
         self._own.context.series()  # a file that cannot be read is refused before anything changes
         before, calls = self._before_roll or ({}, [])
@@ -210,17 +219,19 @@ class LivePolicy:
             "expiry": self._reader.expiry,
             "months": self._months.state(),
             "trader": self._trader.state(),
+            "library": self._own.state(),
         }
 
     def _load(self, kept: dict[str, Any]) -> None:
         self._trader.load_state(kept["trader"])
+        self._own.load_state(kept["library"])
         self._reader.times, self._reader.expiry = kept["times"], kept["expiry"]
         if kept["months"]:
             self._months.load_state(kept["months"])
 
-    def _seen(self, bar: Sequence[Any]) -> Seen:
+    def _seen(self, bar: Given) -> Seen:
         row, expiry = self._reader.parse(bar)
-        return Seen(row[0], expiry, row[-1], rank_named(bar[6] if len(bar) > 6 else None))
+        return Seen(row[0], expiry, max(row[-1], 0), rank_named(bar.contract))
 
     def _take(self, call: _Call, coming: Iterable[Seen] = ()) -> list[str]:
         """What the caller is to be warned of."""
@@ -233,13 +244,16 @@ class LivePolicy:
                 f"The feed has other months, but {self.contract} has stopped. It is flat until that goes on."
             ]
         row, expiry = reader.read(call.bar)
-        row += trader.history.summary(call.book, row[0])
-        admitted, was_open = trader.admit(row, reader.knows_rolls(call.bar)), bool(trader.bars_traded)
+        row += trader.history.summary(call.bar.book, row[0])
+        admitted = trader.admit(row, reader.knows_rolls(call.bar), call.bar.roll_move is not None)
+        was_open = bool(trader.bars_traded)
         reader.remember(row[0], expiry)
         had_ended = self.ended
         for own in admitted.rows:
             trader.on_bar(own, call.held if own[0] == row[0] else None)
         doubts = [message for _, message in admitted.doubts]
+        if trader.history.has_just_lost_carry():
+            doubts.append(about_lost_carry([trader.traded.symbol], "the policy"))
         if self.ended and not had_ended:
             doubts.append("The account has ended, at its margin or its trailing drawdown. It stays flat.")
         return [*doubts, *self._at_start()] if trader.bars_traded and not was_open else doubts

@@ -3,23 +3,40 @@
 import math
 from collections.abc import Sequence
 from datetime import tzinfo
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from algos.policy import MarketInfo, Policy
-from data.bars import PRICE_SCALE
+from data.bars import PRICE_SCALE, carry_bits
+from data.book.stream import BookRecords
 from data.errors import DataError
 from data.feeds.spelling import Named, contract_named, time_given
+from data.gate.arriving import UNKNOWN_VOLUME
 from data.instruments.contracts import CONTRACTS, family_of
 from data.report import listed
 from data.times import HOUR_NS, bar_name, find_zone, iso
 from ops.errors import RunError
 
-Row = tuple[int, ...]  # data.bars.BAR_COLUMNS, then the book's SUMMARY if the policy reads it
+Row = tuple[int, ...]  # data.bars.ROW_COLUMNS, then the book's SUMMARY if the policy reads it
 
 REMEMBERED = 24  # times
 BY_CHANCE = 1e-7  # that a thin market's bars lie as evenly as longer ones would
+
+
+class Given(NamedTuple):
+    """The arguments of `LivePolicy.on_bar`, as they were passed."""
+
+    time: Any = None
+    open: Any = None
+    high: Any = None
+    low: Any = None
+    close: Any = None
+    volume: Any = None
+    contract: Any = None
+    book: BookRecords | None = ()
+    carry: Any = None
+    roll_move: Any = None
 
 
 class BarReader:
@@ -41,18 +58,23 @@ class BarReader:
     def time_ns(self, given: Any) -> int:
         return time_given(given, self._zone, self._bar_ns)
 
-    def read(self, bar: Sequence[Any]) -> tuple[Row, str]:
+    def read(self, bar: Given) -> tuple[Row, str]:
         """And its contract's expiry. Nothing changes until they are remembered."""
         row, expiry = self.parse(bar)
         self._require_in_step(row[0])
         is_marked = any(last_ns < roll <= row[0] for last_ns in self.times[-1:] for roll in self.rolls)
-        return (*row, is_marked or Named("", expiry).is_roll_from(self.expiry)), expiry or self.expiry
+        rolled = is_marked or Named("", expiry).is_roll_from(self.expiry)
+        carry, move = (_points(getattr(bar, name), name, row[0]) for name in ("carry", "roll_move"))
+        is_paid = rolled and row[2] == row[3] and not math.isnan(move)  # any other bar has its own open
+        roll_move = round(move * PRICE_SCALE) if is_paid else 0
+        return (*row, rolled, carry_bits(carry).item(), roll_move), expiry or self.expiry
 
-    def parse(self, bar: Sequence[Any]) -> tuple[Row, str]:
+    def parse(self, bar: Given) -> tuple[Row, str]:
         """What the bar says by itself: its time, prices and volume, and the expiry that it names."""
-        time_ns = self.time_ns(bar[0])
+        time_ns = self.time_ns(bar.time)
         try:
-            open_, high, low, close, volume = map(float, bar[1:6])
+            open_, high, low, close = map(float, bar[1:5])
+            volume = 0.0 if bar.volume is None and high == low else float(bar.volume)
         except (TypeError, ValueError):
             open_ = high = low = close = volume = math.nan
         if not (-1e9 < low <= open_ <= high < 1e9 and low <= close <= high and 0 <= volume < 1e18):
@@ -62,13 +84,15 @@ class BarReader:
                 f"The bar of {iso(time_ns)} is impossible: {shown}. "
                 "Give numbers, in points and in that order."
             )
-        named = contract_named(contract := bar[6] if len(bar) > 6 else None, time_ns)
+        named = contract_named(bar.contract, time_ns, [self._traded.symbol])
         if named.root and not _may_feed(self._traded, named.root):
-            raise RunError(f"This trades {self._traded.symbol}, not {contract}. Make a LivePolicy for each.")
+            raise RunError(
+                f"This trades {self._traded.symbol}, not {bar.contract}. Make a LivePolicy for each."
+            )
         prices = (round(price * PRICE_SCALE) for price in (open_, high, low, close))
-        return (time_ns, *prices, round(volume)), named.expiry
+        return (time_ns, *prices, UNKNOWN_VOLUME if bar.volume is None else round(volume)), named.expiry
 
-    def knows_rolls(self, bar: Sequence[Any]) -> bool:
+    def knows_rolls(self, bar: Given) -> bool:
         """Whether a roll at this bar would show, by its contract's name or among the times that are given."""
         row, expiry = self.parse(bar)
         if expiry:  # the first name after none, or after another kind, may be of a new contract
@@ -92,12 +116,12 @@ class BarReader:
             bar_ns <= HOUR_NS or (len(self.times) > 1 and time_ns - self.times[-2] <= bar_ns)
         ):
             raise DataError(
-                f"The policy reads bars of {bar_ns / 1e9:g} s, and the bar of {iso(time_ns)} opens "
+                f"This trades bars of {bar_ns / 1e9:g} s, and the bar of {iso(time_ns)} opens "
                 f"{elapsed_ns / 1e9:g} s after the last. Feed it bars of its own size."
             )
         if elapsed_ns >= 2 * bar_ns and (fed_ns := self._longer_bars()) and not elapsed_ns % fed_ns:
             raise DataError(
-                f"The policy reads bars of {bar_name(bar_ns)}, and those up to {iso(time_ns)} come every "
+                f"This trades bars of {bar_name(bar_ns)}, and those up to {iso(time_ns)} come every "
                 f"{bar_name(fed_ns)}. Feed it bars of its own size."
             )
 
@@ -114,8 +138,19 @@ class BarReader:
         return 0
 
 
+def _points(given: Any, name: str, time_ns: int) -> float:
+    """NaN if it is not known."""
+    try:
+        points = math.nan if given is None else float(given)
+    except (TypeError, ValueError):
+        points = math.inf
+    if abs(points) >= 1e9:
+        raise DataError(f"The bar of {iso(time_ns)} has a {name} of {given}. Give points, or leave it out.")
+    return points
+
+
 def traded_market(policy: Policy, symbol: str) -> MarketInfo:
-    for root in (symbol, contract_named(symbol, 0).root):
+    for root in (symbol, contract_named(symbol, 0, (market.symbol for market in policy.info.markets)).root):
         if (known := policy.learned_on(root)) and _may_feed(known, root):
             return known
     traded = listed(market.contract.root for market in policy.info.markets)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from algos.policy import MarketInfo
-from data.bars import PRICE_SCALE
+from data.bars import PRICE_SCALE, carry_bits
 from data.features.built_in import history_bars
-from data.gate.arriving import Admitted, Gate, Passage
+from data.gate.arriving import UNKNOWN_VOLUME, Admitted, Gate, Passage
 from data.report import listed
 from data.times import iso, parse_time_ns
 from envs import ledger
@@ -17,11 +17,13 @@ from envs.hours import holding_hours
 from envs.ledger import FAR, MICRO, Account, Bar, Terms
 from envs.rules import IDLE_BAR, Rules, terms_for
 from envs.sizing import LONG_SESSIONS, SizeStream, size_for, target_usd
-from evaluation.live.history import History, OwnInputs
+from evaluation.live.history import History
+from evaluation.live.inputs import SharedInputs
 from evaluation.live.reading import Row
 from evaluation.strategies.base import Decision, Strategy
 
 ANY_TIME_NS = parse_time_ns("2024-01-10T15:00")
+_SAID_ONCE = ("stale_bars", "assumed_roll", "roll_move", "closes_alone")
 
 
 class Admission(NamedTuple):
@@ -37,7 +39,7 @@ class Trader:
         strategy: Strategy,
         traded: MarketInfo,
         bar_ns: int,
-        own: OwnInputs,
+        own: SharedInputs,
         markets: int = 1,
         adjusted: bool = False,
     ) -> None:
@@ -57,21 +59,24 @@ class Trader:
         self.deviation_usd = 0.0  # at the last close, under sizing
 
         # One bar through every step, so that nothing is refused or compiled once the market is open.
-        self.rules = self._rules_with((ANY_TIME_NS, *[PRICE_SCALE] * 4, 1, 0, *self.history.summary((), 0)))
+        any_row = ANY_TIME_NS, *[PRICE_SCALE] * 4, 1, 0, carry_bits(np.nan).item(), 0
+        self.rules = self._rules_with((*any_row, *self.history.summary((), 0)))
+        np.nan_to_num(self.rules.market.features, copy=False)
         if strategy.ensembles:
             self._decide()
 
     def warm_up(self, rows: ArrayLike) -> None:
         """With bars that have passed a gate, as a market's have."""
         self.gate.warm_up(rows)
-        self._add(rows)
+        self._add(rows, is_warm_up=True)
 
-    def admit(self, row: Row, knows_rolls: bool) -> Admission:
+    def admit(self, row: Row, knows_rolls: bool, has_roll_move: bool) -> Admission:
         """The rows that `on_bar` is to have, now that this one has arrived. A refusal changes nothing."""
         passage = self.gate.admit(row, knows_rolls)
         self._admitted = list(passage.admitted)
-        doubts = [doubt for doubt in self._doubts_of(passage, row) if doubt[0] not in self._said]
-        self._said = [*self._said, *(rule for rule, _ in doubts if rule in ("stale_bars", "assumed_roll"))]
+        found = *self._doubts_of(passage, row), *self._doubts_of_a_close(row, has_roll_move)
+        doubts = [doubt for doubt in found if doubt[0] not in self._said]
+        self._said = [*self._said, *(rule for rule, _ in doubts if rule in _SAID_ONCE)]
         return Admission([bar.row for bar in passage.admitted], doubts)
 
     def on_bar(self, row: Row, held: int | None = None) -> Bar | None:
@@ -83,6 +88,7 @@ class Trader:
             return None
         order, self.rules = self._order(), self._rules_with(row, *assumed)
         self._add(row)
+        self.history.add_rules_to(self.rules.market)
         bar = self.rules.bar(-1)
         if self.bars_traded:  # else the account begins at this close
             self.account = ledger.advance(self.account, order, bar, self.terms)[0]
@@ -136,9 +142,8 @@ class Trader:
             yield f"This policy stays out of the market: {reason}."
         if self._sizes and self._sizes.finished_sessions < LONG_SESSIONS - 1:
             yield (
-                f"Positions are sized from the last {LONG_SESSIONS} sessions, and the policy has seen fewer. "
-                "Warm it up with that many, or the sizes may differ from those of a backtest of a longer "
-                "file."
+                f"Positions are sized from the last {LONG_SESSIONS} sessions, and there have been fewer. "
+                "Warm up with that many, or the sizes may differ from those of a backtest of a longer file."
             )
         yield from self.history.doubts()
 
@@ -177,8 +182,8 @@ class Trader:
             return 0
         return size_for(target_usd(self.settings), np.array(self.deviation_usd), self.settings).item()
 
-    def _add(self, rows: ArrayLike) -> None:
-        self.history.add(rows)
+    def _add(self, rows: ArrayLike, is_warm_up: bool = False) -> None:
+        self.history.add(rows, is_warm_up)
         if self._sizes:
             self._sizes.add(rows)
 
@@ -206,6 +211,25 @@ class Trader:
                 "pays a plausible gap. Give each bar's `contract`, or say that the prices are `adjusted`."
             )
             yield "assumed_roll", message
+
+    def _doubts_of_a_close(self, row: Row, has_roll_move: bool) -> Iterator[tuple[str, str]]:
+        time_ns, _, high, low, _, volume, rolled, *_ = row
+        if high != low or not len(self.history):
+            return
+        symbol, had_ranges = self.traded.symbol, self.history.has_ranges
+        if had_ranges and volume == UNKNOWN_VOLUME:
+            message = (
+                f"The feed gives only closes of {symbol}, and the earlier bars were whole. Orders now fill at "
+                "the next close, and no feature sees a range or a volume."
+            )
+            yield "closes_alone", message
+        if rolled and not has_roll_move and (volume == UNKNOWN_VOLUME or not had_ranges):
+            message = (
+                f"{symbol} rolls at {iso(time_ns)}, and the feed has not given the new contract's close of "
+                "the bar before. So such a bar's move is left out, as if nothing had been held. Feed that "
+                "month a bar earlier, or give `roll_move`."
+            )
+            yield "roll_move", message
 
     def _rules_with(self, row: Row, assumed_roll: bool = False, assumed_gap: float = 0.0) -> Rules:
         market = self.history.market_with(row, assumed_roll, assumed_gap)

@@ -45,4 +45,4 @@ class Arrivals:
 
 def expiry_of(bar: FedBar) -> str:
     """Empty if it names no contract."""
-    return contract_named(bar.contract, bar.time_ns).expiry
+    return contract_named(bar.contract, bar.time_ns, [bar.symbol]).expiry

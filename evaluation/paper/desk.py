@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from algos.policy import MarketInfo
-from data.bars import BAR_COLUMNS
+from data.bars import rows_of
 from data.feeds.feed import FedBar
 from data.feeds.spelling import contract_named, in_size
+from data.instruments.contracts import Contract
 from data.market import Market
 from data.report import listed
 from data.rolling import starts_of_runs
@@ -20,8 +21,8 @@ from data.universe import Universe
 from envs.ledger import MICRO
 from envs.sizing import LONG_SESSIONS
 from evaluation.accounts.limits import Breach, Tally
-from evaluation.live.history import OwnInputs
-from evaluation.live.reading import REMEMBERED, BarReader, Row
+from evaluation.live.inputs import SharedInputs
+from evaluation.live.reading import REMEMBERED, BarReader, Given, Row
 from evaluation.live.state import recipe
 from evaluation.live.trader import Trader
 from evaluation.paper.accounts import Accounts
@@ -35,7 +36,9 @@ from ops.errors import RunError
 
 Line = dict[str, Any]
 
-COSTS = "the contracts' fees and margins"  # a part of the recipe, which a released account's lacks
+# Parts of the recipe. A released account's lacks the first two.
+COSTS, TERMS = "the contracts' fees and margins", "the contracts' terms, classes and slippage"
+RULE_FILE = "the rule's file"
 
 
 class Ahead(NamedTuple):
@@ -50,9 +53,10 @@ class Desk:
     """`past` has the terms and calendars that are traded."""
 
     def __init__(self, strategy: Strategy, past: Universe, source: Source) -> None:
-        self.strategy, self.bar_ns, own = strategy, past.bar_ns, OwnInputs(strategy, source.features, source)
-        self.context = own.context = HeldContext(source)
+        self.strategy, self.bar_ns = strategy, past.bar_ns
         traded = [MarketInfo.of(market) for market in past.markets]
+        self._shared = own = SharedInputs(strategy, traded, self.bar_ns, source.features, source)
+        self.context = own.context = HeldContext(source)
         self.traded = {market.symbol: market.contract.root for market in traded}
         if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:
             raise RunError(
@@ -76,7 +80,7 @@ class Desk:
         }
         self.accounts = Accounts(self.traders, past, strategy.settings)
         self.inputs = InputTally.of(len(strategy.feature_names))
-        self._doubts = Doubts(self.traders, own.context)
+        self.doubts = Doubts(self.traders, own)
         self.ahead: dict[str, Ahead] = {}
         self.steps: dict[str, Step] = {}  # of each market's last bar
         self.stale: set[str] = set()
@@ -92,6 +96,8 @@ class Desk:
         return recipe(strategy, self.bar_ns) | {
             "the markets": [[*pair] for pair in self.traded.items()],
             COSTS: [[contract.fee_usd, contract.margin_usd] for contract in contracts],
+            TERMS: [_terms_of(contract) for contract in contracts],
+            RULE_FILE: [*self._shared.digests] if self._shared.features and not strategy.folds else None,
         }
 
     def step_of(self, bar: FedBar) -> Step:
@@ -108,11 +114,13 @@ class Desk:
                 end += 1
         sessions = np.flatnonzero(starts_of_runs(market.session[:end]))[-LONG_SESSIONS - 10 :]
         start = max(min(sessions.min(initial=end), end - trader.history.kept_bars), 0)
-        trader.warm_up(np.column_stack([getattr(market, name)[start:end] for name in BAR_COLUMNS]))
+        trader.history.begin_with(market.bars[:start])
+        trader.warm_up(rows_of(market.bars[start:end]))
         self.accounts.warm_up(market, end)
         if end:
             reader.times = market.time_ns[:end][-REMEMBERED:].tolist()
-            reader.expiry = contract_named(contract_at(market, end - 1), reader.times[-1]).expiry
+            held = contract_at(market, end - 1)
+            reader.expiry = contract_named(held, reader.times[-1], [market.symbol]).expiry
             self._look_ahead(market.symbol)
 
     def use(self, strategy: Strategy) -> None:
@@ -135,13 +143,13 @@ class Desk:
             min(bar.time_ns for bar in bars),
             {name: own.time_ns for name, own in self.ahead.items()},
         )
-        doubts = [*self._doubts.before(bars, due, is_first=not self.bars)]
+        doubts = [*self.doubts.before(bars, due, is_first=not self.bars)]
         unopened = [trader for bar in bars if not (trader := self.traders[bar.symbol]).bars_traded]
         steps: dict[Step, dict[str, Row]] = {}
         for bar in bars:
-            reader = self.readers[bar.symbol]
-            row, expiry = reader.read(bar[1:8])
-            admission = self.traders[bar.symbol].admit(row, reader.knows_rolls(bar[1:8]))
+            reader, trader = self.readers[bar.symbol], self.traders[bar.symbol]
+            row, expiry = reader.read(given := Given(*bar[1:8], carry=bar.carry, roll_move=bar.roll_move))
+            admission = trader.admit(row, reader.knows_rolls(given), bar.roll_move is not None)
             reader.remember(bar.time_ns, expiry)
             doubts += admission.doubts
             for row in admission.rows:
@@ -154,7 +162,7 @@ class Desk:
                 self._order_flat(bar.symbol)
             elif decided:
                 trader.decision = trader.decision._replace(wanted=decided[bar.symbol])
-        doubts += [*map(self._alarm_of, breaches), *self._doubts.after(unopened)]
+        doubts += [*map(self._alarm_of, breaches), *self.doubts.after(bars, self.date, unopened)]
         symbols = {bar.symbol for bar in bars}
         if breaches or self.accounts.settings.daily_loss_limit_usd:
             symbols |= self.ahead.keys()  # the portfolio's limits also stop the markets that had no bar
@@ -203,7 +211,8 @@ class Desk:
             "features": self._features,
             "ahead": self.ahead,
             "stale": sorted(self.stale),
-            "overdue": self._doubts.overdue,
+            "library": self._shared.state(),
+            "doubts": self.doubts.state(),
             "bars": self.bars,
             "date": self.date,
         }
@@ -218,7 +227,8 @@ class Desk:
         self.inputs, self._features = InputTally(state["inputs"].copy()), state["features"]
         self.ahead = {symbol: Ahead(*ahead) for symbol, ahead in state["ahead"].items()}
         self.stale, self.bars, self.date = {*state["stale"]}, state["bars"], state["date"]
-        self._doubts.overdue = state.get("overdue", [])
+        self._shared.load_state(state["library"])
+        self.doubts.load_state(state["doubts"])
         self.steps = {symbol: self._step_at(symbol, self.readers[symbol].times[-1]) for symbol in self.ahead}
 
     def _book(self, rows: Mapping[str, Row], date: int) -> list[Breach]:
@@ -269,7 +279,7 @@ class Desk:
         holding |= {"stop_ticks": stop, "target_ticks": target}
         holding["forecast"] = round(self.traders[bar.symbol].decision.forecast, 4)
         root, contract = self.traded[bar.symbol], bar.contract
-        if root != bar.symbol and (fed := contract_named(contract, bar.time_ns)).root != root:
+        if root != bar.symbol and (fed := contract_named(contract, bar.time_ns, [bar.symbol])).root != root:
             contract = in_size(fed.expiry, root)
         named: Line = {"time": iso(bar.time_ns), "symbol": root, "contract": contract, "market": bar.symbol}
         named["bar_seconds"] = self.bar_ns // SECOND_NS
@@ -281,6 +291,16 @@ class Desk:
             features = trader.rules.market.features[-1]
             self.inputs.add(features, self._features.get(symbol, features), expected)
             self._features[symbol] = features
+
+
+def _terms_of(contract: Contract) -> dict[str, Any]:
+    """Daily rates move a point's worth in dollars, and a longer file may reach back to older ticks."""
+    moving = {"has_old_ticks", *(["point_value_usd"] if contract.point_value else [])}
+    return {
+        name: term
+        for name, term in asdict(contract).items()
+        if name not in {*moving, "fee_usd", "margin_usd"}
+    }
 
 
 def contract_at(market: Market, row: int) -> str:

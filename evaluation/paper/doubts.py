@@ -1,28 +1,45 @@
 """What a person should be told of the bars that a paper account is fed."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from data.context.doubts import overdue
-from data.context.stream import ContextStream
 from data.features.built_in import history_bars
 from data.feeds.feed import FedBar
 from data.instruments.calendars import Calendar
+from data.library.peers import HELD_DAYS
 from data.report import counted, listed
 from data.times import DAY_NS, HOUR_NS, MINUTE_NS, iso
 from envs.hours import holding_hours
 from envs.settings import EnvSettings
+from evaluation.accounts.limits import date_name
+from evaluation.live.carry import about_lost_carry
+from evaluation.live.inputs import SharedInputs
 from evaluation.live.trader import Trader
 from evaluation.paper.policies import learned_until_ns
 
 Doubt = tuple[str, str]  # a rule and a message
 
+FIRST_DATES = 3  # of an account, among which even a market that began on a holiday has a bar
+
 
 class Doubts:
-    def __init__(self, traders: Mapping[str, Trader], context: ContextStream) -> None:
-        self._traders, self._context = traders, context
-        self.overdue: list[str] = []
+    def __init__(self, traders: Mapping[str, Trader], shared: SharedInputs) -> None:
+        self._traders, self._shared = traders, shared
+        self._overdue: list[str] = []
+        self._first_dates: list[int] = []  # of the account
+        self._heard: dict[str, int] = {}  # the date of each market's last bar, since the account began
+        self._silent: list[str] = []  # that has been said of these
+
+    def newly_unheard(self) -> list[str]:
+        """The markets that have had no bar at all, and of which that has not been said."""
+        found = [
+            symbol for symbol in self._traders if symbol not in self._heard and symbol not in self._silent
+        ]
+        self._silent = [*self._silent, *found]
+        return found
 
     def before(self, bars: Sequence[FedBar], due_ns: Mapping[str, int], is_first: bool) -> Iterator[Doubt]:
         """Of a step that is not booked yet."""
@@ -30,14 +47,50 @@ class Doubts:
             yield from (("start", message) for message in self._at_start(bars))
         for bar in bars:
             yield from self._hole(bar, due_ns.get(bar.symbol, bar.time_ns))
-        said = self.overdue
-        self.overdue = [overdue(series, bars[0].time_ns) for series in self._context.series()]
-        yield from (("context", message) for message in self.overdue if message and message not in said)
+        said = self._overdue
+        self._overdue = [overdue(series, bars[0].time_ns) for series in self._shared.context.series()]
+        yield from (("context", message) for message in self._overdue if message and message not in said)
 
-    def after(self, unopened: Sequence[Trader]) -> list[Doubt]:
-        """Of those among these markets whose accounts have just opened."""
+    def after(self, bars: Sequence[FedBar], date: int, unopened: Sequence[Trader]) -> Iterator[Doubt]:
+        """Of a step that is booked. The accounts of `unopened` had not begun before it."""
         found = (doubt for trader in unopened if trader.bars_traded for doubt in trader.doubts())
-        return [("start", doubt) for doubt in dict.fromkeys(found)]
+        yield from (("start", doubt) for doubt in dict.fromkeys(found))
+        if lost := [bar.symbol for bar in bars if self._traders[bar.symbol].history.has_just_lost_carry()]:
+            strategy = self._traders[lost[0]].strategy
+            yield "carry", about_lost_carry(lost, "the policy" if strategy.folds else strategy.called())
+        if silent := self._newly_silent(bars, date):
+            yield "silent_market", self.about_silence(silent)
+
+    def about_silence(self, symbols: Sequence[str]) -> str:
+        last = [self._heard.get(symbol, 0) for symbol in symbols]
+        since = f" since {date_name(max(last))}" if all(last) else " lately" if any(last) else ""
+        peers = {peer for symbol in symbols for peer in self._shared.peers_of(self._traders[symbol].traded)}
+        across = (
+            f" The forecasts of {listed(others)} read their asset class, so they differ from those of a "
+            "backtest that has those bars."
+            if (others := sorted(peers - {*symbols}))
+            else ""
+        )
+        return (
+            f"The feed has had no bar of {listed(symbols)}{since}, so nothing is traded or booked there."
+            f"{across} Feed every market of --data that is open, or name only those that you feed in --symbol."
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, f"_{name}") for name in ("overdue", "first_dates", "heard", "silent")}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self._overdue, self._first_dates = state["overdue"], state["first_dates"]
+        self._heard, self._silent = state["heard"], state["silent"]
+
+    def _newly_silent(self, bars: Sequence[FedBar], date: int) -> list[str]:
+        """By the other markets' dates, and for longer than a holiday."""
+        self._heard |= {bar.symbol: date for bar in bars}
+        self._first_dates = sorted({*self._first_dates, date})[: FIRST_DATES + 1]
+        said = [symbol for symbol in self._silent if self._heard.get(symbol) != date]
+        found = [name for name, last in self._heard.items() if date - last > HELD_DAYS and name not in said]
+        self._silent = [*said, *found]
+        return [*found, *(self.newly_unheard() if self._first_dates[FIRST_DATES:] else [])]
 
     def _at_start(self, bars: Sequence[FedBar]) -> Iterator[str]:
         trader = self._traders[bars[0].symbol]

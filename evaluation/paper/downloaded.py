@@ -1,5 +1,6 @@
 """The bars of --data that an account has not had, such as those of an outage."""
 
+import math
 from collections.abc import Iterator
 
 from data.bars import PRICE_SCALE
@@ -89,7 +90,7 @@ class Downloaded:
         """The feed's names may show that a roll lies somewhere among bars that have none."""
         reader, market = self._desk.readers[fed.symbol], self._markets[fed.symbol]
         if (
-            contract_named(fed.contract, fed.time_ns).is_roll_from(reader.expiry)
+            contract_named(fed.contract, fed.time_ns, [fed.symbol]).is_roll_from(reader.expiry)
             and not any(arrival.is_roll or expiry_of(arrival.bar) for arrival in found)
             and not any(reader.times[-1] < roll_ns <= fed.time_ns for roll_ns in reader.rolls)
             and not market.description.get("adjusted")
@@ -125,4 +126,7 @@ def _bar_at(market: Market, row: int) -> FedBar:
         prices.item(row) / PRICE_SCALE for prices in (market.open, market.high, market.low, market.close)
     )
     volume, contract = market.volume.item(row), contract_at(market, row)
-    return FedBar(market.symbol, market.time_ns.item(row), open_, high, low, close, volume, contract)
+    carry = math.nan if market.carry is None else market.carry.item(row)
+    roll_move = None if market.roll_move is None else market.roll_move.item(row) / PRICE_SCALE
+    bar = FedBar(market.symbol, market.time_ns.item(row), open_, high, low, close, volume, contract)
+    return bar._replace(carry=None if math.isnan(carry) else carry, roll_move=roll_move)

@@ -78,6 +78,11 @@ def _account(desk: Desk) -> dict[str, Any]:
 def _against_holdout(desk: Desk, metrics: dict[str, Any], expected: Expected | None) -> dict[str, Any]:
     strategy, sessions = desk.strategy, metrics["sessions"]
     untold = {"verdict": "not known", "results": [], "unusual_inputs": []}
+    if not strategy.folds and expected is None:
+        reason = (
+            f"A paper account is short: judge {strategy.called()} on all its years with `backtest --rule`."
+        )
+        return untold | {"reason": reason}
     if expected is None or len(expected.daily_pnl_usd) < LEAST_SESSIONS:
         reason = "The strategy carries no holdout to compare with. The policy.safetensors of a run does."
         return untold | {"reason": reason}

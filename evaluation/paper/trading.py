@@ -11,17 +11,16 @@ from data.source import Source
 from data.times import SECOND_NS, iso
 from data.universe import Universe
 from evaluation.live.reading import REMEMBERED
-from evaluation.live.state import differences
 from evaluation.paper import report
 from evaluation.paper.arrivals import Arrival, Arrivals, Step, expiry_of
-from evaluation.paper.desk import COSTS, Desk, Line
+from evaluation.paper.desk import Desk, Line
 from evaluation.paper.downloaded import Downloaded
 from evaluation.paper.feed_record import FeedRecord, is_revision
 from evaluation.paper.flags import kept_flags
 from evaluation.paper.folder import Event, PaperFolder
 from evaluation.paper.policies import Policies, Succession, Unchanging, learned_until_ns
+from evaluation.paper.resuming import require_same_kind, require_same_recipe
 from evaluation.paper.screen import Screen
-from ops.errors import RunError
 
 WAIT_S = 1.0  # of silence, for the other markets' bars of a step
 BACKLOG_WAIT_S = 10.0  # likewise, for those of many steps
@@ -38,6 +37,8 @@ class PaperTrading:
         self._folder, self._policies, self.past, self._screen = folder, policies, past, Screen()
         found, events = folder.recover()
         state, self._source = (folder.has_bars and found) or {}, source
+        if state:
+            require_same_kind(folder.path, state, is_policy=isinstance(policies, Policies))
         self._name, asked = policies.first(state.get("policy"))
         self._succession = Succession(policies, state.get("policy_files", {}))
         self.desk = Desk(policies.load(self._name), past, source)
@@ -47,12 +48,9 @@ class PaperTrading:
         self._context_fault, self._unheard = "", {*self.desk.traders}  # by this process
         self._reported, self._saved = -EVERY_S, time.monotonic()
         if state:
-            recipe = self.desk.recipe(asked)
-            if changed := differences(recipe, {COSTS: recipe[COSTS]} | state["desk"]["recipe"]):
-                raise RunError(
-                    f"The account in {folder.path} began with other values of {listed(changed)}. Give the "
-                    "same policy and flags as before, or start another account in another --out."
-                )
+            require_same_recipe(
+                folder.path, state["desk"]["recipe"], self.desk.recipe(asked), bool(asked.folds)
+            )
             self.desk.load_state(state["desk"])
             for event in events:
                 self._apply(event)
@@ -81,6 +79,8 @@ class PaperTrading:
             self._screen.clear()
         self._stop_waiting()
         if self.has_begun:
+            if unheard := self.desk.doubts.newly_unheard():
+                self._happen({"alarm": ["silent_market", self.desk.doubts.about_silence(unheard)]})
             self._save(feed.state())
             self._screen.end(report.write(self.desk, self._folder.path), self._folder.path)
         else:

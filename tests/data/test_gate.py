@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from data.bars import BAR_COLUMNS, PRICE_SCALE
+from data.bars import PRICE_SCALE, carry_bits, rows_of
 from data.errors import DataError
 from data.gate.arriving import Gate
 from data.gate.prints import mended
@@ -40,7 +40,8 @@ def spoiled(bars, columns, factor, rows=ROW):
 def fed(table, knows_rolls=True, adjusted=False):
     """What a gate makes of each row in turn, though it is saved and opened again between any two."""
     prices = (table[PRICES] * PRICE_SCALE).round().astype(int).to_numpy()
-    rows = np.column_stack((table.time.dt.as_unit("ns").astype(int), prices, table.volume, 0 * table.volume))
+    rest = np.tile([0, carry_bits(np.nan), 0], (len(table), 1))  # no roll, carry or move over one
+    rows = np.column_stack((table.time.dt.as_unit("ns").astype(int), prices, table.volume, rest))
     gate, passages = Gate("ES", 30 * MINUTE_NS, adjusted), []
     for row in rows.tolist():
         passages.append(gate.admit(tuple(row), knows_rolls))
@@ -232,7 +233,7 @@ def test_a_feed_gives_the_bars_that_a_file_gives(loaded, bars):
         bars = spoiled(bars, columns, factor, row)
     bars.loc[ROW : ROW + 5, [*PRICES, "volume"]] = *[bars.close[ROW - 1]] * 4, 0
     market, passages = loaded(bars), fed(bars)
-    in_file = np.column_stack([getattr(market, name) for name in BAR_COLUMNS])
+    in_file = rows_of(market.bars)
     assert [list(bar.row) for bar in admitted(passages)] == in_file.tolist()
     assert [row for row, passage in enumerate(passages) if passage.is_wild] == [110, 141]
     assert sum(passage.is_stale for passage in passages) == 6

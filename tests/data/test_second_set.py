@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from data.bars import BAR_COLUMNS
+from data.bars import rows_of
 from data.errors import DataError
 from data.features.built_in import FEATURE_NAMES, LOOKBACK, latest_values
 from data.features.causality import check_no_lookahead
@@ -88,7 +88,7 @@ def test_a_stream_gives_the_whole_historys_values_bit_for_bit(market, asked):
         FeatureStream(bars.bar_ns, bars.tick_size, market.calendar),
         {row % len(bars) for row in asked},
     )
-    for index, row in enumerate(zip(*(getattr(bars, name).tolist() for name in BAR_COLUMNS), strict=True)):
+    for index, row in enumerate(rows_of(bars).tolist()):
         if index in asked:
             found = latest_values(bars[max(0, index + 1 - LOOKBACK) : index + 1])[0] | stream.latest(row)
             assert {name: found[name] for name in whole} == {
@@ -128,7 +128,7 @@ def test_groups_are_chosen_and_names_dropped_and_ones_own_features_stay():
         ((2, ["cahs"]), "Did you mean cash"),
         ((1, None, ["retrun_1"]), "Did you mean return_1"),
         ((1, ["cash"]), "No feature is left"),
-        ((3,), "1 or 2"),
+        ((4,), "1, 2 or 3"),
     ],
 )
 def test_a_bad_choice_is_refused_with_its_cause(choice, cause):
@@ -140,7 +140,7 @@ def test_the_env_has_both_sets_unless_asked_for_less():
     usual, asked = (
         gymnasium.make("envs:Futures-v0", data=YEARS, **options).reset(seed=0)[0]
         for options in (
-            {},
+            {"feature_set": 2},
             {"feature_set": 1, "drop_features": ["views"], "account_inputs": ["position"]},
         )
     )

@@ -9,7 +9,7 @@ import torch
 from pydantic import ValidationError
 
 from benchmarks.positions import trade_positions
-from data.bars import BAR_COLUMNS
+from data.bars import rows_of
 from data.instruments.calendars import Calendar
 from data.series.build import market_from_bars
 from data.times import DAY_NS
@@ -101,7 +101,7 @@ def test_a_price_that_stands_still_is_no_evidence_of_calm(still):
     assert deviation[deviation > 0].min() >= 500 * math.sqrt(2 / 3)  # the first bar moves from its own open
     assert deviation[-1] == pytest.approx(500, rel=0.01)
     stream = SizeStream(on.bar_ns, on.contract, on.calendar, settings)
-    for index, row in enumerate(np.column_stack([getattr(on, name) for name in BAR_COLUMNS])):
+    for index, row in enumerate(rows_of(on.bars)):
         stream.add(row)
         assert stream.deviation_usd() == deviation[index]
 
