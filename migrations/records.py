@@ -77,7 +77,9 @@ def upgraded_live_state(state: Record) -> Record:
         trader |= {
             "gate": {"past": past, "waiting": [], "flags": flags, "rolled_at": None},
             "said": [],
-            "late": None,
+            "filled": trader["account"],
+            "waiting": [],
+            "point_usd": None,
         }
     if "desk" not in state:
         state["months"] = None
@@ -104,6 +106,7 @@ def _paper_accounts(stored: Record) -> Record:
         "accounts": stored.get(
             "accounts", {symbol: own["account"] for symbol, own in stored["traders"].items()}
         ),
+        "waiting": {symbol: [] for symbol in stored["traders"]},
         "risk": [first_dates, dates, sums],
         "days": [[*map(int, day)] for day in zip(dates, profits, halts, strict=True)],
     }

@@ -93,18 +93,24 @@ class Exchange:
         self._rates[currency] = stamp, kept
         return kept
 
+    def require(self, contract: Contract) -> None:
+        """Refuses a live account that lacks the rates of its contract."""
+        if contract.point_value is None:
+            return
+        if (currency := contract.currency) not in self.files:
+            raise DataError(
+                f"{contract.root} is converted from {currency} at daily rates. Give --fx, or `fx` from "
+                f"Python, a file such as {currency}USD.csv."
+            )
+        self.rates(currency)
+
     def latest(
         self, contract: Contract, close_ns: Integers, session: NDArray[np.int32]
     ) -> NDArray[np.float64] | None:
         """`Market.usd_rate` for the bars of a live account."""
         if contract.point_value is None:
             return None
-        if (currency := contract.currency) not in self.files:
-            raise DataError(
-                f"{contract.root} is converted from {currency} at daily rates. Give --fx, or `fx` from "
-                f"Python, a file such as {currency}USD.csv."
-            )
-        rates = self.rates(currency)
+        rates = self.rates(currency := contract.currency)
         if session[-1] > rates.days[-1] + STALE_DAYS:
             last = iso(rates.days[-1] * DAY_NS)[:10]
             warnings.warn(f"{self.files[currency]} ends on {last}, so that rate is kept.", stacklevel=2)

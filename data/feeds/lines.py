@@ -86,9 +86,9 @@ class LineFeed:
                 raise DataError(f"Line {self._number:,} of the feed: {error}") from None
         if month:
             bar = self._with_carry(bar, month)
-        if bar.volume > 0:
+        if (bar.volume or 0) > 0:
             self._with_volume.add(bar.symbol)
-        is_empty = bar.symbol in self._with_volume and bar.high == bar.low and not bar.volume
+        is_empty = bar.symbol in self._with_volume and bar.high == bar.low and bar.volume == 0
         if bar.time_ns > self._newest[bar.symbol] and not is_empty:  # old or empty bars are as good as none
             self._newest[bar.symbol] = bar.time_ns
             self._heard[bar.symbol] = bar.time_ns, time.monotonic()
@@ -133,17 +133,17 @@ class LineFeed:
         missed = [contract for roll_ns, _, contract in market.rolls if since_ns < roll_ns <= bar.time_ns]
         if missed:  # the files have seen volumes that an outage may have kept from the feed
             months = self._months[bar.symbol] = Months(bar.symbol, market.calendar, self._bar_ns)
-            months.begin(contract_named(missed[-1], bar.time_ns).expiry, bar.time_ns)
+            months.begin(contract_named(missed[-1], bar.time_ns, [bar.symbol]).expiry, bar.time_ns)
         elif not months.has_begun:
             time_ns = min(bar.time_ns, market.last_ns)
             held = next((left for roll_ns, left, _ in market.rolls if time_ns < roll_ns), market.contract)
-            months.begin(contract_named(held, time_ns).expiry, time_ns)
+            months.begin(contract_named(held, time_ns, [bar.symbol]).expiry, time_ns)
         coming = self._coming(bar.symbol, time.monotonic() + _LOOK_AHEAD_S)
         return months.is_front(_seen(bar), map(_seen, coming))
 
     def _add_to_curve(self, bar: FedBar) -> int:
         """Returns its month, or 0 if it names none or is impossible."""
-        expiry, prices, volume = contract_named(bar.contract, bar.time_ns).expiry, bar[2:6], bar.volume or 0
+        expiry, prices, volume = _seen(bar).expiry, bar[2:6], bar.volume or 0
         if not (is_month(expiry) and all(abs(price) < 1e9 for price in prices) and abs(volume) < 1e18):
             return 0
         if self._bar_ns < DAY_NS and not bar.low <= bar.close <= bar.high:  # as only a settlement may
@@ -168,7 +168,7 @@ class LineFeed:
         carry, move = curve.carry(month, bar.time_ns), curve.roll_move(month, bar.time_ns)
         if bar.carry is None:
             bar = bar._replace(carry=carry)
-        return bar if bar.roll_move or move is None else bar._replace(roll_move=move)
+        return bar if bar.roll_move is not None else bar._replace(roll_move=move)
 
     def _coming(self, symbol: str, deadline_s: float) -> Iterator[FedBar]:
         """The market's next bars, as far as they come in time. They stay to be read."""
@@ -189,16 +189,21 @@ class LineFeed:
             given = {key.strip().lower(): value for key, value in json.loads(line).items()}
         except (ValueError, AttributeError, RecursionError):
             raise DataError(f"it is not a JSON object. Give one bar a line, like {_EXAMPLE}.") from None
-        if missing := [name for name in FIELDS if given.get(name) is None]:
+        given = {key: value for key, value in given.items() if value is not None}
+        given = ({"time": given["date"]} if "date" in given else {}) | given
+        if "close" in given and given.keys().isdisjoint(("open", "high", "low")):
+            given = dict.fromkeys(("open", "high", "low"), given["close"]) | {"volume": None} | given
+        if missing := [name for name in FIELDS if name not in given]:
             raise DataError(f"it has no {listed(missing)}. Give each bar like {_EXAMPLE}.")
         try:
-            open_, high, low, close, volume = (float(given[name]) for name in FIELDS[1:])
+            open_, high, low, close = (float(given[name]) for name in FIELDS[1:5])
+            volume = None if given["volume"] is None else float(given["volume"])
         except (TypeError, ValueError, OverflowError):
             raise DataError(f"its prices and volume must be numbers, as in {_EXAMPLE}.") from None
         if not (open_ or high or low or close):
             raise DataError("its prices are all 0. Leave out a bar that had no trade.")
         time_ns, names = self._time_of(given["time"]), [given.get("contract"), given.get("symbol")]
-        root = next(filter(None, (contract_named(name, time_ns).root for name in names)), "")
+        root = next(filter(None, (contract_named(name, time_ns, self._symbols).root for name in names)), "")
         symbol = self._symbols.get(root) if root or len(self._heard) > 1 else next(iter(self._heard))
         if symbol is None:
             raise DataError(
@@ -228,7 +233,6 @@ def _points(given: Mapping[str, Any], name: str) -> float | None:
 
 def _seen(bar: FedBar) -> Seen:
     """A volume that is impossible is refused later, with the whole bar."""
-    volume = bar.volume if 0 <= bar.volume < 1e18 else 0
-    return Seen(
-        bar.time_ns, contract_named(bar.contract, bar.time_ns).expiry, volume, rank_named(bar.contract)
-    )
+    volume = bar.volume if bar.volume and 0 < bar.volume < 1e18 else 0
+    expiry = contract_named(bar.contract, bar.time_ns, [bar.symbol]).expiry
+    return Seen(bar.time_ns, expiry, volume, rank_named(bar.contract))

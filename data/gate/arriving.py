@@ -118,7 +118,7 @@ class Gate:
         self._rolled_at = state["rolled_at"]
 
     def _is_stale(self, bars: Bars) -> bool:
-        """Of the last. A close that comes alone is judged among the earlier closes, whatever they came with."""
+        """Whether the last bar is. A close that comes alone is judged among the earlier closes alone."""
         if bars.volume[-1] != UNKNOWN_VOLUME:
             return bool(stale_bars(bars, self._had_volume)[-1])
         close, unknown = bars.close, np.full(len(bars), UNKNOWN_VOLUME)

@@ -21,6 +21,7 @@ from data.features.stream import FeatureStream
 from data.library.rules import PREFIX
 from data.market import Market
 from data.rolling import Integers
+from data.times import DAY_NS
 from evaluation.live.carry import CarryWatch
 from evaluation.live.inputs import SharedInputs
 from evaluation.live.reading import Row
@@ -49,8 +50,9 @@ class History:
 
     @property
     def kept_bars(self) -> int:
-        """All there are, if the user's features read that many or nobody has measured them."""
-        read = (self._strategy.inputs.own_history_bars or 2**62) if self._own.features else LOOKBACK
+        """The user's features get all there are, unless they were measured to read fewer intraday bars."""
+        measured = self._bar_ns < DAY_NS and self._strategy.inputs.own_history_bars
+        read = (measured or 2**62) if self._own.features else LOOKBACK
         return max(read, self._recent_bars)
 
     @property
@@ -123,12 +125,14 @@ class History:
         recent = self._bars(rows[-self._recent_bars :])
         nothing = np.zeros((len(recent), 0), np.float32)
         is_last = np.arange(len(recent)) == len(recent) - 1
+        session = traded.calendar.clock(recent.time_ns, recent.bar_ns).session.astype(np.int32)
+        close_ns = recent.time_ns + recent.bar_ns
         market = Market(
             symbol=traded.symbol,
             contract=traded.contract,
             simulated=False,
             bar_ns=recent.bar_ns,
-            session=traded.calendar.clock(recent.time_ns, recent.bar_ns).session.astype(np.int32),
+            session=session,
             session_minute=recent.day.minutes(recent.time_ns),
             **{name: getattr(recent, name) for name in BAR_COLUMNS},
             volatility=np.pad(volatility, (len(recent), 0), "edge")[-len(recent) :],
@@ -144,6 +148,7 @@ class History:
             assumed_gap=is_last * np.float32(assumed_gap),
             carry=recent.carry,
             roll_move=recent.roll_move,
+            usd_rate=self._own.exchange.latest(traded.contract, close_ns, session) if len(self) else None,
         )
         if self._book is not None:
             book = rows[-len(recent) :, len(ROW_COLUMNS) :]

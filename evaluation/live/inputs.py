@@ -1,4 +1,4 @@
-"""What the features of all an account's markets share: the user's files, the context and the library."""
+"""What the features of all an account's markets share: the user's files, context, rates and library."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ from algos.inputs import Inputs
 from algos.policy import MarketInfo
 from data.book.features import BOOK_BOUNDS
 from data.context.features import context_bounds
+from data.context.rates import Exchange
 from data.context.stream import ContextStream
 from data.features.beside import features_digest
 from data.features.sets import BUILT_IN_BOUNDS, rules_among
@@ -31,6 +32,7 @@ class SharedInputs:
         bar_ns: int,
         features: Sequence[Path | str],
         context: Source | None,
+        exchange: Exchange,
     ) -> None:
         files, names = [Path(file).expanduser() for file in features], strategy.feature_names
         self.features = [feature for feature in load_features(files) if feature.name in names]
@@ -47,6 +49,9 @@ class SharedInputs:
         self.rules = [RULES[name] for name in rules_among(names)]
         terms = {market.symbol: (market.contract, market.calendar) for market in traded}
         self.library = LibraryStream(terms, bar_ns, rules_among(names)) if self.rules else None
+        self.exchange = exchange
+        for market in traded:
+            exchange.require(market.contract)
         self._traded, self._learned = traded, strategy.markets
 
     def peers_of(self, market: MarketInfo) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from algos.policy import Policy
 from data.book.stream import BookRecords
+from data.context.rates import Exchange
 from data.errors import DataError
 from data.feeds.months import NEARBY_BARS, Months, Seen
 from data.feeds.spelling import in_size, rank_named
@@ -62,7 +63,8 @@ class LivePolicy:
     `Source(context=["vix=vix.csv"])`, and its files are read again whenever they change. `timezone` is that
     of times which carry none. `share` is this market's part of the account's risk and of its limits on
     losses: by default, an equal one for each of the policy's markets. `adjusted` says that a feed which names
-    no contracts has no gaps at its rolls.
+    no contracts has no gaps at its rolls. `fx` are the files or folders of --fx, for a market in another
+    currency; they too are read again.
     """
 
     def __init__(
@@ -76,6 +78,7 @@ class LivePolicy:
         *,
         share: float | None = None,
         adjusted: bool = False,
+        fx: Sequence[Path | str] | Path | str = (),
     ) -> None:
         policy = Policy.load(Path(path).expanduser()).fold(-1)
         traded, bar_ns = traded_market(policy, symbol), policy.info.bar_ns
@@ -86,7 +89,8 @@ class LivePolicy:
         self._before_roll: tuple[dict[str, Any], list[_Call]] | None = None  # and the calls since
         self._may_be_restart = True
         self._reader = BarReader(traded, bar_ns, timezone)
-        self._own = SharedInputs(agent, [traded], bar_ns, features, context)
+        rates = (Path(fx),) if isinstance(fx, Path | str) else tuple(map(Path, fx))
+        self._own = SharedInputs(agent, [traded], bar_ns, features, context, Exchange(Source(fx=rates)))
         self._trader = Trader(agent, traded, bar_ns, self._own, adjusted=adjusted)
         policy.check(replace(self._trader.rules.market, bar_ns=parse_bar_ns(bar)))
         self._recipe = state.recipe(whole, bar_ns) | {"the market": traded.symbol}
@@ -104,7 +108,7 @@ class LivePolicy:
 
     @property
     def account(self) -> LiveAccount:
-        account = self._trader.account
+        account = self._trader.filled
         money = account.net_worth / MICRO, account.session_profit / MICRO, account.drawdown / MICRO
         stop, target = self._trader.bracket_prices(account)
         return LiveAccount(int(account.position), *money, bool(account.halted), stop, target)
@@ -112,7 +116,7 @@ class LivePolicy:
     @property
     def ended(self) -> bool:
         """Whether the account has breached the margin or the trailing drawdown. It then stays flat."""
-        return self._trader.account.halted >= ENDED
+        return self._trader.filled.halted >= ENDED
 
     def warm_up(self, bars: Iterable[Sequence[Any]], trading_since: Time | None = None) -> None:
         """Earlier bars, oldest first, each as `on_bar`'s arguments.
@@ -167,6 +171,7 @@ class LivePolicy:
     ) -> int:
         """The contracts to hold from the next open; negative is short. It is 0 during the warm-up.
 
+        Under `env.delay_bars` it is the order of this close, which the paper account fills so much later.
         `time` is the open of the bar that has just closed. A change of `contract` (NQH5 to NQM5) is a roll,
         and of several months at once only the front month's bars count.
         Give `next_time` when the next bar will come later than the calendar says: trading hours and daily
@@ -195,7 +200,7 @@ class LivePolicy:
         self._before_roll = (before, [*calls, call]) if before and len(calls) < NEARBY_BARS else None
         for doubt in doubts:
             warnings.warn(doubt, stacklevel=2)
-        return trader.wanted(trader.ahead(reader.times[-1], next_ns)[0]) if reader.times else 0
+        return trader.wanted(trader.ahead(reader.times[-1], next_ns)) if reader.times else 0
 
     def save_state(self, path: Path | str) -> None:
         """The bars that the features read, the account and the standing order, as one file."""
@@ -293,7 +298,7 @@ class LivePolicy:
                 "or trade them together with `frontmonth paper`, which measures how they move."
             )
         if self._may_be_restart and (trader.terms.loss_limit or trader.terms.goal) and self._is_mid_session():
-            trader.account = trader.account._replace(halted=max(trader.account.halted, 1))
+            trader.halt()
             yield (
                 "The account begins inside a session whose daily limit may have been reached before a "
                 "restart, so it stays flat until the next. To trade now, use load_state, or give warm_up "
@@ -307,7 +312,7 @@ class LivePolicy:
         earlier, late_ns = clock.session < clock.session[-1], times - clock.open_ns
         usual_ns = late_ns[earlier].min(initial=late_ns[-1]) if earlier.any() else 0  # as in cash hours
         is_first = earlier[:-1].all() and late_ns[-1] <= max(usual_ns, 0) + _QUIET_OPEN_NS
-        if is_first or not trader.ahead(times.item(-1))[0].same_session:
+        if is_first or trader.ends_session(times.item(-1)):
             return False
         if earlier.any() and trader.settings.trading_hours:
             hours = holding_hours(times, trader.bar_ns, trader.traded.calendar, trader.settings)

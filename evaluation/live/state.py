@@ -21,7 +21,7 @@ def load_state(path: Path) -> dict[str, Any]:
 
 def recipe(strategy: Strategy, bar_ns: int) -> dict[str, Any]:
     """What two strategies must share for one to go on with the other's account."""
-    env = strategy.settings.model_dump(mode="json", exclude={"episode_bars", "num_envs"})
+    env = strategy.settings.model_dump(mode="json", exclude={"episode_bars", "num_envs", "rules"})
     contracts = [market.contract for market in strategy.markets]
     return {
         "the strategy": strategy.name,

@@ -1,6 +1,7 @@
 """One market's account on the backtest's ledger, and a strategy's decisions for it, a bar at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from data.report import listed
 from data.times import iso, parse_time_ns
 from envs import ledger
 from envs.hours import holding_hours
-from envs.ledger import FAR, MICRO, Account, Bar, Terms
+from envs.ledger import FAR, MICRO, Account, Bar
 from envs.rules import IDLE_BAR, Rules, terms_for
-from envs.sizing import LONG_SESSIONS, SizeStream, size_for, target_usd
+from envs.sizing import LONG_SESSIONS, SizeStream, own_limit, size_for, target_usd
+from evaluation.live.delay import Order, OrderQueue
 from evaluation.live.history import History
 from evaluation.live.inputs import SharedInputs
 from evaluation.live.reading import Row
@@ -31,8 +33,19 @@ class Admission(NamedTuple):
     doubts: list[tuple[str, str]]  # a rule and a message each
 
 
+class Coming(NamedTuple):
+    """A bar that is yet to open, by the calendar."""
+
+    bar: Bar  # what the clock allows during it
+    session: int
+    time_ns: int
+
+
 class Trader:
-    """Its account is the one that the strategy watches in each of so many `markets`."""
+    """Its `account` is the one that the strategy watches in each of so many `markets`.
+
+    That has every order at once. `filled` has them after `env.delay_bars`.
+    """
 
     def __init__(
         self,
@@ -53,10 +66,12 @@ class Trader:
         self._sizes = (
             SizeStream(bar_ns, traded.contract, traded.calendar, env) if env.target_volatility else None
         )
-        self.account, self.bars_traded = self.terms.new_account(), 0
+        self.account = self.filled = self.terms.new_account()
+        self._queue, self.bars_traded = OrderQueue(env.delay_bars), 0
         self.decision = Decision(0, 0.0)  # the latest
         self.is_new = False  # whether it fell at the last close
         self.deviation_usd = 0.0  # at the last close, under sizing
+        self._point_usd = traded.contract.point_value_usd  # at the last close
 
         # One bar through every step, so that nothing is refused or compiled once the market is open.
         any_row = ANY_TIME_NS, *[PRICE_SCALE] * 4, 1, 0, carry_bits(np.nan).item(), 0
@@ -86,15 +101,26 @@ class Trader:
         if len(self.history) + 1 < history_bars(self.bar_ns) or (has_waited and not self.bars_traded):
             self._add(row)
             return None
-        order, self.rules = self._order(), self._rules_with(row, *assumed)
+        order, self.rules = self.placed(self._size()), self._rules_with(row, *assumed)
         self._add(row)
         self.history.add_rules_to(self.rules.market)
         bar = self.rules.bar(-1)
         if self.bars_traded:  # else the account begins at this close
-            self.account = ledger.advance(self.account, order, bar, self.terms)[0]
+            due = self._queue.due(order, bar)
+            contracts = due.contracts(self.filled, self.terms)
+            self.filled = ledger.advance(self.filled, contracts, due.on(bar), self.terms)[0]
         if held is not None:
-            self.account = self._holding(held, bar)
-        self.deviation_usd = self._sizes.deviation_usd() if self._sizes else 0.0
+            self.filled = self._holding(held, bar)
+        if not self.settings.delay_bars:
+            self.account = self.filled
+        elif self.bars_traded:
+            endless = self.terms._replace(ends=False)
+            self.account = ledger.advance(self.account, order.contracts(self.account, endless), bar, endless)[
+                0
+            ]
+        self._point_usd = self.rules.point_usd.item(-1)
+        self.deviation_usd = self._sizes.deviation_usd(self._point_usd) if self._sizes else 0.0
+        self.deviation_usd *= self.rules.has_rate.item(-1)
         self.is_new = bool(self.rules.decides[-1]) and not has_waited
         if self.is_new:
             self.decision = self._decide()
@@ -105,21 +131,41 @@ class Trader:
         """In place of what the strategy decided."""
         self.decision, self.is_new = self.decision._replace(wanted=wanted), True
 
-    def wanted(self, ahead: Bar) -> int:
-        """The contracts to hold during the next bar."""
-        return int(ledger.permitted_position(self._order(), self.account, ahead, self.terms))
+    def placed(self, size: int) -> Order:
+        """At the last close."""
+        return Order(self.decision.wanted, self.is_new, size)
 
-    def ahead(self, time_ns: int, next_ns: int | None = None) -> tuple[Bar, int]:
-        """What the clock allows during the bar after the one that opened at `time_ns`, and its session."""
+    def halt(self) -> None:
+        """For the rest of the session."""
+        self.account, self.filled = (
+            account._replace(halted=max(account.halted, 1)) for account in (self.account, self.filled)
+        )
+
+    def wanted(self, ahead: Sequence[Coming]) -> int:
+        """The contracts to hold once the order of the last close has filled."""
+        bars = [coming.bar for coming in ahead]
+        return self._queue.position(self.placed(self._size()), self.filled, bars, self.terms)
+
+    def ahead(self, time_ns: int, next_ns: int | None = None) -> list[Coming]:
+        """The bars after the one that opened at `time_ns`, up to that on which its order fills."""
         bar_ns, calendar = self.bar_ns, self.traded.calendar
-        times = np.array([time_ns, next_ns or calendar.clock(np.array([time_ns]), bar_ns).next_ns.item()])
-        allowed = holding_hours(times, bar_ns, calendar, self.settings).may_hold[1]
-        now, then = calendar.clock(times, bar_ns).session.tolist()
-        return IDLE_BAR._replace(may_hold=int(allowed), same_session=int(now == then)), then
+        times = [time_ns, next_ns] if next_ns else [time_ns]
+        while len(times) < self.settings.delay_bars + 2:
+            times.append(calendar.clock(np.array(times[-1:]), bar_ns).next_ns.item())
+        allowed = holding_hours(np.array(times), bar_ns, calendar, self.settings).may_hold[1:].tolist()
+        sessions = pairwise(calendar.clock(np.array(times), bar_ns).session.tolist())
+        return [
+            Coming(IDLE_BAR._replace(may_hold=int(may_hold), same_session=int(now == then)), then, open_ns)
+            for may_hold, (now, then), open_ns in zip(allowed, sessions, times[1:], strict=True)
+        ]
+
+    def ends_session(self, time_ns: int) -> bool:
+        """Whether the bar that opened then is its session's last."""
+        return not self.ahead(time_ns)[0].bar.same_session
 
     def bracket_prices(self, account: Account) -> list[float | None]:
         """The stop and the target of the trade that is open at the last close, in points."""
-        side, point = int(np.sign(account.position)), self.traded.contract.point_value_usd * MICRO
+        side, point = int(np.sign(account.position)), self._point_usd * MICRO
         return [
             round(self.history.last_close / PRICE_SCALE + side * distance / point, 9)
             if side and self.terms.exits and abs(distance) < FAR / 2
@@ -151,6 +197,9 @@ class Trader:
         return {
             "account": list(map(int, self.account)),
             **{name: getattr(self, name) for name in ("decision", "is_new", "deviation_usd")},
+            "filled": list(map(int, self.filled)),
+            "waiting": self._queue.waiting,
+            "point_usd": self._point_usd,
             "bars_traded": self.bars_traded,
             "history": self.history.state(),
             "gate": self.gate.state(),
@@ -161,26 +210,20 @@ class Trader:
     def load_state(self, state: dict[str, Any]) -> None:
         self.account, self.bars_traded = Account(*state["account"]), state["bars_traded"]
         self.decision, self.is_new = Decision(*state["decision"]), state["is_new"]
-        self.deviation_usd = state["deviation_usd"]
+        self.filled, self.deviation_usd = Account(*state["filled"]), state["deviation_usd"]
+        self._point_usd = state["point_usd"] or self._point_usd
+        self._queue.load_state(state["waiting"])
         self.history.load_state(state["history"])
         self.gate.load_state(state["gate"])
         self._said = state["said"]
         if self._sizes:
             self._sizes.load_state(state["sizes"])
 
-    def order_for(self, account: Account, size: int, terms: Terms) -> int:
-        """In contracts, for the next open."""
-        if not self.is_new:
-            return ledger.standing_order(account, terms)
-        return ledger.in_contracts(self.decision.wanted, account.position, size, terms)
-
-    def _order(self) -> int:
-        return self.order_for(self.account, self._size(), self.terms)
-
     def _size(self) -> int:
+        env, contract = self.settings, self.traded.contract
         if not self.terms.sized:
-            return 0
-        return size_for(target_usd(self.settings), np.array(self.deviation_usd), self.settings).item()
+            return own_limit(contract, env)
+        return size_for(target_usd(env), np.array(self.deviation_usd), env, contract).item()
 
     def _add(self, rows: ArrayLike, is_warm_up: bool = False) -> None:
         self.history.add(rows, is_warm_up)
@@ -219,8 +262,8 @@ class Trader:
         symbol, had_ranges = self.traded.symbol, self.history.has_ranges
         if had_ranges and volume == UNKNOWN_VOLUME:
             message = (
-                f"The feed gives only closes of {symbol}, and the earlier bars were whole. Orders now fill at "
-                "the next close, and no feature sees a range or a volume."
+                f"The feed gives only closes of {symbol}, and the earlier bars were whole. Orders now fill "
+                "at the next close, and no feature sees a range or a volume."
             )
             yield "closes_alone", message
         if rolled and not has_roll_move and (volume == UNKNOWN_VOLUME or not had_ranges):
@@ -246,7 +289,7 @@ class Trader:
 
     def _holding(self, held: int, bar: Bar) -> Account:
         """A side that the ledger did not have counts as a trade entered at the last close."""
-        if held * self.account.position > 0 or held == self.account.position:
-            return self.account._replace(position=held)
+        if held * self.filled.position > 0 or held == self.filled.position:
+            return self.filled._replace(position=held)
         trade = {"open_profit": 0, "trade_bars": int(held != 0), "to_stop": bar.stop, "to_target": bar.target}
-        return self.account._replace(position=held, stopped=0, **trade)
+        return self.filled._replace(position=held, stopped=0, **trade)

@@ -1,4 +1,4 @@
-"""Runs a saved policy on arriving bars, keeps a paper account, and appends a signal for each bar to a file.
+"""Runs a policy or a rule on arriving bars, keeps a paper account, and appends each bar's signal to a file.
 
 It places no real orders. The same command again goes on from its folder.
 """
@@ -8,12 +8,18 @@ import warnings
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from data.commands import add_data_flags, run, source_from
-from evaluation.arguments import add_set_flag, with_path_after_symbols
+from data.source import Source
+from evaluation.arguments import add_rule_flag, add_set_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.run_folder import POLICY
 from ops.text import note
+
+if TYPE_CHECKING:
+    from data.universe import Universe
+    from evaluation.paper.policies import Policies, Unchanging
 
 
 def main() -> None:
@@ -26,6 +32,7 @@ def main() -> None:
         metavar="POLICY",
         help="a .safetensors file; a newer one is taken up between sessions",
     )
+    add_rule_flag(parser)
     add(
         "--feed",
         required=True,
@@ -54,19 +61,13 @@ def main() -> None:
 
     import torch
 
-    from algos.policy import Policy
-    from evaluation.changes import read_changes
     from evaluation.paper import feeds
     from evaluation.paper.flags import with_kept_flags
     from evaluation.paper.folder import PaperFolder
-    from evaluation.paper.past import load_past
-    from evaluation.paper.policies import Policies
     from evaluation.paper.trading import PaperTrading
-    from evaluation.strategies.agent import Agent
 
     torch.set_num_threads(1)  # one bar is too little to share out
-    folder, path = PaperFolder(Path(args.out)), Path(args.policy).expanduser()
-    path = path / POLICY if path.is_dir() else path
+    folder = PaperFolder(Path(args.out))
     open_feed = partial(feeds.from_lines, stale_after_s=args.stale_after)
     if args.feed == "databento":
         open_feed = partial(
@@ -74,11 +75,34 @@ def main() -> None:
         )
     with folder.watched():
         source = with_kept_flags(source_from(args), folder.kept_flags(), has_stamp=bool(args.stamp))
-        changes, policy = read_changes(args.set), Policy.load(path)
-        source = replace(source, demo=True) if policy.info.demo and not source.paths else source
-        source, past = load_past(Agent(policy.fold(-1)), source)
+        traded = _of_policy(args, source, folder.path) if args.rule is None else _of_rule(args, source)
         with folder.claimed():
-            PaperTrading(folder, Policies(path, folder.path, changes, past), past, source).follow(open_feed)
+            PaperTrading(folder, *traded).follow(open_feed)
+
+
+def _of_policy(args: argparse.Namespace, source: Source, out: Path) -> tuple["Policies", "Universe", Source]:
+    from algos.policy import Policy
+    from evaluation.changes import read_changes
+    from evaluation.paper.past import load_past
+    from evaluation.paper.policies import Policies
+    from evaluation.strategies.agent import Agent
+
+    path = Path(args.policy).expanduser()
+    path = path / POLICY if path.is_dir() else path
+    changes, policy = read_changes(args.set), Policy.load(path)
+    source = replace(source, demo=True) if policy.info.demo and not source.paths else source
+    source, past = load_past(Agent(policy.fold(-1)), source)
+    return Policies(path, out, changes, past), past, source
+
+
+def _of_rule(args: argparse.Namespace, source: Source) -> tuple["Unchanging", "Universe", Source]:
+    from evaluation.paper.past import load_past_of_rule
+    from evaluation.paper.policies import Unchanging
+    from evaluation.strategies.rules import rule_asked
+
+    rule, source = rule_asked(args.rule, source, args.set)
+    source, past = load_past_of_rule(rule, source)
+    return Unchanging(rule), past, source
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The real account behind the signals. It feeds the backtest's portfolio code one step at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from data.market import Market
 from data.rolling import Integers
 from data.universe import Universe
-from envs import ledger
 from envs.equity import Steps
 from envs.ledger import MICRO, Account, Bar
 from envs.portfolio import SharedAccount
@@ -19,8 +18,9 @@ from envs.settings import EnvSettings
 from envs.sizing import own_limit, size_for
 from envs.timeline import Timeline
 from evaluation.accounts.limits import Breach, Tally, date_name
+from evaluation.live.delay import OrderQueue
 from evaluation.live.reading import Row
-from evaluation.live.trader import Trader
+from evaluation.live.trader import Coming, Trader
 
 
 class Accounts:
@@ -31,6 +31,7 @@ class Accounts:
         self._shared = SharedAccount(universe, settings, next(iter(traders.values())).terms)
         self._terms, self._index = self._shared.terms, {symbol: index for index, symbol in enumerate(traders)}
         self.by_market = dict.fromkeys(traders, self._terms.new_account())
+        self._queues = {symbol: OrderQueue(settings.delay_bars) for symbol in traders}
         self._history = RiskHistory(universe, settings, np.zeros(0, np.int64))
         self._days: dict[int, list[int]] = {}  # each date's profit, and when its halt begins or 0
         self.tally = Tally.of(settings)
@@ -62,13 +63,14 @@ class Accounts:
             if self._terms.sized and len(self.traders) > 1:
                 closed_ns = decided_ns(np.array([row[0]]), self._bar_ns, trader.traded.calendar).item()
                 self._closed[symbol] = closed_ns, trader.decision.wanted
-            order = Orders(np.array([trader.decision.wanted]), np.array([trader.is_new]))
-            deviation_usd = np.array([trader.deviation_usd])
+            order, deviation_usd = trader.placed(size), np.array([trader.deviation_usd])
             if (bar := trader.on_bar(row)) and self._terms.sized:
-                self._history.add(self._index[symbol], np.array([date]), bar, deviation_usd, order.wanted)
+                side = np.array([order.wanted])
+                self._history.add(self._index[symbol], np.array([date]), bar, deviation_usd, side)
             if bar and trader.bars_traded > 1:
-                bars[symbol] = self._allowed(symbol, bar, date, time_ns)._replace(size=size)
-                orders[symbol] = order
+                due = self._queues[symbol].due(order, bar)
+                bars[symbol] = due.on(self._allowed(symbol, bar, date, time_ns))
+                orders[symbol] = Orders(np.array([due.wanted]), np.array([due.is_new]))
         self._history.forget()
         self._risk_usd.clear()
         if not bars:
@@ -84,20 +86,17 @@ class Accounts:
         )
         return self.tally.add(date_name(date), steps), entries
 
-    def wanted(self, symbol: str, ahead: Bar, date: int, time_ns: int) -> int:
-        """During the next bar, which has this session and opens then."""
-        account = self.by_market[symbol]
-        order = self.traders[symbol].order_for(account, self._size(symbol, date), self._terms)
-        return int(
-            ledger.permitted_position(
-                order, account, self._allowed(symbol, ahead, date, time_ns), self._terms
-            )
-        )
+    def wanted(self, symbol: str, ahead: Sequence[Coming]) -> int:
+        """Once the order of the market's last close has filled."""
+        order = self.traders[symbol].placed(self._size(symbol, ahead[0].session))
+        bars = [self._allowed(symbol, *coming) for coming in ahead]
+        return self._queues[symbol].position(order, self.by_market[symbol], bars, self._terms)
 
     def state(self) -> dict[str, Any]:
         return {
             "traders": {symbol: trader.state() for symbol, trader in self.traders.items()},
             "accounts": self.by_market,
+            "waiting": {symbol: queue.waiting for symbol, queue in self._queues.items()},
             "risk": [self._history.first_dates, self._history.dates, self._history.sums],
             "sides": self._known_sides(),
             "days": [[date, *day] for date, day in self._days.items()],
@@ -106,6 +105,7 @@ class Accounts:
     def load_state(self, state: dict[str, Any]) -> None:
         for symbol, trader in self.traders.items():
             trader.load_state(state["traders"][symbol])
+            self._queues[symbol].load_state(state["waiting"][symbol])
         self.by_market = {symbol: Account(*account) for symbol, account in state["accounts"].items()}
         self._history.first_dates, self._history.dates, self._history.sums = map(np.copy, state["risk"])
         self._sides = np.copy(state.get("sides", self._sides))

@@ -30,6 +30,7 @@ from evaluation.paper.arrivals import Step
 from evaluation.paper.context import HeldContext
 from evaluation.paper.doubts import Doubt, Doubts
 from evaluation.paper.expectation import InputTally
+from evaluation.paper.past import exchange_of
 from evaluation.strategies.base import Strategy
 from evaluation.wording import RULES, dollars
 from ops.errors import RunError
@@ -55,7 +56,9 @@ class Desk:
     def __init__(self, strategy: Strategy, past: Universe, source: Source) -> None:
         self.strategy, self.bar_ns = strategy, past.bar_ns
         traded = [MarketInfo.of(market) for market in past.markets]
-        self._shared = own = SharedInputs(strategy, traded, self.bar_ns, source.features, source)
+        self._shared = own = SharedInputs(
+            strategy, traded, self.bar_ns, source.features, source, exchange_of(source)
+        )
         self.context = own.context = HeldContext(source)
         self.traded = {market.symbol: market.contract.root for market in traded}
         if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:
@@ -132,7 +135,7 @@ class Desk:
     def is_between_sessions(self, bars: Sequence[FedBar]) -> bool:
         """Whether these bars begin a date, or leave no market inside a session."""
         inside = {symbol: ahead.same_session for symbol, ahead in self.ahead.items()}
-        inside |= {bar.symbol: self.traders[bar.symbol].ahead(bar.time_ns)[0].same_session for bar in bars}
+        inside |= {bar.symbol: not self.traders[bar.symbol].ends_session(bar.time_ns) for bar in bars}
         return self.step_of(bars[0])[0] > self.date or not any(inside.values())
 
     def on_bars(
@@ -256,19 +259,18 @@ class Desk:
 
     def _step_at(self, symbol: str, time_ns: int) -> Step:
         trader = self.traders[symbol]
-        ends_date = self.bar_ns >= DAY_NS and not trader.ahead(time_ns)[0].same_session
+        ends_date = self.bar_ns >= DAY_NS and trader.ends_session(time_ns)
         date = trader.traded.calendar.clock(np.array([time_ns]), self.bar_ns).session.item()
         return date, LATEST_NS if ends_date else time_ns
 
     def _look_ahead(self, symbol: str) -> None:
         trader, time_ns = self.traders[symbol], self.readers[symbol].times[-1]
-        next_ns = trader.traded.calendar.clock(np.array([time_ns]), self.bar_ns).next_ns.item()
-        bar, date = trader.ahead(time_ns, next_ns)
+        ahead = trader.ahead(time_ns)
         self.steps[symbol] = self._step_at(symbol, time_ns)
-        wanted = self.accounts.wanted(symbol, bar, date, next_ns)
+        wanted = self.accounts.wanted(symbol, ahead)
         if trader.gate.waiting and wanted:  # what was ordered for the bar that waits stands
             wanted = 0 if symbol in self.stale else self.ahead[symbol].wanted
-        self.ahead[symbol] = Ahead(next_ns, bool(bar.same_session), wanted)
+        self.ahead[symbol] = Ahead(ahead[0].time_ns, bool(ahead[0].bar.same_session), wanted)
 
     def _signal(self, bar: FedBar, net_worth: int) -> Line:
         """A trade that goes on has its stop and target as prices, and a new one as ticks from its entry."""

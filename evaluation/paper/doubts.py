@@ -73,7 +73,7 @@ class Doubts:
         )
         return (
             f"The feed has had no bar of {listed(symbols)}{since}, so nothing is traded or booked there."
-            f"{across} Feed every market of --data that is open, or name only those that you feed in --symbol."
+            f"{across} Feed every market of --data that is open, or give --symbol only those that you feed."
         )
 
     def state(self) -> dict[str, Any]:

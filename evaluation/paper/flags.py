@@ -12,7 +12,7 @@ from data.times import find_zone
 from ops.errors import RunError
 from ops.text import note
 
-OF_THE_FEED = ("timezone", "adjusted", "rolls")  # as well as of --data
+OF_THE_FEED = ("timezone", "adjusted", "rolls", "fx")  # as well as of --data
 _INPUTS = {"paths", "symbol", "demo", "book", "features", "context", "cache_dir"}  # are given each time
 _SOURCE = TypeAdapter(Source)
 

@@ -120,7 +120,7 @@ def test_a_short_warm_up_is_named(saved):
 def test_longer_bars_are_refused_and_a_thin_market_is_not(saved):
     path, bars = saved(restless_policy(market())), feed(market())
     live = LivePolicy(path, "ES", "1m")
-    with pytest.raises(DataError, match=r"reads bars of 1m, .* come every 5m"):
+    with pytest.raises(DataError, match=r"trades bars of 1m, .* come every 5m"):
         live.warm_up(bars[:60:5])
     with pytest.raises(DataError, match="come every 5m"):  # it does not give in
         live.on_bar(*bars[100])
