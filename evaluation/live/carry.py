@@ -14,7 +14,7 @@ LEAST_BARS = 3
 
 @dataclass
 class CarryWatch:
-    """A thin back month has no price at many bars, so it waits twice the longest such gap, up to a week."""
+    """A thin back month has no price at many bars, so it waits for twice the longest such gap so far."""
 
     patience: int = 0  # bars; 0 if the warm-up had no carry lately
     lacking: int = 0  # bars in a row
@@ -27,6 +27,8 @@ class CarryWatch:
             self.patience = max(min(2 * longest, len(recent) // 4), LEAST_BARS)
 
     def add(self, carry: float) -> None:
+        if self.patience and not np.isnan(carry):  # a gap that has ended shows how thin the month is
+            self.patience = max(self.patience, 2 * self.lacking)
         self.lacking = self.lacking + 1 if np.isnan(carry) else 0
         self.is_said &= self.lacking > 0
 
