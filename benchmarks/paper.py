@@ -32,6 +32,7 @@ def line_of(market: Market, row: int) -> bytes:
         name: getattr(market, name).item(row) / PRICE_SCALE for name in ("open", "high", "low", "close")
     }
     rest = {"volume": market.volume.item(row), "contract": contract_at(market, row)}
+    rest["carry"] = None if market.carry is None else market.carry.item(row)
     return json.dumps({"time": iso(market.time_ns[row]), **prices, **rest}).encode() + b"\n"
 
 

@@ -91,7 +91,7 @@ def _without_carry(rows: Any) -> Any:
     """With an unknown carry and no move over a roll, after each bar's seven columns."""
     import numpy as np
 
-    return np.insert(rows, [7, 7], [np.array(np.nan).view(np.int64), 0], axis=1)
+    return np.insert(rows, [7, 7], np.array([np.nan, 0]).view(np.int64), axis=1)
 
 
 def _paper_accounts(stored: Record) -> Record:

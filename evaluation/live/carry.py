@@ -38,9 +38,8 @@ class CarryWatch:
         return self.is_said and not was_said
 
 
-def about_lost_carry(symbols: list[str], reader: str) -> str:
+def about_lost_carry(symbols: list[str], reader: str, other_way: str = "") -> str:
     return (
         f"The feed brings no carry for {listed(symbols)}, though the earlier bars had it and {reader} reads "
-        "it. Positions will differ from a backtest that has it. Feed the neighbouring month's bars too, or "
-        "give each bar's `carry`."
+        f"it. Positions will differ from a backtest that has it. Give each bar's `carry`{other_way}."
     )

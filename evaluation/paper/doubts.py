@@ -57,7 +57,8 @@ class Doubts:
         yield from (("start", doubt) for doubt in dict.fromkeys(found))
         if lost := [bar.symbol for bar in bars if self._traders[bar.symbol].history.has_just_lost_carry()]:
             strategy = self._traders[lost[0]].strategy
-            yield "carry", about_lost_carry(lost, "the policy" if strategy.folds else strategy.called())
+            reader = "the policy" if strategy.folds else strategy.called()
+            yield "carry", about_lost_carry(lost, reader, ", or feed the neighbouring month's bars too")
         if silent := self._newly_silent(bars, date):
             yield "silent_market", self.about_silence(silent)
 
