@@ -52,6 +52,22 @@ _NOT_READ = (
     ),
     (r"rolls|n(um)?rolls", "Name it rolls_per_year", "rolls_per_year"),
 )
+# Likewise, but only over numbers: a column titled Clearing may name the clearing house.
+_NUMBERS_NOT_READ = (
+    (r"skid|friction", "Give it in ticks a side as slippage_ticks", ""),
+    (
+        r".*(clearing|rebate|duty|expense|financing|gebuh|gebueh|kosten|frais)|(nfa|percentage|bps|rt|tc)$",
+        "Name it fee_usd",
+        "",
+    ),
+    (r"maint", "Name it margin_usd", ""),
+    (r".*profittarget|(sl|tp)$", "Set it in env, for all markets", ""),
+    (
+        r"(pos|position|order|trade|min)size|(positions?|contracts|lots|qty|quantity|ceiling)$",
+        "Give it in contracts as max_position",
+        "",
+    ),
+)
 _MOST_FEE_USD = 100
 _FARTHEST = 30  # times a built-in product's terms. A micro's are a tenth or so, and cents make a hundred.
 
@@ -192,12 +208,14 @@ def _columns(header: Sequence[str], rows: list[list[str]], path: Path, needed: S
         if (currency := next(chain(by_title, by_cells), None)) is not None:
             names[currency] = "currency"
             own.remove(currency)
-    for like, fix, harmless_beside in _NOT_READ:
-        near = [header[number] for number in own if re.match(like, titles[number])]
-        if near and not (harmless_beside and harmless_beside in names):
-            if (column := fix.split()[-1]) in names:
-                fix = "Add it into fee_usd" if column == "fee_usd" else f"Put the stricter in {column}"
-            raise DataError(f"{path}: the column {near[0][:30]!r} would not be read. {fix}, or remove it.")
+    numeric = [n for n in own if any(re.match(r"[-$\s]*\.?\d", row[n]) for row in rows if len(row) > n)]
+    for columns, patterns in ((own, _NOT_READ), (numeric, _NUMBERS_NOT_READ)):
+        for like, fix, harmless_beside in patterns:
+            near = [header[number][:30] for number in columns if re.match(like, titles[number])]
+            if near and not (harmless_beside and harmless_beside in names):
+                if (column := fix.split()[-1]) in names:
+                    fix = "Add it into fee_usd" if column == "fee_usd" else f"Put the stricter in {column}"
+                raise DataError(f"{path}: the column {near[0]!r} would not be read. {fix}, or remove it.")
     return names
 
 

@@ -138,6 +138,7 @@ def test_a_class_is_one_in_any_letter_case(tmp_path):
             "maintenance_margin",
         ),
         *("position_limit", "max_lots", "Max Notional", "cap", "stop_loss", "long_only", "max_daily_loss"),
+        *("Clearing", "Percentage", "Gebühr", "stamp_duty", "maint", "profit_target", "pos_size", "lots"),
     ],
 )
 def test_a_column_like_a_cost_or_a_limit_is_refused_by_name(tmp_path, title):
@@ -147,5 +148,5 @@ def test_a_column_like_a_cost_or_a_limit_is_refused_by_name(tmp_path, title):
 
 
 def test_the_users_own_columns_are_no_costs(tmp_path):
-    (path := tmp_path / "terms.csv").write_text(f"{TITLES},comment,feed,exchange,tick_value\nZN,1,1,a,b,c,1")
+    (path := tmp_path / "terms.csv").write_text(f"{TITLES},comment,feed,clearing,tick_value\nZN,1,1,a,b,c,1")
     assert read_contracts(path)["ZN"].fee_usd is None
