@@ -79,7 +79,7 @@ def _several(description: Mapping[str, Any]) -> str:
 
 def _one(description: Mapping[str, Any]) -> str:
     terms, rolls, calendar = description["contract"], description["rolls"], description["calendar"]
-    likely = description["likely_rolls"]
+    likely, carry = description["likely_rolls"], f"known on {_carry_share(description)} of the bars"
     dropped = (f"{rows:,} {why}" for why, rows in description["dropped"].items())
     lines = [
         ("Symbol", _traded(description) + _if_simulated(description)),
@@ -94,7 +94,7 @@ def _one(description: Mapping[str, Any]) -> str:
         ("Last", f"{description['last_bar']}, close {description['last_close']}"),
         ("Rolls", listed((f"{roll['to']} at {roll['time']}" for roll in rolls), 4) or "none"),
         *([("Found", f"{counted(len(likely), 'likely roll')}, among those")] if likely else []),
-        ("Carry", f"known on {_carry_share(description)} of the bars"),
+        ("Carry", carry if description.get("carry_share") else "unknown; docs/curve.md says what it needs"),
         ("Dropped", listed(dropped, 20) or "nothing"),
         *([("Book", f"on {description['book_bars']:,} bars")] if "book_bars" in description else []),
     ]

@@ -2,6 +2,7 @@
 
 import json
 
+import databento_dbn as dbn
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from data.feeds.feed import Followed
 from data.feeds.lines import LineFeed
 from data.precompute import as_text
 from data.times import parse_time_ns
+from tests.data.samples import dbn_file, fixed
 
 PRICES = ["open", "high", "low", "close"]
 DAYS = pd.bdate_range("2024-01-22", "2024-03-14").drop(pd.Timestamp("2024-02-19"))
@@ -99,22 +101,46 @@ def test_a_file_for_each_contract_and_a_column_of_expiries_give_the_same(load, t
         assert load(path).bars.carry.tolist() == [-40] * len(DAYS)
 
 
-@pytest.mark.parametrize(("root", "rule", "carry"), [("ES", "v", -40), ("ES", "c", -40), ("HE", "v", np.nan)])
-def test_two_continuous_series_give_carry_only_where_their_months_are_certain(read, root, rule, carry):
-    table = months(MINUTES, roll=99).query("symbol != 'ESU4'")
+def continuous(path, series):
+    """Rank 1, the instrument 8, is 10 points over rank 0, the instrument 7."""
+    table = months(MINUTES, roll=99).query("symbol != 'ESU4'").rename(columns={"time": "ts_event"})
     rank = (table.symbol == "ESM4").astype(int)
-    table = table.assign(symbol=f"{root}.{rule}." + rank.astype(str), instrument_id=7 + rank, rtype=33)
+    table = table.assign(symbol=f"{series}." + rank.astype(str), instrument_id=7 + rank, rtype=33)
     table[PRICES] -= 4900
-    table["ts_event"] = table.time.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
-    market = read(table.drop(columns="time").assign(time=""), symbol=f"{root}.{rule}.0")
+    table.to_csv(path, index=False, date_format="%Y-%m-%dT%H:%M:%SZ")
+    return path
+
+
+@pytest.mark.parametrize(("series", "carry"), [("ES.v", -40), ("ES.c", -40), ("HE.v", np.nan)])
+def test_two_continuous_series_give_carry_only_where_their_months_are_certain(load, tmp_path, series, carry):
+    market = load(continuous(tmp_path / "bars.csv", series), symbol=f"{series}.0")
     np.testing.assert_array_equal(market.bars.carry, [carry] * len(MINUTES))
+
+
+def test_definitions_tell_that_the_second_by_volume_is_the_nearer(load, tmp_path):
+    definitions = [
+        dbn.InstrumentDefMsg(
+            *(1, number, MINUTES[0].value, MINUTES[0].value, fixed(0.025), fixed(1)),
+            raw_symbol=name,
+            asset="HE",
+            security_type="FUT",
+            instrument_class=dbn.InstrumentClass.FUTURE,
+            security_update_action=dbn.SecurityUpdateAction.ADD,
+            unit_of_measure_qty=fixed(40_000),
+            expiration=parse_time_ns(expiry),
+        )
+        for number, name, expiry in ((7, "HEM4", "2024-06-14"), (8, "HEJ4", "2024-04-12"))
+    ]
+    dbn_file(tmp_path / "definition.dbn", definitions, "definition")
+    market = load(continuous(tmp_path / "bars.csv", "HE.v").parent, symbol="HE.v.0")
+    assert set(market.bars.carry) == {10 * 12 / 2}
 
 
 def test_one_contract_alone_or_adjusted_ones_have_no_carry(read):
     table = months(roll=99)
     alone = read(table[table.symbol == "ESH4"])
     assert np.isnan(alone.bars.carry).all()
-    assert alone.description["carry_share"] == 0
+    assert "curve.md" in as_text(alone.description)
     assert np.isnan(read(table, adjusted=True).bars.carry).all()
 
 
@@ -131,6 +157,12 @@ def test_a_neighbour_that_is_missing_untraded_or_misprinted_gives_no_carry(read)
     carry = read(table.drop(at(table, 45))).bars.carry
     assert np.flatnonzero(carry != -40).tolist() == [45, 50, 60, 70]
     assert np.isnan(carry[carry != -40]).all()
+
+
+def test_a_leap_of_the_spread_that_lasts_is_believed_from_its_third_bar(read):
+    table = months(MINUTES, roll=99)
+    table.loc[(table.symbol == "ESM4") & (table.time >= MINUTES[60]), PRICES] += 100
+    np.testing.assert_array_equal(read(table).bars.carry[59:63], [-40, np.nan, np.nan, -440])
 
 
 def test_a_repeated_day_is_stale_but_a_settlement_that_moves_needs_no_trade(read):
