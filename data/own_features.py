@@ -51,7 +51,9 @@ class Feature:
         columns = {name: column.copy() for name, column in bars.columns()}
         own_copy = replace(bars, **columns, context=context)
         with _running(self.called, self.importer), np.errstate(all="ignore"):
-            values = np.asarray(self.formula(own_copy), np.float64)
+            values = np.asarray(given := self.formula(own_copy), np.float64)
+        if given is None:
+            raise DataError(f"{self.called} returned nothing. End it with `return`, and one value a bar.")
         if values.shape != (len(bars),):
             raise DataError(
                 f"{self.called} gave the shape {values.shape} for {len(bars):,} bars. Return one value a bar."

@@ -261,7 +261,11 @@ def observed(universe: Universe, settings: EnvSettings) -> Universe:
     names, warnings = chosen_features(max(universe.markets, key=len), *asked)
     wanted = rule_features(universe.markets[0], settings.rules)
     if dropped := [name for name in wanted if name not in names and group_of(name) == "own"]:
-        raise DataError(f"env.drop_features leaves out the rule {dropped[0]}. Drop it from there or --rule.")
+        raise DataError(
+            f"env.drop_features leaves out {dropped[0]}, which is needed as a rival. To run without it, "
+            "leave out its --rule."
+        )
+    wanted = [name for name in wanted if name not in settings.drop_features]
     names = list(dict.fromkeys((*names, *wanted)))
     found = forecasts(universe.markets, rules_among(names))
     for name in rules_among(wanted):

@@ -28,12 +28,7 @@ def main() -> None:
     add("--start", metavar="TIME", help="the first bar to trade, in UTC (default: after the warm-up)")
     add("--end", metavar="TIME", help="stop before this bar, in UTC (default: trade through the last)")
     add("--fold", type=int, metavar="N", help="of a trial's checkpoint, from 0 (default: last)")
-    add(
-        "--fitted",
-        nargs=2,
-        metavar=("START", "END"),
-        help="a rule was fitted on these dates: no verdict there",
-    )
+    add("--fitted", nargs=2, metavar=("START", "END"), help="the dates that a rule was fitted on, if any")
     add("--tries", type=int, metavar="N", help="how many variants of a rule you tried on these dates")
     add_set_flag(parser)
     add("--out", type=Path, metavar="DIR", help=f"write {', '.join(FILES)} there")
@@ -95,15 +90,16 @@ def _of_policy(args: argparse.Namespace, source: Source) -> tuple["Result", Sour
 
 
 def _of_rule(args: argparse.Namespace, source: Source) -> tuple["Result", Source, dict[str, Any]]:
-    from data.load import load_markets
+    from evaluation.changes import env_settings
     from evaluation.replay import backtest
-    from evaluation.strategies.rules import rule_asked
+    from evaluation.strategies.rules import declared, rule_on
 
-    rule, source = rule_asked(args.rule, source, args.set)
-    rule.declare(args.fitted, 1 if args.tries is None else args.tries)
+    settings, origin = env_settings(args.set), declared(args.fitted, 1 if args.tries is None else args.tries)
     if not (source.paths or source.demo):
         note("No --data was given, so the market is simulated, with a loud trend planted in it.")
-    result = backtest(rule, load_markets(source, progress=note), args.start, args.end)
+    rule, universe = rule_on(args.rule, source, settings, note)
+    rule.fitted, rule.variants = origin
+    result = backtest(rule, universe, args.start, args.end)
     return result, source, {"rule": {"name": rule.name, "built_in": rule.is_built_in, "fitted": rule.fitted}}
 
 

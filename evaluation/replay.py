@@ -1,19 +1,23 @@
-"""A strategy, such as a saved policy, on any dates of any data that it can read."""
+"""A strategy, such as a saved policy or a rule, on any dates of any data that it can read."""
 
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from algos.policy import Policy
 from data.load import Progress, load_markets
 from data.market import Market
+from data.own_features import Feature, Formula
 from data.source import Source
 from data.times import parse_time_ns
 from data.universe import Universe, as_universe
 from envs.rules import Window
 from evaluation.asked import with_asked_costs
+from evaluation.changes import env_with
 from evaluation.result import Result
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import Strategy
+from evaluation.strategies.rules import declared, rule_on
 from ops.errors import RunError
 
 Time = str | date  # ISO 8601, or a date, datetime or Timestamp; UTC unless it says otherwise
@@ -32,6 +36,26 @@ def replay(
     """
     universe = as_universe(market)
     return backtest(agent_of(with_asked_costs(policy, universe), fold), universe, start, end)
+
+
+def backtest_rule(
+    rule: Feature | Formula | str | Path,
+    data: Source | Market | Universe,
+    start: Time | None = None,
+    end: Time | None = None,
+    *,
+    fitted: tuple[Time, Time] | None = None,
+    tries: int = 1,
+    **env: object,
+) -> Result:
+    """The `backtest` of a function of bars, or of what `--rule` takes. `env` are any of the env.* settings.
+
+    `fitted` and `tries` declare the dates that had a say in the rule, and the number of its variants.
+    """
+    origin = declared(fitted, tries)
+    strategy, universe = rule_on(rule, data, env_with(env))
+    strategy.fitted, strategy.variants = origin
+    return backtest(strategy, universe, start, end)
 
 
 def agent_of(policy: Policy, fold: int = -1) -> Agent:

@@ -35,6 +35,8 @@ def parser_for(command: str, description: str | None) -> argparse.ArgumentParser
     )
     add = parser.add_argument_group("training").add_argument
     add_settings_flags(add)
+    meaning = "a rule that the agent is given, and is set against: a built-in one, or FILE.py; repeatable"
+    add("--rule", action="append", default=[], dest="rules", metavar="RULE", help=meaning)
     add("--trials", type=int, metavar="N", help="trials in the search")
     add("--seed", type=int, metavar="N", help="(default: 0)")
     add("--algo", type=str.lower, choices=("dqn", "ppo"), help="ppo trains stock RLlib PPO as a baseline")

@@ -17,6 +17,8 @@ def main() -> None:
     add("run", nargs="?", metavar="RUN", help="the folder of a complete run")
     add("--out", required=True, metavar="DIR", help="for policy.safetensors and retrain.json")
     add("--device", type=str.lower, choices=("auto", "cpu", "cuda"), help="(default: the run's)")
+    meaning = "where a rule of the run lies now, if its file has moved; repeatable"
+    add("--rule", action="append", default=[], dest="rules", metavar="FILE.py", help=meaning)
     add_data_flags(parser)
     args = with_path_after_symbols(parser, "run")
     if "://" in args.run:

@@ -11,7 +11,7 @@ from data.context.doubts import apart, doubts
 from data.context.features import check_join, context_bounds, with_context_features
 from data.context.files import context_files
 from data.context.foretelling import check_not_foretelling
-from data.context.joining import join, with_context
+from data.context.joining import Joined, join, with_context
 from data.context.reading import read_context
 from data.context.series import Series
 from data.errors import DataError, LookAheadError
@@ -35,15 +35,17 @@ UNITS = "bars.path() is in points; open, high, low, close and moves() are in bil
 class Inputs:
     """The context and the user's features, read once for all the markets of a load."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, defined: Sequence[Feature] = ()) -> None:
+        """`defined` are functions that the caller has at hand, beside those of the source's files."""
         self._own, self.other_data = features_and_reads(source.features)
+        self._own += defined
         self._context = read_context(source)
         self._digests = [features_digest(path) for path in source.features]
         self._several, self._adjusted = source.is_universe, source.adjusted
         self._adjusted_context = _prices_among_data(self._context, source)
 
     def added_to(self, market: Market, report: Report, progress: Callable[[str], None]) -> Market:
-        joined = [join(series, market.bars, market.calendar) for series in self._context]
+        joined = self._joined(market)
         for context in joined:
             why = apart(context.series, market.bars)
             if why and not self._several:  # among several, one market may well have ended before it began
@@ -54,23 +56,34 @@ class Inputs:
         market = with_context_features(market, joined)
         if not self._own:
             return market
-        progress("Checking your features for look-ahead")
-        bars = with_context(market.bars, joined)
+        kind = "rules" if all(feature.is_rule for feature in self._own) else "features"
+        progress(f"Checking your {kind} for look-ahead")
+        return self._with_own(market, with_context(market.bars, joined), report)
+
+    def own_added_to(self, market: Market, report: Report) -> Market:
+        """For a market that has the context's features already."""
+        return self._with_own(market, with_context(market.bars, self._joined(market)), report)
+
+    def _joined(self, market: Market) -> list[Joined]:
+        return [join(series, market.bars, market.calendar) for series in self._context]
+
+    def _with_own(self, market: Market, bars: Bars, report: Report) -> Market:
         with noting_reads(self.other_data):
             columns = {feature.name: feature(bars) for feature in self._own}
         for feature in self._own:
             self._check_own(feature, bars)
-            if warning := _doubt_about_size(feature, bars, columns[feature.name]):
+            about_size = _doubt_about_forecast if feature.is_rule else _doubt_about_size
+            if warning := about_size(feature, bars, columns[feature.name]):
                 report.warn(warning)
         if other_data := sorted(self.other_data):
             report.warn(not_checked(other_data))
         if doubt := doubt_about_imports({feature.importer for feature in self._own if feature.importer}):
             report.warn(doubt)
         needs = {feature.name: bars_needed(feature, bars, columns[feature.name]) for feature in self._own}
-        for name, need in needs.items():
-            if need is None or need > LOOKBACK:
+        for feature in self._own:
+            if (need := needs[feature.name]) is None or need > LOOKBACK:
                 report.warn(
-                    f"The feature {name} depends on more than the last {LOOKBACK:,} bars, so live trading "
+                    f"{feature.called} depends on more than the last {LOOKBACK:,} bars, so live trading "
                     "must be warmed up with "
                     f"{f'{need:,}' if need else 'all of them, from the same first bar'}."
                 )
@@ -89,7 +102,7 @@ class Inputs:
 
         for series in self._context:
             check_join(series, market.bars, market.calendar, cuts=cuts, seed=seed)
-        joined = [join(series, market.bars, market.calendar) for series in self._context]
+        joined = self._joined(market)
         for context in joined:
             check_not_foretelling(context, market.bars)
         bars, names = with_context(market.bars, joined), [*FEATURE_NAMES, *ADDED_BOUNDS]
@@ -122,7 +135,7 @@ def _prices_among_data(context: Sequence[Series], source: Source) -> list[str]:
 def check_own(feature: Feature, bars: Bars, cuts: int = 40, seed: int = 0) -> None:
     if not np.allclose(feature(bars), feature(bars), 1e-6, 0):
         raise LookAheadError(
-            f"The feature {feature.name} gives other values each time that it runs, so it cannot be checked "
+            f"{feature.called} gives other values each time that it runs, so it cannot be checked "
             "or traded. Seed its random numbers inside the function, and keep nothing between calls."
         )
     check_no_lookahead(feature, [feature.name], bars, cuts=cuts, seed=seed)
@@ -151,4 +164,13 @@ def _doubt_about_size(feature: Feature, bars: Bars, values: NDArray[np.float32])
                 f"The feature {name} is usually about {usual:.1g}, so its bound of {bound:g} leaves only "
                 f"its sign. Scale it down. {UNITS}"
             )
+    return None
+
+
+def _doubt_about_forecast(rule: Feature, bars: Bars, values: NDArray[np.float32]) -> str | None:
+    """A rule may well hold one side for ever, or give only its side."""
+    if not values.any():
+        return f"{rule.called} is 0 or NaN on every bar. Check its formula. {UNITS}"
+    if (usual := float(np.median(np.abs(values[values != 0])))) < TINY * rule.bound:
+        return f"{rule.called} is tiny: about ±{usual:.1g}, where ±1 is an average bet. Scale it up. {UNITS}"
     return None

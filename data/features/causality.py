@@ -73,7 +73,7 @@ def check_nothing_kept(compute: Compute, name: str, bars: Bars) -> None:
         _require_same(kept, fresh, [name], near, len(near) - 1)
     except LookAheadError:
         raise LookAheadError(
-            f"The feature {name} cannot be checked for look-ahead: without the last bar, its earlier values "
+            f"The function {name} cannot be checked for look-ahead: without the last bar, its earlier values "
             "change. Let it read no later bar, and keep nothing between calls."
         ) from None
 
@@ -97,8 +97,8 @@ def _require_same(expected: NDArray, found: NDArray, names: Sequence[str], bars:
         raise LookAheadError(
             f"Look-ahead in {listed(culprits)}: changing the bars{' and the context' if bars.context else ''}"
             f" from {iso(bars.time_ns[cut])} on changed the value at "
-            f"{iso(bars.time_ns[differs.any(axis=1).argmax()])}. A feature may use only its own bar and "
-            "earlier ones, and no statistic of the whole series."
+            f"{iso(bars.time_ns[differs.any(axis=1).argmax()])}. A feature or a rule may use only its own "
+            "bar and earlier ones, and no statistic of the whole series."
         )
 
 

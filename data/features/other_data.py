@@ -1,12 +1,13 @@
 """What a features file reads beside its bars. No check can tell when such data was known."""
 
 import ast
+import inspect
 import os
 import site
 import sys
 import threading
 import zoneinfo
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,7 @@ from data.report import listed
 # They open files without Python's knowledge, so their names in the file are all that shows.
 NATIVE_LIBRARIES = ("duckdb", "pyarrow", "polars", "h5py", "tables", "netCDF4")
 NATIVE_FUNCTIONS = ("read_parquet", "read_feather", "read_orc", "read_hdf")
+MOST_CONSTANTS = 100  # in an array that is taken for a rule's weights, and not for data
 _CODE = (".py", ".pyc", ".so", ".nbi", ".nbc")
 _EVENTS = ("open", "sqlite3.connect", "socket.connect", "subprocess.Popen", "os.system")
 _noting: list[tuple[set[str], set[threading.Thread]]] = []  # what is found, and the threads that are others'
@@ -41,6 +43,18 @@ def opened_by_libraries(path: Path) -> Iterator[str]:
     for name in _libraries_of(path):
         is_native = name in (*NATIVE_LIBRARIES, *NATIVE_FUNCTIONS)
         yield from [f"whatever {name} opens"] if is_native else _opened_on_import.get(name, ())
+
+
+def arrays_beside(function: Callable[..., object], seen: tuple[object, ...] = ()) -> Iterator[str]:
+    """The long arrays, tables and markets that a notebook's function, or one that it calls, reads by name."""
+    if not inspect.isfunction(function) or function in seen:
+        return
+    outer = inspect.getclosurevars(function)
+    for name, value in {**outer.globals, **outer.nonlocals}.items():
+        if inspect.isfunction(value) and value.__module__ == function.__module__:
+            yield from arrays_beside(value, (*seen, function))
+        elif isinstance(value, Sized) and not isinstance(value, str | type) and len(value) > MOST_CONSTANTS:
+            yield f"the variable {name}"
 
 
 def _libraries_of(path: Path) -> set[str]:

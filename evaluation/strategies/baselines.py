@@ -65,7 +65,7 @@ class Random(Strategy):
     """
 
     name, takes_stops = "random", False
-    meaning = "Random holds the same positions at random times."
+    meaning = "Random holds the same positions at random times, so it keeps any lean to one side."
 
     def __init__(self, settings: EnvSettings, statements: Sequence[Statement], seed: int) -> None:
         super().__init__(settings)

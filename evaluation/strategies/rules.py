@@ -1,23 +1,25 @@
 """A rule as a strategy: one column of forecasts, from the library or from the user's own function."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from data.features.other_data import arrays_beside
 from data.features.sets import rule_features
 from data.library.idle import why_idle
 from data.library.rules import PREFIX, RULES
+from data.load import Progress, load_markets
 from data.market import Market
-from data.own_features import defined_in
-from data.report import listed
+from data.own_features import Feature, Formula, features_and_reads, rule
+from data.report import counted
 from data.rolling import Integers
+from data.rule_names import rule_feature
 from data.source import Source
+from data.store.cache import is_stored
 from data.times import iso, parse_time_ns
-from data.universe import Universe
+from data.universe import Universe, as_universe
 from envs.ledger import Terms, on_allowed_side
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
@@ -44,19 +46,6 @@ class Rule(Strategy):
         self.feature, self.feature_names, self.name = feature, (feature,), feature.removeprefix(PREFIX)
         self.is_built_in = feature != self.name
         self.title = RULES[self.name].title if self.is_built_in else f"the rule {self.name}"
-
-    def declare(self, fitted: Sequence[object] | None, tries: int) -> None:
-        """What no check can find out: from when to when it was fitted, and as one of how many variants."""
-        if not (isinstance(tries, int) and 1 <= tries <= MOST_TRIES):
-            raise RunError(f"--tries is {tries!r}. Give the number of variants that you tried, 1 or more.")
-        self.variants = tries
-        if fitted is not None:
-            times = [] if isinstance(fitted, str) else [iso(parse_time_ns(str(time))) for time in fitted]
-            if len(times) != 2 or times[0] >= times[1]:
-                raise RunError(
-                    "--fitted takes a start and a later end, as in --fitted 2010-01-01 2020-01-01."
-                )
-            self.fitted = times[0], times[1]
 
     def column(self, market: Market) -> NDArray:
         """[bars] the forecast at each close."""
@@ -113,6 +102,12 @@ class Rule(Strategy):
         wanted = self.wanted(forecast, portfolio.pool.terms) != 0
         is_free = np.concatenate([own.is_free for own in traded])
         held = np.concatenate([own.position != 0 for own in traded])
+        if len(traded) > 1 and not settings.target_volatility:
+            yield (
+                f"Without sizing, each market holds up to {counted(settings.max_position or 1, 'contract')} "
+                "whatever its risk, so the largest decide the result. For equal risk, add --set "
+                "env.target_volatility=0.1 and an env.initial_cash_usd that can hold them all."
+            )
         if not forecast.any():
             yield f"{who} never traded. {self._why_no_view(portfolio.pool.market)}"
         elif not views:
@@ -142,6 +137,18 @@ class Rule(Strategy):
         )
 
 
+def declared(fitted: Sequence[object] | None, tries: int) -> tuple[tuple[str, str] | None, int]:
+    """What no check can find out: from when to when a rule was fitted, and as one of how many variants."""
+    if not (isinstance(tries, int) and 1 <= tries <= MOST_TRIES):
+        raise RunError(f"--tries is {tries!r}. Give the number of variants that you tried, 1 or more.")
+    if fitted is None:
+        return None, tries
+    times = [] if isinstance(fitted, str) else [iso(parse_time_ns(str(time))) for time in fitted]
+    if len(times) != 2 or times[0] >= times[1]:
+        raise RunError("--fitted takes a start and a later end, as in --fitted 2010-01-01 2020-01-01.")
+    return (times[0], times[1]), tries
+
+
 def rule_asked(text: str, source: Source, assignments: Sequence[str] = ()) -> tuple[Rule, Source]:
     """From --rule and --set: the strategy, and the source from which its forecast is computed."""
     settings = env_settings(assignments)
@@ -149,35 +156,31 @@ def rule_asked(text: str, source: Source, assignments: Sequence[str] = ()) -> tu
     return Rule(settings, feature), source
 
 
-def rule_feature(text: str, source: Source) -> tuple[str, Source]:
-    """The feature that NAME, FILE.py or FILE.py:NAME means, and the source with that file in its features."""
-    file, _, name = text.rpartition(":") if ".py:" in text.lower() else (text, "", "")
-    if text in RULES or not (path := Path(file).expanduser()).is_file():
-        return _named(text, source), source
-    names = [feature.name for feature in defined_in(path) if feature.is_rule]
-    if not names:
-        raise RunError(f"{path} defines no rule. Mark its function with @rule, from data.own_features.")
-    if not name and len(names) > 1:
-        raise RunError(f"{path} defines the rules {listed(names, 20)}. Choose one: --rule {file}:{names[0]}")
-    if name and name not in names:
-        raise RunError(f"{path} has no rule {name}, only {listed(names, 20)}. Give one of those.")
-    if path.resolve() not in map(Path.resolve, source.features):
-        source = replace(source, features=(*source.features, path))
-    return name or names[0], source
+def rule_on(
+    given: Feature | Formula | str | Path,
+    data: Source | Market | Universe,
+    settings: EnvSettings,
+    progress: Progress | None = None,
+) -> tuple[Rule, Universe]:
+    """The rule, and the markets with its forecasts. Those of a file on a source of files are cached."""
+    source = data if isinstance(data, Source) else Source()
+    is_built = not isinstance(data, Source) or (len(source.paths) == 1 and is_stored(source.paths[0]))
+    if isinstance(given, str | Path):
+        feature, with_file = rule_feature(str(given), source)
+        if feature.startswith(PREFIX) or not is_built:
+            return Rule(settings, feature), _loaded(data if is_built else with_file, progress)
+        defined, reads = features_and_reads(with_file.features)
+        own = next(one for one in defined if one.name == feature)
+    else:
+        own = given if isinstance(given, Feature) else rule(given)
+        if not own.is_rule:
+            raise RunError(f"{own.name} is a feature, whose values are no forecasts. Mark it with @rule.")
+        reads = {*arrays_beside(own.formula)}
+
+    from data.assembly.loaded import with_own_rule  # the readers of context are slow to import
+
+    return Rule(settings, own.name), with_own_rule(_loaded(data, progress), own, source, reads)
 
 
-def _named(text: str, source: Source) -> str:
-    """A rule of the library, or of the files in --features."""
-    name = text.strip().lower().replace("-", "_").removeprefix(PREFIX)
-    if name not in RULES and ("." in name or "/" in name):
-        raise RunError(f"--rule {text} is not a file. Check the path.")
-    own = [feature.name for path in source.features for feature in defined_in(path) if feature.is_rule]
-    if text in own and name in RULES:
-        raise RunError(f"--rule {text} may be yours or built in. Give FILE.py:{text} or {PREFIX}{name}.")
-    if text in own or name in RULES:
-        return text if text in own else PREFIX + name
-    near = [f"{text}.py"] if Path(f"{text}.py").is_file() else get_close_matches(name, [*own, *RULES], 1)
-    hint = f"Did you mean {near[0]}? " if near else ""
-    raise RunError(
-        f"--rule {text!r} is no built-in rule and no file. {hint}The built-in ones are {', '.join(RULES)}."
-    )
+def _loaded(data: Source | Market | Universe, progress: Progress | None) -> Universe:
+    return load_markets(data, progress=progress) if isinstance(data, Source) else as_universe(data)

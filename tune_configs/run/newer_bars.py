@@ -7,9 +7,11 @@ from dataclasses import replace
 from algos.policy import MarketInfo, Policy
 from data.features.sessions import sessions_needed
 from data.features.sets import FILLED_SHARE
+from data.library.rules import PREFIX
 from data.load import load_markets
 from data.market import Market
 from data.report import counted, listed
+from data.rule_names import with_moved_rules
 from data.series.sessions import with_calendar
 from data.source import ALL, Source, is_auto
 from data.store.membership import universe_of
@@ -26,7 +28,12 @@ from tune_configs.run.same_market import require_same_market
 
 def source_for(recipe: Recipe, args: argparse.Namespace) -> Source:
     """The run's, with each flag that was given in its place."""
-    return with_flags(replace(planned_source(recipe.plan), rolls=tuple(_planned_rolls(recipe))), args)
+    source = with_flags(replace(planned_source(recipe.plan), rolls=tuple(_planned_rolls(recipe))), args)
+    features, source = with_moved_rules(args.rules, source)
+    known = {name.removeprefix(PREFIX) for name in recipe.settings.env.rules}
+    if new := [name for feature in features if (name := feature.removeprefix(PREFIX)) not in known]:
+        raise RunError(f"The run was not given the rule {listed(new)}. Start a new run with that --rule.")
+    return source
 
 
 def _planned_rolls(recipe: Recipe) -> list[str]:

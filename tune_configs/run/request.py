@@ -26,7 +26,7 @@ from ops.mirror import Mirror
 from ops.run_folder import RunFolder
 from ops.text import note
 from tune_configs.settings import overrides
-from tune_configs.settings.dotted import SPACE, build, flatten
+from tune_configs.settings.dotted import SPACE, build, changed, flatten
 from tune_configs.settings.schema import RunSettings
 
 # They do not change what an epoch learns.
@@ -118,6 +118,10 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
 
     settings, remarks = read_settings(command, args, plan)
     source, address = source_from(args), _address(args.address)
+    if plan:
+        source = with_flags(_SOURCE.validate_python(plan["source"]), args)
+    if args.rules:
+        settings, source = _with_rules(args.rules, settings, source, is_resumed=bool(plan))
     if args.refit and (args.no_holdout or (plan and plan["holdout"] is None)):
         raise RunError("--refit trains on the holdout's bars, which --no-holdout leaves unseen. Choose one.")
     if plan is None:
@@ -131,7 +135,6 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     judges_holdout = plan["holdout"] is not None
     if judges_holdout and args.no_holdout:
         raise RunError("Cannot resume with --no-holdout: the run began without it. Leave it out.")
-    source = with_flags(_SOURCE.validate_python(plan["source"]), args)
     return Request(
         command,
         settings,
@@ -144,6 +147,16 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
         mirror,
         remarks,
     )
+
+
+def _with_rules(
+    texts: Sequence[str], settings: RunSettings, source: Source, is_resumed: bool
+) -> tuple[RunSettings, Source]:
+    """Each `--rule` joins env.rules, and its file the features."""
+    from data.rule_names import rules_named, with_moved_rules  # the library is slow to import
+
+    features, source = (with_moved_rules if is_resumed else rules_named)(texts, source)
+    return changed(settings, {"env.rules": [*dict.fromkeys((*settings.env.rules, *features))]}), source
 
 
 def _mirror(args: argparse.Namespace) -> Mirror | None:
