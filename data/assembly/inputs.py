@@ -81,6 +81,8 @@ class Inputs:
             report.warn(doubt)
         needs = {feature.name: bars_needed(feature, bars, columns[feature.name]) for feature in self._own}
         for feature in self._own:
+            if feature.is_rule and (len(bars) <= 2 * LOOKBACK or not columns[feature.name].any()):
+                continue  # nothing shows how far back it reads, as on a few years of daily bars
             if (need := needs[feature.name]) is None or need > LOOKBACK:
                 report.warn(
                     f"{feature.called} depends on more than the last {LOOKBACK:,} bars, so live trading "

@@ -27,5 +27,6 @@ def with_own_rule(universe: Universe, rule: Feature, source: Source, reads: set[
     description = universe.description | read
     if "markets" in description:
         description["markets"] = {symbol: about | read for symbol, about in description["markets"].items()}
-    warnings = grouped({symbol: report.warnings for symbol, report in reports.items()})
+    found = {symbol: report.warnings for symbol, report in reports.items()}
+    warnings = grouped(found) if len(found) > 1 else found[universe.markets[0].symbol]
     return universe_with(universe.markets, description).with_warnings(warnings)
