@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
     bars = pd.DataFrame(4000 + ticks / 4, pd.bdate_range("2021-01-04", periods=400), ["open", "close"])
     bars = bars.assign(high=bars.max(axis=1) + 1, low=bars.min(axis=1) - 1, volume=1000)
     bars.rename_axis("date").to_csv(folder / "ES.csv")
-    (folder / "terms.csv").write_text("symbol,rolls_per_year\nES,0\n")
+    (folder / "terms.csv").write_text("symbol,tick_size,point_value,rolls_per_year\nES,0.25,50,0\n")
     return folder
 
 
