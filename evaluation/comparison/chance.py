@@ -74,7 +74,7 @@ def advice(pair: Mapping[str, Any], is_doubted: bool, sessions_a_year: float) ->
     if pair["finding"] == pair["verdict"] or more == 0:
         return step
     if more is None and pair["seed_error_usd"]:
-        return f"{step} The seeds' luck alone could explain the gap, so only more seeds could settle it."
+        return f"{step} The seeds' luck alone could explain the gap, so settling it takes more seeds."
     if more is None or more > LONGEST_WAIT_YEARS * sessions_a_year:
         return f"{step} No history is long enough to settle a gap so small."
     wait = f"{counted(more, 'more session')} ({more / sessions_a_year:.1f} years)"
