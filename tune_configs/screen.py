@@ -63,16 +63,13 @@ def _screen(args: argparse.Namespace) -> None:
 def _rules(asked: Sequence[str], source: Source) -> tuple[list[str], Source]:
     """The features that are rules, and the source that computes them. All of a file's rules are screened."""
     from data.own_features import load_features
-    from evaluation.strategies.rules import rule_feature
+    from data.rule_names import rules_named
 
     files = {path.resolve(): path for path in source.features}
     names = [text for text in asked if not Path(text).expanduser().is_file()]
     for path in (Path(text).expanduser() for text in asked if text not in names):
         files.setdefault(path.resolve(), path)
-    source, named = replace(source, features=tuple(files.values())), []
-    for text in names:
-        feature, source = rule_feature(text, source)
-        named.append(feature)
+    named, source = rules_named(names, replace(source, features=tuple(files.values())))
     own = [feature.name for feature in load_features(source.features) if feature.is_rule]
     return list(dict.fromkeys((*own, *named))), source
 

@@ -77,14 +77,15 @@ function fillAccount(account) {
 
 function fillPrice(bars) {
   const [first, end] = [firstFrom(bars.time, stretch[0]), firstFrom(bars.time, stretch[1] + 1)];
-  const asCandles = end - first <= detail.most.candles;
+  const hasRange = bars.high.some((high, row) => high > bars.low[row]);
+  const asCandles = hasRange && end - first <= detail.most.candles;
   const rows = asCandles ? rowsFrom(first, end) : [];
   const candles = Object.assign(traceOf("trades", "bars"), {x: rows.map((row) => asText(bars.time[row]))});
   for (const name of ["open", "high", "low"]) {
     candles[name] = rows.map((row) => Number((bars.close[row] + bars[name][row]).toFixed(9)));
   }
   candles.close = rows.map((row) => bars.close[row]);
-  const closes = asCandles ? {x: [], y: []} : line(bars.time, (row) => bars.close[row], detail.barMs);
+  const closes = asCandles ? {x: [], y: []} : line(bars.time, (row) => bars.close[row], hasRange ? detail.barMs : 0);
   Object.assign(traceOf("trades", "close"), closes);
   const each = detail.merged > 1 ? `, each of ${detail.merged}` : "";
   return `${number(end - first)} bars${each}${asCandles ? "" : ", as a line"}`;

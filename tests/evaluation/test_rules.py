@@ -11,6 +11,7 @@ from data.errors import DataError, LookAheadError
 from data.load import load_markets
 from data.own_features import feature, rule
 from data.source import Source
+from evaluation import plots
 from evaluation.replay import backtest_rule
 from ops.errors import RunError
 from tests.data.system_folders import TERMS, multiple_prices, write_folder
@@ -195,3 +196,9 @@ def test_fitted_dates_get_no_verdict_and_declared_tries_raise_the_bar(es):
     assert summary(fitted=("2021-01-01", "2021-10-01"))["verdict"] is None
     assert summary(fitted=("2021-01-01", START))["verdict"] == plain["verdict"] is not None
     assert "hindsight" in backtest_rule("library", es).summary["reason"]
+
+
+def test_closes_alone_are_drawn_as_a_line(folder):
+    result = backtest_rule("trend_8", Source(folder / "closes", "CORN", cache_dir=folder / "cache"), START)
+    closes, candles = plots.trades(result).data[:2]
+    assert (list(closes.y), len(candles.close)) == (multiple_prices().PRICE[START:].tolist(), 0)
