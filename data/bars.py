@@ -106,7 +106,5 @@ def rows_of(bars: Bars) -> NDArray[np.int64]:
 
 def bars_of(rows: NDArray[np.int64], bar_ns: int, tick_size: float, day: TradingDay = CME_DAY) -> Bars:
     time_ns, open_, high, low, close, volume, rolled, carry, roll_move = as_rows(rows).T.copy()
-    has_moves = roll_move.any() or np.array_equal(high, low)
     columns = time_ns, open_, high, low, close, volume, rolled > 0
-    moves = roll_move if has_moves else None
-    return Bars(bar_ns, tick_size, *columns, day=day, carry=carry.view(np.float64), roll_move=moves)
+    return Bars(bar_ns, tick_size, *columns, day=day, carry=carry.view(np.float64), roll_move=roll_move)

@@ -72,7 +72,8 @@ def upgraded_live_state(state: Record) -> Record:
         history = trader["history"]
         for kept in filter(None, (history, history.get("sessions"), trader["sizes"])):
             kept["rows"] = _without_carry(kept["rows"])
-        history["carry"], past = {}, history["rows"][:, :9]
+        history |= {"carry": {}, "has_roll_moves": False}
+        past = history["rows"][:, :9]
         flags = [bool(past[:, 5].any()), False, int((past[:, 0] * past[:, 6]).max(initial=0)), True]
         trader |= {
             "gate": {"past": past, "waiting": [], "flags": flags, "rolled_at": None},

@@ -44,6 +44,7 @@ class History:
         self._bounds = np.array([built_in.get(name, np.inf) for name in strategy.feature_names], np.float32)
         self._rows = np.zeros((0, len(ROW_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
         self._carry = CarryWatch()
+        self.has_roll_moves = False  # whether its source gives any, as a `Market` with a `roll_move` does
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -195,10 +196,16 @@ class History:
 
     def state(self) -> dict[str, Any]:
         streams = {name: stream.state() for name, stream in self._streams()}
-        return {"rows": self._rows, "carry": dict(vars(self._carry)), **streams}
+        return {
+            "rows": self._rows,
+            "carry": dict(vars(self._carry)),
+            "has_roll_moves": self.has_roll_moves,
+            **streams,
+        }
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._rows, self._carry = state["rows"], CarryWatch(**state["carry"])
+        self.has_roll_moves = state["has_roll_moves"]
         for name, stream in self._streams():
             stream.load_state(state[name])
 
@@ -210,6 +217,8 @@ class History:
     def _bars(self, rows: Integers) -> Bars:
         traded = self._traded
         bars = bars_of(rows, self._bar_ns, traded.contract.tick_size, traded.calendar.day)
+        has_moves = np.any(bars.roll_move) or (self.has_roll_moves and np.array_equal(bars.high, bars.low))
+        bars = bars if has_moves else replace(bars, roll_move=None)
         return replace(bars, symbol=traded.symbol, asset_class=traded.contract.asset_class)
 
     def _for_own_features(self, rows: Integers) -> Bars:

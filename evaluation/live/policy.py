@@ -145,6 +145,7 @@ class LivePolicy:
                 row, expiry = reader.read(bar)
                 rows.append(row + trader.history.summary(bar.book, row[0]))
                 reader.remember(row[0], expiry)
+                trader.history.has_roll_moves |= bar.has_roll_move
         finally:
             if rows:
                 tick_size, day = trader.traded.contract.tick_size, trader.traded.calendar.day
@@ -250,7 +251,7 @@ class LivePolicy:
             ]
         row, expiry = reader.read(call.bar)
         row += trader.history.summary(call.bar.book, row[0])
-        admitted = trader.admit(row, reader.knows_rolls(call.bar), call.bar.roll_move is not None)
+        admitted = trader.admit(row, reader.knows_rolls(call.bar), call.bar.has_roll_move)
         was_open = bool(trader.bars_traded)
         reader.remember(row[0], expiry)
         had_ended = self.ended

@@ -38,6 +38,11 @@ class Given(NamedTuple):
     carry: Any = None
     roll_move: Any = None
 
+    @property
+    def has_roll_move(self) -> bool:
+        """Whether a bar that has been read gives one. That of a whole bar counts for nothing."""
+        return float(self.high) == float(self.low) and not math.isnan(_points(self.roll_move, "roll_move", 0))
+
 
 class BarReader:
     """`times` and `expiry` are of the bars so far. `rolls` are the times of those that no name shows."""

@@ -89,6 +89,7 @@ class Trader:
         """The rows that `on_bar` is to have, now that this one has arrived. A refusal changes nothing."""
         passage = self.gate.admit(row, knows_rolls)
         self._admitted = list(passage.admitted)
+        self.history.has_roll_moves |= has_roll_move
         found = *self._doubts_of(passage, row), *self._doubts_of_a_close(row, has_roll_move)
         doubts = [doubt for doubt in found if doubt[0] not in self._said]
         self._said = [*self._said, *(rule for rule, _ in doubts if rule in _SAID_ONCE)]

@@ -117,6 +117,7 @@ class Desk:
                 end += 1
         sessions = np.flatnonzero(starts_of_runs(market.session[:end]))[-LONG_SESSIONS - 10 :]
         start = max(min(sessions.min(initial=end), end - trader.history.kept_bars), 0)
+        trader.history.has_roll_moves = market.roll_move is not None
         trader.history.begin_with(market.bars[:start])
         trader.warm_up(rows_of(market.bars[start:end]))
         self.accounts.warm_up(market, end)
@@ -152,7 +153,7 @@ class Desk:
         for bar in bars:
             reader, trader = self.readers[bar.symbol], self.traders[bar.symbol]
             row, expiry = reader.read(given := Given(*bar[1:8], carry=bar.carry, roll_move=bar.roll_move))
-            admission = trader.admit(row, reader.knows_rolls(given), bar.roll_move is not None)
+            admission = trader.admit(row, reader.knows_rolls(given), given.has_roll_move)
             reader.remember(bar.time_ns, expiry)
             doubts += admission.doubts
             for row in admission.rows:

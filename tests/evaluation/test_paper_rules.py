@@ -21,7 +21,7 @@ from evaluation.strategies.rules import rule_asked
 from tests.data.system_folders import TERMS, multiple_prices, write_folder, write_prices, write_rates
 from tests.evaluation.made import restless_policy
 from tests.evaluation.test_paper import paper, read_lines  # noqa: F401
-from tests.evaluation.test_paper_faults import hours
+from tests.evaluation.test_paper_faults import PRICES, hours
 
 MARKETS = {name: TERMS[name] for name in ("CRUDE_W", "BRENT-LAST", "BUND")}
 DATES, FIRST = 412, 376  # the feed has a roll on its 14th date
@@ -72,8 +72,8 @@ def with_restarts(paper, arguments, lines):  # noqa: F811
     """One at the feed's end, and one that has only the journal to go by."""
     paper(arguments, lines[:30])
     with pytest.raises(SystemExit, match="not a JSON object"):
-        paper(arguments, [*lines[24:51], "{"])
-    return paper(arguments, lines[45:])
+        paper(arguments, [*lines[24:54], "{"])
+    return paper(arguments, lines[48:])
 
 
 def assert_like_backtest(out, result):
@@ -126,6 +126,28 @@ def test_a_delay_keeps_each_orders_stop_and_leaves_the_hours_as_they_are(paper, 
     net_worth = [signal["net_worth_usd"] for signal in read_lines(tmp_path / "out" / "signals.jsonl")]
     assert net_worth[1:-1] == result.equity["net_worth_usd"][:-1].tolist()
     assert result.summary["exits"]["stops"] > 3
+
+
+@pytest.mark.parametrize("form", ["two months", "two months of closes", "one month of closes"])
+def test_a_feed_of_months_gives_the_carry_and_the_roll_of_their_file(paper, tmp_path, form):  # noqa: F811
+    near = hours("ESH5", count=440)
+    far = near.assign(contract="ESM5", volume=np.where(near.index >= 410, 2000, 100))
+    near.loc[410:, "volume"] = 50
+    far[PRICES] = far[PRICES].add(10 + np.rint(8 * np.sin(far.index / 3)) / 4, axis=0)
+    table = pd.concat([near, far]).sort_index().rename(columns={"contract": "symbol"})
+    if form.endswith("closes"):
+        table = table.drop(columns=PRICES[:3])
+    if form.startswith("one"):
+        table = table[(table["symbol"] == "ESH5") == (table.index < 420)]
+    table.to_csv(tmp_path / "all.csv", index=False)
+    table.loc[:386].to_csv(tmp_path / "past.csv", index=False)
+    view = "np.sign(bars.carry + 40)" if form.startswith("two") else "np.sign(bars.moves())"
+    (file := tmp_path / "mine.py").write_text(OWN_RULE.partition("return")[0] + f"return {view}")
+    flags = ["--rule", file, "--data", tmp_path / "past.csv", "--symbol", "ES", "--cache-dir", tmp_path]
+    with_restarts(paper, flags, table.loc[387:].to_dict("records"))
+    rule, source = rule_asked(str(file), Source(tmp_path / "all.csv", "ES", cache_dir=tmp_path))
+    signals = assert_like_backtest(tmp_path / "out", backtest(rule, load_markets(source), near["time"][388]))
+    assert (signals["contract"].nunique(), signals["position"].nunique() > 1) == (2, True)
 
 
 def policy_of(universe, **env):
