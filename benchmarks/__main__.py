@@ -23,6 +23,7 @@ PEERS = {
     "search": [],
     "markets": [],
     "screen": [],
+    "curves": [],
 }
 
 
@@ -35,9 +36,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, metavar="FILE", help="a year of DBN bars (default: simulated)")
     meaning = "the years before those of --data, for the screen"
     parser.add_argument("--earlier", type=Path, nargs="+", default=[], metavar="PATH", help=meaning)
+    meaning = "pysystemtrade's files, without which they are not measured"
+    parser.add_argument("--curves", type=Path, metavar="FOLDER", help=meaning)
     parser.add_argument("--symbol", help="the product, if the file holds several")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     args = parser.parse_args()
+    if args.only == ["curves"] and not args.curves:
+        parser.error("give --curves a folder in pysystemtrade's layout.")
     missing = {peer for name in args.only for peer in PEERS[name] if not find_spec(peer)}
     if "replay" in args.only and not TORCHRL_PYTHON.exists():
         missing.add("torchrl")
@@ -47,7 +52,7 @@ def main() -> None:
     figures: list[Figure] = []
     for name in args.only:
         print(f"Measuring {name}", file=sys.stderr, flush=True)
-        figures += measure(name, args.repeats, args.data, args.symbol, args.earlier)
+        figures += measure(name, args.repeats, args.data, args.symbol, args.earlier, args.curves)
     if args.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
@@ -55,13 +60,19 @@ def main() -> None:
 
 
 def measure(
-    name: str, repeats: int, bars: Path | None, symbol: str | None, earlier: Sequence[Path] = ()
+    name: str,
+    repeats: int,
+    bars: Path | None,
+    symbol: str | None,
+    earlier: Sequence[Path] = (),
+    curves: Path | None = None,
 ) -> Iterable[Figure]:
     import torch
 
     from benchmarks import (
         compiled,
         data_speed,
+        end_of_day,
         environments,
         many_markets,
         race,
@@ -82,6 +93,7 @@ def measure(
         "search": partial(search.overheads, bars, symbol),
         "markets": partial(many_markets.growth, repeats),
         "screen": partial(screen_speed.against_training, repeats, [*earlier, *filter(None, [bars])], symbol),
+        "curves": lambda: end_of_day.first_load(repeats, curves) if curves else [],
     }
     return benchmarks[name]()
 

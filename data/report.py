@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 _MOST_IN_FULL = 3  # markets with one kind of warning, each in its own words
@@ -51,6 +52,7 @@ def grouped(warnings: Mapping[str, Sequence[str]], most: int = 12) -> list[str]:
     return lines
 
 
+@lru_cache(256)
 def _kind(text: str) -> tuple[str, ...]:
     """Its first words, without the numbers, symbols, file names and plurals that differ between markets."""
     words = (word.rstrip(".,:;") for word in text.split())

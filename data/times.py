@@ -31,6 +31,11 @@ def iso(time_ns: int) -> str:
     return (_EPOCH + timedelta(seconds=int(time_ns) // SECOND_NS)).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def isos(time_ns: NDArray[np.int64]) -> list[str]:
+    """As `iso`, for many at once."""
+    return np.datetime_as_string(time_ns.astype("M8[ns]"), "s", "UTC").tolist()
+
+
 def parse_time_ns(text: str) -> int:
     """An ISO 8601 date or time. Without an offset it is UTC."""
     try:

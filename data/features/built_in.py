@@ -71,7 +71,7 @@ def compute_features(bars: Bars) -> tuple[Floats, Floats]:
         window = _Window(bars[start - history : end])
         for name, column in window.columns():
             block[FEATURE_NAMES.index(name)] = column[history:]
-        features[start:end] = block.clip(-_EDGES, _EDGES).T
+        features[start:end] = block.clip(-_EDGES, _EDGES, block).T
         volatility[start:end] = window.volatility[history:] * (bars.tick_size / STEPS_A_TICK)
 
     list(in_threads(fill, range(0, len(bars), _BLOCK_BARS)))

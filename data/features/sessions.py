@@ -83,16 +83,47 @@ class Days(NamedTuple):
         return Days(*map(np.concatenate, zip(kept, later, strict=True)))
 
 
-class Sessions:
+class SessionMoves:
     """`bars` start with a session's first bar, `moves` are theirs, and `earlier` are the sessions before."""
 
     def __init__(self, bars: Bars, moves: Integers, calendar: Calendar, earlier: Days | None = None) -> None:
-        self.bars, clock = bars, calendar.clock(bars.time_ns, bars.bar_ns)
-        self.trading_day = calendar.day
-        self.date, opens = clock.session, starts_of_runs(clock.session)
+        self.bars, self.clock = bars, calendar.clock(bars.time_ns, bars.bar_ns)
+        self.date, opens = self.clock.session, starts_of_runs(self.clock.session)
         self.starts, self.number = np.flatnonzero(opens), opens.cumsum() - 1
-        self.move, self.body = in_steps(moves, bars), in_steps(bars.close - bars.open, bars)
-        self.close, self.volume = self._so_far(self.move), bars.volume.clip(0, _MOST_VOLUME)
+        self.move = in_steps(moves, bars)
+        self.close, own = self._so_far(self.move), np.add.reduceat(self.move, self.starts)
+        self.session_moves = own if earlier is None else np.append(earlier.close[-max(HORIZONS) :], own)
+        self.day = self.number + len(self.session_moves) - len(own)  # each bar's row of those
+
+    def columns(self) -> Columns:
+        """Those that do not go by the time of day."""
+        known = self.day > 0
+        yield from ((name, column * known) for name, column in self._past_days())
+        weekday = (self.date + 3) % 7
+        yield from ((f"weekday.{day}", weekday == n) for n, day in enumerate(WEEKDAYS))
+
+    def _so_far(self, values: Integers) -> Integers:
+        """The values, summed from the session's first bar."""
+        total = values.cumsum()
+        return total - (total - values)[self.starts][self.number]
+
+    def _past_days(self) -> Columns:
+        moves, day = self.session_moves, self.day
+        volatility, end = _typical(moves, 1, VOLATILITY_SESSIONS), moves.cumsum()
+        for sessions in HORIZONS:
+            earlier = change(end, sessions) - moves
+            yield f"days.return_{sessions}", (earlier[day] + self.close) / (volatility * sessions**0.5)[day]
+        yield "days.yesterday", (lagged(moves, 1) / volatility)[day]
+        yield "days.volatility", contrast(_typical(moves, 1, 5), volatility)[day]
+
+
+class Sessions(SessionMoves):
+    """With what goes by the time of day."""
+
+    def __init__(self, bars: Bars, moves: Integers, calendar: Calendar, earlier: Days | None = None) -> None:
+        super().__init__(bars, moves, calendar, earlier)
+        self.trading_day, clock = calendar.day, self.clock
+        self.body, self.volume = in_steps(bars.close - bars.open, bars), bars.volume.clip(0, _MOST_VOLUME)
         cash_hours = calendar.cash_session(np.maximum(bars.time_ns, clock.open_ns)[self.starts])
         self.cash_open_ns, self.cash_close_ns = (edge[self.number] for edge in cash_hours)
         self.in_cash = (self.cash_open_ns <= bars.time_ns) & (bars.time_ns < self.cash_close_ns)
@@ -102,17 +133,16 @@ class Sessions:
             (bars.time_ns - clock.open_ns).clip(min=0) % DAY_NS // slot_ns
         )  # crypto's Monday has three days
         self.days = self._days() if earlier is None else earlier.then(self._days())
-        self.day = self.number + len(self.days.close) - len(self.starts)  # each bar's row of `days`
 
     def columns(self) -> Columns:
         variance = self._usual(self.days.squares).clip(min=(STEPS_A_TICK // 2) ** 2)
         known = self.day > 0  # nothing is usual in the first session
-        for name, column in (*self._cash(variance), *self._against_usual(variance), *self._past_days()):
+        for name, column in (*self._cash(variance), *self._against_usual(variance)):
             yield name, column * known
         minute = self.trading_day.minutes(self.bars.time_ns)
         yield from ((name, wave[minute]) for name, wave in _WAVES.items())
         yield "clock.minute", (minute + self.trading_day.open_ns // MINUTE_NS % 60) % 60 / 30 - 1
-        yield from ((f"weekday.{day}", (self.date + 3) % 7 == n) for n, day in enumerate(WEEKDAYS))
+        yield from super().columns()
 
     def _days(self) -> Days:
         def by_slot(values: Integers) -> Integers:
@@ -124,17 +154,12 @@ class Sessions:
         first = np.minimum.reduceat(np.where(self.in_cash, rows, rows[-1]), self.starts)
         last = np.maximum.reduceat(rows * self.in_cash, self.starts)
         return Days(
-            np.add.reduceat(self.move, self.starts),
+            self.session_moves[-len(self.starts) :],
             np.maximum.reduceat(self.in_cash, self.starts).astype(np.int64),
             (self.close - self.body)[first],
             self.close[last],
             *map(by_slot, (np.ones_like(rows), self.body**2, self.volume)),
         )
-
-    def _so_far(self, values: Integers) -> Integers:
-        """The values, summed from the session's first bar."""
-        total = values.cumsum()
-        return total - (total - values)[self.starts][self.number]
 
     def _usual(self, table: Integers) -> Integers:
         """The mean for a bar at this time of day; if earlier sessions had none, for a bar at any time."""
@@ -186,15 +211,6 @@ class Sessions:
         yield "usual.volatility", contrast(np.sqrt(self._so_far(self.body**2)), session_deviation)
         yield "usual.volume", contrast(self.volume, volume)
         yield "usual.session_volume", contrast(self._so_far(self.volume), self._so_far(volume))
-
-    def _past_days(self) -> Columns:
-        moves, day = self.days.close, self.day
-        volatility, end = _typical(moves, 1, VOLATILITY_SESSIONS), moves.cumsum()
-        for sessions in HORIZONS:
-            earlier = change(end, sessions) - moves
-            yield f"days.return_{sessions}", (earlier[day] + self.close) / (volatility * sessions**0.5)[day]
-        yield "days.yesterday", (lagged(moves, 1) / volatility)[day]
-        yield "days.volatility", contrast(_typical(moves, 1, 5), volatility)[day]
 
 
 def _before(values: Integers, sessions: int) -> Integers:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -85,11 +85,12 @@ def rule_features(market: Market, names: Sequence[str]) -> list[str]:
 
 def without_idle_rules(names: Sequence[str], found: Sequence[Forecasts]) -> list[str]:
     """Without the rules that say the same at every bar of these markets, as for want of carry or peers."""
-    ends = {
-        rules.PREFIX + name: {end for columns in found for end in (columns[name].min(), columns[name].max())}
-        for name in found[0]
+    idle = {
+        rules.PREFIX + name
+        for name, first in found[0].items()
+        if all((columns[name] == first[0]).all() for columns in found)
     }
-    if not (names := [name for name in names if name not in ends or len(ends[name]) > 1]):
+    if not (names := [name for name in names if name not in idle]):
         raise DataError(
             "No feature is left. Choose more in env.feature_groups, or fewer in env.drop_features."
         )
@@ -143,19 +144,24 @@ def with_named_features(market: Market, names: Sequence[str], found: Forecasts |
     block = np.empty((len(missing), len(market)), np.float32)  # a column is far quicker to write as a row
     columns: sessions.Columns = iter(given.items())
     if not ADDED_BOUNDS.keys().isdisjoint(missing):
-        columns = chain(columns, added_columns(market.bars, market.calendar))
+        within_a_day = any(group_of(name) in WITHIN_A_DAY for name in missing)
+        columns = chain(columns, added_columns(market.bars, market.calendar, within_a_day))
     if not built_in.BOUNDS.keys().isdisjoint(missing):  # as the second set leaves some out of daily bars
         columns = chain(
             columns, zip(built_in.BOUNDS, built_in.compute_features(market.bars)[0].T, strict=True)
         )
     for name, column in columns:
         if name in missing:
-            block[missing.index(name)] = np.clip(column, -bounds[name], bounds[name])
+            row = block[missing.index(name)]
+            row[:] = column
+            row.clip(-bounds[name], bounds[name], row)
     place = {name: number for number, name in enumerate((*market.feature_names, *missing))}
-    order = [place[name] for name in names]
-    for start in range(0, len(market), 4096):
-        rows = slice(start, start + 4096)
-        features[rows] = np.hstack((market.features[rows], block[:, rows].T))[:, order]
+    order, own = np.array([place[name] for name in names], np.int64), len(market.feature_names)
+    # Columns that stay side by side are copied together, which is many times quicker than picking each.
+    edges = np.flatnonzero(starts_of_runs(order - np.arange(len(order)), order < own)).tolist()
+    for first, end in pairwise([*edges, len(order)]):
+        table = market.features[:, order[first] :] if order[first] < own else block[order[first] - own :].T
+        features[:, first:end] = table[:, : end - first]
     return replace(
         market.described(features=list(names)),
         features=features,
@@ -164,8 +170,9 @@ def with_named_features(market: Market, names: Sequence[str], found: Forecasts |
     )
 
 
-def added_columns(bars: Bars, calendar: Calendar) -> sessions.Columns:
-    return chain(built_in.finer_columns(bars), sessions.Sessions(bars, bars.moves(), calendar).columns())
+def added_columns(bars: Bars, calendar: Calendar, within_a_day: bool = True) -> sessions.Columns:
+    kind = sessions.Sessions if within_a_day else sessions.SessionMoves
+    return chain(built_in.finer_columns(bars), kind(bars, bars.moves(), calendar).columns())
 
 
 def _require_known(names: Sequence[str], known: Sequence[str], kind: str) -> None:

@@ -98,10 +98,13 @@ class Calendar:
 
     def clock(self, time_ns: Integers, bar_ns: int) -> Clock:
         dates, opens, closes = _schedule(*(decades := _around(self.name, time_ns)))
-        row, next_ns = closes.searchsorted(time_ns, "right"), time_ns + bar_ns
+        next_ns = time_ns + bar_ns
         is_date = bar_ns >= DAY_NS and time_ns % DAY_NS == 0  # that is a trade date, in any zone
         if bar_ns >= DAY_NS:
-            row = np.where(is_date, dates.searchsorted(time_ns // DAY_NS), row)
+            row, is_time = dates.searchsorted(time_ns // DAY_NS), np.logical_not(is_date)
+            row[is_time] = closes.searchsorted(time_ns[is_time], "right")
+        else:
+            row = closes.searchsorted(time_ns, "right")
         inside, early = next_ns > opens[row], ((time_ns < opens[row]) & np.logical_not(is_date)).nonzero()[0]
         if len(shut := (inside & (next_ns >= closes[row])).nonzero()[0]):
             later = closes.searchsorted(next_ns[shut], "right")

@@ -42,10 +42,13 @@ def forecasts(markets: Sequence[Traded], names: Iterable[str]) -> list[Forecasts
         views = [View(*own, clocks) for own, _ in members]
         peers = Peers({view.bars.symbol: view.days for view in views})
         for view, (_, columns) in zip(views, members, strict=True):
-            view.peers, held = peers, np.cumsum(view.turns) - 1
+            view.peers, held = peers, slice(None) if view.turns.all() else np.cumsum(view.turns) - 1
             columns.update((name, as_feature(forecast(view, name))[held]) for name in names)
+            view.forecasts.clear()  # so that the next market's take the same memory
     return found
 
 
 def as_feature(values: NDArray[np.float64]) -> NDArray[np.float32]:
-    return np.nan_to_num(values).astype(np.float32)
+    feature = values.astype(np.float32)
+    feature[np.isnan(feature)] = 0
+    return feature

@@ -5,7 +5,7 @@ The scales bring a forecast's mean size near 1.
 
 import numpy as np
 
-from data.library.days import Days, Floats, as_of, smoothed, trailing_sum
+from data.library.days import Days, Floats, as_of, rows_on, smoothed, trailing_sum, zero_if_unknown
 from data.rolling import extreme
 
 STOCKS = ("Equity", "Sector")
@@ -30,7 +30,7 @@ def breakout(days: Days, span: int) -> Floats:
 
 def trend_12_months(days: Days) -> Floats:
     """Moskowitz, Ooi and Pedersen (2012), Time series momentum."""
-    year_ago = days.date.searchsorted(days.date - int(YEAR_DAYS), "right") - 1
+    year_ago = rows_on(days.date, days.date - int(YEAR_DAYS))
     return np.sign(days.path - as_of(days.path, year_ago))
 
 
@@ -42,7 +42,7 @@ def carry(days: Days, span: int) -> Floats:
 
 def skew(days: Days) -> Floats:
     """Fernandez-Perez, Frijns, Fuertes and Miffre (2018), The skewness of commodity futures returns."""
-    move, count = np.nan_to_num(days.standardised), trailing_sum(~np.isnan(days.standardised), SKEW_DAYS)
+    move, count = zero_if_unknown(days.standardised), trailing_sum(~np.isnan(days.standardised), SKEW_DAYS)
     mean, square, cube = (trailing_sum(power, SKEW_DAYS) / count for power in (move, move**2, move**2 * move))
     variance = square - mean**2
     skewness = (cube - mean * (3 * variance + mean**2)) / (variance * np.sqrt(variance))
@@ -51,13 +51,15 @@ def skew(days: Days) -> Floats:
 
 def season(days: Days) -> Floats:
     """Keloharju, Linnainmaa and Nyberg (2016), Return seasonalities. It needs two years."""
-    so_far = np.nan_to_num(days.standardised).cumsum()
-    total, count = np.zeros((2, len(so_far)))
+    so_far = zero_if_unknown(days.standardised).cumsum()
+    dates = np.arange(days.date[0], days.date[-1])
+    first, last = rows_on(days.date, dates), rows_on(days.date, dates + SEASON_DAYS)
+    ahead = np.array([so_far[last] - so_far[first], last - first])
+    earlier = np.zeros((2, len(dates) + 1))
     for years in range(1, SEASON_YEARS + 1):
-        then = days.date - round(years * YEAR_DAYS)
-        first, last = (days.date.searchsorted(then + ahead, "right") - 1 for ahead in (0, SEASON_DAYS))
-        total += (so_far[last] - so_far[first]) * (first >= 0)
-        count += (last - first) * (first >= 0)
+        shift = round(years * YEAR_DAYS)
+        earlier[:, shift:] += ahead[:, : max(len(dates) + 1 - shift, 0)]
+    total, count = earlier.take(days.date - days.date[0], axis=1)
     return np.where(days.date - days.date[0] >= 2 * YEAR_DAYS, 1.2 * total / np.sqrt(count), np.nan)
 
 
@@ -69,6 +71,7 @@ def premium(days: Days) -> Floats:
 
 def turn_of_month(days: Days) -> Floats:
     """McConnell and Xu (2008), Equity returns at the turn of the month."""
+    if days.asset_class not in STOCKS:
+        return np.full(len(days.date), np.nan)
     earlier, later = (np.busday_offset(days.date.astype("M8[D]"), step, "backward") for step in (-2, 2))
-    turns = earlier.astype("M8[M]") != later.astype("M8[M]")
-    return np.where(days.asset_class in STOCKS, turns, np.nan)
+    return (earlier.astype("M8[M]") != later.astype("M8[M]")).astype(np.float64)

@@ -4,8 +4,9 @@ Every formula on these rows runs forward from the first, so a row comes out bit 
 follows it.
 """
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ Floats = NDArray[np.float64]
 
 VOLATILITY_DAYS, LONG_DAYS, LONG_SHARE = 35, 2560, 0.3
 LARGEST_DEVIATIONS = 6  # of a day's move, so that one crash does not rule a year's skew
+_LOG_OF_HEAVIEST = 400  # weight, which leaves a float room for what it is multiplied by
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class Days:
         """Of a day's move, in points: 70% recent, and 30% the mean of ten years. NaN while it is unknown."""
         recent = np.sqrt(smoothed(self.move**2, VOLATILITY_DAYS))
         known = ~np.isnan(recent)
-        usual = trailing_sum(np.nan_to_num(recent), LONG_DAYS) / trailing_sum(known, LONG_DAYS).clip(min=1)
+        usual = trailing_sum(zero_if_unknown(recent), LONG_DAYS) / trailing_sum(known, LONG_DAYS).clip(min=1)
         blend = (1 - LONG_SHARE) * recent + LONG_SHARE * usual
         return np.where(blend > 0, blend, np.nan)
 
@@ -72,16 +74,41 @@ def has_closed(bars: Bars, clock: Clock) -> NDArray[np.bool_]:
 
 def smoothed(values: Floats, span: int) -> Floats:
     """The exponential mean of those that are known. NaN until half a span of them have been."""
-    import pandas as pd  # slow to import, and many commands need no rule
+    is_known, (weights, summed) = np.isfinite(values), _rising_weights(span)
+    known = values[is_known]
+    means, total, weight = np.empty(len(known) + 1), 0.0, 0.0  # by how many have been known
+    for start in range(0, len(known), len(weights)):
+        count = min(len(known) - start, len(weights))
+        totals = total + (known[start : start + count] * weights[:count]).cumsum()
+        means[start + 1 : start + count + 1] = totals / (weight + summed[:count])
+        total, weight = totals[-1] / weights[-1], (weight + summed[-1]) / weights[-1]
+    means[: span // 2] = np.nan
+    return means[1:] if len(known) == len(values) else means[is_known.cumsum()]
 
-    return pd.Series(values).ewm(span=span, min_periods=span // 2, ignore_na=True).mean().to_numpy()
+
+@cache
+def _rising_weights(span: int) -> tuple[Floats, Floats]:
+    """Weights that rise with each row, as many as a float can hold, and their running sum."""
+    growth = (span + 1) / (span - 1)
+    weights = np.full(int(_LOG_OF_HEAVIEST / math.log(growth)), growth).cumprod()
+    return weights, weights.cumsum()
+
+
+def zero_if_unknown(values: Floats) -> Floats:
+    return np.where(np.isnan(values), 0, values)
 
 
 def trailing_sum(values: NDArray, rows: int) -> Floats:
     total = np.cumsum(values, dtype=np.float64)
-    return np.append(total[:rows], total[rows:] - total[:-rows])
+    return np.concatenate([total[:rows], total[rows:] - total[:-rows]])
+
+
+def rows_on(known: Integers, dates: Integers) -> Integers:
+    """For each date, the last of the rising `known` dates that is no later, or -1. Quicker than a search."""
+    before = known[0] - 1
+    return (np.bincount(known - before).cumsum() - 1).take(dates - before, mode="clip")
 
 
 def as_of(values: Floats, rows: Integers) -> Floats:
     """`values[rows]`, where a row of -1 comes before the first and gives NaN."""
-    return np.append(values, np.nan)[rows]
+    return np.concatenate([values, [np.nan]])[rows]

@@ -1,13 +1,14 @@
 """What a market sees of the others in its asset class: their days, once they are over in every one."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 
 import numpy as np
 
 from data.bars import Bars
 from data.instruments.calendars import Clock
 from data.library import daily
-from data.library.days import Days, Floats, as_of
+from data.library.days import Days, Floats, as_of, rows_on, zero_if_unknown
 from data.rolling import Integers
 from data.times import DAY_NS, TradingDay
 
@@ -21,12 +22,14 @@ class Peers:
 
     def __init__(self, members: Mapping[str, Days]) -> None:
         self._members = dict(sorted(members.items()))  # the order of a sum decides its last bit
-        self.date: Integers = np.unique(np.concatenate([days.date for days in members.values()]))
+        dates = np.concatenate([days.date for days in members.values()])
+        self.date: Integers = np.flatnonzero(np.bincount(dates - dates.min())) + dates.min()
         self._tables: dict[tuple[Slow, int], tuple[Floats, Floats, Integers]] = {}
 
     def has(self, symbol: str) -> bool:
         return symbol in self._members
 
+    @cached_property
     def trend(self) -> Floats:
         """Carver, Advanced Futures Trading Strategies (2023), strategy 18."""
         _, mean, count = self._table(_standardised, 0)
@@ -45,9 +48,9 @@ class Peers:
         if (rule, held_days) not in self._tables:
             values, total = np.empty((len(self._members), len(self.date))), np.zeros(len(self.date))
             for own, days in zip(values, self._members.values(), strict=True):
-                rows = days.date.searchsorted(self.date, "right") - 1
+                rows = rows_on(days.date, self.date)
                 own[:] = as_of(rule(days), np.where(self.date - days.date[rows] <= held_days, rows, -1))
-                total += np.nan_to_num(own)
+                total += zero_if_unknown(own)
             count = (~np.isnan(values)).sum(0)
             self._tables[rule, held_days] = values, total / count, count
         return self._tables[rule, held_days]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data.library import daily, intraday
-from data.library.days import Days, Floats
+from data.library.days import Days, Floats, zero_if_unknown
 from data.library.peers import Slow
 from data.library.view import View
 
@@ -52,14 +52,16 @@ def _mix(view: View, weights: Mapping[str, float], scale: float) -> Floats:
     """The weighted mean of the rules that have a view. `scale` makes up for how they cancel."""
     total, counted = np.zeros((2, len(view.rows)))
     for name, weight in weights.items():
-        total += weight * np.nan_to_num(forecast(view, name))
-        counted += weight * ~np.isnan(forecast(view, name))
+        has_view = ~np.isnan(values := forecast(view, name))
+        np.add(total, weight * values, total, where=has_view)
+        np.add(counted, weight, counted, where=has_view)
     return scale * total / counted
 
 
 def _library(view: View) -> Floats:
-    fast = sum(weight * np.nan_to_num(forecast(view, name)) for name, weight in WITHIN_A_DAY_WEIGHTS.items())
-    return np.nan_to_num(_mix(view, LIBRARY_WEIGHTS, 1.7)) + fast
+    weights = WITHIN_A_DAY_WEIGHTS
+    fast = sum(weight * zero_if_unknown(forecast(view, name)) for name, weight in weights.items())
+    return zero_if_unknown(_mix(view, LIBRARY_WEIGHTS, 1.7)) + fast
 
 
 def _shared(weight: float, names: str) -> dict[str, float]:
@@ -138,7 +140,7 @@ RULES = {
     "class_trend": Published(
         "the asset class's trend",
         "It follows the 32-day trend of the market's whole asset class (Carver 2023).",
-        lambda view: view.across(view.peers.trend()),
+        lambda view: view.across(view.peers.trend),
         82,
         reads_peers=True,
     ),

@@ -7,7 +7,7 @@ import numpy as np
 
 from data.bars import Bars
 from data.instruments.calendars import Calendar
-from data.library.days import Days, Floats, as_of, days_of, has_closed
+from data.library.days import Days, Floats, as_of, days_of, has_closed, rows_on
 from data.library.intraday import Intraday
 from data.library.peers import Peers, Slow, last_date_seen
 from data.rolling import Integers, starts_of_runs
@@ -44,13 +44,16 @@ class View:
 
     def daily(self, rule: Slow) -> Floats:
         """As of the last day that is over."""
-        own, known_from = self._own_days
-        earlier = len(self.days.date) - len(own.date)
-        return as_of(rule(self.days), earlier + known_from.searchsorted(self.rows, "right") - 1)
+        earlier = len(self.days.date) - len(self._own_days[0].date)
+        return as_of(rule(self.days), earlier + self._last_day_over)
+
+    @cached_property
+    def _last_day_over(self) -> Integers:
+        return self._own_days[1].searchsorted(self.rows, "right") - 1
 
     def across(self, values: Floats) -> Floats:
         """Of `values` on the dates of the peers."""
-        return as_of(values, self.peers.date.searchsorted(self.date_seen, "right") - 1)
+        return as_of(values, rows_on(self.peers.date, self.date_seen))
 
     def within(self, rule: Callable[[Intraday], Floats]) -> Floats:
         return rule(self._intraday)[self.rows] if self._intraday else np.full(len(self.rows), np.nan)

@@ -16,7 +16,7 @@ from data.instruments.contracts import CONTRACTS, Contract
 from data.market import Description, Market
 from data.rolls.describing import no_rolls_suspected
 from data.series.sessions import calendar_for, with_calendar, with_cash_hours
-from data.times import MINUTE_NS, bar_name, iso, parse_time_ns
+from data.times import MINUTE_NS, bar_name, iso, isos, parse_time_ns
 
 
 def build_market(
@@ -31,7 +31,8 @@ def build_market(
     cash_session: str | None = None,
 ) -> Market:
     """`contracts` names the contracts in `bars`, in order. `symbol` is for bars of another size."""
-    symbol, rolls = symbol or contract.root, zip(bars.time_ns[bars.rolled], pairwise(contracts), strict=True)
+    symbol = symbol or contract.root
+    rolls = zip(isos(bars.time_ns[bars.rolled]), pairwise(contracts), strict=True)
     calendar = calendar or calendar_for(symbol, bars.time_ns, bars.bar_ns, simulated=simulated)
     calendar = with_cash_hours(calendar, bars.time_ns, bars.bar_ns, cash_session)
     features, volatility = compute_features(replace(bars, day=calendar.day))
@@ -46,7 +47,7 @@ def build_market(
         "last_close": int(bars.close[-1]) / PRICE_SCALE,
         "contract": asdict(contract),
         "first_contract": contracts[0],
-        "rolls": [{"time": iso(time_ns), "from": old, "to": new} for time_ns, (old, new) in rolls],
+        "rolls": [{"time": time, "from": old, "to": new} for time, (old, new) in rolls],
         **no_rolls_suspected(),
         "carry_share": float(np.isfinite(bars.carry).mean()),
         "dropped": {},

@@ -118,7 +118,7 @@ def _write(market: Market, folder: Path, entry: Path | None = None) -> None:
                 path.hardlink_to(entry / path.name)
         if not path.exists():
             _save(np.ascontiguousarray(array), path)
-    (folder / RECORD).write_text(json.dumps(record, default=asdict), encoding="utf-8")  # indenting is slow
+    (folder / RECORD).write_text(json.dumps(record, default=asdict), encoding="utf-8")
 
 
 def _save(array: np.ndarray, path: Path) -> None:
