@@ -44,10 +44,8 @@ def env_with(values: dict[str, object]) -> EnvSettings:
         return EnvSettings.model_validate(values)
     except ValidationError as errors:
         error = errors.errors()[0]
-        name = f"env.{error['loc'][0]}" if error["loc"] else ""
-        raise RunError(
-            f"--set {name} cannot be used: {error['msg'].removeprefix('Value error, ')}."
-        ) from None
+        name = f" env.{error['loc'][0]}" if error["loc"] else ""
+        raise RunError(f"--set{name} cannot be used: {error['msg'].removeprefix('Value error, ')}.") from None
 
 
 def with_changes(policy: Policy, changes: dict[str, object]) -> Policy:

@@ -121,7 +121,7 @@ class Result:
     @cached_property
     def best_possible(self) -> Portfolio | None:
         best = BestPossible.against(self._contest)
-        return best and trade(best, self.portfolio.pool, self.windows)
+        return trade(best, self.portfolio.pool, self.windows) if best else None
 
     @cached_property
     def without_staying_out(self) -> Portfolio:

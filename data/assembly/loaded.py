@@ -1,6 +1,7 @@
 """A rule of the user's on markets that are loaded already, with the checks that a file's rule gets."""
 
 from dataclasses import replace
+from typing import Any
 
 from data.assembly.inputs import Inputs
 from data.features.sets import with_named_features
@@ -23,7 +24,7 @@ def with_own_rule(universe: Universe, rule: Feature, source: Source, reads: set[
         return inputs.own_added_to(with_named_features(market, others), reports[market.symbol])
 
     universe = universe.with_features(with_rule)
-    read = {"other_data": sorted(inputs.other_data)}
+    read: dict[str, Any] = {"other_data": sorted(inputs.other_data)}
     description = universe.description | read
     if "markets" in description:
         description["markets"] = {symbol: about | read for symbol, about in description["markets"].items()}

@@ -37,7 +37,7 @@ class RivalRule(Rule):
     def __init__(self, settings: EnvSettings, feature: str, columns: Mapping[Market, NDArray]) -> None:
         super().__init__(settings, feature)
         self._columns = columns
-        if not self.is_built_in and self.name in (*RULES, *(own.name for own in (*RIVALS, BestPossible))):
+        if not self.is_built_in and self.name in (*RULES, BestPossible.name, *(own.name for own in RIVALS)):
             self.name = YOURS + self.name
 
     def column(self, market: Market) -> NDArray:
