@@ -163,9 +163,11 @@ def _read(cells: pa.Array, mark: str) -> Floats:
 
 def _checked(values: Floats, title: str, column: pa.Array, name: str) -> Floats:
     if (unreadable := np.isinf(values)).any():
+        # A meaning is in lower case, and --columns cannot stand in for a title of a fixed layout.
+        other = f", or name another column {naming(title)}" if title.islower() else "."
         raise DataError(
             f"{name}: {example(column, unreadable)} in the {title} column is not a number. Write it as a "
-            f"plain decimal, such as 110.515625, or name another column {naming(title)}"
+            f"plain decimal, such as 110.515625{other}"
         )
     return values
 

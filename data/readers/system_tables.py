@@ -27,6 +27,7 @@ _LEGS = ("PRICE", "FORWARD", "CARRY")
 _MONTHS = tuple(f"{leg}_CONTRACT" for leg in _LEGS)
 _WORDS = ("Instrument", "Currency", "AssetClass")
 _FEES = ("PerBlock", "PerTrade", "Percentage")
+_TWICE = "twice"  # the key of a row that its file contradicts, with that file's name
 _MOST_FEE_SHARE = 0.01
 
 
@@ -119,7 +120,9 @@ def read_config(folder: SystemFolder) -> dict[str, Listing | str]:
     for name, row in rows.items():
         half_spread = spreads.get(name, {}).get("SpreadCost") or row.get("Slippage")
         per_block, per_trade, share = fees = [row.get(title, 0.0) for title in _FEES]
-        if not (row.get("Pointsize", 0) > 0 and row.get("Currency")):
+        if twice := row.get(_TWICE) or spreads.get(name, {}).get(_TWICE):
+            found[name] = f"{twice} has two different rows of it. Keep one."
+        elif not (row.get("Pointsize", 0) > 0 and row.get("Currency")):
             found[name] = f"{path.name} gives it no Pointsize or no Currency. Fill that in."
         elif min(*fees, half_spread or 0) < 0 or share >= _MOST_FEE_SHARE:
             found[name] = (
@@ -151,5 +154,5 @@ def _by_market(path: Path, needed: Sequence[str], optional: Sequence[str] = ()) 
     for name, *values in zip(cells.pop("Instrument"), *cells.values(), strict=True):
         row = {title: cell for title, cell in zip(cells, values, strict=True) if cell and cell == cell}
         if rows.setdefault(name.upper(), row) != row:
-            raise DataError(f"{path} has two different rows of {name[:40]}. Keep one.")
+            rows[name.upper()][_TWICE] = path.name
     return rows

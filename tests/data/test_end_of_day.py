@@ -214,6 +214,8 @@ def test_a_faulty_market_is_left_out_of_all_with_its_cause(folder, load_all, ref
         "BLANK": (prices.assign(PRICE=np.nan), "PRICE"),
         "NARROW": (prices.drop(columns="FORWARD"), "FORWARD"),
         "MONTHS": (prices.assign(PRICE_CONTRACT=20211300), "20211300"),
+        "TEXT": (prices.assign(CARRY="#DIV/0!"), "such as 110.515625."),
+        "TWICE": (prices, "two different rows"),
         "EMPTY": (prices, "empty"),
         "UNLISTED": (prices, "instrumentconfig.csv"),
         "YEN": (prices, "JPYUSD.csv"),
@@ -222,7 +224,7 @@ def test_a_faulty_market_is_left_out_of_all_with_its_cause(folder, load_all, ref
     for name, (table, _) in faulty.items():
         write_prices(folder, name, table)
     (folder / "multiple_prices_csv" / "EMPTY.csv").write_bytes(b"")
-    terms = dict.fromkeys(faulty.keys() - {"UNLISTED"}, TERMS["CORN"]) | TERMS
+    terms = dict.fromkeys(faulty.keys() - {"UNLISTED"}, TERMS["CORN"]) | TERMS | {"twice": TERMS["BUND"]}
     write_terms(folder, terms | {"YEN": "x,100,JPY,Bond,1,0,0,ASIA", "FRANC": "x,10,CHF,Bond,1,0,0,EMEA"})
     write_rates(folder, "CHF", start="2023-01-02", rate=1.1)
     description = load_all().description
