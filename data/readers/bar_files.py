@@ -102,7 +102,7 @@ class BarFile:
         for records in self.chunks():
             (instrument_id, time_ns), code = self._ids_and_times(records), codes_of(records)
             ours = wanted_rows(choice, symbols, code, instrument_id, self.name, report)
-            on_exchange = np.True_
+            on_exchange = np.ones(len(code), np.bool_)
             if self._has_publishers:
                 on_exchange = ~np.isin(records["publisher_id"], OFF_EXCHANGE_PUBLISHERS)
                 report.drop(self.name, "off exchange", int((ours & ~on_exchange).sum()))
