@@ -39,7 +39,7 @@ def extreme(pick: np.ufunc, values: NDArray, rows: int) -> NDArray:
     return values
 
 
-def starts_of_runs(*keys: NDArray[np.integer]) -> NDArray[np.bool_]:
+def starts_of_runs(*keys: NDArray[np.integer | np.bool_]) -> NDArray[np.bool_]:
     """True on the first row, and wherever any key differs from the row before."""
     starts = np.zeros(len(keys[0]), np.bool_)
     starts[:1] = True
