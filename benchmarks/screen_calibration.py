@@ -97,7 +97,7 @@ TWISTS: dict[str, Callable[[Markets, Generator], Markets]] = {
 def evidence_in(
     markets: Markets, ideas: Sequence[Feature] = IDEAS, planted: Floats | None = None
 ) -> Evidence:
-    """Of the built-in features and rules, of `ideas`, and last of a `planted` signal."""
+    """Of the built-in features and rules, of `ideas`, and of any `planted` signal."""
 
     def with_ideas(market: Market) -> Market:
         bars = market.bars
@@ -175,7 +175,7 @@ def _moved(bars: Bars, ticks: Floats) -> Bars:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.screen_calibration", description=__doc__)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=list(WORLDS), help="(default: all)")
-    parser.add_argument("--draws", type=int, default=100, help="of markets with no edge, for each figure")
+    parser.add_argument("--draws", type=int, default=200, help="of markets with no edge, for each figure")
     parser.add_argument("--planted", type=int, default=40, help="draws with an edge, for each figure")
     args = parser.parse_args()
     rows = [

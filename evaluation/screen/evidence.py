@@ -52,7 +52,8 @@ class Evidence:
 
     def t_within(self, window: Window) -> Floats:
         inside = np.isin(self.dates, self.pool.market.session[slice(*window)])
-        return statistics.least_t_values(self._at_horizon(self._without_drift)[inside])
+        t_value = statistics.least_t_values(self._at_horizon(self._without_drift)[inside])
+        return statistics.as_normal(t_value, int(inside.sum()))
 
     @cached_property
     def added_t_value(self) -> Floats:
@@ -72,7 +73,7 @@ class Evidence:
         )
         return np.sum([block.T @ block for block in blocks], 0)
 
-    def date_numbers(self, sessions: Integers) -> Integers:
+    def date_numbers(self, sessions: NDArray[np.integer]) -> Integers:
         return self.dates.searchsorted(sessions)
 
     def _profits(self, weights: Signals | None) -> Floats:

@@ -36,7 +36,7 @@ class Following(Strategy):
         evidence, forecast = self._evidence, np.zeros(len(rules.market))
         if own := evidence.earnable.get(rules):
             part = self._starts.searchsorted(
-                evidence.date_numbers(rules.market.session[own.decision]), "right"
+                evidence.date_numbers(rules.market.session[own.decision]), side="right"
             )
             forecast[own.decision] = self._side(evidence.signals[rules][:, self._column], part - 1)
         return forecast[window.closes]

@@ -42,6 +42,7 @@ Finding = Literal[
     "near copy",
     "nothing new",
     "lost to costs",
+    "no profit",
     "never traded",
     "wrong way",
     "not shown",
@@ -133,8 +134,8 @@ def screen(
             Rule(settings, feature) if is_rule else Following(evidence, column), evidence
         )
         alike = np.abs(evidence.correlation[column]) * (np.arange(len(names)) != column)
-        net_sharpe = sharpe(net, a_year)
-        finding = _finding(evidence, column, is_rule, net_sharpe if contracts else None, worth_a_run)
+        finding = _flaw_in_evidence(evidence, column, is_rule) or _flaw_in_trading(net, costs, contracts)
+        finding = finding or _novelty(evidence, column, worth_a_run)
         worth_a_run += [column] if finding == "worth a run" else []
         curves[name] = np.cumsum((net + costs, net), 1)
         ideas.append(
@@ -156,7 +157,7 @@ def screen(
                 correlation=evidence.correlation.item(column, alike.argmax()) if alike.any() else 0.0,
                 turnover=contracts / len(net),
                 gross_sharpe=sharpe(net + costs, a_year),
-                net_sharpe=net_sharpe,
+                net_sharpe=sharpe(net, a_year),
                 net_pnl_usd=float(net.sum()),
             )
         )
@@ -214,24 +215,26 @@ def _traded(strategy: Strategy, evidence: Evidence) -> tuple[Floats, Floats, int
     return net / MICRO, costs / MICRO, sum(int(own.contracts.sum()) for own in portfolio.statements)
 
 
-def _finding(
-    evidence: Evidence, column: int, is_rule: bool, net_sharpe: float | None, worth_a_run: Sequence[int]
-) -> Finding:
-    """`net_sharpe` is None if no contract was traded."""
-    side = np.sign(evidence.t_value[column])
+def _flaw_in_evidence(evidence: Evidence, column: int, is_rule: bool) -> Finding | None:
     if not evidence.varies[column]:
         return "constant"
     if evidence.q_value[column] > MOST_Q:
         return "not shown"
-    if is_rule and side < 0:
-        return "wrong way"
-    if net_sharpe is None:
+    return "wrong way" if is_rule and evidence.t_value[column] < 0 else None
+
+
+def _flaw_in_trading(net: Floats, costs: Floats, contracts: int) -> Finding | None:
+    if not contracts:
         return "never traded"
-    if net_sharpe <= 0:
-        return "lost to costs"
+    if (net + costs).sum() <= 0:
+        return "no profit"
+    return "lost to costs" if net.sum() <= 0 else None
+
+
+def _novelty(evidence: Evidence, column: int, worth_a_run: Sequence[int]) -> Finding:
     if not evidence.is_own[column]:
         return "found"
-    if side * evidence.added_t_value[column] < LEAST_ADDED_T:
+    if np.sign(evidence.t_value[column]) * evidence.added_t_value[column] < LEAST_ADDED_T:
         return "nothing new"
     is_copy = any(abs(evidence.correlation[column, other]) >= ALIKE for other in worth_a_run)
     return "near copy" if is_copy else "worth a run"
@@ -245,10 +248,11 @@ def _about_account(evidence: Evidence, ideas: Sequence[Idea]) -> Iterator[str]:
             "The Sharpe ratios are of the same number of contracts in each market, so the largest contracts "
             "decide them. For equal risk, add --set env.target_volatility=0.1 --set env.initial_cash_usd=1e8."
         )
-    if idle := [idea.name for idea in ideas if idea.finding == "never traded" and not idea.built_in]:
+    own_rules = (idea for idea in ideas if idea.kind == "rule" and not idea.built_in)
+    if idle := [idea.name for idea in own_rules if not idea.turnover and idea.finding != "constant"]:
         yield (
             f"No contract was traded for {listed(idle)}. A rule holds its forecast times env.max_position, "
-            "rounded, so make an average bet ±1. Under sizing, the account may be too small."
+            "rounded, so make an average bet ±1. Check env.sides and env.trading_hours too."
         )
 
 

@@ -81,6 +81,11 @@ def least_t_values(daily: Floats) -> Floats:
     return np.where(np.abs(one) < np.abs(other), one, other)
 
 
+def as_normal(t_value: Floats, dates: int) -> Floats:
+    """The normal deviate that is as rare, or 37 if it is rarer. Two dates often give a t-value of 10."""
+    return np.sign(t_value) * stats.norm.isf(stats.t.sf(np.abs(t_value), max(dates - 1, 1)).clip(min=1e-300))
+
+
 def p_values(t_by_horizon: Floats, dates: int) -> Floats:
     """Of each idea, for either sign and any horizon (Simes 1986). `t_by_horizon` is [horizons, ideas]."""
     return stats.false_discovery_control(2 * stats.t.sf(np.abs(t_by_horizon), dates - 1)).min(0)

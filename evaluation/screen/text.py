@@ -24,7 +24,8 @@ FINDINGS: dict[Finding, str] = {
     "found": "built in, found, and profitable after costs",
     "near copy": "nearly the same as a stronger idea that is worth a run",
     "nothing new": "found, but the built-in features and rules hold it already",
-    "lost to costs": "found, but trading it alone made no profit",
+    "lost to costs": "found, but its costs took the whole profit",
+    "no profit": "found, but trading it alone lost money even before costs",
     "never traded": "found, but its position always came to less than half a contract",
     "wrong way": "a rule that foretold the opposite of its forecast",
     "not shown": "no more than luck gives among so many",
@@ -83,6 +84,11 @@ def next_steps(found: Screen) -> Iterator[str]:
             f"Costs took all that {listed(costly)} foretold. Try a longer --bar, or a slower form of the "
             "idea; or give your own costs, as in `--set env.fee_usd=1.5`."
         )
+    if losing := _named(own, "no profit"):
+        yield (
+            f"Trading {listed(losing)} lost even before costs. See in the folds and the decay whether the "
+            "edge is recent, has turned round, or lies at a horizon that a rule does not hold for."
+        )
     if wrong := _named(own, "wrong way"):
         yield f"Turn {listed(wrong)} round if you can say why it should be so, and screen it again."
     if constant := _named(own, "constant"):
@@ -90,7 +96,12 @@ def next_steps(found: Screen) -> Iterator[str]:
     if built_in := _named(found.ideas, "found"):
         yield (
             f"Of the built-in ones, {listed(built_in, 5)} paid after costs. `frontmonth hyperopt "
-            f"--no-holdout {fixed}` sees whether the agent can use them."
+            f"--no-holdout {fixed}` sees whether the agent can use that."
+        )
+    if published := [idea.name for idea in found.ideas if idea.finding == "found" and idea.kind == "rule"]:
+        yield (
+            f"`frontmonth backtest --rule {published[0]} --end {found.holdout_opens}` gives the strongest "
+            "built-in rule's own report, and leaves the holdout unseen."
         )
     if own:
         yield "Keep the ideas that failed in the file when you screen more: q counts only what it is shown."

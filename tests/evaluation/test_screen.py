@@ -100,6 +100,12 @@ def test_a_rules_profit_turnover_and_sharpe_ratio_are_those_of_its_fills():
     assert rows(market, ["seer"], fee_usd=300)["seer"].finding == "lost to costs"
 
 
+def test_a_loss_before_costs_is_not_blamed_on_them():
+    """The rule times the moves, but is always short of a market that rises."""
+    found = rows(market_of({"short": SIDES / 2 - 1}, MOVES + 5), ["short"], max_position=2, **FREE)
+    assert found["short"].finding == "no profit"
+
+
 def test_an_idea_that_is_built_in_already_adds_nothing():
     moves = np.zeros(DAYS)
     for day in range(1, DAYS):

@@ -49,6 +49,13 @@ def test_a_t_value_is_students_unless_dates_move_with_the_next():
     assert statistics.t_values(np.zeros(4)) == 0
 
 
+def test_a_fold_of_two_dates_needs_a_t_value_of_over_12_to_show_2():
+    assert statistics.as_normal(np.array([12.706, -12.706, 0]), 2) == pytest.approx(
+        [1.96, -1.96, 0], abs=1e-3
+    )
+    assert statistics.as_normal(np.array([1.962, 1e9]), 1000) == pytest.approx([1.96, 37.05], abs=1e-2)
+
+
 def test_slow_signals_of_a_drifting_walk_have_standard_t_values_at_long_horizons():
     """A regression on overlapping moves gives a deviation near 7 here, and its mean is under 0."""
     found = []
