@@ -15,7 +15,7 @@ COMMANDS = {
     "report": ("evaluation.report", "rebuild a run's report"),
     "compare": ("evaluation.compare", "give the chance that one run or backtest is better than another"),
     "backtest": ("evaluation.backtest", "run a saved policy on any data"),
-    "paper": ("evaluation.paper", "run a saved policy on arriving bars, with a paper account"),
+    "paper": ("evaluation.paper", "run a policy or a rule on arriving bars, with a paper account"),
     "precompute": ("data.precompute", "build the cache, and describe the data"),
     "download": ("data.download", "fetch data from Databento"),
     "simulate": ("data.simulate", "write a simulated market"),

@@ -80,7 +80,7 @@ def _against_holdout(desk: Desk, metrics: dict[str, Any], expected: Expected | N
     untold = {"verdict": "not known", "results": [], "unusual_inputs": []}
     if not strategy.folds and expected is None:
         reason = (
-            f"A paper account is short: judge {strategy.called()} on all its years with `backtest --rule`."
+            f"So few sessions prove little: judge {strategy.called()} on all its years with backtest --rule."
         )
         return untold | {"reason": reason}
     if expected is None or len(expected.daily_pnl_usd) < LEAST_SESSIONS:
