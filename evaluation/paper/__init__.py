@@ -1,1 +1,1 @@
-"""`frontmonth paper`: a saved policy on arriving bars, with an account that outlives its process."""
+"""`frontmonth paper`: a policy or a rule on arriving bars, with an account that outlives its process."""

@@ -110,8 +110,7 @@ def test_a_price_that_stands_still_is_no_evidence_of_calm(still):
 def test_sizes_bar_by_bar_equal_those_of_the_whole(on):
     settings = EnvSettings(initial_cash_usd=5e7, target_volatility=0.1)
     stream, rules = SizeStream(on.bar_ns, on.contract, on.calendar, settings), Rules(on, settings)
-    rows = np.column_stack((on.time_ns, on.open, on.high, on.low, on.close, on.volume, on.rolled))
-    for index, row in enumerate(rows[:-1].tolist()):
+    for index, row in enumerate(rows_of(on.bars)[:-1].tolist()):
         stream.add(row)
         if index % 23 in (0, 1, 22):
             assert stream.deviation_usd() == rules.deviation_usd[index]
