@@ -16,7 +16,7 @@ SESSIONS = 1390  # as in the 5.4 years of NQ
 
 
 def against_training(repeats: int, bars: Sequence[Path], symbol: str | None) -> Iterator[Figure]:
-    """Both find five-minute bars in the cache. The screen has yet to compute its ideas, and to check them."""
+    """The training finds its bars in the cache. The screen reads them, and computes and checks its ideas."""
     screens, trainings = [], []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
