@@ -20,9 +20,8 @@ from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.universe import Universe
 from envs import ledger, portfolio
-from envs.delay import delayed
 from envs.ledger import MICRO, standing_action
-from envs.record import Followed, Orders, followed
+from envs.record import Followed, Orders, delayed, followed
 from envs.rules import Rules, Window
 from envs.sizing import Floats
 from envs.tensors import TensorRules, account_rows

@@ -10,27 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from data.rolling import Integers, lagged
+from data.rolling import Integers
 from envs import ledger
 from envs.ledger import FAR, Account, Bar, Step, Terms, Whole
-from envs.record import Orders
 
 ORDERED = ("size", "stop", "target")  # the fields of a `Bar` that belong to the order that fills on it
 NO_ORDER = FAR  # was placed at a close between two decisions
 
 
-def delayed(table: Integers, orders: Orders, bars: int) -> tuple[Integers, Orders]:
-    """A window's table and orders as the real account has them. Nothing is due on its first `bars`."""
-    if not bars:
-        return table, orders
-    late, columns = table.copy(), _ordered_columns(table)
-    late[:, columns] = lagged(table[:, columns], bars)
-    return late, Orders(lagged(orders.wanted, bars), np.append(np.zeros(bars, bool), orders.decided)[:-bars])
-
-
 def table_of_fills(table: Integers, bars: int) -> Integers:
     """Row t + 1 is the bar on which an order of close t fills. The first row is idle, as are the last."""
-    rows, columns = np.arange(len(table)) + bars, _ordered_columns(table)
+    rows, columns = np.arange(len(table)) + bars, ordered_columns(table)
     fills = table[rows * ((rows > bars) & (rows < len(table)))]
     fills[:, columns] = table[:, columns]
     return fills
@@ -67,5 +57,5 @@ def queued_step(
     return Step(bar, account, ledger.reward(before, account, reached, terms), reached | terminated), waiting
 
 
-def _ordered_columns(table: Integers) -> list[int]:
+def ordered_columns(table: Integers) -> list[int]:
     return [column for column in map(Bar._fields.index, ORDERED) if column < table.shape[1]]

@@ -8,11 +8,10 @@ from numpy.typing import NDArray
 from data.rolling import Integers, starts_of_runs
 from data.universe import Universe
 from envs import ledger
-from envs.delay import delayed
 from envs.equity import Part, Steps, steps_of
 from envs.ledger import FAR, MICRO, Account, Bar, Fills, Terms, Whole
 from envs.pool import Pool
-from envs.record import Followed, Orders, followed
+from envs.record import Followed, Orders, delayed, followed
 from envs.risk import sizes
 from envs.rules import IDLE_BAR, Window, margin_for
 from envs.settings import EnvSettings

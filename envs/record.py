@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from data.rolling import Integers
+from data.rolling import Integers, lagged
+from envs.delay import ordered_columns
 from envs.ledger import Account, Fills, Terms, asked_for
 
 
@@ -28,6 +29,15 @@ class Orders(NamedTuple):
 
 
 NO_ORDERS = Orders(np.zeros(0, np.int64), np.zeros(0, np.bool_))  # of a market that has no bars in a window
+
+
+def delayed(table: Integers, orders: Orders, bars: int) -> tuple[Integers, Orders]:
+    """A window's table and orders under a delay of `bars`. Nothing is due on its first so many."""
+    if not bars:
+        return table, orders
+    late, columns = table.copy(), ordered_columns(table)
+    late[:, columns] = lagged(table[:, columns], bars)
+    return late, Orders(lagged(orders.wanted, bars), np.append(np.zeros(bars, bool), orders.decided)[:-bars])
 
 
 class Followed(NamedTuple):

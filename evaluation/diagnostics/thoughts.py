@@ -7,8 +7,7 @@ import numpy as np
 
 from algos.scoring import Predictions, sampled
 from data.rolling import Integers, starts_of_runs
-from envs.delay import delayed
-from envs.record import Followed, followed
+from envs.record import Followed, delayed, followed
 from envs.rules import Rules, Window
 from envs.sizing import Floats
 from evaluation.accounts.statement import Holdings, Statement
