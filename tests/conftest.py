@@ -1,4 +1,5 @@
 import ctypes
+import gc
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from data.load import load_market
 from data.source import Source
+from tune_configs.command import OBJECTS_BETWEEN_COLLECTIONS
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 RAY_FIXTURES = {"embedded_ray", "market_ref", "search", "demo", "ordeal", "cluster"}
@@ -29,6 +31,7 @@ OWN_NETWORK = pytest.StashKey[bool]()
 
 
 def pytest_configure(config):
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)  # as the commands do
     # Ray's workers would give way to every other process, and hardly run beside another test.
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
     # Where loopback is the only network, each of xdist's workers takes its own: a test counts what leaves it.
