@@ -30,9 +30,11 @@ def ending(tmp_path, *flags, drift_ticks=20):
     return outcome.summary["holdout"], visible(page), figures_in(page)
 
 
-@pytest.mark.parametrize("windows", [1, 3])
-def test_an_agent_that_is_always_long_whatever_its_inputs(tmp_path, windows):
-    holdout, text, figures = ending(tmp_path, *sets(holdout__windows=windows))
+@pytest.mark.parametrize(("windows", "symbol"), [(1, "all"), (3, "ES")])
+def test_an_agent_that_is_always_long_in_the_one_market_that_is_named_or_left(tmp_path, windows, symbol):
+    write_days(tmp_path / "bars/NQ.csv", 0, days=30)
+    holdout, text, figures = ending(tmp_path, "--symbol", symbol, *sets(holdout__windows=windows))
+    assert list(holdout["by_market"]) == ["ES"] and ("Left out NQ" in text) == (symbol == "all")
     assert (holdout["exposure"], holdout["trades"], len(holdout["windows"])) == (1, 1, windows)
     assert holdout["net_pnl_usd"] == holdout["baselines"]["buy_and_hold"]["net_pnl_usd"]
     assert "No input turned a decision" in text
@@ -43,12 +45,6 @@ def test_an_agent_that_never_traded(tmp_path):
     holdout, text, figures = ending(tmp_path, *sets(learner__risk_price=1000), drift_ticks=0)
     assert (holdout["trades"], holdout["net_pnl_usd"]) == (0, 0)
     assert "never traded" in text and "equity" in figures
-
-
-def test_one_market_that_is_left_of_all(tmp_path):
-    write_days(tmp_path / "bars/NQ.csv", 0, days=30)
-    holdout, text, _ = ending(tmp_path, "--symbol", "all")
-    assert list(holdout["by_market"]) == ["ES"] and "Left out NQ" in text
 
 
 def test_an_account_that_ended(tmp_path):

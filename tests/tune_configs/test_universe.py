@@ -20,7 +20,7 @@ from tests.evaluation.test_runs import NOTEBOOK
 from tests.markets import staggered
 from tests.tune_configs.runs import run_here, sets
 
-pytestmark = pytest.mark.ray
+pytestmark = pytest.mark.usefixtures("embedded_ray")
 
 SIZED = sets(env__initial_cash_usd=5e7, env__target_volatility=0.1, holdout__seeds=1, holdout__windows=2)
 REAL = Path(__file__).parents[3] / "shared" / "data" / "bars" / "topstepx"
@@ -36,7 +36,7 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(data, tmp_path_factory):
+def run(embedded_ray, data, tmp_path_factory):
     flags = ["--symbol", "SAA", "SAB", "SAC", "--trials=2", "--folds=2", *SIZED]
     return run_here("hyperopt", [*data, *flags, "--out", tmp_path_factory.mktemp("runs") / "a"]).succeeded()
 
