@@ -213,6 +213,10 @@ class Policy:
         if ours != theirs:
             missing, extra = [n for n in ours if n not in theirs], [n for n in theirs if n not in ours]
             moved = [name for name, other in zip(ours, theirs, strict=False) if name != other]
+            if rules := [name for name in missing if name in self.info.settings.env.rules]:
+                raise RunError(
+                    f"The policy reads the rule {', '.join(rules)}. Give its file with --features."
+                )
             if missing:
                 cause = f"lacks the features {', '.join(missing)}"
             elif extra:
