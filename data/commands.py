@@ -1,6 +1,7 @@
 """What commands share: the data flags, and errors as one line. It loads no reader, so --help is instant."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import fields
@@ -19,6 +20,9 @@ def run(command: Callable[[], None], refusal: type[Exception] = DataError) -> No
             command()
     except (DataError, refusal, MemoryError) as error:
         sys.exit(f"error: {lack_of_memory(error) or error}")
+    except BrokenPipeError:  # as in `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again as it exits
+        sys.exit("error: the program that read the output has ended.")
     except OSError as error:
         cause = f"cannot use {error.filename or 'a file'} ({error.strerror or error}). Check the path."
         sys.exit(f"error: {lack_of_memory(error) or cause}")

@@ -64,7 +64,7 @@ def numbers_of(
         if meaning_of(title) == "volume" and mostly(cells, r"^\d{1,3}(,\d{3})*$"):  # whole, so 1,910 is plain
             values[f"{name}.{word}"] = counts(cells, word, str(path), Prices({})) * multiple
         else:
-            values[f"{name}.{word}"] = numbers({word: cells}, str(path))[word] * multiple
+            values[f"{name}.{word}"] = numbers({title or word: cells}, str(path))[title or word] * multiple
         if title == chosen or (chosen is None and meaning_of(title, COMMON_MEANINGS) == "close"):
             closes.append(f"{name}.{word}")
     warnings = []

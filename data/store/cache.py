@@ -117,15 +117,8 @@ def _write(market: Market, folder: Path, entry: Path | None = None) -> None:
             if entry and name != "session":  # which a calendar may have changed since
                 path.hardlink_to(entry / path.name)
         if not path.exists():
-            _save(np.ascontiguousarray(array), path)
+            np.save(path, np.ascontiguousarray(array))
     (folder / RECORD).write_text(json.dumps(record, default=asdict), encoding="utf-8")
-
-
-def _save(array: np.ndarray, path: Path) -> None:
-    """As `np.save`, which takes twice as long over a small array."""
-    with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-        file.write(array.data)
 
 
 def read_only(market: Market) -> Market:

@@ -1,7 +1,10 @@
 """Signals, and running out of memory, in the commands."""
 
 import errno
+import os
 import signal
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -105,3 +108,15 @@ def test_running_out_of_memory_is_one_line_that_says_so(module, load, flags, tmp
     status = status_of(lambda: command(module, *flags))
     said = capsys.readouterr().err.splitlines()[-1] if status == 1 else status
     assert said.startswith("error: This machine ran out of memory")
+
+
+def test_a_closed_pipe_is_one_line_that_blames_no_file():
+    reader, writer = os.pipe()
+    os.close(reader)
+    program = "from data.commands import run; run(lambda: print('row', flush=True))"
+    ended = subprocess.run(
+        [sys.executable, "-c", program], stdout=writer, stderr=subprocess.PIPE, check=False
+    )
+    os.close(writer)
+    assert (ended.returncode, ended.stderr.count(b"\n")) == (1, 1)
+    assert b"output" in ended.stderr
