@@ -10,9 +10,10 @@ from data.store.membership import universe_of
 from data.universe import Universe
 
 _LEAST_DAYS = 20  # of those compared, which are one a week
-_EQUAL_SHARE = 0.85  # of their closes. Sizes of one product have over 0.9, and near twins up to 0.7
 _FIRST_DAYS = 104  # of those compared. A mini's file starts as a copy, and has its own closes in later years
-_MUCH_LONGER = 1.25
+# Of those closes. Two products of one gas settle alike on nine days of ten, so a name must help to tell.
+_EQUAL_SHARE, _EQUAL_SHARE_OF_SIZES = 0.98, 0.9
+_MUCH_LONGER_DAYS = 1300  # five years
 
 
 def without_repeats(markets: Sequence[Market], left_out: Mapping[str, str]) -> Universe:
@@ -56,8 +57,9 @@ def _repeats_among(markets: Sequence[Market]) -> dict[str, tuple[str, str]]:
 
 
 def _is_copy(is_equal: np.ndarray, names: Sequence[str]) -> bool:
+    """By the first days alone, so that later years do not change which markets earlier ones had."""
     is_small_size = any(size in name for size in ("MINI", "MICRO") for name in names)
-    return max(is_equal.mean(), is_equal[:_FIRST_DAYS].mean() if is_small_size else 0) >= _EQUAL_SHARE
+    return is_equal[:_FIRST_DAYS].mean() >= (_EQUAL_SHARE_OF_SIZES if is_small_size else _EQUAL_SHARE)
 
 
 def _months(market: Market) -> np.ndarray:
@@ -70,8 +72,10 @@ def _preferred(first: Market, second: Market) -> tuple[Market, str]:
     """The history is the full size's, and so are the costs at which it could be traded."""
     shorter, longer = sorted((second, first), key=len)
     smaller, larger = sorted((shorter, longer), key=lambda market: market.contract.point_value_usd)
-    if len(longer) > _MUCH_LONGER * len(shorter):
+    if len(longer) - len(shorter) > min(_MUCH_LONGER_DAYS, len(shorter)):
         return longer, "the longer history"
     if larger.contract.point_value_usd > smaller.contract.point_value_usd:
         return larger, "the larger contract"
-    return longer, "the longer history" if len(longer) > len(shorter) else "the first by name"
+    if second.session[0] < first.session[0]:
+        return second, "the earlier start"
+    return first, "the earlier start" if first.session[0] < second.session[0] else "the first by name"
