@@ -112,6 +112,7 @@ def _end_of_day(source: Source, folder: SystemFolder, progress: Progress) -> tup
         universe = without_repeats(markets, found.left_out)
     else:
         universe = universe_of(markets, {}, by_name=True) if source.is_universe else as_universe(markets[0])
+    universe.description["warnings"] += entries.doubts_about_listings()
     return entries, replace(universe, entries=tuple(found.entries[one.symbol] for one in universe.markets))
 
 

@@ -74,6 +74,15 @@ class FolderEntries(Entries):
             margin_usd=row.margin_usd or 0.0,
         )
 
+    def doubts_about_listings(self) -> list[str]:
+        """A row under another name, such as ZC for CORN, would leave a limit unused in silence."""
+        if not (unknown := sorted(self.listings.keys() - self._config.keys() - self.folder.prices.keys())):
+            return []
+        return [
+            f"--contracts has {listed(unknown)}, which is no market of this folder, so that is not used. "
+            "Write a market as its file is named."
+        ]
+
     def _identity(self, file: DataFile, is_alone: bool) -> tuple[str, bool, str, tuple]:
         return self.digest(file.path), False, "", ()  # its name is the symbol, and no contract's
 

@@ -1,6 +1,7 @@
 """Asset classes. Any name groups markets; these are pysystemtrade's, and Crypto."""
 
 KNOWN = ("Equity", "Sector", "Bond", "FX", "Ags", "Metals", "OilGas", "Vol", "Crypto")
+_OTHER_NUMBER = {"equities": "Equity", "sectors": "Sector", "bonds": "Bond", "metal": "Metals", "ag": "Ags"}
 
 BUILT_IN = {
     root: name
@@ -21,7 +22,7 @@ class Spellings:
     """One spelling for each class: the known one, or else the first that is seen."""
 
     def __init__(self) -> None:
-        self._first = {name.casefold(): name for name in KNOWN}
+        self._first = {name.casefold(): name for name in KNOWN} | _OTHER_NUMBER
 
     def of(self, name: str) -> str:
         return self._first.setdefault("".join(name.casefold().split()), name.strip())

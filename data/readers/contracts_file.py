@@ -51,19 +51,20 @@ _NOT_READ = (
         "",
     ),
     (r"rolls|n(um)?rolls", "Name it rolls_per_year", "rolls_per_year"),
+    (r"pointsize|.*multiplier|tickvalue|bigpoint", "Give a point's worth as point_value", "point_value"),
 )
 # Likewise, but only over numbers: a column titled Clearing may name the clearing house.
 _NUMBERS_NOT_READ = (
     (r"skid|friction", "Give it in ticks a side as slippage_ticks", ""),
     (
-        r".*(clearing|rebate|duty|expense|financing|gebuh|gebueh|kosten|frais)|(nfa|percentage|bps|rt|tc)$",
+        r".*(clearing|rebate|duty|expense|financing|gebuh|gebueh|kosten|frais)|(nfa|percentage|bps|rt|tc|brok)$",
         "Name it fee_usd",
         "",
     ),
     (r"maint", "Name it margin_usd", ""),
     (r".*profittarget|(sl|tp)$", "Set it in env, for all markets", ""),
     (
-        r"(pos|position|order|trade|min)size|(positions?|contracts|lots|qty|quantity|ceiling)$",
+        r"(pos|position|order|trade|min)size|(positions?|contracts|lots|qty|quantity|ceiling|(pos)?lim|advcap)$",
         "Give it in contracts as max_position",
         "",
     ),

@@ -29,6 +29,7 @@ _WORDS = ("Instrument", "Currency", "AssetClass")
 _FEES = ("PerBlock", "PerTrade", "Percentage")
 _TWICE = "twice"  # the key of a row that its file contradicts, with that file's name
 _MOST_FEE_SHARE = 0.01
+_OFFSET = r"(:\d\d(?:\.\d+)?) ?[-+]\d\d(?::?\d\d)?$"
 
 
 class Leg(NamedTuple):
@@ -76,7 +77,9 @@ def _as_saved(path: Path, text: bytes, date_order: str | None) -> tuple[Integers
     if not (is_row := matches(columns["DATETIME"], LOOKS_LIKE_A_TIME)).any():
         raise DataError(f"{path} holds no prices. Fetch it again, or remove it.")
     columns = {title: column.filter(is_row) for title, column in columns.items()}
-    time_ns = StampReader(str(path), "UTC", date_order).read(columns["DATETIME"], None)
+    # In UTC, a settlement stamped 23:00 in America would belong to the next date.
+    stamps = pc.replace_substring_regex(columns["DATETIME"], _OFFSET, r"\1")
+    time_ns = StampReader(str(path), "UTC", date_order).read(stamps, None)
     values = numbers({title: columns[title] for title in _LEGS}, str(path))
     return time_ns, values | numbers({title: columns[title] for title in _MONTHS}, str(path))
 

@@ -67,6 +67,19 @@ def is_leap(spread: Integers, recent: Integers, close: Integers, bar_ns: int) ->
     return np.abs(spread - recent[..., RECENT_SPREADS // 2]) > limit
 
 
+def leaps_among(spread: NDArray, is_new_pair: Flags, close: NDArray, bar_ns: int) -> Flags:
+    """`is_leap` for each of a series of spreads. A pair's first stands in for those that it lacks."""
+    travelled = np.cumsum(np.abs(np.diff(spread, prepend=spread[:1])) * ~is_new_pair)
+    travelled[RECENT_SPREADS:] -= travelled[:-RECENT_SPREADS].copy()
+    rows = np.flatnonzero(travelled > _LEAP_SHARE * np.abs(close))  # the few that may have gone so far
+    starts = np.flatnonzero(is_new_pair)
+    first = starts[starts.searchsorted(rows, "right") - 1]
+    recent = spread[np.maximum(rows[:, None] - np.arange(1, RECENT_SPREADS + 1), first[:, None])]
+    leaps = np.zeros(len(spread), np.bool_)
+    leaps[rows] = is_leap(spread[rows], recent, close[rows], bar_ns)
+    return leaps
+
+
 def curve_of(
     rows: Rows, dates: Integers, is_front: Flags, root: str, bar_ns: int
 ) -> tuple[NDArray[np.float64], Integers | None]:
@@ -130,14 +143,11 @@ class _Curve:
         return stale | is_other_unit(front[3], bar[3])
 
     def is_leap(self, others: Integers) -> Flags:
-        """A pair's first spread stands in for those that it lacks."""
         own, close = self.front_of[others], self._rows.close
         is_nearer = self._contract[own] < self._contract[others]
         near, far = np.where(is_nearer, own, others), np.where(is_nearer, others, own)
-        spread, rows = close[near] - close[far], np.arange(len(others))
-        first = rows - run_lengths(~starts_of_runs(self._contract[near], self._contract[far]))
-        recent = spread[np.maximum(rows[:, None] - np.arange(1, RECENT_SPREADS + 1), first[:, None])]
-        return is_leap(spread, recent, close[own], self._bar_ns)
+        is_new_pair = starts_of_runs(self._contract[near], self._contract[far])
+        return leaps_among(close[near] - close[far], is_new_pair, close[own], self._bar_ns)
 
     def rolled_at(self, doubted: Integers) -> Integers:
         """As `Rows` has it. A close that has stood still would hand the roll's day the moves of others."""

@@ -12,6 +12,7 @@ from data.readers.rows import MAX_PRICE, UNDEFINED_PRICE, Rows
 from data.readers.system_tables import Leg, MultiplePrices
 from data.report import Report, counted, listed
 from data.rolling import Integers, starts_of_runs
+from data.series.curve import leaps_among
 from data.times import DAY_NS, LATEST_NS, iso
 
 Floats = NDArray[np.float64]
@@ -62,7 +63,12 @@ def _carry(held: Leg, neighbour: Leg, usual: Floats) -> Floats:
     is_stale = _is_stale(neighbour.price, held.price, usual) | _is_stale(held.price, neighbour.price, usual)
     sizes = np.abs([held.price, neighbour.price])
     is_other_unit = sizes.max(axis=0) > OTHER_UNIT * sizes.min(axis=0)
-    return np.where(is_stale | is_other_unit, np.nan, carry_of(*held, *neighbour))
+    carry = np.where(is_stale | is_other_unit, np.nan, carry_of(*held, *neighbour))
+    known = np.flatnonzero(~np.isnan(carry))
+    held, neighbour = held.at(known), neighbour.at(known)
+    is_new_pair = starts_of_runs(held.month, neighbour.month)
+    carry[known[leaps_among(held.price - neighbour.price, is_new_pair, held.price, DAY_NS)]] = np.nan
+    return carry
 
 
 def _closes_before_rolls(prices: MultiplePrices, last: Integers, rolls: Integers, usual: Floats) -> Floats:

@@ -155,6 +155,20 @@ def test_carry_is_unknown_where_the_neighbour_is_empty_or_stale(corn):
     assert (carry[50:] == -12).all()
 
 
+def test_a_bad_print_of_the_neighbour_is_no_carry_and_a_lasting_change_is(corn):
+    prices, expected = multiple_prices(), np.full(300, -12.0)
+    prices.loc[prices.index[30], "CARRY"] /= 2
+    prices.loc[prices.index[100:], "CARRY"] += 50
+    expected[[30, 100, 101]], expected[102:] = np.nan, -212
+    np.testing.assert_array_equal(corn(prices).carry, expected)
+
+
+def test_times_with_an_offset_keep_their_dates(corn):
+    prices = multiple_prices()
+    market = corn(prices.tz_localize("America/New_York"))
+    assert market.time_ns.tolist() == prices.index.normalize().as_unit("ns").asi8.tolist()
+
+
 def test_a_neighbour_before_the_held_contract_gives_the_same_carry(corn):
     prices = multiple_prices()
     earlier = prices.index.to_period("Q").asfreq("M").strftime("%Y%m00").astype(int)
@@ -258,6 +272,17 @@ def test_contracts_and_fx_amend_the_folder(folder, load_all, tmp_path):
     assert terms["BUND"].point_value_usd == 1100
 
 
+def test_a_row_of_contracts_that_names_no_market_is_pointed_out(load_all, tmp_path):
+    (table := tmp_path / "terms.csv").write_text("symbol,max_position,asset_class\nZC,2,\nBUND,2,equities\n")
+    assert "has ZC, which" in load_all(contracts=table, symbol="corn").description["warnings"][-1]
+    assert load_all(contracts=table, symbol="bund").markets[0].contract.asset_class == "Equity"
+
+
+def test_a_point_value_under_the_folders_own_title_is_not_ignored(folder, refusal, tmp_path):
+    (table := tmp_path / "terms.csv").write_text("symbol,Pointsize,fee_usd\nCORN,5,1\n")
+    assert "point_value" in refusal(folder, symbol="corn", contracts=table)
+
+
 def test_an_earlier_release_has_its_spreads_among_the_terms(folder, load):
     (folder / "csvconfig" / "spreadcosts.csv").unlink()
     (folder / "csvconfig" / "instrumentconfig.csv").write_text(f"{HEADER},Slippage\nCORN,{TERMS['CORN']},0.5")
@@ -301,6 +326,19 @@ def test_sizes_that_repeat_one_history_count_once(folder, load_all):
     assert description["left_out"].keys() == {"CORN_MINI", "CORN-MICRO"}
     assert all("repeats CORN " in cause for cause in description["left_out"].values())
     assert load_all(symbol="corn_mini").markets[0].contract.point_value_usd == 10
+
+
+@pytest.mark.parametrize("days", [700, 1500])
+def test_later_years_change_neither_what_is_a_repeat_nor_which_is_kept(folder, load_all, days):
+    full = multiple_prices(days, seed=7)
+    near = full.copy()  # another product, which settles alike on most days and later on none
+    near.loc[full.index[::11].union(full.index[700:]), "PRICE"] += 0.25
+    crude = multiple_prices(days, seed=8)
+    files = {"CORN": full, "MAIZE": near, "CRUDE_W": crude[200:], "CRUDE_W_mini": crude}
+    for name, prices in files.items():
+        write_prices(folder, name, prices)
+    write_terms(folder, TERMS | {"MAIZE": TERMS["CORN"], "CRUDE_W_mini": "x,500,USD,OilGas,2,0,0,US"})
+    assert load_all().description["left_out"].keys() == {"CRUDE_W_MINI"}
 
 
 @pytest.mark.parametrize("flags", [{"bar": "1h"}, {"adjusted": True}, {"rolls": ("auto",)}])

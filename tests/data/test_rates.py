@@ -139,6 +139,7 @@ def test_a_class_is_one_in_any_letter_case(tmp_path):
         ),
         *("position_limit", "max_lots", "Max Notional", "cap", "stop_loss", "long_only", "max_daily_loss"),
         *("Clearing", "Percentage", "Gebühr", "stamp_duty", "maint", "profit_target", "pos_size", "lots"),
+        *("pos_lim", "brok", "ADV cap"),
     ],
 )
 def test_a_column_like_a_cost_or_a_limit_is_refused_by_name(tmp_path, title):
