@@ -80,9 +80,20 @@ class RiskHistory:
         )
         return risk_usd(sums, known >= self.first_dates[:, None], self.settings, wanted)
 
+    def risk_date(self, market: int, date: int) -> int:
+        """The date whose risk sizes a market's next bar, which is on `date`. See `_risk_dates`."""
+        later = self.dates[self._last_bar(market) + 1 :]
+        return min([date, *later[:1].tolist()])
+
     def forget(self) -> None:
         """Drops the dates that no later risk reads."""
-        self.dates, self.sums = self.dates[-KEPT_DATES:], self.sums[..., -KEPT_DATES:]
+        first = max(min(map(self._last_bar, range(len(self.sums)))) + 1 - KEPT_DATES, 0)
+        self.dates, self.sums = self.dates[first:], self.sums[..., first:]
+
+    def _last_bar(self, market: int) -> int:
+        """The index of the market's latest date, or of the latest of all if it has had no bar."""
+        own = np.flatnonzero(self.sums[market, -1])
+        return own.item(-1) if len(own) else len(self.dates) - 1
 
 
 def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers]:
@@ -96,7 +107,8 @@ def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers
         end = min(rows.end, int(rules.market.session.searchsorted(dates[-1], "right")))
         history.add_since(index, rules, dates[0], end, side)
     states, known = _known_sides(own, sides)
-    date = np.concatenate([rules.market.session[slice(*rows)] for rules, rows in own]).astype(np.int64)
+    date = np.concatenate([_risk_dates(rules.market.session, rows, dates) for rules, rows in own])
+    date = date.astype(np.int64).clip(min=universe.session[window.start])
     cases, case = np.unique(date << 32 | known, return_inverse=True)
     risk = history.risk_usd(cases >> 32, states[cases & (2**32 - 1)])[case]
     by_market = np.split(risk, np.cumsum([rows.bars for _, rows in own])[:-1])
@@ -104,6 +116,15 @@ def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers
         size_for(usd, rules.deviation_usd[rows.closes], pool.settings, rules.market.contract)
         for (rules, rows), usd in zip(own, by_market, strict=True)
     ]
+
+
+def _risk_dates(session: Integers, rows: Window, dates: Integers) -> Integers:
+    """For each of a market's bars its own date, but at the latest the first of `dates` after its order.
+
+    So an order that waits out a holiday knows nothing of what the other markets did meanwhile.
+    """
+    following = dates.take(dates.searchsorted(session[rows.closes], "right"), mode="clip")
+    return np.minimum(session[slice(*rows)], following)
 
 
 def decided_ns(time_ns: Integers, bar_ns: int, calendar: Calendar) -> Integers:

@@ -132,6 +132,7 @@ class Accounts:
         trader = self.traders[symbol]
         if not self._terms.sized:
             return own_limit(trader.traded.contract, self.settings)
+        date = self._history.risk_date(self._index[symbol], date)
         if date not in self._risk_usd:
             dates = np.full(len(self.traders), date)
             self._risk_usd[date] = self._history.risk_usd(dates, self._known_sides()).tolist()

@@ -115,6 +115,25 @@ def test_a_rules_paper_account_equals_its_backtest_over_a_roll_and_restarts(
     assert {alarm["rule"] for alarm in read_lines(tmp_path / "out" / "alarms.jsonl")} <= {"stopped"}
 
 
+def test_an_order_that_waits_out_a_holiday_fills_with_the_size_of_its_signal(curves, paper, tmp_path):  # noqa: F811
+    write_folder(tmp_path / "all", MARKETS)
+    write_rates(tmp_path / "all", count=450)
+    for seed, name in enumerate(MARKETS):
+        prices = multiple_prices(DATES, seed)
+        closed = [FIRST + 3, FIRST + 4, *range(FIRST + 16, FIRST + 22)] if name == "CRUDE_W" else []
+        write_prices(tmp_path / "all", name, prices.drop(prices.index[closed]))
+    (file := tmp_path / "mine.py").write_text(
+        OWN_RULE.partition("return")[0] + "return (-1.0) ** np.arange(len(bars))"
+    )
+    env = "env.target_volatility=0.2", "env.initial_cash_usd=1e8"
+    rule, source = rule_asked(str(file), Source(tmp_path / "all", "all", cache_dir=tmp_path), env)
+    universe = load_markets(source)
+    lines = [line_at(market, row) for market in universe.markets for row in range(FIRST, len(market))]
+    flags = ["--rule", file, "--data", tmp_path / "all", "--symbol", "all", "--cache-dir", tmp_path]
+    paper([*flags, *setting(env)], sorted(lines, key=lambda line: line["date"]))
+    assert_like_backtest(tmp_path / "out", backtest(rule, universe, curves.start))
+
+
 def test_a_delay_keeps_each_orders_stop_and_leaves_the_hours_as_they_are(paper, tmp_path):  # noqa: F811
     table, env = hours(), ["env.delay_bars=2", "env.stop_loss_volatility=1", "env.flat_at_session_end=true"]
     table.to_csv(tmp_path / "ES.csv", index=False)
@@ -195,6 +214,20 @@ def test_a_live_policy_has_the_backtests_features_rates_and_delay(curves, saved,
     assert wanted[: len(wanted) - delay] == result.statement.position[delay:].tolist()
     assert net_worth[1:] == result.equity["net_worth_usd"][:-1].tolist()
     assert len({*wanted}) > 1
+
+
+@pytest.mark.filterwarnings("ignore:The policy's features look back")
+@pytest.mark.parametrize("env", [{"max_position": 3}, {"target_volatility": 0.2}])
+def test_a_live_policy_keeps_to_its_markets_own_limit(curves, saved, tmp_path, env):
+    (tmp_path / "limits.csv").write_text("symbol,max_position\nCRUDE_W,2\n")
+    source = Source(curves.folder / "all", "CRUDE_W", contracts=tmp_path / "limits.csv", cache_dir=tmp_path)
+    crude = load_markets(source)
+    policy, bars = policy_of(crude, initial_cash_usd=1e7, **env), arguments_of(crude.markets[0])
+    live = LivePolicy(saved(policy), "CRUDE_W", "1d")
+    live.warm_up(bars[:FIRST])
+    wanted = [live.on_bar(*bar) for bar in bars[FIRST:-1]]
+    assert max(map(abs, wanted)) == 2
+    assert wanted == replay(policy, crude, curves.start).statement.position.tolist()
 
 
 def test_a_live_policy_says_when_its_peers_or_its_carry_are_missing(curves, saved):
