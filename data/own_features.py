@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def feature(*, bound: float) -> Callable[[Formula], Feature]:
     """Marks a function of `Bars` as a feature. It takes the function's name."""
     if not 0 < bound <= 1e6:
         raise DataError(f"A feature's bound must be above 0 and at most a million, not {bound}.")
-    return lambda formula: Feature(formula.__name__, float(bound), formula)
+    return lambda formula: Feature(_name_of(formula), float(bound), formula)
 
 
 def rule(formula: Formula) -> Feature:
@@ -73,7 +74,13 @@ def rule(formula: Formula) -> Feature:
 
     0 is no view and ±1 an average bet. They are cut at ±2.
     """
-    return Feature(formula.__name__, STRONGEST_FORECAST, formula, is_rule=True)
+    return Feature(_name_of(formula), STRONGEST_FORECAST, formula, is_rule=True)
+
+
+def _name_of(formula: Formula) -> str:
+    """A `partial` has its function's, and an object that is called has its class's."""
+    named = formula.func if isinstance(formula, partial) else formula
+    return getattr(named, "__name__", type(named).__name__)
 
 
 def load_features(paths: Sequence[Path]) -> list[Feature]:

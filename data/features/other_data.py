@@ -1,16 +1,19 @@
 """What a features file reads beside its bars. No check can tell when such data was known."""
 
 import ast
+import dis
 import inspect
 import os
 import site
 import sys
 import threading
 import zoneinfo
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from dataclasses import is_dataclass
+from functools import cache, partial
 from pathlib import Path
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 from data.features.beside import Importer, modules_beside
@@ -20,6 +23,7 @@ from data.report import listed
 NATIVE_LIBRARIES = ("duckdb", "pyarrow", "polars", "h5py", "tables", "netCDF4")
 NATIVE_FUNCTIONS = ("read_parquet", "read_feather", "read_orc", "read_hdf")
 MOST_CONSTANTS = 100  # in an array that is taken for a rule's weights, and not for data
+_OPENED = ("__call__", "__wrapped__")  # of the attributes that are Python's own
 _CODE = (".py", ".pyc", ".so", ".nbi", ".nbc")
 _EVENTS = ("open", "sqlite3.connect", "socket.connect", "subprocess.Popen", "os.system")
 _noting: list[tuple[set[str], set[threading.Thread]]] = []  # what is found, and the threads that are others'
@@ -45,16 +49,56 @@ def opened_by_libraries(path: Path) -> Iterator[str]:
         yield from [f"whatever {name} opens"] if is_native else _opened_on_import.get(name, ())
 
 
-def arrays_beside(function: Callable[..., object], seen: tuple[object, ...] = ()) -> Iterator[str]:
-    """The long arrays, tables and markets that a notebook's function, or one that it calls, reads by name."""
-    if not inspect.isfunction(function) or function in seen:
-        return
-    outer = inspect.getclosurevars(function)
-    for name, value in {**outer.globals, **outer.nonlocals}.items():
-        if inspect.isfunction(value) and value.__module__ == function.__module__:
-            yield from arrays_beside(value, (*seen, function))
-        elif isinstance(value, Sized) and not isinstance(value, str | type) and len(value) > MOST_CONSTANTS:
+def arrays_beside(formula: Callable[..., object]) -> Iterator[str]:
+    """The variables that hold a long array, table or market, of those that a notebook's function reaches."""
+    home = getattr(formula.func if isinstance(formula, partial) else formula, "__module__", None)
+    seen: dict[int, object] = {}  # it keeps them alive, so that no id comes twice
+    waiting: list[tuple[str, object]] = [("that is bound to it", formula)]
+    while waiting:
+        name, value = waiting.pop()
+        if id(value) in seen or isinstance(value, str):
+            continue
+        seen[id(value)] = value
+        if _is_long(value):
             yield f"the variable {name}"
+        else:
+            waiting += _parts(name, value, home)
+
+
+def _is_long(value: object) -> bool:
+    try:
+        return len(value) > MOST_CONSTANTS  # type: ignore[arg-type]
+    except TypeError:  # also of an array that is one number
+        return False
+
+
+def _parts(name: str, value: object, home: str | None) -> Iterable[tuple[str, object]]:
+    """What `value` holds, by name. Only the functions and classes of the module `home` are looked into."""
+    if isinstance(value, Mapping):
+        return ((name, part) for part in value.values())
+    if isinstance(value, list | tuple):
+        return ((name, part) for part in value)
+    if isinstance(value, partial):
+        return (name, (value.func, *value.args)), *value.keywords.items()
+    if inspect.ismethod(value):
+        return [(name, (value.__func__, value.__self__))]
+    is_record = is_dataclass(value) or isinstance(value, SimpleNamespace)  # as another rule is
+    if getattr(value, "__module__", None) != home and not is_record:
+        return ()
+    if not inspect.isfunction(value):  # an object, a class, or a wrapper such as that of `functools.cache`
+        held = vars(value).items() if hasattr(value, "__dict__") else ()
+        return (name, type(value)), *(part for part in held if part[0] in _OPENED or part[0][:2] != "__")
+    read = ((own, value.__globals__.get(own)) for own in _globals_read(value.__code__))
+    parameters = inspect.signature(value, follow_wrapped=False).parameters.values()
+    defaults = ((own.name, own.default) for own in parameters)
+    return *read, *inspect.getclosurevars(value).nonlocals.items(), *defaults
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    """Also by its lambdas and comprehensions."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _globals_read(inner)
 
 
 def _libraries_of(path: Path) -> set[str]:
