@@ -29,7 +29,16 @@ def with_path_after_symbols(parser: argparse.ArgumentParser, name: str) -> argpa
 
 def add_rule_flag(parser: argparse.ArgumentParser) -> None:
     meaning = "in place of the policy: a built-in rule such as trend_carry, FILE.py, or FILE.py:NAME"
-    parser.add_argument("--rule", metavar="RULE", help=meaning)
+    parser.add_argument("--rule", action=_OneRule, metavar="RULE", help=meaning)
+
+
+class _OneRule(argparse.Action):
+    """A run takes several, so a second must not quietly replace the first."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option_string: str | None = None) -> None:
+        if namespace.rule not in (None, value):
+            parser.error(f"an account trades one --rule, and got {namespace.rule} and {value}. Give one")
+        namespace.rule = value
 
 
 def add_set_flag(parser: argparse.ArgumentParser) -> None:

@@ -81,7 +81,7 @@ class Inputs:
             report.warn(doubt)
         needs = {feature.name: bars_needed(feature, bars, columns[feature.name]) for feature in self._own}
         for feature in self._own:
-            if feature.is_rule and (len(bars) <= 2 * LOOKBACK or not columns[feature.name].any()):
+            if not columns[feature.name].any() or (feature.is_rule and len(bars) <= 2 * LOOKBACK):
                 continue  # nothing shows how far back it reads, as on a few years of daily bars
             if (need := needs[feature.name]) is None or need > LOOKBACK:
                 report.warn(
@@ -152,7 +152,8 @@ def _doubt_about_size(feature: Feature, bars: Bars, values: NDArray[np.float32])
     filled = values[(values != 0).argmax() :]  # a window that is not full yet gives 0
     is_mostly_filled = len(filled) > len(values) / 2
     if is_mostly_filled and filled.min() == filled.max():
-        return f"The feature {name} is {filled[0]:g} on every bar. Check its formula and its bound. {UNITS}"
+        hint = _why_constant(bars)
+        return f"The feature {name} is {filled[0]:g} on every bar. Check its formula and its bound. {hint}"
     off = filled.astype(np.float64) - (np.median(filled) if is_mostly_filled else 0)
     if (spread := float(np.sqrt(np.sum(off**2) / max(int(np.count_nonzero(off)), 1)))) < TINY * bound:
         return (
@@ -172,7 +173,13 @@ def _doubt_about_size(feature: Feature, bars: Bars, values: NDArray[np.float32])
 def _doubt_about_forecast(rule: Feature, bars: Bars, values: NDArray[np.float32]) -> str | None:
     """A rule may well hold one side for ever, or give only its side."""
     if not values.any():
-        return f"{rule.called} is 0 or NaN on every bar. Check its formula. {UNITS}"
+        return f"{rule.called} is 0 or NaN on every bar. Check its formula. {_why_constant(bars)}"
     if (usual := float(np.median(np.abs(values[values != 0])))) < TINY * rule.bound:
         return f"{rule.called} is tiny: about ±{usual:.1g}, where ±1 is an average bet. Scale it up. {UNITS}"
     return None
+
+
+def _why_constant(bars: Bars) -> str:
+    if np.array_equal(bars.high, bars.low):
+        return "These bars are closes alone, so open, high and low equal the close. A move is bars.moves()."
+    return UNITS

@@ -46,6 +46,11 @@ class Backtested(Candidate):
 
     def doubts(self, sharpe: float) -> Iterator[str]:
         yield from self._metrics["doubts"]
+        if ended := self._metrics["account_ended"]:
+            yield (
+                f"Its account ended on {ended['date']}, and every later session counts as 0. Backtest it "
+                "again with a larger env.initial_cash_usd, or wider limits."
+            )
         if self._metrics["verdict"] is None:  # it had learned from these bars
             yield self._metrics["reason"]
 

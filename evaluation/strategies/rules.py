@@ -112,6 +112,8 @@ class Rule(Strategy):
             yield f"{who} never traded. {self._why_no_view(portfolio.pool.market)}"
         elif not views:
             yield f"{who} never traded: env.sides allows none of its forecasts."
+        elif settings.delay_bars >= max(own.window.bars for own in traded):
+            yield f"{who} never traded: under env.delay_bars, no order fills before these bars end."
         elif wanted.sum() < LEAST_HELD * views:
             share = 1 - wanted.sum() / views
             yield (

@@ -295,6 +295,8 @@ def test_a_backtest_that_is_no_test_is_marked_and_one_that_lacks_its_days_is_ref
     (tmp_path / "backtest.json").write_text(json.dumps(metrics | {"verdict": None, "reason": "Fitted."}))
     found = comparison([Backtested(backtests / "fade"), Backtested(tmp_path)])
     assert found["runs"][1]["doubts"] == ["Fitted."] and "warnings" in found["pairs"][0]["advice"]
+    (tmp_path / "backtest.json").write_text(json.dumps(metrics | {"account_ended": {"date": "2023-05-02"}}))
+    assert "ended on 2023-05-02" in next(Backtested(tmp_path).doubts(0))
     del metrics["daily_pnl_usd"]
     (tmp_path / "backtest.json").write_text(json.dumps(metrics))
     with pytest.raises(SystemExit, match="lacks 'daily_pnl_usd'"):

@@ -2,12 +2,14 @@
 
 import json
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from data.errors import DataError, LookAheadError
+from data.features.other_data import arrays_beside
 from data.load import load_markets
 from data.own_features import feature, rule
 from data.source import Source
@@ -166,7 +168,48 @@ def test_a_notebooks_function_is_checked_too(es):
     assert "the variable tomorrow" in summary["reason"]
 
 
-def test_a_rule_without_a_view_is_told_why(es):
+close = np.zeros(400)  # a notebook's variable, named like a field of the bars
+
+
+class Model:
+    def __init__(self, signal):
+        self.signal = signal
+
+    def __call__(self, bars):
+        return self.signal[: len(bars)]
+
+
+def test_a_table_is_named_however_a_notebooks_function_reaches_it(es):
+    by_symbol, model, stored = {"ES": close}, Model(close), cache(lambda: close)
+    other = rule(lambda bars: close)
+    for formula, name in (
+        (lambda bars: by_symbol[bars.symbol], "by_symbol"),
+        (lambda bars, signal=close: signal, "signal"),
+        (lambda bars: [close[row] for row in range(len(bars))], "close"),
+        (lambda bars: model(bars), "signal"),
+        (lambda bars: stored(), "close"),
+        (lambda bars: other(bars) / 2, "close"),
+        (model.__call__, "signal"),
+        (partial(lambda bars, table: table, table=close), "table"),
+    ):
+        assert [*arrays_beside(formula)] == [f"the variable {name}"]
+    weights, scale = {"ES": np.ones(20)}, np.array(2.0)
+    assert not [*arrays_beside(lambda bars: follow(bars) * weights["ES"][0] * scale + bars.close)]
+    result = backtest_rule(Model(np.sign(np.roll(es.markets[0].bars.moves(), -1))), es)
+    assert (result.strategy.name, "the variable signal" in result.summary["reason"]) == ("Model", True)
+
+
+def test_a_second_rule_is_refused(backtest, capsys):
+    with pytest.raises(SystemExit):
+        backtest("skew", "--rule", "library")
+    assert "one --rule" in capsys.readouterr().err
+
+
+def test_a_rule_without_a_view_is_told_why(es, folder):
+    closes = Source(folder / "closes", "CORN", cache_dir=folder / "cache")
+    fade = backtest_rule(lambda bars: np.sign(bars.open - bars.close), closes)
+    assert "closes alone" in fade.universe.description["warnings"][-1]
+    assert "env.delay_bars" in backtest_rule(follow, es, delay_bars=400).summary["notices"][-1]
     result = backtest_rule(lambda bars: bars.carry, es)
     assert result.summary["trades"] == 0
     assert "NaN on every bar" in result.universe.description["warnings"][-1]
