@@ -1,6 +1,6 @@
 """A trained policy as a strategy: each of its folds trades one window."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -11,6 +11,8 @@ from algos.scoring import Ensemble
 from data.features.sessions import sessions_read
 from data.features.sets import rules_among
 from data.instruments.contracts import Contract
+from data.library.idle import MIXES
+from data.library.peers import class_of
 from data.library.rules import RULES
 from data.market import Market
 from data.report import listed
@@ -175,7 +177,26 @@ class Agent(Strategy):
         if self.settings.target_volatility and len(universe.markets) == 1 < len(self.markets):
             found.append(f"{universe.symbol} gets all of the account's risk, which {symbol} shared.")
         doubt = self.why_no_test(universe, windows) or self._doubt_about_bars(portfolio)
-        return [*found, *filter(None, [doubt]), *self.notes]
+        return [*found, *filter(None, [doubt]), *self._doubts_about_library(universe), *self.notes]
+
+    def _doubts_about_library(self, universe: Universe) -> Iterator[str]:
+        """What its features had in training, and this data lacks."""
+        rules = rules_among(self.feature_names)
+        classes = {class_of(market.symbol, market.contract.asset_class) for market in universe.markets}
+        learned = [known for market in universe.markets if (known := self.policy.learned_on(market.symbol))]
+        lacking = [
+            known.symbol
+            for known in self.markets
+            if known not in learned and class_of(known.symbol, known.contract.asset_class) in classes
+        ]
+        if lacking and any(RULES[name].reads_peers for name in rules):
+            yield (
+                f"The policy reads features across an asset class, and was trained with {listed(lacking)} "
+                "too. Without those peers it may trade otherwise than its holdout did. Add them to --symbol."
+            )
+        has_carry = any(np.isfinite(market.bars.carry).any() for market in universe.markets)
+        if not has_carry and any(RULES[name].reads_carry and name not in MIXES for name in rules):
+            yield "The policy reads carry, and these files have none. Give it files with the later months."
 
     def _doubt_about_bars(self, portfolio: Portfolio) -> str | None:
         if self.simulated and not portfolio.pool.market.simulated:

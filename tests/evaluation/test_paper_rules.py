@@ -1,6 +1,7 @@
 """Rules, carry, asset classes, daily rates and a delay are on paper what they are in a backtest."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -228,6 +229,18 @@ def test_a_live_policy_keeps_to_its_markets_own_limit(curves, saved, tmp_path, e
     wanted = [live.on_bar(*bar) for bar in bars[FIRST:-1]]
     assert max(map(abs, wanted)) == 2
     assert wanted == replay(policy, crude, curves.start).statement.position.tolist()
+
+
+def test_a_backtest_says_when_the_policys_peers_or_its_carry_are_missing(curves):
+    def lacks(markets):
+        return [text for text in replay(policy, markets, curves.start).warnings if "policy reads" in text]
+
+    policy = policy_of(curves.universe, initial_cash_usd=1e6)
+    _, bund, crude = curves.universe.markets
+    assert lacks(curves.universe) == lacks(bund) == []
+    [peers, carry] = lacks(replace(crude, carry=None))
+    assert "BRENT-LAST" in peers
+    assert "carry" in carry
 
 
 def test_a_live_policy_says_when_its_peers_or_its_carry_are_missing(curves, saved):
