@@ -13,7 +13,7 @@ from data.instruments.symbols import parse_symbol
 from data.market import Market
 from data.readers.files import DataFile, MapFiles, doubt_about_unread, unread_files
 from data.readers.names import doubt_about_name, with_products
-from data.readers.system_folder import SystemFolder, find_system_folder
+from data.readers.system_folder import SystemFolder, find_system_folder, hint_about_adjusted
 from data.report import Report, listed
 from data.simulated.demo import CASH_SESSION, MINUTES, Demo
 from data.simulated.market import Simulation
@@ -63,6 +63,10 @@ def load_markets(source: Source, *, map_files: MapFiles = map, progress: Progres
             markets = (_several if source.is_universe else _one)(source, entries, files, map_files, progress)
             _name_unread(markets, source)
         _note_asked(markets, source, entries)
+    except DataError as error:
+        if hint := hint_about_adjusted(source.paths):
+            raise type(error)(f"{error} {hint}") from None
+        raise
     except OSError as error:
         raise DataError(
             f"Cannot read {error.filename or 'the data'} ({error.strerror or error}). Check the path and its "

@@ -46,6 +46,15 @@ def find_system_folder(paths: Sequence[Path], symbols: Sequence[str]) -> SystemF
     return SystemFolder(folder.parent, prices)
 
 
+def hint_about_adjusted(paths: Sequence[Path]) -> str | None:
+    """For a refusal of pysystemtrade's adjusted prices, which have neither months nor terms."""
+    for path in paths:
+        for folder in (path, path.parent):
+            if folder.name == "adjusted_prices_csv" and (folder.parent / PRICES).is_dir():
+                return f"Or give --data {folder.parent}, whose {PRICES} needs no other flag."
+    return None
+
+
 def _prices_folder(path: Path, symbols: Sequence[str]) -> Path | None:
     if not path.exists():
         return None

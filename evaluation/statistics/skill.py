@@ -24,7 +24,8 @@ def lack_of_skill(daily_usd: ArrayLike) -> str | None:
     if not daily.any():
         return f"{sessions} found nothing worth a trade"
     made = f"{'made' if daily.sum() > 0 else 'lost'} {dollars(abs(daily.sum()))}"
-    return f"{sessions} {made} (t = {t_value:.1f}, and skill needs {LEAST_T:g})"
+    shown = min(t_value, LEAST_T - 0.1)  # never rounded up to the bar that it missed
+    return f"{sessions} {made} (t = {shown:.1f}, and skill needs {LEAST_T:g})"
 
 
 def reasons_to_stay_out(

@@ -345,3 +345,10 @@ def test_later_years_change_neither_what_is_a_repeat_nor_which_is_kept(folder, l
 def test_a_flag_that_cannot_apply_is_refused_by_name(load_all, flags):
     with pytest.raises(DataError, match=f"--{next(iter(flags))} "):
         load_all(**flags)
+
+
+def test_the_adjusted_prices_point_to_the_folder_that_needs_no_flag(folder, load_all):
+    (adjusted := folder / "adjusted_prices_csv").mkdir()
+    (adjusted / "CRUDE_W.csv").write_text("DATETIME,price\n2021-01-04 23:00:00,47.6\n")
+    with pytest.raises(DataError, match=f"--data {folder},"):
+        load_all(adjusted)
