@@ -168,7 +168,7 @@ class Trader:
         """The stop and the target of the trade that is open at the last close, in points."""
         side, point = int(np.sign(account.position)), self._point_usd * MICRO
         return [
-            round(self.history.last_close / PRICE_SCALE + side * distance / point, 9)
+            self._price_at(side * distance / point)
             if side and self.terms.exits and abs(distance) < FAR / 2
             else None
             for distance in (-account.to_stop, account.to_target)
@@ -219,6 +219,12 @@ class Trader:
         self._said = state["said"]
         if self._sizes:
             self._sizes.load_state(state["sizes"])
+
+    def _price_at(self, points: float) -> float:
+        """So far from the last close. A daily rate moves a distance off the ticks, where no order can lie."""
+        if (contract := self.traded.contract).point_value:
+            points = round(points / contract.tick_size) * contract.tick_size
+        return round(self.history.last_close / PRICE_SCALE + points, 9)
 
     def _size(self) -> int:
         env, contract = self.settings, self.traded.contract

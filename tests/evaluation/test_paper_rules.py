@@ -135,6 +135,14 @@ def test_an_order_that_waits_out_a_holiday_fills_with_the_size_of_its_signal(cur
     assert_like_backtest(tmp_path / "out", backtest(rule, universe, curves.start))
 
 
+def test_a_stop_in_another_currency_lies_on_a_tick(curves, paper, tmp_path):  # noqa: F811
+    flags = [*curves.flags[:3], "BUND", *curves.flags[4:], *setting([*SIZED, "env.stop_loss_ticks=77"])]
+    paper(["--rule", "premium", *flags], [line for line in curves.lines[:24] if "BUND" in line["contract"]])
+    stops = pd.DataFrame(read_lines(tmp_path / "out" / "signals.jsonl"))["stop_price"].dropna()
+    assert stops.nunique() > 1
+    assert (stops % 0.25 == 0).all()
+
+
 def test_a_delay_keeps_each_orders_stop_and_leaves_the_hours_as_they_are(paper, tmp_path):  # noqa: F811
     table, env = hours(), ["env.delay_bars=2", "env.stop_loss_volatility=1", "env.flat_at_session_end=true"]
     table.to_csv(tmp_path / "ES.csv", index=False)
