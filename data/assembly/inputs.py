@@ -181,5 +181,5 @@ def _doubt_about_forecast(rule: Feature, bars: Bars, values: NDArray[np.float32]
 
 def _why_constant(bars: Bars) -> str:
     if np.array_equal(bars.high, bars.low):
-        return "These bars are closes alone, so open, high and low equal the close. A move is bars.moves()."
+        return f"These bars are closes alone, so open, high and low equal the close. {UNITS}"
     return UNITS
