@@ -118,7 +118,7 @@ def sizes(pool: Pool, window: Window, orders: Sequence[Orders]) -> list[Integers
     ]
 
 
-def _risk_dates(session: Integers, rows: Window, dates: Integers) -> Integers:
+def _risk_dates(session: NDArray[np.integer], rows: Window, dates: Integers) -> Integers:
     """For each of a market's bars its own date, but at the latest the first of `dates` after its order.
 
     So an order that waits out a holiday knows nothing of what the other markets did meanwhile.
