@@ -54,18 +54,28 @@ def restless_loop(name):
 
 @torch.no_grad()
 def stepped(loop, fold, rules, window):
-    """A row for each bar of one market. The last one pays to close."""
-    terms, account, rows = rules.terms, rules.terms.new_account(), []
+    """A row for each bar of one market. The last one pays to close.
+
+    The network watches an account whose orders fill at once. The real one has them after the delay.
+    """
+    terms, rows, waiting = rules.terms, [], [None] * rules.settings.delay_bars
+    account = real = terms.new_account()
     for close in range(window.start - 1, window.end - 1):
         seen, bar = torch.from_numpy(rules.observe(close, account)), read_bar(rules.table, close + 1)
         q_values = loop.network(seen.expand(len(loop.job.members), 1, -1))[2 * fold : 2 * fold + 2, 0].mean(0)
         action, order = ledger.standing_action(account, terms), ledger.standing_order(account, terms)
+        wanted = None
         if rules.decides[close]:
             action = int(q_values.argmax())
             wanted = ledger.wanted_position(action, account.position, terms)
             order = ledger.in_contracts(wanted, account.position, bar.size, terms)
         before, account = account, ledger.advance(account, order, bar, terms)[0]
-        closing = abs(account.position) * rules.order_cost[close + 1] * (close + 2 == window.end)
+        due, *waiting = *waiting, wanted
+        order = ledger.standing_order(real, terms)
+        if due is not None:
+            order = ledger.in_contracts(due, real.position, bar.size, terms)
+        net_worth, real = real.net_worth, ledger.advance(real, order, bar, terms)[0]
+        closing = abs(real.position) * rules.order_cost[close + 1] * (close + 2 == window.end)
         starts_session = not rows or not bar.same_session
         rows.append(
             {
@@ -76,7 +86,7 @@ def stepped(loop, fold, rules, window):
                 "action": action,
                 "side": np.sign(order),
                 "q_values": q_values.numpy(),
-                "profit_usd": (account.net_worth - before.net_worth - closing) / MICRO,
+                "profit_usd": (real.net_worth - net_worth - closing) / MICRO,
                 "move_usd": rules.typical_move[close] / MICRO,
             }
         )
@@ -113,7 +123,8 @@ def test_validation_equals_the_network_stepped_through_the_ledger(name):
     np.testing.assert_allclose(activity.net_worth_usd, net_worth_usd, rtol=0, atol=1e-6)
     assert found.steps.tolist() == summed(bars, "starts_step", "starts_session").tolist()
     for start, before in zip(found.start.T.tolist(), bars.before[bars.starts_session], strict=True):
-        assert tuple(start[2:]) == before._replace(net_worth=pool.terms.initial_cash)[: len(start) - 2]
+        watched = tuple(start[2 : 2 + len(before)])  # under a delay, the real account follows
+        assert watched == before._replace(net_worth=pool.terms.initial_cash)[: len(watched)]
 
 
 def summed(bars, column, starts):

@@ -71,7 +71,8 @@ def test_a_market_that_was_built_with_auto_is_recorded_without_flags(tmp_path, d
 
 
 def test_retraining_keeps_the_times_inside_the_data_and_finds_the_newer_rolls(tmp_path, data):
-    recipe = SimpleNamespace(plan=planned(tmp_path, data, "--rolls", "auto")[2])
+    request, _, plan = planned(tmp_path, data, "--rolls", "auto")
+    recipe = SimpleNamespace(plan=plan, settings=request.settings)
     joined_file(data, dict.fromkeys(ROLLS, 60), start="2024-05-01", end="2025-05-01")
     flags = f"--data={data}", f"--cache-dir={tmp_path / 'cache'}"
     source = source_for(recipe, parser_for("train", None).parse_args(flags))
