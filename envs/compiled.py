@@ -113,7 +113,7 @@ def _observe(
             out[i, market_size + column] = inputs[account_columns[column]]
 
 
-@cached_jit(error_model="numpy")
+@cached_jit(error_model="numpy", nogil=True)
 def follow(table: NDArray, terms: Terms, orders: NDArray, decided: NDArray, record: NDArray) -> None:
     """One account through `table`, which keeps its position on the bars that are not `decided`.
 

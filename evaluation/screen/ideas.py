@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from data.instruments.calendars import sessions_a_year
 from data.library.columns import forecasts
 from data.library.rules import BOUNDS, PREFIX
 from data.report import listed
+from data.threads import in_threads
 from data.universe import Universe
 from envs.ledger import MICRO
 from envs.notices import size_notices
@@ -127,12 +129,16 @@ def screen(
     by_fold, a_year = np.array([evidence.t_within(fold) for fold in folds]), sessions_a_year(evidence.dates)
     names = [_plain_name(feature, features) for feature in features]
     ideas, curves, worth_a_run = [], {}, list[int]()
-    for column in np.lexsort((evidence.p_value, evidence.q_value)).tolist():
-        feature, name = features[column], names[column]
-        is_rule = feature in rules or bool(rules_among([feature]))
-        net, costs, contracts = _traded(
-            Rule(settings, feature) if is_rule else Following(evidence, column), evidence
-        )
+    columns = np.lexsort((evidence.p_value, evidence.q_value)).tolist()
+    strategies = [
+        Rule(settings, features[column])
+        if features[column] in rules or rules_among([features[column]])
+        else Following(evidence, column)
+        for column in columns
+    ]
+    results = in_threads(partial(_traded, evidence=evidence), strategies)
+    for column, strategy, (net, costs, contracts) in zip(columns, strategies, results, strict=True):
+        name, is_rule = names[column], isinstance(strategy, Rule)
         alike = np.abs(evidence.correlation[column]) * (np.arange(len(names)) != column)
         finding = _flaw_in_evidence(evidence, column, is_rule) or _flaw_in_trading(net, costs, contracts)
         finding = finding or _novelty(evidence, column, worth_a_run)
