@@ -45,7 +45,7 @@ def time_to_edge(seeds: int) -> Iterator[Figure]:
 def _heat(seed: int, patience: float) -> dict[str, Outcome]:
     """Every clock starts with the features ready, and runs while a racer is built or trains."""
     faint = FaintMarket.of("trend", SHARPE, seed)
-    ours = settings_of("forecast", seed, learner={"batch_size": FORECAST_BATCH})
+    ours = settings_of("forecast", seed, env={"feature_set": 2}, learner={"batch_size": FORECAST_BATCH})
     theirs = settings_of("classic", seed, env={"feature_set": 2, "account_inputs": ours.env.account_inputs})
     market = observed(faint.universe, ours.env)
     unseen = Window(round(len(market) * (1 - UNSEEN_SHARE)), len(market))
