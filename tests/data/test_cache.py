@@ -135,7 +135,7 @@ def test_an_interrupted_write_leaves_no_entry(state, path, cache_dir, monkeypatc
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(np.lib.format, "write_array_header_1_0", interrupt)
+        patch.setattr(np, "save", interrupt)
         state(path)
     assert entries(cache_dir) == []
     assert state(path) == "built"
