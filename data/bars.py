@@ -57,6 +57,11 @@ class Bars:
         context = Context((key, column[rows]) for key, column in self.context.items())
         return replace(self, **{name: column[rows] for name, column in self.columns()}, context=context)
 
+    @property
+    def has_range(self) -> bool:
+        """False for bars of closes alone."""
+        return not np.array_equal(self.high, self.low)
+
     def columns(self) -> list[tuple[str, Any]]:
         """Every array that has a value for each bar, by its field's name."""
         return [(name, column) for name in ROW_COLUMNS if (column := getattr(self, name)) is not None]

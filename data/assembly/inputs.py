@@ -180,6 +180,6 @@ def _doubt_about_forecast(rule: Feature, bars: Bars, values: NDArray[np.float32]
 
 
 def _why_constant(bars: Bars) -> str:
-    if np.array_equal(bars.high, bars.low):
+    if not bars.has_range:
         return f"These bars are closes alone, so open, high and low equal the close. {UNITS}"
     return UNITS

@@ -15,21 +15,16 @@ _IMPOSSIBLE_LEAPS, _IMPOSSIBLE_SHARE = 3, 0.5  # of the price: a wick that is bo
 def sure_extremes(market: Market | Bars) -> tuple[Integers, Integers]:
     """The lows and highs that may fill a target. A doubted one gives way to the bar's open or close."""
     bars = market.bars if isinstance(market, Market) else market
-    return _within(bars, limits_of(bars).leap) if _has_range(bars) else (bars.low, bars.high)
+    return _within(bars, limits_of(bars).leap) if bars.has_range else (bars.low, bars.high)
 
 
 def with_possible_wicks(bars: Bars) -> Bars:
     """A wick that is merely doubted stays, and reaches stops and limits."""
-    if not _has_range(bars):
+    if not bars.has_range:  # measuring the limits of closes alone would be most of their gate's time
         return bars
     price = np.maximum(np.abs(bars.open), np.abs(bars.close))
     low, high = _within(bars, np.maximum(_IMPOSSIBLE_LEAPS * limits_of(bars).leap, _IMPOSSIBLE_SHARE * price))
     return replace(bars, low=low, high=high)
-
-
-def _has_range(bars: Bars) -> bool:
-    """Closes alone have none, and measuring their limits would be most of their gate's time."""
-    return bool((bars.high != bars.low).any())
 
 
 def _within(bars: Bars, reach: Floats) -> tuple[Integers, Integers]:

@@ -117,7 +117,7 @@ def _write(market: Market, folder: Path, entry: Path | None = None) -> None:
             if entry and name != "session":  # which a calendar may have changed since
                 path.hardlink_to(entry / path.name)
         if not path.exists():
-            np.save(path, np.ascontiguousarray(array), allow_pickle=False)
+            np.save(path, array, allow_pickle=False)
     (folder / RECORD).write_text(json.dumps(record, default=asdict), encoding="utf-8")
 
 

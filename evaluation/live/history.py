@@ -217,7 +217,7 @@ class History:
     def _bars(self, rows: Integers) -> Bars:
         traded = self._traded
         bars = bars_of(rows, self._bar_ns, traded.contract.tick_size, traded.calendar.day)
-        has_moves = np.any(bars.roll_move) or (self.has_roll_moves and np.array_equal(bars.high, bars.low))
+        has_moves = np.any(bars.roll_move) or (self.has_roll_moves and not bars.has_range)
         bars = bars if has_moves else replace(bars, roll_move=None)
         return replace(bars, symbol=traded.symbol, asset_class=traded.contract.asset_class)
 

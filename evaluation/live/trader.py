@@ -116,9 +116,8 @@ class Trader:
             self.account = self.filled
         elif self.bars_traded:
             endless = self.terms._replace(ends=False)
-            self.account = ledger.advance(self.account, order.contracts(self.account, endless), bar, endless)[
-                0
-            ]
+            at_once = order.contracts(self.account, endless)
+            self.account = ledger.advance(self.account, at_once, bar, endless)[0]
         self._point_usd = self.rules.point_usd.item(-1)
         self.deviation_usd = self._sizes.deviation_usd(self._point_usd) if self._sizes else 0.0
         self.deviation_usd *= self.rules.has_rate.item(-1)

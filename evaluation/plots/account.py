@@ -149,8 +149,7 @@ def _over_time(height: int, result: Result) -> go.Figure:
 
 def _prices(bars: Bars) -> list[go.Scatter | go.Candlestick]:
     """One of the two is empty. Closes alone are a line, at their own dates as their fills are."""
-    has_range = bool((bars.high > bars.low).any())
-    few = bars if has_range and len(bars) <= MOST_CANDLES else bars[:0]
+    few = bars if bars.has_range and len(bars) <= MOST_CANDLES else bars[:0]
     prices = {name: (getattr(few, name) / PRICE_SCALE).tolist() for name in ("open", "high", "low", "close")}
     edge = {"color": GREY, "width": 1}
     look = {
@@ -160,7 +159,7 @@ def _prices(bars: Bars) -> list[go.Scatter | go.Candlestick]:
     closes = go.Scatter(name="close", mode="lines", line={"color": GREY, "width": 1.3})
     if len(few) < len(bars):
         closes = line(
-            bars.time_ns + (bars.bar_ns if has_range else 0), bars.close / PRICE_SCALE, "close", GREY
+            bars.time_ns + (bars.bar_ns if bars.has_range else 0), bars.close / PRICE_SCALE, "close", GREY
         )
     return [
         closes.update(meta="close", showlegend=False),
