@@ -26,6 +26,7 @@ from data.market import Market
 from data.store.sizes import full_size
 from data.universe import Universe, as_universe
 from migrations.formats import require_released
+from migrations.networks import upgraded_networks
 from migrations.policies import upgraded_policy
 from ops.errors import RunError
 from ops.files import write_atomically
@@ -138,6 +139,7 @@ class Policy:
         try:
             if described["format"] < FORMAT:
                 described = upgraded_policy(described, weights)
+                weights = upgraded_networks(weights)
             info = PolicyInfo.model_validate(described | {"format": FORMAT})
         except (ValidationError, KeyError) as error:
             raise RunError(f"The description in {path} is damaged ({error}). Fetch it again.") from error

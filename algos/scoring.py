@@ -71,6 +71,11 @@ class Ensemble(ABC):
         """And not an actor's scores, which are no money."""
         return True
 
+    @property
+    def promised_sharpe(self) -> float | None:
+        """The net Sharpe ratio that its priors and its training lead it to expect. None without priors."""
+        return None
+
     def quick(self) -> "Ensemble":
         """The same, but not `exact`."""
         network = self.network.of_members(self.members.rows())

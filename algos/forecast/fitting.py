@@ -77,6 +77,7 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     network.log_histogram[members] = histogram.log()
     # A portfolio's Sharpe ratio grows with the root of its markets, so each need promise that much less.
     network.risk[members] = risk = learner.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
+    network.promise[members] = 1.0
     costs = pool.order_cost / units(pool)
     cost = float(np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)]).mean())
     network.typical[members] = torch.tensor([1.0, max(cost, LEAST_COST)])

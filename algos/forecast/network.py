@@ -54,6 +54,7 @@ class ForecastNetwork(Network, kind="forecast"):
     linear_prior: Tensor  # [members, 1, 1]
     typical: Tensor  # [members, 1, 2] the size of a forecast and of a cost
     risk: Tensor  # [members, 1, 1]
+    promise: Tensor  # [members, 1, 1] the net Sharpe ratio that its priors and its training lead it to expect
     log_histogram: Tensor  # [members, 1, atoms] of the moves over their deviations
 
     def __init__(
@@ -92,6 +93,7 @@ class ForecastNetwork(Network, kind="forecast"):
             "linear_prior": (1, 1),
             "typical": (1, 2),
             "risk": (1, 1),
+            "promise": (1, 1),
             "log_histogram": (1, atoms),
         }.items():
             self.register_buffer(name, torch.zeros(members, *size))
@@ -131,6 +133,12 @@ class ForecastNetwork(Network, kind="forecast"):
         slopes = self.linear_weight * self.linear_prior / deviation.mT
         linear = torch.baddbmm(-(mean @ slopes), observation[..., : self.features], slopes[:, 1:])
         return GAIN * linear.baddbmm(state.signals, self.signal_weight.mT)[..., 0]
+
+    @torch.no_grad()
+    def scale_forecast(self, size: float) -> None:
+        """Multiplies the forecast by `size`, through the weights that it is linear in."""
+        self.signal_weight.mul_(size)
+        self.linear_weight.mul_(size)
 
     def view(self, forecast: Tensor, state: State) -> View:
         """The trunk sees the forecast, but cannot move it: its targets have no noise, and would drown it."""

@@ -29,6 +29,10 @@ class ForecastEnsemble(Ensemble):
         super().__init__(network.double() if exact else network, settings, is_pooled)
         self._orders: dict[tuple[Rules, Window], Orders] = {}
 
+    @property
+    def promised_sharpe(self) -> float:
+        return self.network.promise.mean().item()
+
     def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
         return rules.observations(closes, accounts)
 

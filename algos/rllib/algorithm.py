@@ -30,6 +30,7 @@ from algos.rllib.episodes import summary
 from algos.rllib.rebuilding import JOB, read_recipe, write_recipe
 from algos.rllib.shards import join_rollouts, move_rollout, split_rollout
 from algos.trainer import DivergedError, prefixed, under
+from migrations.networks import upgraded_networks
 from ops.checkpoints import STATE, TENSORS, read_checkpoint, write_checkpoint
 
 Answer = TypeVar("Answer")
@@ -146,7 +147,7 @@ class BatchedDQN(Algorithm):
         state = read_checkpoint(folder := _local(path, **kwargs))
         if self._recipe:
             BatchedDQN.__init__(self, read_recipe(folder, self._recipe))
-        tensors = safetensors.torch.load_file(folder / TENSORS)
+        tensors = upgraded_networks(safetensors.torch.load_file(folder / TENSORS))
         actors = {name: tensor for name, tensor in tensors.items() if name.startswith("actor")}
         self.on_learners(
             lambda learner: learner.trainer.load_state(under(f"trainer{learner.shard}", tensors))

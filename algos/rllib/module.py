@@ -8,6 +8,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from algos.learners import learner_of
 from algos.rllib.markets import market_rules
+from migrations.networks import upgraded_networks
 
 
 class C51Module(TorchRLModule):
@@ -27,7 +28,8 @@ class C51Module(TorchRLModule):
         return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.load_state_dict({name: torch.asarray(array, copy=True) for name, array in state.items()})
+        tensors = {name: torch.asarray(array, copy=True) for name, array in state.items()}
+        self.load_state_dict(upgraded_networks(tensors))
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         observation, members = batch[Columns.OBS], self.model_config["job"].members

@@ -271,8 +271,8 @@ def test_an_rllib_checkpoint_trains_on_as_it_did(name, kind, embedded_ray):
     weights = algo.get_module().get_state()
     algo.stop()
     assert algo.config.job.settings.learner.kind == kind
-    sizes = {key: abs(array).sum() for key, array in weights.items()}
-    assert sizes == pytest.approx(json.loads((HERE / "0.2.0-python/then.json").read_text())[name], rel=1e-3)
+    then = json.loads((HERE / "0.2.0-python/then.json").read_text())[name]
+    assert {key: abs(weights[key]).sum() for key in then} == pytest.approx(then, rel=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore:The policy's features look back")
