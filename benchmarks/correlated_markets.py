@@ -15,7 +15,8 @@ from data.bars import PRICE_SCALE, Bars
 from data.instruments.contracts import Contract
 from data.series.build import build_market
 from data.simulated import faint
-from data.simulated.faint import Edge, Floats
+from data.simulated.edges import Edge
+from data.simulated.faint import Floats
 from data.times import DAY_NS
 from data.universe import Universe
 from envs.ledger import MICRO

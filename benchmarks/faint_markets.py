@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from data.bars import Bars
+from data.features.sets import group_of
 from data.instruments.contracts import CONTRACTS
 from data.rolling import Integers
 from data.series.build import build_market
 from data.simulated import faint
-from data.simulated.faint import Edge
+from data.simulated.edges import Edge, feature_columns
 from data.simulated.market import weekday_times
 from data.times import MINUTE_NS
 from data.universe import Universe, as_universe
@@ -21,23 +22,61 @@ from envs.settings import EnvSettings
 from evaluation.accounts.trading import book, on_every_bar
 from evaluation.strategies.ridge import banded, best_band
 
-EDGES = ("trend", "reversion", "clock", "late", "none")
+# A name's place seeds its edge, so a new one goes last.
+EDGES = (
+    *("trend", "reversion", "clock", "late", "none"),
+    *("volume", "conditions", "breakout", "echo", "turned", "begins", "fading", "thin"),
+)
+THIN_FEATURES = {True: 32, False: 8}  # by whether they last
 CONTRACT = replace(CONTRACTS["NQ"], fee_usd=2.5)
 SESSIONS = 1390  # as in the 5.4 years of NQ
 MOVE_TICKS = 75.0  # of five minutes of its cash session
 
 
-def edge_for(name: str, seed: int) -> Edge:
+def edge_for(name: str, seed: int, noise: Bars) -> Edge:
     """At a first guess of its strength. Horizons, hours and signs follow the seed."""
     random = np.random.default_rng([seed, EDGES.index(name)])
     weight, volatility_weight = np.exp(random.uniform(np.log([0.025, 0.005]), np.log([0.1, 0.02]))).tolist()
-    sign = int(random.choice((-1, 1)))
+    sign, half = int(random.choice((-1, 1))), len(noise) // 2
+    trend = Edge("trend", 0.1, weight, volatility_weight=volatility_weight)
     if name in ("clock", "late"):
         start = 15 * int(random.integers(0, 85) if name == "clock" else random.integers(72, 85))
         minutes = start, start + (120 if name == "clock" else 60)
         return Edge("clock" if name == "clock" else "late", 0.05 * sign, weight, minutes, volatility_weight)
-    strength = {"trend": 0.1, "reversion": -0.1, "none": 0.0}[name]
-    return Edge("trend", strength, weight, volatility_weight=volatility_weight)
+    if name == "thin":
+        return replace(trend, kind="thin", strength=0.02, loadings=_loadings(noise, random))
+    return {
+        "trend": trend,
+        "reversion": replace(trend, strength=-0.1),
+        "none": replace(trend, strength=0.0),
+        "volume": replace(trend, kind="volume", strength=0.125),
+        "conditions": replace(
+            trend, kind="conditions", strength=0.045 * sign, sides=tuple(random.choice((-1, 1), 3).tolist())
+        ),
+        "breakout": replace(trend, kind="breakout", strength=0.028 * sign),
+        "echo": replace(trend, kind="echo", strength=0.15),
+        "turned": replace(trend, course=((half - 1, 1.0), (half, -1.0))),
+        "begins": replace(trend, course=((half - 1, 0.0), (half, 1.0))),
+        "fading": replace(trend, strength=0.17, course=((0, 1.0), (len(noise) - 1, 1 / 3))),
+    }[name]
+
+
+def _loadings(noise: Bars, random: np.random.Generator) -> tuple[tuple[str, float, float], ...]:
+    """Each feature counts the same, with a random sign, and their sum has a deviation of 1 on the noise.
+
+    A feature lasts if its correlation with itself three bars later is over a half. Those of whole days are
+    left out: a drift that follows them feeds itself for months.
+    """
+    columns = {name: column for name, column in feature_columns(noise).items() if group_of(name) != "days"}
+    sample = {name: column[3::7].astype(np.float64) for name, column in columns.items() if np.ptp(column)}
+    lasts = {name: np.corrcoef(later, columns[name][:-3:7])[0, 1] > 0.5 for name, later in sample.items()}
+    slopes = {
+        name: random.choice((-1, 1)) / sample[name].std()
+        for lasting, count in THIN_FEATURES.items()
+        for name in random.permutation([name for name in lasts if lasts[name] == lasting])[:count].tolist()
+    }
+    size = np.std(sum(slope * sample[name] for name, slope in slopes.items()))
+    return tuple((name, float(sample[name].mean()), float(slope / size)) for name, slope in slopes.items())
 
 
 def noise_for(seed: int, real: Bars | None = None) -> Bars:
@@ -54,11 +93,15 @@ class FaintMarket:
 
     @classmethod
     def of(cls, name: str, sharpe: float, seed: int, real: Bars | None = None) -> "FaintMarket":
-        """With the strength at which the best policy has this Sharpe ratio over all bars, to within 2%."""
-        noise, edge = noise_for(seed, real), edge_for(name, seed)
+        """With the strength at which the best policy has this Sharpe ratio, to within 2%.
+
+        That is over all bars, but over the second half for the edge that `begins` there.
+        """
+        noise = noise_for(seed, real)
+        edge, first = edge_for(name, seed, noise), len(noise) // 2 if name == "begins" else 0
         for attempt in range(40):
             task = cls(faint.planted(noise, edge, seed), edge)
-            if name == "none" or abs((found := task.score(task.best)[0]) / sharpe - 1) < 0.02:
+            if name == "none" or abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < 0.02:
                 return task
             power = 0.9 / (1 + attempt // 10)  # a strong trend feeds itself, and a full step overshoots
             edge = replace(edge, strength=edge.strength * ((sharpe + 0.8) / (found + 0.8)) ** power)

@@ -19,6 +19,7 @@ from data.bars import Bars
 from data.instruments.contracts import Contract
 from data.load import load_markets
 from data.simulated import faint
+from data.simulated.edges import Edge
 from data.simulated.market import weekday_times
 from data.times import HOUR_NS
 
@@ -50,7 +51,7 @@ def _hourly(count: int, sessions: int) -> dict[Contract, Bars]:
     time_ns = weekday_times("2000-01-03", sessions, np.arange(0, 1380, 60))
     return {
         contract: faint.planted(
-            faint.noise(time_ns, HOUR_NS, contract.tick_size, 200, seed), faint.Edge("trend", 0.3), seed
+            faint.noise(time_ns, HOUR_NS, contract.tick_size, 200, seed), Edge("trend", 0.3), seed
         )
         for seed, contract in enumerate(noise_markets(count, 2, 0))
     }

@@ -16,6 +16,7 @@ from benchmarks.verdict_calibration import log_uniform
 from data.bars import Bars
 from data.rolling import Integers, change
 from data.simulated import faint
+from data.simulated.edges import Edge
 from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
@@ -99,7 +100,7 @@ def false_edges(world: str, days: int, draws: int) -> dict[str, float]:
 
 
 def _drifting(bars: Bars, sharpe: float, seed: int) -> Bars:
-    edge = faint.Edge("clock", sharpe / math.sqrt(DAYS_A_YEAR), volatility_weight=0.03)
+    edge = Edge("clock", sharpe / math.sqrt(DAYS_A_YEAR), volatility_weight=0.03)
     return faint.planted(bars, edge, seed) if sharpe else bars
 
 

@@ -40,7 +40,8 @@ def test_mirroring_keeps_every_size():
 
 @pytest.mark.parametrize("name", ["trend", "clock", "late"])
 def test_the_drift_that_is_planted_is_the_one_known_from_earlier_bars(name):
-    noise, edge = noise_for(0), edge_for(name, 0)
+    noise = noise_for(0)
+    edge = edge_for(name, 0, noise)
     bars = faint.planted(noise, edge, 0)
     drift, added = faint.drift_of(bars, edge)[0], ticks(bars) - ticks(noise)
     assert np.abs(added - drift).max() < 1
@@ -49,10 +50,11 @@ def test_the_drift_that_is_planted_is_the_one_known_from_earlier_bars(name):
 
 
 def test_horizons_hours_and_signs_follow_the_seed():
-    clocks = [edge_for("clock", seed) for seed in range(8)]
+    noise = noise_for(0)
+    clocks = [edge_for("clock", seed, noise) for seed in range(8)]
     assert len({edge.minutes for edge in clocks}) > 5
     assert {np.sign(edge.strength) for edge in clocks} == {-1, 1}
-    assert len({edge_for("trend", seed).weight for seed in range(8)}) == 8
+    assert len({edge_for("trend", seed, noise).weight for seed in range(8)}) == 8
 
 
 @pytest.mark.long

@@ -6,6 +6,7 @@ import numpy as np
 
 from data.bars import Bars
 from data.simulated import faint
+from data.simulated.edges import Edge
 from data.simulated.market import CONTRACT, CONTRACT_GAP_TICKS, FIRST_EXPIRY, TICK, roll_days, weekday_times
 from data.times import MINUTE_NS
 
@@ -18,7 +19,7 @@ class Demo:
     first_day: str = "2022-01-03"
     sessions: int = 780
     move_ticks: float = 8.0
-    edge: faint.Edge = faint.Edge("trend", 0.21, weight=0.025)  # noqa: RUF009 - it is frozen
+    edge: Edge = Edge("trend", 0.21, weight=0.025)  # noqa: RUF009 - it is frozen
     seed: int = 0
 
     @property

@@ -1,41 +1,27 @@
 """Edges of a real size, planted in noise that has fat tails, clusters of volatility and a daily rhythm.
 
 Each bar gets a drift of `strength * recent volatility * signal`, from the bars before it. The drift is
-rounded to ticks at random, so that its mean is kept. It needs numpy alone.
+rounded to ticks at random, so that its mean is kept.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from data.bars import PRICE_SCALE, Bars
 from data.rolling import Integers, starts_of_runs
+from data.simulated.edges import Edge, Signals
 from data.times import CME_DAY, DAY_NS, MINUTE_NS
 
 Floats = NDArray[np.float64]
 
 CASH_OPEN, CASH_CLOSE = 930, 1320  # 08:30 and 15:00 in Chicago, in minutes from 17:00
 TAIL_DEGREES = 5  # of Student's t
+THIN_PASSES = 3
 LEAST_FIRST_TICKS = 20_000  # the first price; more if the path falls far
-
-
-@dataclass(frozen=True)
-class Edge:
-    """The signal of a `trend` is an exponential average of past moves over volatility.
-
-    That of a `clock` is 1 during `minutes`, and that of `late` is the sign of the session's move so far.
-    """
-
-    kind: Literal["trend", "clock", "late"]
-    strength: float  # negative turns the signal round: a trend becomes reversion
-    weight: float = 0.05  # of the newest move in a trend's average
-    minutes: tuple[int, int] = (0, 1440)  # from 17:00 in Chicago
-    volatility_weight: float = 0.01  # of the newest squared move in the recent volatility
-    wildest: float = math.inf  # the most volatilities that a move counts as; the first have none before them
 
 
 def noise(time_ns: Integers, bar_ns: int, tick_size: float, move_ticks: float, seed: int) -> Bars:
@@ -89,37 +75,41 @@ def mirrored(bars: Bars, seed: int) -> Bars:
 
 
 def planted(bars: Bars, edge: Edge, seed: int) -> Bars:
+    """A `thin` edge reads the features of the bars that it makes, so a pass plants what the last showed."""
     gap, body, above, below = _parts(bars)
-    added = _walk(bars, edge, np.random.default_rng([seed, 1]).random(len(bars)))[0]
-    return _rebuilt(bars, gap, body + added, above, below)
+    rounding, made = np.random.default_rng([seed, 1]).random(len(bars)), bars
+    for _ in range(THIN_PASSES if edge.kind == "thin" else 1):
+        added = _walk(bars, edge, edge.signals(made), rounding)[0]
+        made = _rebuilt(bars, gap, body + added, above, below)
+    return made
 
 
 def drift_of(bars: Bars, edge: Edge) -> tuple[Floats, Floats]:
     """Of each bar that was `planted`, as known at the close before it: in ticks, and over volatility."""
-    _, drift, volatility = _walk(bars, edge, None)
+    _, drift, volatility = _walk(bars, edge, edge.signals(bars), None)
     return drift, drift / volatility
 
 
-def _walk(bars: Bars, edge: Edge, rounding: Floats | None) -> tuple[Integers, Floats, Floats]:
+def _walk(
+    bars: Bars, edge: Edge, signals: Signals, rounding: Floats | None
+) -> tuple[Integers, Floats, Floats]:
     """The ticks added, the drift and the volatility. Without `rounding` the drift is in the bars already."""
-    session, minute = CME_DAY.dates(bars.time_ns), CME_DAY.minutes(bars.time_ns)
     moves = bars.moves() / (bars.tick_size * PRICE_SCALE)
-    strength = edge.strength * ((edge.minutes[0] <= minute) & (minute < edge.minutes[1]))
-    average = so_far = 0.0
-    variance, rows = 1.0, []
-    columns = moves, strength, starts_of_runs(session), moves if rounding is None else rounding
-    for move, size, opens, chance in zip(*(column.tolist() for column in columns), strict=True):
-        volatility, so_far = math.sqrt(max(variance, 1)), 0.0 if opens else so_far
-        signal = average if edge.kind == "trend" else edge.kind == "clock" or (so_far > 0) - (so_far < 0)
-        drift = size * volatility * signal
-        added = 0 if rounding is None else math.floor(drift + chance)
-        rows.append((added, drift, volatility))
-        move += added
-        so_far += move
-        average += edge.weight * (max(-edge.wildest, min(move / volatility, edge.wildest)) - average)
-        variance += max(edge.volatility_weight, 1 / len(rows)) * (move * move - variance)
-    ticks, drifts, volatilities = np.array(rows).T
-    return ticks.astype(np.int64), drifts, volatilities
+    weights = np.maximum(edge.volatility_weight, 1 / np.arange(1, len(bars) + 1))
+    columns = moves, edge.strengths(bars), weights, moves if rounding is None else rounding
+    variance, last, drifts, volatilities = 1.0, None, [], []
+    for move, strength, weight, chance in zip(*(column.tolist() for column in columns), strict=True):
+        volatility = math.sqrt(variance) if variance > 1 else 1.0
+        drift = strength * volatility * signals.send(last)  # type: ignore[arg-type]  # None starts it
+        drifts.append(drift)
+        volatilities.append(volatility)
+        if rounding is not None:
+            move += math.floor(drift + chance)
+        last = move, move / volatility
+        variance += weight * (move * move - variance)
+    found = np.array(drifts)
+    added = np.zeros(len(bars)) if rounding is None else np.floor(found + rounding)
+    return added.astype(np.int64), found, np.array(volatilities)
 
 
 def _wandering(random: np.random.Generator, count: int, memory: float) -> Floats:
