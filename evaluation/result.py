@@ -129,12 +129,12 @@ class Result:
     def baselines(self) -> dict[str, Portfolio]:
         if self.part_of:
             return {name: self._own_part(whole) for name, whole in self.part_of.baselines.items()}
-        rivals = rivals_in(self._contest, self.strategy.feature if isinstance(self.strategy, Rule) else None)
+        rivals = rivals_in(self.contest, self.strategy.feature if isinstance(self.strategy, Rule) else None)
         return {rival.name: trade(rival, self.portfolio.pool, self.windows) for rival in rivals}
 
     @cached_property
     def best_possible(self) -> Portfolio | None:
-        best = BestPossible.against(self._contest)
+        best = BestPossible.against(self.contest)
         return trade(best, self.portfolio.pool, self.windows) if best else None
 
     @cached_property
@@ -268,7 +268,8 @@ class Result:
             yield f"These dates have no bars of {listed(absent)}, beyond a warm-up."
 
     @property
-    def _contest(self) -> Contest:
+    def contest(self) -> Contest:
+        """What a rival is given."""
         spans = (
             [self.universe.row_at(parse_time_ns(time)) for time in fold.train] for fold in self.strategy.folds
         )

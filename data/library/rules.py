@@ -18,6 +18,7 @@ PREFIX = "rule."  # of each rule's name as a feature
 class Published(NamedTuple):
     title: str  # within a sentence
     meaning: str
+    year: int  # of its source's publication; a mix has that of its latest part or of its own source
     formula: Callable[[View], Floats]  # NaN where it has nothing to go on
     sessions: int = 0  # before it has a view
     within_a_day: bool = False  # it says nothing of daily bars
@@ -85,6 +86,7 @@ RULES = {
         f"trend_{span}": Published(
             f"the {span}-day trend",
             f"It follows the gap between the exponential means of {span} and {4 * span} days (Carver 2015).",
+            2015,
             _slow(daily.trend, span=span),
             2 * span,
         )
@@ -94,6 +96,7 @@ RULES = {
         f"breakout_{span}": Published(
             f"the {span}-day breakout",
             f"It follows the close's place in the range of {span} days (Carver 2023).",
+            2023,
             _slow(daily.breakout, span=span),
             span // 2 + span // 8,
         )
@@ -102,6 +105,7 @@ RULES = {
     "trend_12_months": Published(
         "the 12-month trend",
         "It takes the side of the last 12 months' move (Moskowitz, Ooi and Pedersen 2012).",
+        2012,
         _slow(daily.trend_12_months),
         252,
     ),
@@ -109,6 +113,7 @@ RULES = {
         f"carry_{span}": Published(
             f"the {span}-day carry",
             f"It takes the side that the curve pays, smoothed over {span} days (Koijen and others 2018).",
+            2018,
             _slow(daily.carry, span=span),
             17 + span // 2,
             reads_carry=True,
@@ -118,28 +123,33 @@ RULES = {
     "skew": Published(
         "the skew rule",
         "It is long where a year's large moves were falls (Fernandez-Perez and others 2018).",
+        2018,
         _slow(daily.skew),
         173,
     ),
     "season": Published(
         "the seasonal rule",
         "It follows what the coming two months did in up to ten earlier years (Keloharju and others 2016).",
+        2016,
         _slow(daily.season),
         504,
     ),
     "premium": Published(
         "the risk premium",
         "It is long stocks and bonds, and short volatility (Ilmanen 2011).",
+        2011,
         _slow(daily.premium),
     ),
     "turn_of_month": Published(
         "the turn of the month",
         "It is long stocks on a month's last weekday and the next three (McConnell and Xu 2008).",
+        2008,
         _slow(daily.turn_of_month),
     ),
     "class_trend": Published(
         "the asset class's trend",
         "It follows the 32-day trend of the market's whole asset class (Carver 2023).",
+        2023,
         lambda view: view.across(view.peers.trend),
         82,
         reads_peers=True,
@@ -147,6 +157,7 @@ RULES = {
     "relative_trend": Published(
         "the relative trend",
         "It follows a market's 32-day trend, less the mean of its asset class (Asness and others 2013).",
+        2013,
         _relative(partial(daily.trend, span=32), 1.7),
         64,
         reads_peers=True,
@@ -154,6 +165,7 @@ RULES = {
     "relative_carry": Published(
         "the relative carry",
         "It follows a market's 60-day carry, less the mean of its asset class (Koijen and others 2018).",
+        2018,
         _relative(partial(daily.carry, span=60), 1.7),
         47,
         reads_carry=True,
@@ -162,6 +174,7 @@ RULES = {
     "relative_skew": Published(
         "the relative skew",
         "It follows a market's skew rule, less the mean of its asset class (Baltas and Salinas 2022).",
+        2022,
         _relative(daily.skew, 1.7),
         173,
         reads_peers=True,
@@ -169,18 +182,21 @@ RULES = {
     "noise_area": Published(
         "the noise-area rule",
         "It follows a move from the cash open that is large for its time of day (Zarattini and others 2024).",
+        2024,
         _fast(intraday.noise_area),
         within_a_day=True,
     ),
     "last_half_hour": Published(
         "the last half hour's momentum",
         "For the last cash half hour it follows the move since the last close (Baltussen and others 2021).",
+        2021,
         _fast(intraday.last_half_hour),
         within_a_day=True,
     ),
     "overnight_drift": Published(
         "the overnight drift",
         "It is long stocks from 02:00 to 03:00 in New York, as Europe opens (Boyarchenko and others 2023).",
+        2023,
         _fast(intraday.overnight_drift),
         within_a_day=True,
     ),
@@ -188,6 +204,7 @@ RULES = {
         f"same_hour_{sessions}": Published(
             f"the same hour of {sessions} days",
             f"It follows what this hour did in the last {sessions} sessions (Heston and others 2010).",
+            2010,
             _fast(intraday.same_hour, sessions=sessions),
             sessions,
             within_a_day=True,
@@ -197,6 +214,7 @@ RULES = {
     "trend_carry": Published(
         "trend and carry",
         "It is 60% three speeds of trend, and 40% carry where that is known (Carver 2023).",
+        2023,
         partial(_mix, weights=TREND_CARRY_WEIGHTS, scale=1.25),
         32,
         reads_carry=True,
@@ -204,6 +222,7 @@ RULES = {
     "library": Published(
         "the library",
         "It is a fixed mix of the published rules: trend, carry, skew, season, premium and the time of day.",
+        2024,
         _library,
         reads_carry=True,
         reads_peers=True,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,21 +25,66 @@ EXITS = (-1.0, -0.5, 0.0, 0.5)  # as shares of the entry
 LEAST_DECISIONS = 100
 
 
+class TrainingRows(NamedTuple):
+    """A training window's decisions. A model is fitted on the `early` ones, and tuned on the `late`."""
+
+    early: Integers
+    late: Integers
+    choosing: list[Window]  # the bars of the late ones
+
+    @classmethod
+    def of(cls, pool: Pool, train: Window) -> "TrainingRows | None":
+        """None if the window is too short."""
+        outcomes = outcomes_of(pool)
+        rows = outcomes.known_in(pool, pool.pieces(train) if train.bars > 1 else [])
+        if len(rows) < LEAST_DECISIONS:
+            return None
+        if len(pool.market_rules) > 1:  # their rows do not follow each other in time
+            choosing = Window(train.start + int(FITTED_SHARE * train.bars), train.end)
+            early = outcomes.known_in(pool, pool.pieces(Window(train.start, choosing.start)))
+        else:
+            early = rows[: int(FITTED_SHARE * len(rows))]
+            choosing = Window(outcomes.following.item(rows[len(early)]), train.end)
+        return cls(early, np.setdiff1d(rows, early, True), pool.pieces(choosing))
+
+
+class Fit(Protocol):
+    """A window's model of the next move."""
+
+    @property
+    def band(self) -> tuple[float, ...]: ...
+
+    @property
+    def size(self) -> float: ...
+
+    def moves(self, rules: Rules, window: Window) -> Floats: ...
+
+
 class Ridge(Strategy):
     """One regression serves all the markets of a universe. It is fitted anew for each window."""
 
     name, title = "ridge", "a ridge regression on the same features"
     meaning = "Ridge is a linear forecast from the agent's features and training bars, traded outside a band."
 
-    def __init__(self, settings: EnvSettings, fits: Sequence["_Fit"]) -> None:
+    def __init__(self, settings: EnvSettings, fits: Sequence[Fit]) -> None:
         super().__init__(settings)
         self._fits = fits
 
     @classmethod
     def against(cls, contest: Contest) -> Self | None:
         pool = contest.portfolio.pool
-        fits = [fit for window in contest.trained if (fit := _fitted(pool, window))]
+        fits = [cls.fitted(pool, rows) for train in contest.trained if (rows := TrainingRows.of(pool, train))]
         return cls(pool.settings, fits) if len(fits) == len(contest.windows) else None
+
+    @staticmethod
+    def fitted(pool: Pool, rows: TrainingRows) -> Fit:
+        early, late = (_moments(pool, part) for part in (rows.early, rows.late))
+        tried = []
+        for fit in (_Fit.of(early, penalty) for penalty in PENALTIES):
+            moves = np.concatenate([fit.moves(pool, piece) for piece in rows.choosing])
+            tried.append((best_band(pool, rows.choosing, moves), fit.penalty, typical_size(moves)))
+        (_, *band), penalty, size = max(tried)
+        return _Fit.of(early + late, penalty)._replace(band=tuple(band), size=size or 1)
 
     def forecast(self, rules: Rules, window: Window) -> Floats:
         """Of its last window's regression."""
@@ -80,27 +125,6 @@ class _Fit(NamedTuple):
         return linear - self.mean[:-1] @ self.slopes + self.mean[-1] / (1 + self.penalty)
 
 
-def _fitted(pool: Pool, train: Window) -> _Fit | None:
-    """None if the window is too short."""
-    outcomes = outcomes_of(pool)
-    rows = outcomes.known_in(pool, pool.pieces(train) if train.bars > 1 else [])
-    if len(rows) < LEAST_DECISIONS:
-        return None
-    if len(pool.market_rules) > 1:  # their rows do not follow each other in time
-        choosing = Window(train.start + int(FITTED_SHARE * train.bars), train.end)
-        fitted = outcomes.known_in(pool, pool.pieces(Window(train.start, choosing.start)))
-    else:
-        fitted = rows[: int(FITTED_SHARE * len(rows))]
-        choosing = Window(outcomes.following.item(rows[len(fitted)]), train.end)
-    early, late = (_moments(pool, part) for part in (fitted, np.setdiff1d(rows, fitted, True)))
-    pieces, tried = pool.pieces(choosing), []
-    for fit in (_Fit.of(early, penalty) for penalty in PENALTIES):
-        moves = np.concatenate([fit.moves(pool, piece) for piece in pieces])
-        tried.append((best_band(pool, pieces, moves), fit.penalty, _size(moves)))
-    (_, *band), penalty, size = max(tried)
-    return _Fit.of(early + late, penalty)._replace(band=tuple(band), size=size or 1)
-
-
 def _moments(pool: Pool, rows: Integers) -> Floats:
     """The sums of products of 1, the features, and the move over recent volatility, cut at ±4."""
     move, moments = outcomes_of(pool).move, np.zeros((pool.market.features.shape[1] + 2,) * 2)
@@ -129,7 +153,7 @@ def best_band(
     in the mean, and not in the deviation.
     """
     rows = np.concatenate([np.arange(*piece) for piece in pieces])
-    bars, size = Bar(*pool.table[rows].T), _size(forecast)
+    bars, size = Bar(*pool.table[rows].T), typical_size(forecast)
     weight = 1.0 if pool.reward_weight is None else pool.reward_weight[rows - 1]
     real, cost = (bars.body + np.append(bars.gap[1:], 0)) * weight, bars.cost * weight
     decided = forecast[latest(np.isin(rows, np.concatenate([p.start + pool.steps(p) for p in pieces])))]
@@ -144,7 +168,7 @@ def best_band(
     return max(found)
 
 
-def _size(forecast: Floats) -> float:
+def typical_size(forecast: Floats) -> float:
     return float(np.sqrt(np.mean(forecast**2)))
 
 

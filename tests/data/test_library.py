@@ -145,3 +145,12 @@ def test_a_slow_rule_waits_within_a_day_until_the_session_is_known_to_be_over(cl
 def test_the_manual_lists_every_rule():
     page = (ROOT / "docs" / "library.md").read_text(encoding="utf-8")
     assert [name for name in RULES if f"`{name}`" not in page] == []
+
+
+def test_each_rules_year_is_in_its_row_of_the_page():
+    rows = (ROOT / "docs" / "library.md").read_text(encoding="utf-8").splitlines()
+    for name, rule in RULES.items():
+        [row] = [row for row in rows if row.startswith("| `") and f"`{name}`" in row.split("|")[1]]
+        assert f" {rule.year}" in row
+        assert name == "library" or f"{rule.year})" in rule.meaning
+    assert RULES["library"].year == max(rule.year for rule in RULES.values())
