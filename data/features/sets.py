@@ -10,6 +10,9 @@ import numpy as np
 from data.bars import Bars
 from data.errors import DataError
 from data.features import built_in, sessions
+from data.features.classes import CLASS_PREFIX as CLASS_PREFIX
+from data.features.classes import class_feature, class_features, class_flags, is_class
+from data.instruments.asset_classes import KNOWN
 from data.instruments.calendars import Calendar
 from data.library import rules
 from data.library.columns import Forecasts, forecasts
@@ -31,7 +34,7 @@ _FIRST_SET_GROUPS = {
     "session": ("session_",),
     "views": ("view_",),
 }
-GROUPS = (*_FIRST_SET_GROUPS, "cash", "usual", "weekday", "days", "rules", "book", "context", "own")
+GROUPS = (*_FIRST_SET_GROUPS, "cash", "usual", "weekday", "days", "rules", "class", "book", "context", "own")
 
 
 def group_of(name: str) -> str:
@@ -41,14 +44,20 @@ def group_of(name: str) -> str:
         return name.partition(".")[0]
     if name in rules.BOUNDS:
         return "rules"
+    if is_class(name):
+        return "class"
     if name.startswith("context."):
         return "context"
     return "book" if name.startswith("book_") else "own"
 
 
+def is_built_in(name: str) -> bool:
+    return name in BUILT_IN_BOUNDS or is_class(name)
+
+
 def extra_features(market: Market) -> list[str]:
     """Those that came with --book, --context and --features."""
-    return [name for name in market.feature_names if name not in BUILT_IN_BOUNDS]
+    return [name for name in market.feature_names if not is_built_in(name)]
 
 
 def is_chosen(name: str, groups: Sequence[str] | None, drop: Sequence[str]) -> bool:
@@ -105,7 +114,8 @@ def chosen_features(
         raise DataError(f"The feature set is 1, 2 or 3, not {feature_set!r}.")
     offered = (*built_in.BOUNDS, *extra_features(market), *(ADDED_BOUNDS if feature_set > 1 else ()))
     _require_known(groups or (), GROUPS, "group of features")
-    _require_known(drop, (*offered, *GROUPS, *BUILT_IN_BOUNDS), "feature or group")
+    known = (*offered, *GROUPS, *BUILT_IN_BOUNDS)
+    _require_known([name for name in drop if not is_class(name)], known, "feature or group")
     names = [name for name in offered if is_chosen(name, groups, drop)]
     if feature_set > 1 and market.bar_ns >= DAY_NS:
         names = [name for name in names if group_of(name) not in WITHIN_A_DAY]
@@ -123,6 +133,15 @@ def chosen_features(
     return names, warnings
 
 
+def chosen_classes(
+    markets: Sequence[Market], feature_set: int, groups: Sequence[str] | None, drop: Sequence[str]
+) -> list[str]:
+    """The features that tell the markets' asset classes apart, which only the third set has."""
+    classes = {*KNOWN, *(market.contract.asset_class for market in markets)} - {""}
+    _require_known([*filter(is_class, drop)], [*map(class_feature, classes)], "feature of an asset class")
+    return [name for name in class_features(markets) if feature_set == 3 and is_chosen(name, groups, drop)]
+
+
 def has_over_a_year(market: Market) -> bool:
     """With less, the library's slow rules have little to go on."""
     return bool(market.session[-1] - market.session[0] > 365)
@@ -133,12 +152,15 @@ def with_named_features(market: Market, names: Sequence[str], found: Forecasts |
 
     The rules among them are taken from `found`. Without that, any that it lacks see the market alone.
     """
-    if tuple(names) == market.feature_names and not found:
+    flags = class_flags(names, market.contract.asset_class)  # never kept, as a policy may change the class
+    if tuple(names) == market.feature_names and not (found or flags):
         return market
     bounds = BUILT_IN_BOUNDS | dict(zip(market.feature_names, market.feature_bounds, strict=True))
+    bounds |= dict.fromkeys(flags, 1.0)
     if found is None:
         [found] = forecasts([market], rules_among(name for name in names if name not in market.feature_names))
     given = {rules.PREFIX + name: column for name, column in found.items()}
+    given |= {name: np.full(len(market), flag, np.float32) for name, flag in flags.items()}
     features = np.empty((len(market), len(names)), np.float32)
     missing = [name for name in names if name in given or name not in market.feature_names]
     block = np.empty((len(missing), len(market)), np.float32)  # a column is far quicker to write as a row

@@ -167,10 +167,15 @@ class _Shuffler:
 
 
 def _inputs(names: Sequence[str]) -> dict[Input, list[int]]:
-    """The columns of each feature and group. Those of the clock mean something only together."""
+    """The columns of each feature and group. Those of the clock mean something only together.
+
+    A market's class is the same on all its bars, so no shuffle can tell what it is worth.
+    """
     inputs = defaultdict(list)
     for column, name in enumerate(names):
         group = "clock" if name == "cash.clock" else group_of(name)
+        if group == "class":
+            continue
         inputs["groups", group].append(column)
         if group != "clock":
             inputs["features", name].append(column)

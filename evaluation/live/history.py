@@ -15,6 +15,7 @@ from data.book.summary import SUMMARY
 from data.context.features import with_context_features
 from data.context.joining import with_context
 from data.features.built_in import BOUNDS, LOOKBACK, latest_values
+from data.features.classes import class_flags
 from data.features.sessions import sessions_read
 from data.features.sets import ADDED_BOUNDS
 from data.features.stream import FeatureStream
@@ -160,6 +161,7 @@ class History:
             whole = self._for_own_features(rows)
             values |= {feature.name: feature(whole)[-1] for feature in self._own.features}
         names = self._strategy.feature_names
+        values |= class_flags(names, traded.contract.asset_class)
         features = np.full((len(recent), len(names)), np.nan, np.float32)
         latest = [np.nan if name.startswith(PREFIX) else values[name] for name in names]
         features[-1] = np.array(latest, np.float32).clip(-self._bounds, self._bounds)

@@ -11,7 +11,7 @@ from data.context.features import context_bounds
 from data.context.rates import Exchange
 from data.context.stream import ContextStream
 from data.features.beside import features_digest
-from data.features.sets import BUILT_IN_BOUNDS, rules_among
+from data.features.sets import is_built_in, rules_among
 from data.library.peers import class_of
 from data.library.rules import RULES
 from data.library.stream import LibraryStream
@@ -38,9 +38,9 @@ class SharedInputs:
         self.features = [feature for feature in load_features(files) if feature.name in names]
         self.context, self.digests = ContextStream(context or Source()), tuple(map(features_digest, files))
         strategy.inputs.require_same(Inputs(feature_files=self.digests), names)
-        known = {*BUILT_IN_BOUNDS, *BOOK_BOUNDS, *(feature.name for feature in self.features)}
+        known = {*BOOK_BOUNDS, *(feature.name for feature in self.features)}
         known |= {name for series in self.context.series() for name in context_bounds(series)}
-        if missing := [name for name in names if name not in known]:
+        if missing := [name for name in names if name not in known and not is_built_in(name)]:
             raise RunError(
                 f"The policy reads the features {', '.join(missing)}, which bars alone do not give. Give it "
                 "the --features and --context of its run. From Python, pass --features as `features`, and "
