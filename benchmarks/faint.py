@@ -6,9 +6,8 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from importlib.util import find_spec
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -18,30 +17,32 @@ import pandas as pd
 import torch
 
 from benchmarks.faint_markets import CONTRACT, EDGES, FaintMarket
-from benchmarks.faint_rivals import PARTS, lightgbm
 from benchmarks.figures import markdown
-from benchmarks.in_process import settings_of, train_in_process
-from benchmarks.positions import trade_positions
+from benchmarks.in_process import train_in_process
 from data.bars import PRICE_SCALE
 from data.commands import run
 from data.load import load_market
 from data.rolling import Integers
 from data.source import Source
-from envs.pool import Pool
-from envs.rules import observed
+from evaluation.result import Result
 from evaluation.statistics.verdict import judge
-from evaluation.strategies.base import Contest
-from evaluation.strategies.ridge import Ridge
 from ops.errors import RunError
 from ops.run_folder import RunFolder
-from tune_configs.run.folds import split
+
+HOLDOUT = "holdout.share=0.2"
 
 
 class Traded(NamedTuple):
     position: Integers  # on the holdout
-    verdict: str | None = None
-    shut_out: bool = False
-    size: int = 1
+    verdict: str
+    shut_out: bool
+    size: int
+
+    @classmethod
+    def of(cls, result: Result) -> "Traded":
+        shut_out = any(fold.stays_out for fold in result.strategy.folds)
+        size = result.strategy.settings.position_steps
+        return cls(result.statement.position, judge(result.portfolio).verdict, shut_out, size)
 
 
 def main() -> None:
@@ -52,73 +53,25 @@ def main() -> None:
     add("--seeds", nargs="+", type=int, default=range(5), metavar="N", help="(default: 0 to 4)")
     add("--data", nargs="+", type=Path, metavar="PATH", help="NQ, to be mirrored (default: simulated noise)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the runs")
-    add("--rivals", action="store_true", help="also ridge and LightGBM")
-    add("--parts", nargs="*", choices=PARTS, help="leave out each of these in turn (with none named: all)")
     add("--command", choices=("train", "hyperopt"), help="run it, with Ray (default: train's steps, without)")
     args = parser.parse_args()
-    if args.rivals and not find_spec("lightgbm"):
-        parser.error("LightGBM is not installed. Run `make peers`.")
     if not 0.5 <= args.sharpe <= 10 or min(args.seeds) < 0:
         parser.error("--sharpe is from 0.5 to 10, and a seed is 0 or more")
     torch.set_num_threads(1)
     real = load_market(Source(args.data, "NQ", bar="5m"), feature_set=1).bars if args.data else None
     found = defaultdict(list)
-    for name in args.edges:
-        for seed in args.seeds:
-            task, started = FaintMarket.of(name, args.sharpe, seed, real), time.perf_counter()
-            for learner, traded in _learners(task, seed, args):
-                figures = _figures(task, traded) | {"seconds": time.perf_counter() - started}
-                print(name, seed, learner, _row([figures]), file=sys.stderr, flush=True)
-                found[name, learner].append(figures)
-                started = time.perf_counter()
-    headings = (
-        "Edge",
-        "Learner",
-        "Share",
-        "Worst",
-        "$ a session",
-        "In the market",
-        "Edge",
-        "Shut out",
-        "Seconds",
-    )
-    print(markdown(headings, [(*names, *_row(runs)) for names, runs in found.items()]))
-
-
-def _learners(task: FaintMarket, seed: int, args: argparse.Namespace) -> Iterator[tuple[str, Traded]]:
-    flags = [
-        "--profile=local",
-        f"--seed={seed}",
-        "--set=holdout.share=0.2",
-        *(f"--set={setting}" for setting in args.set),
-    ]
-    if args.parts is not None:
-        for name in args.parts or PARTS:
-            part, alone = PARTS[name], ("holdout.stay_out=false", "holdout.seeds=1")
-            with part.patched() if part.patched else nullcontext():
-                traded = trained(
-                    task, [*flags, *(f"--set={setting}" for setting in (*alone, *part.settings))]
-                )
-            yield name, traded
-        return
-    ours = _commanded(task, args.command, flags) if args.command else trained(task, flags)
-    yield "ours", ours
-    if args.rivals:
-        settings = settings_of(flags)
-        pool = Pool(observed(task.universe, settings.env), settings.env)
-        windows = split(pool.market, settings.folds, settings.holdout.model_copy(update={"windows": 1}))
-        train, holdout = windows.holdout_folds[0].train, windows.holdout
-        ridge = Ridge.against(Contest(trade_positions(pool, holdout, [0]), [holdout], [train]))
-        assert ridge is not None
-        yield "ridge", Traded(np.sign(ridge.orders(pool.market_rules[0], [holdout]).wanted))
-        yield "LightGBM", Traded(lightgbm(pool, train, holdout))
+    for name, seed in product(args.edges, args.seeds):
+        task, started = FaintMarket.of(name, args.sharpe, seed, real), time.perf_counter()
+        flags = ["--profile=local", f"--seed={seed}", *(f"--set={own}" for own in (HOLDOUT, *args.set))]
+        traded = _commanded(task, args.command, flags) if args.command else trained(task, flags)
+        found[name].append(_figures(task, traded) | {"seconds": time.perf_counter() - started})
+        print(name, seed, _row(found[name][-1:]), file=sys.stderr, flush=True)
+    headings = "Edge", "Share", "Worst", "$ a session", "In the market", "Edge", "Shut out", "Seconds"
+    print(markdown(headings, [(name, *_row(runs)) for name, runs in found.items()]))
 
 
 def trained(task: FaintMarket, flags: Sequence[str]) -> Traded:
-    result = train_in_process(task.universe, flags)
-    shut_out = any(fold.stays_out for fold in result.strategy.folds)
-    size = result.strategy.settings.position_steps
-    return Traded(result.statement.position, judge(result.portfolio).verdict, shut_out, size)
+    return Traded.of(train_in_process(task.universe, flags))
 
 
 def _commanded(task: FaintMarket, command: str, flags: Sequence[str]) -> Traded:
@@ -162,12 +115,7 @@ def _row(runs: Sequence[dict[str, Any]]) -> list[str]:
         f"{count} of {len(runs)}" for count in (by_field["verdict"].count("edge"), sum(by_field["shut_out"]))
     ]
     figures = f"{median(by_field['usd']):,.0f}", f"{median(by_field['in_market']):.0%}"
-    return [
-        *shares,
-        *figures,
-        *(counts if by_field["verdict"][0] else ("", "")),
-        f"{median(by_field['seconds']):.0f}",
-    ]
+    return [*shares, *figures, *counts, f"{median(by_field['seconds']):.0f}"]
 
 
 if __name__ == "__main__":

@@ -99,6 +99,8 @@ class FaintMarket:
         """
         noise = noise_for(seed, real)
         edge, first = edge_for(name, seed, noise), len(noise) // 2 if name == "begins" else 0
+        if len(edge.course) > 1:  # NQ's carry changes sign near the middle, and would give the change away
+            noise = replace(noise, carry=np.zeros(0))
         for attempt in range(40):
             task = cls(faint.planted(noise, edge, seed), edge)
             if name == "none" or abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < 0.02:

@@ -14,9 +14,9 @@ from torch import Tensor
 from algos.job import Fold
 from benchmarks.agents import Ours, StableBaselines, StockRllib, Task
 from benchmarks.faint_markets import FaintMarket
-from benchmarks.faint_rivals import GrowingTrees
 from benchmarks.figures import Figure
 from benchmarks.training import FORECAST_BATCH, settings_of
+from benchmarks.trees import GrowingTrees
 from data.rolling import Integers
 from envs.pool import Pool
 from envs.rules import Window, observed

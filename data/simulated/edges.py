@@ -16,7 +16,7 @@ from data.bars import Bars
 from data.features.built_in import FEATURE_NAMES, compute_features
 from data.features.sets import BUILT_IN_BOUNDS, added_columns
 from data.instruments.calendars import CME_WEEKDAYS
-from data.rolling import lagged, starts_of_runs
+from data.rolling import starts_of_runs
 from data.times import CME_DAY, HOUR_NS
 
 Floats = NDArray[np.float64]
@@ -123,7 +123,7 @@ def _thin(edge: Edge, bars: Bars) -> Signals:
     columns, total = feature_columns(bars), np.zeros(len(bars))
     for name, centre, slope in edge.loadings:
         total += slope * (columns[name] - centre)
-    for signal in lagged(total, 1).tolist():  # noqa: UP028 - a list cannot be sent anything
+    for signal in [0.0, *total[:-1].tolist()]:  # noqa: UP028 - a list cannot be sent anything
         yield signal
 
 
