@@ -69,6 +69,8 @@ def upgraded_settings(stored: Values) -> tuple[Values, list[str]]:
         values["env.daily_loss_check"] = "intrabar"  # it said nothing then, and must not weaken a later limit
     if values.get("learner.kind") == "forecast" and "learner.weight_decay" in values:
         values["learner.weight_decay"] = 0.0  # it stored the classic learner's, and used none
+    if values.get("learner.kind") == "classic" and values.get("learner.risk_price") == 1.5:
+        del values["learner.risk_price"]  # it stored the forecast learner's, and used none
     return values, notes
 
 

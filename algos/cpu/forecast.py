@@ -13,11 +13,20 @@ from algos.cpu.distributions import exp, log
 from algos.cpu.jit import inner, kernel
 from algos.cpu.layers import BLOCK, Shape, head, to_stack
 from algos.cpu.products import multiply
-from algos.forecast.network import GAIN, LEAST_COST, STATE_INPUTS, ForecastNetwork
-from algos.forecast.signal_selection import INPUT_EDGE, SLOTS, TERMS_A_SIGNAL
+from algos.forecast.network import (
+    GAIN,
+    HORIZONS,
+    INPUT_EDGE,
+    LEAST_COST,
+    SLOTS,
+    STATE_INPUTS,
+    TERMS_A_SIGNAL,
+    ForecastNetwork,
+)
 from data.times import SESSION_MINUTES
 
-SLOT, COST, SIGNALS = 0, 1, 2  # the rows of a block's state, as in the table of `ForecastLoss`
+FORECASTS = 1 + len(HORIZONS)
+SLOT, COST, REMEMBERED, SIGNALS = range(4)  # the rows of a block's state, as in the table of `ForecastLoss`
 PARAMETERS = ("signal_weight", "linear_weight", "clock_bias", "trunk", "keeping")
 
 
@@ -26,6 +35,7 @@ class Fitted(NamedTuple):
 
     shape: Shape  # of the trunk, with the continuation as the head of its one action
     features: int
+    classes: int
     signals: int
     gamma: float
     only: int
@@ -33,31 +43,46 @@ class Fitted(NamedTuple):
     positions: NDArray
     mean: NDArray
     deviation: NDArray
+    prior_mean: NDArray
     linear_prior: NDArray
+    class_prior: NDArray
+    lasting: NDArray
+    signals_lasting: NDArray
+    horizons: NDArray
     typical: NDArray
     risk: NDArray
 
     @classmethod
     def of(cls, network: ForecastNetwork) -> "Fitted":
-        widths = np.array([network.signals + STATE_INPUTS, *network.shape["hidden"]], np.int64)
-        sizes = network.features, network.signals, float(network.gamma), network.shape["only"]
-        arrays = (getattr(network, name).numpy() for name in cls._fields[6:])
+        widths = np.array(
+            [STATE_INPUTS + network.signals + len(HORIZONS), *network.shape["hidden"]], np.int64
+        )
+        sizes = (
+            network.features,
+            network.classes,
+            network.signals,
+            float(network.gamma),
+            network.shape["only"],
+        )
+        arrays = (getattr(network, name).numpy() for name in cls._fields[7:])
         return cls(Shape(widths, 1, len(network.positions), False), *sizes, network.takes_orders, *arrays)
 
 
 class Weights(NamedTuple):
     """One member's, ready for use."""
 
-    signal: NDArray  # [signals] with the gain
-    slopes: NDArray  # [features + 1] on the features as they are, and last the intercept
+    signal: NDArray  # [FORECASTS, signals] with the gain
+    standard: NDArray  # [1 + classes, FORECASTS, inputs] as `ForecastNetwork.slopes`
+    slopes: NDArray  # likewise, on the features as they are, and last the intercept
     clock: NDArray  # [SLOTS, hidden]
     stack: NDArray
 
     @classmethod
     def empty(cls, fitted: Fitted) -> "Weights":
-        sizes = fitted.signals, fitted.features + 1, (SLOTS, fitted.shape.widths[1])
-        signal, slopes, clock = (np.zeros(size, np.float32) for size in sizes)
-        return cls(signal, slopes, clock, fitted.shape.empty_stack())
+        linear = 1 + fitted.classes, FORECASTS, fitted.features + 1
+        sizes = (FORECASTS, fitted.signals), linear, linear, (SLOTS, fitted.shape.widths[1])
+        signal, standard, slopes, clock = (np.zeros(size, np.float32) for size in sizes)
+        return cls(signal, standard, slopes, clock, fitted.shape.empty_stack())
 
 
 def is_covered(network: object) -> bool:
@@ -107,13 +132,15 @@ def _q_values(
     out: NDArray,
 ) -> None:
     positions, most, root = fitted.positions, len(fitted.positions) // 2, float32(math.sqrt(decision_bars))
-    state, forecast = np.empty((SIGNALS + fitted.signals, BLOCK), np.float32), np.empty(BLOCK, np.float32)
+    state = np.empty((SIGNALS + fitted.signals, BLOCK), np.float32)
+    forecasts = np.empty((FORECASTS, BLOCK), np.float32)
     for member in range(len(out)):
         read_weights(fitted, member, flat[member], weights)
         for start in range(0, out.shape[1], BLOCK):
             seen, q_values = observations[member, start : start + BLOCK], out[member, start : start + BLOCK]
             for i in range(len(seen)):
-                forecast[i], share, slot = linear(weights.slopes, seen, i), seen[i, columns[1]], 0
+                linear(fitted, weights, seen, i, FORECASTS, forecasts, i)
+                share, slot = seen[i, columns[1]], 0
                 if len(columns) > 2:
                     angle = math.atan2(seen[i, columns[2]], seen[i, columns[3]])
                     slot = (
@@ -122,9 +149,9 @@ def _q_values(
                 cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
                 state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
             _signals(fitted, member, factors[member, 0], shapes[member], hours[member], seen, state)
-            add_signals(weights, state, len(seen), forecast)
-            values = continuation_logits(fitted, member, weights, state, forecast, len(seen), block)
-            to_position_values(fitted, member, state, forecast, len(seen), values)
+            add_signals(weights, state, len(seen), FORECASTS, forecasts)
+            values = continuation_logits(fitted, member, weights, state, forecasts, len(seen), block)
+            to_position_values(fitted, member, state, forecasts[0], len(seen), values)
             for row in range(out.shape[2]):
                 for i in range(len(seen)):
                     held = positions[row] if out.shape[2] > 1 else seen[i, columns[0]]
@@ -170,34 +197,76 @@ def _signals(
 @inner
 def read_weights(fitted: Fitted, member: int, flat: NDArray, weights: Weights) -> None:
     """From one member's parameters, end to end in the order of PARAMETERS."""
-    signals, features, clock = fitted.signals, fitted.features, weights.clock.ravel()
+    signals, inputs, columns, clock = (
+        fitted.signals,
+        fitted.features + 1,
+        fitted.classes + 1,
+        weights.clock.ravel(),
+    )
     for s in range(signals):
-        weights.signal[s] = float32(GAIN) * flat[s]
-    scale = float32(GAIN) * fitted.linear_prior[member, 0, 0]
-    intercept = scale * flat[signals]
-    for j in range(features):
-        weights.slopes[j] = scale * flat[signals + 1 + j] / fitted.deviation[member, 0, j]
-        intercept -= weights.slopes[j] * fitted.mean[member, 0, j]
-    weights.slopes[features] = intercept
-    later = flat[signals + 1 + features :]
+        weights.signal[0, s] = float32(GAIN) * flat[s]
+        for h in range(1, FORECASTS):
+            weights.signal[h, s] = weights.signal[0, s] * fitted.signals_lasting[member, s, h - 1]
+    standard, shared = weights.standard, weights.slopes[0, 0]
+    for j in range(inputs):
+        shared[j] = float32(GAIN) * flat[signals + j * columns]
+    for j in range(inputs):
+        standard[0, 0, j] = fitted.prior_mean[member, j, 0] + _dot(fitted.linear_prior[member, j], shared)
+        for c in range(1, columns):
+            standard[c, 0, j] = (
+                float32(GAIN) * fitted.class_prior[member, j, 0] * flat[signals + j * columns + c]
+            )
+    for c in range(columns):
+        for h in range(1, FORECASTS):
+            for j in range(inputs):
+                standard[c, h, j] = _dot(fitted.lasting[member, h - 1, j], standard[c, 0])
+        for h in range(FORECASTS):
+            slopes, intercept = weights.slopes[c, h], standard[c, h, 0]
+            for j in range(inputs - 1):
+                slopes[j] = standard[c, h, 1 + j] / fitted.deviation[member, 0, j]
+                intercept -= slopes[j] * fitted.mean[member, 0, j]
+            slopes[inputs - 1] = intercept
+    later = flat[signals + inputs * columns :]
     for j in range(len(clock)):
         clock[j] = later[j]
     to_stack(later[len(clock) :], fitted.shape, weights.stack)
 
 
 @inner
-def linear(slopes: NDArray, table: NDArray, row: int) -> np.float32:
-    total = float32(0)
-    for j in range(len(slopes) - 1):
-        total += slopes[j] * table[uint64(row), j]
-    return total + slopes[len(slopes) - 1]
+def linear(
+    fitted: Fitted, weights: Weights, table: NDArray, row: int, horizons: int, forecasts: NDArray, column: int
+) -> None:
+    """Writes the linear path's part in the first few forecasts."""
+    features, slopes = fitted.features, weights.slopes
+    for c in range(1 + fitted.classes):
+        if c == 0 or is_in_class(fitted, table, row, c):
+            for h in range(horizons):
+                total = slopes[c, h, features] + (forecasts[h, column] if c else float32(0))
+                for j in range(features):
+                    total += slopes[c, h, j] * table[uint64(row), j]
+                forecasts[h, column] = total
 
 
 @inner
-def add_signals(weights: Weights, state: NDArray, count: int, forecast: NDArray) -> None:
-    for s in range(len(weights.signal)):
-        for i in range(count):
-            forecast[i] += weights.signal[s] * state[SIGNALS + s, i]
+def is_in_class(fitted: Fitted, table: NDArray, row: int, number: int) -> bool:
+    """Classes are counted from 1."""
+    return table[uint64(row), uint64(fitted.features - fitted.classes + number - 1)] > 0.5
+
+
+@inner
+def _dot(first: NDArray, second: NDArray) -> np.float32:
+    total = float32(0)
+    for j in range(len(first)):
+        total += first[j] * second[j]
+    return total
+
+
+@inner
+def add_signals(weights: Weights, state: NDArray, count: int, horizons: int, forecasts: NDArray) -> None:
+    for h in range(horizons):
+        for s in range(weights.signal.shape[1]):
+            for i in range(count):
+                forecasts[h, i] += weights.signal[h, s] * state[SIGNALS + s, i]
 
 
 @inner
@@ -206,21 +275,25 @@ def continuation_logits(
     member: int,
     weights: Weights,
     state: NDArray,
-    forecast: NDArray,
+    forecasts: NDArray,
     count: int,
     block: NDArray,
 ) -> NDArray:
     """The continuation's logits [positions, BLOCK], in `block`."""
-    widths, edge = fitted.shape.widths, float32(INPUT_EDGE)
+    widths, edge, forecast = fitted.shape.widths, float32(INPUT_EDGE), forecasts[0]
     size, usual_cost = fitted.typical[member, 0, 0], fitted.typical[member, 0, 1]
     for i in range(count):
         block[0, 0, i] = within(forecast[i] / size, edge)
         block[0, 1, i] = within(float32(4) * forecast[i] / state[COST, i], edge)
         block[0, 2, i] = within(log(state[COST, i] / usual_cost), edge)
     for s in range(fitted.signals):
-        scale, row = weights.signal[s] / size, block[0, STATE_INPUTS + s]
+        scale, row = weights.signal[0, s] / size, block[0, STATE_INPUTS + s]
         for i in range(count):
             row[i] = within(state[SIGNALS + s, i] * scale, edge)
+    for h in range(1, FORECASTS):
+        horizon, row = fitted.horizons[h - 1], block[0, STATE_INPUTS + fitted.signals + h - 1]
+        for i in range(count):
+            row[i] = within(forecasts[h, i] * horizon / state[COST, i], edge)
     first = block[1]
     for i in range(count):
         slot = uint64(state[SLOT, i])

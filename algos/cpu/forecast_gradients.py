@@ -10,7 +10,7 @@ from torch import Tensor
 
 from algos.cpu import forecast as network
 from algos.cpu.distributions import exp, expect, log
-from algos.cpu.forecast import COST, SIGNALS, SLOT, Fitted, Weights
+from algos.cpu.forecast import COST, FORECASTS, REMEMBERED, SIGNALS, SLOT, Fitted, Weights
 from algos.cpu.gradients import learn_alike
 from algos.cpu.jit import for_each_member, inner, kernel, thread_count
 from algos.cpu.layers import BLOCK, Backward, aligned, backward, clear, to_parameters
@@ -27,7 +27,7 @@ STANDARD_RETURN, NOISE, HOLDS, CARRIES = range(4)  # the columns of the outcomes
 
 class Tables(NamedTuple):
     features: NDArray  # [bars, features]
-    states: NDArray  # [members, bars, 2 + signals]
+    states: NDArray  # [members, bars, 3 + signals]
     outcomes: NDArray  # [bars, 4]
     following: NDArray  # [bars]
     decisions: NDArray  # [members]
@@ -41,8 +41,9 @@ class Scratch(NamedTuple):
     online: Weights
     target: Weights
     trunk: Backward
+    sums: NDArray  # [1 + classes, inputs] the gradients of the slopes on the features as they are
     state: NDArray
-    forecast: NDArray
+    forecasts: NDArray
     weight: NDArray  # 0 where the outcome is not known
     outcome: NDArray  # [4, BLOCK]
     logits: NDArray  # [atoms, BLOCK]
@@ -59,12 +60,21 @@ class CompiledForecastLoss:
         arrays = (tensor.numpy() for tensor in (*tables, online.log_histogram, online.support))
         self._shared = flat, fitted, Tables(*arrays)
         self._rows = [plain.metrics.index(name) for name in METRICS]
-        rows = (SIGNALS + fitted.signals,), (), (), (4,), online.support.shape, online.positions.shape, (5,)
+        rows = (
+            (SIGNALS + fitted.signals,),
+            (FORECASTS,),
+            (),
+            (4,),
+            online.support.shape,
+            online.positions.shape,
+            (5,),
+        )
         self._scratch = [
             Scratch(
                 Weights.empty(fitted),
                 Weights.empty(fitted),
                 Backward.empty(fitted.shape),
+                np.zeros((1 + fitted.classes, 1 + fitted.features), np.float32),
                 *(aligned(*size, BLOCK) for size in rows),
             )
             for _ in range(thread_count(len(plain.job.members)))
@@ -116,10 +126,11 @@ def _gradients(
     error: NDArray,
 ) -> None:
     parameters, gradient = flat.online[member], flat.gradient[member]
-    linear_end = fitted.signals + 1 + fitted.features
+    linear_end = fitted.signals + scratch.sums.size
     network.read_weights(fitted, member, parameters, scratch.online)
     network.read_weights(fitted, member, flat.target[member], scratch.target)
     clear(gradient)
+    clear(scratch.sums.ravel())
     clear(scratch.trunk.gradient.ravel())
     ahead, total_weight = np.empty(len(bars), np.int64), float32(0)
     for i in range(len(bars)):
@@ -129,53 +140,60 @@ def _gradients(
     for start in range(0, len(bars), BLOCK):
         count, few = min(BLOCK, len(bars) - start), min(BLOCK, continued - start)
         if few > 0:
-            _at(member, tables, scratch.target, ahead[start:], few, scratch)
+            _at(fitted, member, tables, scratch.target, ahead[start:], few, FORECASTS, scratch)
             _continuation(fitted, member, few, scratch)
-        _at(member, tables, scratch.online, bars[start:], count, scratch)
+        _at(fitted, member, tables, scratch.online, bars[start:], count, FORECASTS if few > 0 else 1, scratch)
         for i in range(count):
             for column in range(4):
                 scratch.outcome[column, i] = tables.outcomes[uint64(bars[start + i]), column]
             is_known = scratch.outcome[HOLDS, i] * float32(ahead[start + i] < last_bars[start + i])
             scratch.weight[i], error[start + i] = weights[start + i] / total_weight * is_known, is_known
-        _learn_move(member, tables, bars[start : start + count], scratch, gradient, metrics, error[start:])
+        _learn_move(member, tables, count, scratch, metrics, error[start:])
+        _add_to_sums(fitted, tables.features, bars[start : start + count], scratch, gradient)
         if few > 0:
             share = float32(len(bars) / continued / len(fitted.positions))
             _learn_continuation(fitted, member, few, share, scratch, gradient[linear_end:], metrics)
 
     to_parameters(scratch.trunk.gradient, fitted.shape, gradient[linear_end + scratch.online.clock.size :])
-    scale, of_constant = float32(GAIN) * fitted.linear_prior[member, 0, 0], gradient[fitted.signals]
-    for j in range(fitted.features):  # so far, the sums are over the features as they are
-        centred = gradient[fitted.signals + 1 + j] - of_constant * fitted.mean[member, 0, j]
-        gradient[fitted.signals + 1 + j] = centred / fitted.deviation[member, 0, j]
+    _to_linear_weights(fitted, member, scratch.sums, gradient[fitted.signals : linear_end])
     prior = float32(GAIN * GAIN) / tables.decisions[member]
     for j in range(linear_end):
-        gradient[j] = gradient[j] * (float32(GAIN) if j < fitted.signals else scale) + prior * parameters[j]
+        gradient[j] = gradient[j] * float32(GAIN) + prior * parameters[j]
         metrics[PRIOR] += prior * parameters[j] * parameters[j] / float32(2)
     metrics[LOSS] = metrics[C51] + metrics[CONTINUATION] + metrics[PRIOR]
 
 
 @inner
-def _at(member: int, tables: Tables, weights: Weights, bars: NDArray, count: int, scratch: Scratch) -> None:
-    """The state and the forecast at the first `count` of `bars`."""
-    states, state, forecast = tables.states[member], scratch.state, scratch.forecast
+def _at(
+    fitted: Fitted,
+    member: int,
+    tables: Tables,
+    weights: Weights,
+    bars: NDArray,
+    count: int,
+    horizons: int,
+    scratch: Scratch,
+) -> None:
+    """The state and the first few forecasts, at the first `count` of `bars`."""
+    states, state, forecasts = tables.states[member], scratch.state, scratch.forecasts
     for i in range(count):
         soon = bars[min(i + AHEAD, len(bars) - 1)]
         prefetch(tables.features, soon, np.intp(0), tables.features.shape[1])
         prefetch(states, soon, np.intp(0), len(state))
         prefetch(tables.outcomes, soon, np.intp(0), np.intp(1))
-        forecast[i] = network.linear(weights.slopes, tables.features, bars[i])
+        network.linear(fitted, weights, tables.features, bars[i], horizons, forecasts, i)
         for row in range(len(state)):
             state[row, i] = states[uint64(bars[i]), row]
-    network.add_signals(weights, state, count, forecast)
+    network.add_signals(weights, state, count, horizons, forecasts)
 
 
 @inner
 def _continuation(fitted: Fitted, member: int, count: int, scratch: Scratch) -> None:
     """As `continuation` of the target network, into `scratch.wanted`."""
     state, value, most = scratch.state, scratch.wanted, len(fitted.positions) // 2
-    forecast, block = scratch.forecast, scratch.trunk.block
-    held = network.continuation_logits(fitted, member, scratch.target, state, forecast, count, block)
-    network.to_position_values(fitted, member, state, forecast, count, held)
+    forecasts, block = scratch.forecasts, scratch.trunk.block
+    held = network.continuation_logits(fitted, member, scratch.target, state, forecasts, count, block)
+    network.to_position_values(fitted, member, state, forecasts[0], count, held)
     step, flat_value = float32(1 / most), scratch.work[0]
     source = held if fitted.takes_orders else value  # an order reaches only the next position
     for i in range(count):
@@ -196,22 +214,16 @@ def _continuation(fitted: Fitted, member: int, count: int, scratch: Scratch) -> 
 
 @inner
 def _learn_move(
-    member: int,
-    tables: Tables,
-    bars: NDArray,
-    scratch: Scratch,
-    gradient: NDArray,
-    metrics: NDArray,
-    error: NDArray,
+    member: int, tables: Tables, count: int, scratch: Scratch, metrics: NDArray, error: NDArray
 ) -> None:
     """C51 on the move. `error` comes as 1 where the outcome is known, and leaves as the priority."""
-    histogram, support, count, work = tables.log_histogram[member, 0], tables.support, len(bars), scratch.work
+    histogram, support, work = tables.log_histogram[member, 0], tables.support, scratch.work
     standard, noise, tilt, slope = scratch.outcome[STANDARD_RETURN], scratch.outcome[NOISE], work[3], work[4]
-    variance, last, signals = float32(0), len(support) - 1, len(scratch.state) - SIGNALS
+    variance, last = float32(0), len(support) - 1
     for j in range(len(support)):
         variance += exp(histogram[j]) * support[j] * support[j]
     for i in range(count):
-        tilt[i] = scratch.forecast[i] / noise[i] / variance
+        tilt[i] = scratch.forecasts[0, i] / noise[i] / variance
     for j in range(len(support)):
         row = scratch.logits[j]
         for i in range(count):
@@ -221,7 +233,10 @@ def _learn_move(
     for i in range(count):
         place = (standard[i] - support[0]) * float32(last / 2 / SUPPORT_EDGE)
         below = min(np.int32(place), np.int32(last - 1))
-        upper, weight = max(place - float32(below), float32(0)), scratch.weight[i]
+        upper, weight = (
+            max(place - float32(below), float32(0)),
+            scratch.weight[i] * scratch.state[REMEMBERED, i],
+        )
         lower = max(float32(1) - upper, float32(0))
         at_lower, at_upper = histogram[uint64(below)], histogram[uint64(below + 1)]
         own = lower * (log(lower) - at_lower) + upper * (log(upper) - at_upper)
@@ -234,16 +249,45 @@ def _learn_move(
     metrics[C51], metrics[MSE] = metrics[C51] + c51, metrics[MSE] + mse
     metrics[EDGE_MASS] += edge_mass
 
-    for s in range(signals + 1):  # the constant follows the signals
+
+@inner
+def _add_to_sums(
+    fitted: Fitted, features: NDArray, bars: NDArray, scratch: Scratch, gradient: NDArray
+) -> None:
+    """From the slope of the loss in each forecast, which `_learn_move` has left."""
+    slope, sums = scratch.work[4], scratch.sums
+    for s in range(fitted.signals):
         total = float32(0)
-        for i in range(count):
-            total += slope[i] * (scratch.state[SIGNALS + s, i] if s < signals else float32(1))
+        for i in range(len(bars)):
+            total += slope[i] * scratch.state[SIGNALS + s, i]
         gradient[s] += total
-    of_features, features = gradient[signals + 1 :], tables.features
-    for i in range(count):
-        bar, size = uint64(bars[i]), slope[i]
-        for j in range(features.shape[1]):
-            of_features[j] += size * features[bar, j]
+    for c in range(len(sums)):
+        of_features = sums[c, 1:]
+        for i in range(len(bars)):
+            if c == 0 or network.is_in_class(fitted, features, bars[i], c):
+                bar, size = uint64(bars[i]), slope[i]
+                sums[c, 0] += size
+                for j in range(features.shape[1]):
+                    of_features[j] += size * features[bar, j]
+
+
+@inner
+def _to_linear_weights(fitted: Fitted, member: int, sums: NDArray, gradient: NDArray) -> None:
+    """Back through the features' scaling and the priors. `gradient` is [inputs, 1 + classes], laid flat."""
+    columns, inputs = sums.shape
+    for c in range(columns):
+        for j in range(1, inputs):
+            centred = sums[c, j] - sums[c, 0] * fitted.mean[member, 0, j - 1]
+            sums[c, j] = centred / fitted.deviation[member, 0, j - 1]
+    shared = np.zeros(inputs, np.float32)
+    for j in range(inputs):
+        basis, size = fitted.linear_prior[member, j], sums[0, j]
+        for k in range(inputs):
+            shared[k] += size * basis[k]
+    for j in range(inputs):
+        gradient[j * columns] = shared[j]
+        for c in range(1, columns):
+            gradient[j * columns + c] = sums[c, j] * fitted.class_prior[member, j, 0]
 
 
 @inner
@@ -257,8 +301,8 @@ def _learn_continuation(
     metrics: NDArray,
 ) -> None:
     trunk, hidden, loss = scratch.trunk, fitted.shape.widths[1], float32(0)
-    state, forecast = scratch.state, scratch.forecast
-    logits = network.continuation_logits(fitted, member, scratch.online, state, forecast, count, trunk.block)
+    state, forecasts = scratch.state, scratch.forecasts
+    logits = network.continuation_logits(fitted, member, scratch.online, state, forecasts, count, trunk.block)
     for p, position in enumerate(fitted.positions):
         slope, counts = trunk.slopes[-1, p], share * float32(position != 0)
         for i in range(count):

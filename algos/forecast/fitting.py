@@ -1,31 +1,30 @@
-"""A new forecast network: each member's signals, histogram and prices come from its training window alone."""
+"""A new forecast network: each member's priors, histogram and prices come from its training window alone."""
 
 import math
-from statistics import mode
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from algos.forecast.network import LEAST_COST, ForecastNetwork
+from algos.forecast.horizons import bet_horizon
+from algos.forecast.network import LEAST_COST, TERMS_A_SIGNAL, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
-from algos.forecast.signal_selection import STOCK_MARKET_SLOTS, TERMS_A_SIGNAL, Sample, Signal, select_signals
+from algos.forecast.priors import known_of
+from algos.forecast.sample import first_dates, sample_of
+from algos.forecast.weighing import Weighed, weighed
 from algos.formulas import two_hot
 from algos.job import Job
 from algos.network import seed_weights, set_scaling
-from data.instruments.calendars import CME_WEEKDAYS
-from data.rolling import Integers, starts_of_runs
-from data.times import DAY_NS, MINUTE_NS
+from data.features.sets import CLASS_PREFIX, rule_features
+from data.times import MINUTE_NS
 from envs.pool import Pool
 from envs.rules import Window
 
 CLOCK = ("session_sin", "session_cos")
 FIRST_CONTINUATION = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
-_PIECES = 64  # in which the features are copied, so that there is never a second whole copy
 # Kept for later trials, which have the same windows.
-_SELECTED: WeakKeyDictionary[Pool, dict[tuple, tuple[list[Signal], float]]] = WeakKeyDictionary()
+_WEIGHED: WeakKeyDictionary[Pool, dict[tuple, Weighed]] = WeakKeyDictionary()
 
 
 def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
@@ -46,6 +45,7 @@ def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
         bar_minutes=pool.market.bar_ns // MINUTE_NS,
         decision_bars=settings.env.decision_bars,
         only=pool.terms.only,
+        classes=sum(name.startswith(CLASS_PREFIX) for name in names),
     )
 
 
@@ -61,94 +61,62 @@ def new_network(pool: Pool, job: Job) -> ForecastNetwork:
 
 
 def bar_bytes(job: Job, observation: int) -> int:
-    """The outcomes, the selection's copy of the features, and each member's signals, held twice."""
-    return 60 + 4 * observation + 2 * 4 * len(job.members) * (2 + job.settings.learner.signals)
+    """The outcomes, the sample's copy of the features, and each member's signals, held twice."""
+    return 120 + 4 * observation + 2 * 4 * len(job.members) * (3 + job.settings.learner.signals)
 
 
 def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Window, job: Job) -> None:
     learner, outcomes = job.settings.learner, outcomes_of(pool)
     rows, extent = outcomes.known_in(pool, pool.pieces(window)), extent_of(pool, window)
-    noise = torch.from_numpy(outcomes.noise[rows])
     returns = torch.from_numpy(outcomes.standard_return()[rows])
     # Mirrored, so that a drift too must be learned, and be selected.
     counts = torch.stack([two_hot(part, network.support).sum(0) for part in returns.split(8192)]).sum(0)
     counts += 0.01
-    histogram = (counts + counts.flip(0)) / (2 * counts.sum())
-    network.log_histogram[members] = histogram.log()
+    network.log_histogram[members] = ((counts + counts.flip(0)) / (2 * counts.sum())).log()
     # A portfolio's Sharpe ratio grows with the root of its markets, so each need promise that much less.
     network.risk[members] = risk = learner.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
-    network.promise[members] = 1.0
     costs = pool.order_cost / units(pool)
-    cost = float(np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)]).mean())
-    network.typical[members] = torch.tensor([1.0, max(cost, LEAST_COST)])
+    costs = np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)])
+    network.typical[members] = torch.tensor([1.0, max(float(costs.mean()), LEAST_COST)])
+    network.memory[members] = 1
     if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
         return
 
-    known, asked = _SELECTED.setdefault(pool, {}), (window, learner.signals, learner.doubt, len(histogram))
-    if asked not in known:
-        spread = (histogram @ network.support**2).sqrt()
-        sample = _sample(network, members[0], pool, rows, noise * spread, returns / spread, extent.years)
-        known[asked] = select_signals(sample, learner.signals, learner.doubt)
-    signals, linear_prior = known[asked]
+    network.first_dates[members] = torch.from_numpy(first_dates(pool, rows))
+    given = tuple(rule_features(pool.market.markets[0], pool.settings.rules))
+    asked = window, learner.signals, learner.doubt, learner.library, given, len(network.support)
+    if asked not in (done := _WEIGHED.setdefault(pool, {})):
+        known = known_of(pool.market.feature_names, given, learner.library, extent.markets)
+        sample = sample_of(network, members[0], pool, rows, extent)
+        done[asked] = weighed(sample, known, learner.signals, learner.doubt)
+    found = done[asked]
+    _set_priors(network, members, found)
 
-    network.linear_prior[members] = linear_prior
+    horizon = bet_horizon(torch.tensor([promise.size for promise in found.promises]), float(np.median(costs)))
+    promise = found.promises[horizon]
+    network.promise[members] = promise.sharpe
+    network.typical[members, 0, 0] = math.hypot(found.promises[0].size, risk, 1e-6)
+    network.bet_weight[members, horizon] = 1 / max(promise.size, 1e-9)
+    if not pool.settings.target_volatility:  # under sizing a weak forecast gets a small bet
+        network.risk[members] = max(risk, promise.threshold)
+
+
+def _set_priors(network: ForecastNetwork, members: list[int], found: Weighed) -> None:
+    network.memory[members] = found.memory.weights().float()
+    network.prior_mean[members] = found.linear.mean[:, None].float()
+    network.linear_prior[members] = found.linear.basis.float()
+    network.class_prior[members] = found.class_deviations[:, None].float()
+    network.first_slopes[members] = found.first_slopes[:, None].float()
+    network.sharpe_per_slope[members] = found.sharpe_per_slope[:, None].float()
+    network.lasting[members] = found.lasting.linear.float()
+    network.signals_lasting[members, : len(found.signals)] = found.lasting.signals.float()
     terms = network.signals * TERMS_A_SIGNAL
-    for index, signal in enumerate(signals):
+    for index, signal in enumerate(found.signals):
         place = index * TERMS_A_SIGNAL + torch.arange(len(signal.terms.first))
+        evidence = signal.chance, signal.t_value, signal.later_t_value, signal.trust, signal.size
         for member in members:
             network.factors[member, 0, place] = signal.terms.first
             network.factors[member, 0, terms + place] = signal.terms.second
             network.shapes[member, signal.terms.shape, place] = 1
             network.hours[member][:, place] = signal.terms.weight
-            network.evidence[member, index] = torch.tensor([signal.chance, signal.t_value])
-    strength = sum(signal.chance * signal.t_value**2 for signal in signals) / len(rows)
-    variance = strength + linear_prior**2 * network.features + risk**2 + 1e-12
-    network.typical[members, 0, 0] = math.sqrt(variance)
-
-
-def _sample(
-    network: ForecastNetwork,
-    member: int,
-    pool: Pool,
-    rows: Integers,
-    noise: Tensor,
-    returns: Tensor,
-    years: float,
-) -> Sample:
-    features = pool.market.features
-    slots = [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
-    slot, moment = torch.cat(slots), _moments(pool, rows)
-    order = (slot if moment is None else slot << 40 | moment).argsort(stable=True)
-    cluster = None if moment is None else moment[order].unique_consecutive(return_inverse=True)[1]
-    raw = np.zeros((len(rows), 1 + network.features), np.float32)
-    parts = np.array_split(rows[order.numpy()], _PIECES)
-    for part, out in zip(parts, np.array_split(raw, _PIECES), strict=True):
-        out[:, 1:] = features[part]
-    mean, deviation = (tensor[member, 0] for tensor in network.input_scaling())
-    outcome = noise[order], returns[order]
-    return Sample(
-        torch.from_numpy(raw), mean, deviation, slot[order], *outcome, years, cluster, _cash_slots(pool)
-    )
-
-
-def _cash_slots(pool: Pool) -> tuple[int, int]:
-    """The half hours of the cash session that most of the markets have."""
-    found: list[tuple[int, int]] = []
-    for market in pool.market.markets:
-        calendar, firsts_ns = market.calendar, market.time_ns[starts_of_runs(market.session)][:20]
-        if market.bar_ns >= DAY_NS or calendar == CME_WEEKDAYS:  # the simulated market is a stock index
-            return STOCK_MARKET_SLOTS
-        opens_ns, closes_ns = calendar.cash_session(firsts_ns)
-        starts = calendar.day.minutes(opens_ns)
-        ends = starts + (closes_ns - opens_ns) // MINUTE_NS
-        found += zip((starts // 30).tolist(), (-(-ends // 30)).tolist(), strict=True)
-    return mode(found)
-
-
-def _moments(pool: Pool, rows: Integers) -> Tensor | None:
-    """A number that the decisions of several markets share when they fall together."""
-    if len(pool.starts) == 1:
-        return None
-    if pool.market.bar_ns < DAY_NS:
-        return torch.from_numpy(pool.market.time_ns[rows] // pool.market.bar_ns)
-    return torch.from_numpy(np.concatenate([market.session for market in pool.market.markets])[rows]).long()
+            network.evidence[member, index] = torch.tensor(evidence)

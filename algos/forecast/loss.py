@@ -9,6 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from algos.forecast.network import GAIN, SUPPORT_EDGE, ForecastNetwork, State, View
 from algos.forecast.outcomes import outcomes_of
+from algos.forecast.sample import dates_of
 from algos.formulas import kl_divergence, two_hot
 from algos.job import Job
 from algos.loss import Forward, Loss, Losses
@@ -55,22 +56,23 @@ class ForecastLoss(Loss):
         weight = weight / weight.mean(1, keepdim=True) * known
         few = slice(None), slice(self.continued)
         with torch.no_grad():
-            ahead = self.target.view(*self._at(self.target, following.minimum(last_bar)[few]))
+            ahead = self.target.view(*self._at(self.target, following.minimum(last_bar)[few])[:2])
             wanted = carries[few][..., None] * (1 + continuation(self.target, ahead)) / 2
 
-        forecast, state = self._at(network, batch.bar)
+        forecasts, state, remembered = self._at(network, batch.bar)
+        forecast, evidence = forecasts[..., 0], weight * remembered
         loss, divergence, logits = self.move_loss(forecast, noise, standard_return)
-        view = network.view(forecast[few], State(*(field[few] for field in state)))
+        view = network.view(forecasts[few], State(*(field[few] for field in state)))
         misses = binary_cross_entropy_with_logits(view.continuation_logits, wanted, reduction="none")
         squares = network.signal_weight.square().sum((1, 2)) + network.linear_weight.square().sum((1, 2))
         metrics = {
-            "loss_c51": (weight * loss).mean(1),
+            "loss_c51": (evidence * loss).mean(1),
             "loss_continuation": (weight[few] * (misses * (network.positions != 0)).mean(-1)).mean(1),
             "loss_prior": GAIN**2 * squares / 2 / self.decisions,
         }
         metrics["loss"] = torch.stack(list(metrics.values())).sum(0)
-        metrics["loss_mse"] = (weight * (standard_return - forecast.detach() / noise).square()).mean(1)
-        metrics["edge_mass"] = (weight * (standard_return.abs() == SUPPORT_EDGE)).mean(1)
+        metrics["loss_mse"] = (evidence * (standard_return - forecast.detach() / noise).square()).mean(1)
+        metrics["edge_mass"] = (evidence * (standard_return.abs() == SUPPORT_EDGE)).mean(1)
         priority = torch.where(known > 0, divergence.detach(), 1)
         return Losses(metrics, priority, Forward(batch, weight, view.embedding, logits))
 
@@ -82,10 +84,11 @@ class ForecastLoss(Loss):
         divergence = kl_divergence(two_hot(standard_return, self.network.support), logits.log_softmax(-1))
         return divergence, divergence, logits
 
-    def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State]:
+    def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State, Tensor]:
+        """The forecasts, the state, and how much each bar counts for its age."""
         table = rows(self.states.flatten(0, 1), bar + self._first_state)
-        state = State(table[..., 2:], table[..., 0].long(), table[..., 1])
-        return network.forecast(rows(self.tensors.features, bar), state), state
+        state = State(table[..., 3:], table[..., 0].long(), table[..., 1])
+        return network.forecasts(rows(self.tensors.features, bar), state), state, table[..., 2]
 
 
 def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
@@ -93,7 +96,7 @@ def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) ->
     if type(network) is not ForecastNetwork or not network.mean.is_cpu:
         return _states(network, tensors, bars)
     fitted = (network.mean, network.deviation, network.factors, network.shapes, network.hours)
-    asked = bars, *(tensor.numpy().tobytes() for tensor in fitted)
+    asked = bars, *(tensor.numpy().tobytes() for tensor in (*fitted, network.first_dates, network.memory))
     if _LAST_STATES.get(tensors, (None,))[0] != asked:
         _LAST_STATES.pop(tensors, None)  # before the new one takes its memory
         _LAST_STATES[tensors] = asked, _states(network, tensors, bars)
@@ -102,12 +105,13 @@ def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) ->
 
 @torch.no_grad()
 def _states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
-    """[members, bars, 2 + signals]. No weight has a say in them, so they are worked out once."""
-    parts = []
+    """[members, bars, 3 + signals]. No weight has a say in them, so they are worked out once."""
+    parts, dates = [], torch.from_numpy(dates_of(tensors.rules)).to(tensors.device)
     for bar in torch.arange(bars, device=tensors.device).split(_CHUNK):
         seen = tensors.observe(tensors.new_state(bar, bar)).expand(len(network.mean), -1, -1)
         signals, slot, cost = network.state(seen)
-        parts.append(torch.cat((slot[..., None], cost[..., None], signals), -1))
+        remembered = network.memory.gather(1, network.period(dates[bar]))
+        parts.append(torch.cat((slot[..., None], cost[..., None], remembered[..., None], signals), -1))
     return torch.cat(parts, 1)
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from algos.forecast.signal_selection import INPUT_EDGE, SHAPES, SLOTS, TERMS_A_SIGNAL, shaped, standardised
+from algos.forecast.memory import PERIODS
 from algos.network import Layer, Network
 from data.times import SESSION_MINUTES
 from envs.tensors import rows
@@ -24,7 +24,12 @@ from envs.tensors import rows
 SUPPORT_EDGE = 4.0  # deviations; a larger move counts as this
 GAIN = 20.0  # Adam moves every weight at one rate, and a forecast's have this much further to go
 LEAST_COST = 1e-6
-STATE_INPUTS = 3  # that the trunk reads beside the signals
+STATE_INPUTS = 3  # that the trunk reads before the signals and the horizons
+HORIZONS = (4, 16, 64)  # decisions, over which the forecast's mean is forecast too
+SLOTS = 46  # half hours of a session
+SHAPES = 3  # see `shaped`
+TERMS_A_SIGNAL = 6
+INPUT_EDGE = 6.0  # deviations
 
 
 class State(NamedTuple):
@@ -45,16 +50,28 @@ class View(NamedTuple):
 
 
 class ForecastNetwork(Network, kind="forecast"):
-    """`columns` are those of the position and the cost, then of the clock's sine and cosine, if any."""
+    """`columns` are those of the position and the cost, then of the clock's sine and cosine, if any.
+
+    The last of the features are flags for so many asset `classes`.
+    """
 
     factors: Tensor  # [members, 1, 2 * terms] each term's first input, then each one's second
     shapes: Tensor  # [members, SHAPES, terms] 1 at each term's shape
     hours: Tensor  # [members, SLOTS, terms] each term's weight
-    evidence: Tensor  # [members, signals, 2] each one's chance and t-value
-    linear_prior: Tensor  # [members, 1, 1]
+    evidence: Tensor  # [members, signals, 5] each one's chance, two t-values, trust and size, as in `Signal`
+    prior_mean: Tensor  # [members, inputs, 1] of the linear path's slopes
+    linear_prior: Tensor  # [members, inputs, inputs] the slopes that each of its weights adds
+    class_prior: Tensor  # [members, inputs, 1] the deviation of an asset class's slopes from those
+    first_slopes: Tensor  # [members, inputs, 1] that were expected before any bar was seen
+    sharpe_per_slope: Tensor  # [members, inputs, 1] that each input has alone, in one market before costs
+    first_dates: Tensor  # [members, PERIODS] of its training window's periods
+    memory: Tensor  # [members, PERIODS] how much the bars of each count
+    lasting: Tensor  # [members, horizons, inputs, inputs] from the slopes of one step to each horizon's
+    signals_lasting: Tensor  # [members, signals, horizons] likewise
+    bet_weight: Tensor  # [members, 1 + horizons] from the forecasts to a bet, where ±1 is an average one
     typical: Tensor  # [members, 1, 2] the size of a forecast and of a cost
     risk: Tensor  # [members, 1, 1]
-    promise: Tensor  # [members, 1, 1] the net Sharpe ratio that its priors and its training lead it to expect
+    promise: Tensor  # [members, 1, 1] the Sharpe ratio that its priors and its training lead it to expect
     log_histogram: Tensor  # [members, 1, atoms] of the moves over their deviations
 
     def __init__(
@@ -73,24 +90,33 @@ class ForecastNetwork(Network, kind="forecast"):
         bar_minutes: int,
         decision_bars: int,
         only: int = 0,
+        classes: int = 0,
     ) -> None:
         shape = {
             name: value for name, value in locals().items() if name not in ("self", "members", "__class__")
         }
-        super().__init__(members, observation, hidden, actions, trunk_inputs=signals + STATE_INPUTS)
+        super().__init__(members, observation, hidden, actions, STATE_INPUTS + signals + len(HORIZONS))
         self.shape = shape | {"hidden": list(hidden), "columns": list(columns)}
         self.features, self.signals, self.gamma, self.max_position = features, signals, gamma, max_position
-        self.takes_orders = actions < 2 * max_position + 1
+        self.classes, self.takes_orders = classes, actions < 2 * max_position + 1
         terms, inputs = signals * TERMS_A_SIGNAL, 1 + features
         self.signal_weight = nn.Parameter(torch.zeros(members, 1, signals))
-        self.linear_weight = nn.Parameter(torch.zeros(members, inputs, 1))
+        self.linear_weight = nn.Parameter(torch.zeros(members, inputs, 1 + classes))
         self.clock_bias = nn.Parameter(torch.zeros(members, SLOTS, hidden[0]))
         self.keeping = Layer(members, hidden[-1], 2 * max_position + 1)  # the continuation, as files name it
         for name, size in {
             "shapes": (SHAPES, terms),
             "hours": (SLOTS, terms),
-            "evidence": (signals, 2),
-            "linear_prior": (1, 1),
+            "evidence": (signals, 5),
+            "prior_mean": (inputs, 1),
+            "linear_prior": (inputs, inputs),
+            "class_prior": (inputs, 1),
+            "first_slopes": (inputs, 1),
+            "sharpe_per_slope": (inputs, 1),
+            "memory": (PERIODS,),
+            "lasting": (len(HORIZONS), inputs, inputs),
+            "signals_lasting": (signals, len(HORIZONS)),
+            "bet_weight": (1 + len(HORIZONS),),
             "typical": (1, 2),
             "risk": (1, 1),
             "promise": (1, 1),
@@ -98,6 +124,9 @@ class ForecastNetwork(Network, kind="forecast"):
         }.items():
             self.register_buffer(name, torch.zeros(members, *size))
         self.register_buffer("factors", torch.zeros(members, 1, 2 * terms, dtype=torch.int64))
+        self.register_buffer("first_dates", torch.zeros(members, PERIODS, dtype=torch.int64))
+        self.horizons: Tensor
+        self.register_buffer("horizons", torch.tensor(HORIZONS, dtype=torch.float32), persistent=False)
         self.of_signal: Tensor  # [terms, signals]
         self.register_buffer("of_signal", torch.eye(signals).repeat_interleave(TERMS_A_SIGNAL, 0), False)
         self.support: Tensor  # [atoms]
@@ -127,25 +156,41 @@ class ForecastNetwork(Network, kind="forecast"):
         cost = share / (1 - share).clamp(min=LEAST_COST) / self.shape["decision_bars"] ** 0.5
         return State(self._signals(observation, slot), slot, cost.clamp(min=LEAST_COST))
 
-    def forecast(self, observation: Tensor, state: State) -> Tensor:  # [members, batch]
-        """The signals, and a linear path over every feature. Of `observation` it needs the features alone."""
-        mean, deviation = self.input_scaling()
-        slopes = self.linear_weight * self.linear_prior / deviation.mT
-        linear = torch.baddbmm(-(mean @ slopes), observation[..., : self.features], slopes[:, 1:])
-        return GAIN * linear.baddbmm(state.signals, self.signal_weight.mT)[..., 0]
+    def slopes(self) -> Tensor:  # [members, inputs, 1 + classes]
+        """The linear path's, on the standardised inputs: those of all markets, then what each class adds."""
+        shared, own = (GAIN * self.linear_weight).tensor_split([1], -1)
+        return torch.cat((self.prior_mean + self.linear_prior @ shared, self.class_prior * own), -1)
+
+    def forecasts(self, observation: Tensor, state: State) -> Tensor:  # [members, batch, 1 + horizons]
+        """The next move, and then the mean move over each horizon. Of `observation` it reads the features."""
+        (mean, deviation), slopes = self.input_scaling(), self.slopes()[:, None]
+        slopes = torch.cat((slopes, self.lasting @ slopes), 1).movedim(1, -1).flatten(2) / deviation.mT
+        parts = torch.baddbmm(-(mean @ slopes), observation[..., : self.features], slopes[:, 1:])
+        linear, of_classes = parts.tensor_split([1 + len(HORIZONS)], -1)
+        if self.classes:
+            flags = observation[..., self.features - self.classes : self.features, None] > 0.5
+            linear = linear + (flags * of_classes.unflatten(-1, (self.classes, -1))).sum(-2)
+        left = nn.functional.pad(self.signals_lasting, (1, 0), value=1.0)
+        return linear.baddbmm(state.signals, GAIN * self.signal_weight.mT * left)
+
+    def period(self, date: Tensor) -> Tensor:  # [bars] -> [members, bars]
+        dates = date.expand(len(self.first_dates), -1).contiguous()
+        return (torch.searchsorted(self.first_dates, dates, right=True) - 1).clamp(min=0)
 
     @torch.no_grad()
     def scale_forecast(self, size: float) -> None:
         """Multiplies the forecast by `size`, through the weights that it is linear in."""
         self.signal_weight.mul_(size)
         self.linear_weight.mul_(size)
+        self.prior_mean.mul_(size)
 
-    def view(self, forecast: Tensor, state: State) -> View:
-        """The trunk sees the forecast, but cannot move it: its targets have no noise, and would drown it."""
-        (size, usual_cost), cost = self.typical.unbind(-1), state.cost
+    def view(self, forecasts: Tensor, state: State) -> View:
+        """The trunk cannot move the forecasts that it sees: its targets have no noise, and would prevail."""
+        (size, usual_cost), cost, forecast = self.typical.unbind(-1), state.cost, forecasts[..., 0]
+        in_costs = forecasts[..., 1:] * self.horizons / cost[..., None]
         sizes = torch.stack((forecast / size, 4 * forecast / cost, (cost / usual_cost).log()), -1)
         signals = state.signals * (GAIN * self.signal_weight / size[..., None])
-        seen = torch.cat((sizes, signals), -1).detach().clamp(-INPUT_EDGE, INPUT_EDGE)
+        seen = torch.cat((sizes, signals, in_costs), -1).detach().clamp(-INPUT_EDGE, INPUT_EDGE)
         embedding = (self.trunk[0](seen) + _of_slot(self.clock_bias, state.slot)).relu_()
         for layer in self.trunk[1:]:
             embedding = layer(embedding).relu_()
@@ -180,7 +225,7 @@ class ForecastNetwork(Network, kind="forecast"):
 
     def _values_and_cost(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         state = self.state(observation)
-        return self.position_values(self.view(self.forecast(observation, state), state)), state.cost
+        return self.position_values(self.view(self.forecasts(observation, state), state)), state.cost
 
     def _signals(self, observation: Tensor, slot: Tensor) -> Tensor:
         """Products with tables of 0 and 1 pick and sum the terms, several times as fast as indexing."""
@@ -196,6 +241,15 @@ class ForecastNetwork(Network, kind="forecast"):
         is_plain, is_sign, is_tail = self.shapes[:, :, None].unbind(1)
         value = (plain * is_plain).addcmul_(sign, is_sign).addcmul_(tail, is_tail).mul_(second)
         return value.mul_(_of_slot(self.hours, slot)) @ self.of_signal
+
+
+def standardised(raw: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    return (raw - mean).div_(deviation).clamp_(-INPUT_EDGE, INPUT_EDGE)
+
+
+def shaped(standard: Tensor, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """An input as it is, its sign, and how far it lies beyond one deviation."""
+    return standard, raw.sign(), standard - standard.clamp(-1, 1)
 
 
 def _of_slot(table: Tensor, slot: Tensor) -> Tensor:

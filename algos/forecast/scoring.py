@@ -21,13 +21,15 @@ class ForecastEnsemble(Ensemble):
     network: ForecastNetwork
     predicts = "Move until the next decision"
     q_meaning = "what it expects to gain over staying out, after costs and a price on risk"
-    has_strength = True
 
     def __init__(
         self, network: ForecastNetwork, settings: AgentSettings, is_pooled: bool, exact: bool = True
     ) -> None:
         super().__init__(network.double() if exact else network, settings, is_pooled)
         self._orders: dict[tuple[Rules, Window], Orders] = {}
+        self.has_strength = bool(
+            network.lasting.any()
+        )  # one step's forecast is too fleeting to size a bet by
 
     @property
     def promised_sharpe(self) -> float:
@@ -47,9 +49,9 @@ class ForecastEnsemble(Ensemble):
         return self._orders[rules, window]
 
     def forecast(self, seen: Observations) -> Floats:
-        """The expected move, over the size that it typically had in training."""
-        typical = self.network.typical[..., 0]
-        return self._mean(lambda batch: self._move(batch) / typical, seen).astype(np.float64)
+        """The mean move that it expects over its bets' horizon, over that one's usual size in training."""
+        weights = self.network.bet_weight[..., None]
+        return self._mean(lambda batch: (self._moves(batch) @ weights)[..., 0], seen).astype(np.float64)
 
     def unit_usd(self, rules: Rules, closes: Integers) -> Floats:
         """The recent volatility of the largest position."""
@@ -61,7 +63,10 @@ class ForecastEnsemble(Ensemble):
         closes = sampled(outcomes.known_in(rules, [Window(window.start - 1, window.end)]), most)
         if not len(closes):
             return None
-        move, noise = self._move(self._for_members(rules.observations(closes))), outcomes.noise[closes]
+        move, noise = (
+            self._moves(self._for_members(rules.observations(closes)))[..., 0],
+            outcomes.noise[closes],
+        )
         mass = self.network.logits(move, torch.from_numpy(noise)).softmax(-1).mean(0).numpy()
         unit = self.unit_usd(rules, closes)
         support = np.outer(noise * unit, self.network.support.numpy())
@@ -74,5 +79,5 @@ class ForecastEnsemble(Ensemble):
     def _from_every_position(self, seen: Observations) -> NDArray[np.float32]:
         return self._mean(self._score.from_every_position, seen)
 
-    def _move(self, seen: torch.Tensor) -> torch.Tensor:  # [members, batch]
-        return self.network.forecast(seen, self.network.state(seen))
+    def _moves(self, seen: torch.Tensor) -> torch.Tensor:  # [members, batch, 1 + horizons]
+        return self.network.forecasts(seen, self.network.state(seen))

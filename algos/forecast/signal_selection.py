@@ -5,52 +5,25 @@ A signal is the posterior mean over the terms, given that just one of them is re
 Wang et al. 2020). The selection gives each a prior size. The DQN then learns their weights.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
+import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-SLOTS = 46  # half hours of a session
-SHAPES = 3  # see `shaped`
-TERMS_A_SIGNAL = 6
+from algos.forecast.memory import PERIODS, Memory, log_bayes_factor, log_bayes_factors
+from algos.forecast.network import SHAPES, SLOTS, TERMS_A_SIGNAL
+from algos.forecast.sample import ALL, Sample
+
 LONGEST_SPAN = 16  # half hours
-STOCK_MARKET_SLOTS = (31, 44)  # the NYSE's hours, in CME's session
 # The prior's shares: any shape at all hours; the clock alone; any shape during some hours; products.
 ALL_DAY, CLOCK, SPANS, PRODUCTS = 0.4, 0.2, 0.3, 0.1
 USUAL_SHARPE = 2.0  # of a real term, before costs
 LEAST_T = 3.0  # that is expected of one, however short the window
 LEAST_CHANCE = 0.05  # that a signal is real, to be handed on
-LINEAR_SHARPES = np.geomspace(0.5, 200, 27)  # that the linear path may have
-INPUT_EDGE = 6.0  # deviations
-ALL = slice(None)
-_CHUNK = 2048  # rows that stay in the processor's cache
-
-
-class Sample(NamedTuple):
-    """A window's decisions, sorted by slot. The inputs are a constant and then the features."""
-
-    raw: Tensor  # [rows, inputs]
-    mean: Tensor  # [inputs]
-    deviation: Tensor  # [inputs]
-    slot: Tensor  # [rows]
-    noise: Tensor  # [rows] the deviation of each move
-    standard_return: Tensor  # [rows] the move over its deviation
-    years: float
-    cluster: Tensor | None = None  # [rows] rising. Markets that move together bring less evidence than rows
-    cash_slots: tuple[int, int] = STOCK_MARKET_SLOTS  # [start, end)
-
-    def clustered(self, values: Tensor, rows: slice = ALL) -> Tensor:
-        """`values` of these rows, summed within each cluster."""
-        assert self.cluster is not None
-        index = self.cluster[rows] - self.cluster[rows][0]
-        return values.new_zeros(int(index[-1]) + 1, *values.shape[1:]).index_add_(0, index, values)
-
-    def shapes(self, rows: slice, inputs: Tensor | slice = ALL) -> tuple[Tensor, Tensor, Tensor]:
-        raw = self.raw[rows, inputs]
-        return shaped(standardised(raw, self.mean[inputs], self.deviation[inputs]), raw)
+FIRST_TRUST, TRUST_DEVIATION = 0.5, 0.5  # the share of its forecasts that come true, before any is tried
+FIRST_TRIED = 2  # period
+_LIKELIEST = 256  # terms, which choose the memory
 
 
 class SignalTerms(NamedTuple):
@@ -65,58 +38,23 @@ class SignalTerms(NamedTuple):
 class Signal(NamedTuple):
     terms: SignalTerms  # scaled so that the signal's weight has a standard normal prior
     chance: float  # that it is real
-    t_value: float
+    t_value: float  # on the bars that chose it
+    later_t_value: float  # of what the same search found on earlier periods, in the period after those
+    trust: float  # the share of its fit that is believed, for that
+    size: float  # its root mean square, as the C51 head weighs the rows
+    expected: Tensor  # [rows] its part in the forecast, at the posterior mean of its weight
 
 
-def standardised(raw: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
-    return (raw - mean).div_(deviation).clamp_(-INPUT_EDGE, INPUT_EDGE)
-
-
-def shaped(standard: Tensor, raw: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """An input as it is, its sign, and how far it lies beyond one deviation."""
-    return standard, raw.sign(), standard - standard.clamp(-1, 1)
-
-
-def select_signals(sample: Sample, most_signals: int, odds_against: float) -> tuple[list[Signal], float]:
-    """The signals, and the prior deviation of a weight on the linear path, which explains what they leave."""
-    candidates, residual = _Candidates(sample), sample.standard_return
-    signals: list[Signal] = []
-    found: list[Tensor] = []
-    while len(signals) < most_signals:
-        terms, chance = candidates.single_effect(residual, odds_against)
-        value = _value(terms, sample).double() / sample.noise
-        information = float(value @ value)
-        if chance < LEAST_CHANCE or not information:
-            break
-        score, variance = float(value @ residual.double()), information
-        if sample.cluster is not None:
-            variance = max(variance, float(sample.clustered(value * residual).square().sum()))
-        t_value = score / variance**0.5
-        # The prior under which a regression keeps this share of the weight that it would find alone. That
-        # weight is over 1 for a doubtful mix of unlike terms, since each brings its own luck.
-        kept = chance * (1 - 1 / max(t_value**2, 1)) / max(score / information, 1) ** (1 - chance)
-        scale = (kept / (1 - kept) / information) ** 0.5
-        signals.append(Signal(terms._replace(weight=terms.weight * scale), chance, t_value))
-        found.append(value * scale)
-        values = torch.stack(found)
-        gram = values @ values.T + torch.eye(len(found))
-        weights = torch.linalg.solve(gram, values @ sample.standard_return.double())
-        residual = sample.standard_return - (weights @ values).float()
-        if chance < 0.5:  # most of it is still in the residual, and would only be found again
-            break
-    return signals, _linear_prior(sample, residual, odds_against)
-
-
-class _Candidates:
+class TermSearch:
     """Every term, as [spans, shapes * inputs] followed by the products [inputs, inputs], laid flat."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample, self.inputs = sample, len(sample.mean)
+    def __init__(self, sample: Sample, odds_against: float) -> None:
+        self.sample, self.inputs, self._odds_against = sample, len(sample.mean), odds_against
         self.spans, span_prior = _spans(torch.bincount(sample.slot, minlength=SLOTS) > 0, sample.cash_slots)
-        # White's standard errors where they are the larger: fat tails must not pass for evidence.
-        self.information = self._sums(sample.noise**-2, 2)
         self._weighted = sample.standard_return / sample.noise
-        self.variance = torch.maximum(self.information, self._sums(self._weighted**2, 2))
+        # White's standard errors where they are the larger: fat tails must not pass for evidence.
+        self.information, variance = self._sums(torch.stack((sample.noise**-2, self._weighted**2)), 2)
+        self.variance = torch.maximum(self.information, variance)  # both are [PERIODS, terms]
         if sample.cluster is not None:
             self._allow_for_clusters()
         shapes = torch.tensor([0.6, 0.25, 0.15]).repeat_interleave(self.inputs) / self.inputs
@@ -127,23 +65,97 @@ class _Candidates:
         products = torch.ones(self.inputs, self.inputs).triu(1)
         products[0] = 0
         prior = torch.cat((prior.flatten(), (PRODUCTS * products / products.sum().clamp(min=1)).flatten()))
-        prior = prior.double() * (self.information > 1e-6)
+        prior = prior.double() * (self.information.sum(0) > 1e-6)
         self.log_prior = (prior / prior.sum().clamp(min=1e-300)).log()
 
-    def single_effect(self, residual: Tensor, odds_against: float) -> tuple[SignalTerms, float]:
+    def scores(self, returns: Tensor) -> Tensor:  # [rows] -> [PERIODS, terms]
+        return self._sums((returns / self.sample.noise)[None], 1)[0]
+
+    def memory_log_odds(self, scores: Tensor) -> Tensor:
+        """[memories] that one term has an edge."""
+        score, variance = scores.cumsum(0), self.variance.cumsum(0)
+        early = score**2 / variance.clamp(min=1e-6)
+        late = (score[-1] - score) ** 2 / (variance[-1] - variance).clamp(min=1e-6)
+        best = (self.log_prior + (early + late).amax(0) / 2).topk(min(_LIKELIEST, len(self.log_prior)))[1]
+        prior_variance = self._expected_t_squared(1) / variance[-1, best].clamp(min=1e-6)
+        factors = log_bayes_factors(scores[:, best], self.variance[:, best], prior_variance)
+        return (factors + self.log_prior[best]).logsumexp(1) - math.log(self._odds_against)
+
+    def log_odds(self, scores: Tensor, memory: Memory) -> float:
+        """That one term has an edge now."""
+        return float(self._log_odds(scores, memory, PERIODS).logsumexp(0))
+
+    def signals(self, returns: Tensor, scores: Tensor, memory: Memory, most: int) -> list[Signal]:
+        """Each is sought in what those before it leave of `returns`, whose `scores` these are."""
+        sample, residual, signals, found = self.sample, returns, [], []
+        counts = memory.weights()[sample.period]
+        while len(signals) < most:
+            scores = self.scores(residual) if signals else scores
+            terms, chance = self._single_effect(scores, memory, PERIODS)
+            value = _value(terms, sample).double() / sample.noise
+            score, information, variance = _regression(value, residual, counts, sample)
+            if chance < LEAST_CHANCE or not information:
+                break
+            t_value = score / variance**0.5
+            # The share that is kept of the weight that a regression would find alone. That weight is over 1
+            # for a doubtful mix of unlike terms, since each brings its own luck.
+            kept = chance * (1 - 1 / max(t_value**2, 1)) / max(score / information, 1) ** (1 - chance)
+            later_t_value, trust = self._on_later_bars(scores, residual, memory, counts)
+            scale = _prior_deviation(kept * trust, information)
+            expected = (value * sample.noise * (kept * trust * score / information)).float()
+            terms = terms._replace(weight=terms.weight * scale)
+            size = scale * float(value.norm() / (1 / sample.noise).norm())
+            signals.append(Signal(terms, chance, t_value, later_t_value, trust, size, expected))
+            found.append(value * _prior_deviation(kept, information))
+            values = torch.stack(found)
+            gram = (values * counts) @ values.T + torch.eye(len(found))
+            residual = returns - (torch.linalg.solve(gram, values @ (counts * returns)) @ values).float()
+            if chance < 0.5:  # most of it is still in the residual, and would only be found again
+                break
+        return signals
+
+    def _on_later_bars(
+        self, scores: Tensor, returns: Tensor, memory: Memory, counts: Tensor
+    ) -> tuple[float, float]:
+        """Each period is forecast by a search of those before it: a t-value, and the share that came true."""
+        sample, value = self.sample, torch.zeros(len(returns), dtype=torch.float64)
+        for period in range(max(FIRST_TRIED, memory.since + 1), PERIODS):
+            terms, chance = self._single_effect(scores, memory, period)
+            rows = sample.rows_of(period)
+            value[rows] = chance * _value(terms, sample, rows) / sample.noise[rows]
+        score, information, variance = _regression(value, returns, counts, sample)
+        weight = information / variance * TRUST_DEVIATION**2
+        trust = (FIRST_TRUST + weight * score) / (1 + weight * information)
+        return score / variance**0.5, min(max(trust, 0), 1)
+
+    def _log_odds(self, scores: Tensor, memory: Memory, now: int) -> Tensor:
+        """[terms] that each is the one with an edge in the period `now`."""
+
+        def log_factor(weights: Tensor) -> Tensor:
+            t_value = weights @ scores / (weights @ self.variance).clamp(min=1e-6).sqrt()
+            return log_bayes_factor(t_value, torch.ones(()), self._expected_t_squared(float(weights.mean())))
+
+        log_prior = self.log_prior
+        if memory.since:  # a term that had an edge before the break is the likeliest to have one after it
+            before = (log_prior + log_factor(Memory().weights(memory.since))).log_softmax(0)
+            log_prior = log_prior.logaddexp(before) - math.log(2)
+        return log_prior + log_factor(memory.weights(now)) - math.log(self._odds_against)
+
+    def _expected_t_squared(self, share: float) -> float:
+        """Of a real term, over this share of the window."""
+        return max(LEAST_T**2, USUAL_SHARPE**2 * self.sample.extent.years * share)
+
+    def _single_effect(self, scores: Tensor, memory: Memory, now: int) -> tuple[SignalTerms, float]:
         """The likeliest terms, weighted by their shares of the posterior, and the chance that one is real."""
-        score = self._sums(residual / self.sample.noise, 1)
-        expected = max(LEAST_T**2, USUAL_SHARPE**2 * self.sample.years)  # the square of a real t-value
-        t_squared = score**2 / self.variance.clamp(min=1e-6)
-        log_odds = self.log_prior + (t_squared * expected / (1 + expected) - np.log1p(expected)) / 2
+        log_odds, weights = self._log_odds(scores, memory, now), memory.weights(now)
         posterior = log_odds.softmax(0).nan_to_num()
-        slope = posterior * score / self.information.clamp(min=1e-6)
+        slope = posterior * (weights @ scores) / (weights @ self.information).clamp(min=1e-6)
 
         columns = SHAPES * self.inputs
         sizes = len(self.spans) * columns, self.inputs**2
         (in_spans, of_products), (span_slopes, product_slopes) = posterior.split(sizes), slope.split(sizes)
         shares = torch.cat((in_spans.view(-1, columns).sum(0), of_products))
-        weights = torch.cat(
+        by_slot = torch.cat(
             (self.spans.T @ span_slopes.view(-1, columns), product_slopes.expand(SLOTS, -1)), 1
         )
         share, best = shares.topk(min(TERMS_A_SIGNAL, len(shares)))
@@ -152,83 +164,63 @@ class _Candidates:
             first=torch.where(is_product, product // self.inputs, best % self.inputs),
             second=is_product * (product % self.inputs),
             shape=~is_product * (best // self.inputs),
-            weight=weights[:, best].float(),
+            weight=by_slot[:, best].float(),
         )
         # Evidence that is spread over many unlike terms speaks for none of them.
-        odds = log_odds.logsumexp(0) - np.log(odds_against)
-        return terms, float((odds + share.sum().log()).sigmoid())
+        return terms, float((log_odds.logsumexp(0) + share.sum().log()).sigmoid())
 
     def _allow_for_clusters(self) -> None:
         """Clustered standard errors (Liang and Zeger 1986). A product's widen as its worse factor's do."""
-        sample, by_slot = self.sample, torch.zeros(SLOTS, SHAPES * self.inputs, dtype=torch.float64)
-        for slot, rows in _chunks(sample):
+        sample, by_slot = self.sample, torch.zeros(PERIODS, SLOTS, SHAPES * self.inputs, dtype=torch.float64)
+        for period, slot, rows in sample.chunks():
             scores = torch.cat(sample.shapes(rows), 1) * self._weighted[rows, None]
-            by_slot[slot] += sample.clustered(scores, rows).square_().sum(0)
-        clustered = (self.spans @ by_slot).flatten()
-        in_spans, of_products = self.variance.split((len(clustered), self.inputs**2))
-        widening = (clustered / in_spans.clamp(min=1e-6))[: self.inputs].clamp(min=1)
+            by_slot[period, slot] += sample.clustered(scores, rows).square_().sum(0)
+        clustered = (self.spans @ by_slot).flatten(1)
+        in_spans, of_products = self.variance.split((clustered.shape[1], self.inputs**2), 1)
+        widening = (clustered / in_spans.clamp(min=1e-6))[:, None, : self.inputs].clamp(min=1)
         in_spans.clamp_(min=clustered)
-        of_products.mul_(widening.maximum(widening[:, None]).flatten())
+        of_products.mul_(widening.maximum(widening.mT).flatten(1))
 
-    def _sums(self, weight: Tensor, power: int) -> Tensor:
-        """Of `weight` times each term to this power."""
-        by_slot = torch.zeros(SLOTS, SHAPES * self.inputs, dtype=torch.float64)
-        products = torch.zeros(self.inputs, self.inputs, dtype=torch.float64)
-        for slot, rows in _chunks(self.sample):
+    def _sums(self, weights: Tensor, power: int) -> Tensor:  # [kinds, rows] -> [kinds, PERIODS, terms]
+        """Of `weights` times each term to this power."""
+        by_slot = torch.zeros(len(weights), PERIODS, SLOTS, SHAPES * self.inputs, dtype=torch.float64)
+        products = torch.zeros(len(weights), PERIODS, self.inputs, self.inputs, dtype=torch.float64)
+        for period, slot, rows in self.sample.chunks():
             shapes = [shape if power == 1 else shape.square_() for shape in self.sample.shapes(rows)]
-            by_slot[slot] += torch.cat([weight[rows] @ shape for shape in shapes])
-            products += shapes[0].T @ (shapes[0] * weight[rows, None])
-        return torch.cat(((self.spans @ by_slot).flatten(), products.flatten()))
+            by_slot[:, period, slot] += torch.cat([weights[:, rows] @ shape for shape in shapes], 1)
+            for sums, weight in zip(products, weights, strict=True):
+                sums[period] += shapes[0].T @ (shapes[0] * weight[rows, None])
+        return torch.cat(((self.spans @ by_slot).flatten(2), products.flatten(2)), 2)
+
+
+def _regression(value: Tensor, returns: Tensor, counts: Tensor, sample: Sample) -> tuple[float, float, float]:
+    """The score, the information, and the score's variance, when each row `counts` so much."""
+    products, information = value * returns, float(counts @ value**2)
+    spread = float(sample.clustered(products * counts.sqrt()).square().sum())
+    return float(counts @ products), information, max(information, spread, 1e-12)
+
+
+def _prior_deviation(kept: float, information: float) -> float:
+    """Under which a regression keeps this share of the weight that it would find alone."""
+    return (kept / (1 - kept) / information) ** 0.5
 
 
 def _spans(traded: Tensor, cash_slots: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """Which slots each span holds [spans, SLOTS], and its prior. The first is the whole day, with none."""
     slots, cash = torch.arange(SLOTS), torch.zeros(SLOTS, dtype=torch.bool)
     cash[slice(*cash_slots)] = True
-    runs = [(start, length) for start in range(SLOTS) for length in range(1, LONGEST_SPAN + 1)]
+    every = ((start, length) for start in range(SLOTS) for length in range(1, LONGEST_SPAN + 1))
+    has_bars = traded.tolist()
+    runs = [
+        (start, length) for start, length in every if has_bars[start] & has_bars[(start + length - 1) % SLOTS]
+    ]
     held = [(slots - start) % SLOTS < length for start, length in runs]
     # Short spans, and those of whole hours, are the likelier.
     prior = torch.tensor([(1 + (start % 2 == length % 2 == 0)) / length for start, length in runs])
-    prior *= torch.stack([traded[start] & traded[(start + length - 1) % SLOTS] for start, length in runs])
-    prior = torch.cat((torch.tensor([0, 0.2, 0.1]), 0.7 * prior / prior.sum().clamp(min=1e-9)))
+    prior = torch.cat((torch.tensor([0, 0.2, 0.1]), 0.7 * prior / prior.sum()))
     return torch.stack([slots >= 0, cash, ~cash, *held]).double(), prior
 
 
-def _chunks(sample: Sample) -> Iterator[tuple[int, slice]]:
-    """Each lies in one slot, and parts no cluster."""
-    end = 0
-    for index, count in enumerate(torch.bincount(sample.slot).tolist()):
-        start, end = end, end + count
-        firsts = torch.arange(start, end, _CHUNK)
-        if sample.cluster is not None:
-            firsts = torch.searchsorted(sample.cluster, sample.cluster[firsts]).clamp(min=start).unique()
-        yield from ((index, slice(*ends)) for ends in pairwise([*firsts.tolist(), end]))
-
-
-def _value(terms: SignalTerms, sample: Sample) -> Tensor:  # [rows]
-    first = torch.stack(sample.shapes(ALL, terms.first), -1)[:, torch.arange(len(terms.shape)), terms.shape]
-    return (first * sample.shapes(ALL, terms.second)[0] * terms.weight[sample.slot]).sum(1)
-
-
-def _linear_prior(sample: Sample, residual: Tensor, odds_against: float) -> float:
-    """Empirical Bayes for a ridge regression (MacKay 1992), given the prior odds that there is nothing."""
-    inputs = len(sample.mean)
-    gram, spread = torch.zeros(2, inputs, inputs, dtype=torch.float64)
-    score = torch.zeros(inputs, dtype=torch.float64)
-    for _, rows in _chunks(sample):
-        weighted = standardised(sample.raw[rows], sample.mean, sample.deviation) / sample.noise[rows, None]
-        gram += weighted.T @ weighted
-        score += residual[rows] @ weighted
-        if sample.cluster is not None:
-            together = sample.clustered(weighted * residual[rows, None], rows)
-            spread += together.T @ together
-    sizes, directions = torch.linalg.eigh(gram)
-    widening = (((spread @ directions) * directions).sum(0) / sizes.clamp(min=1e-3)).clamp(min=1)
-    sizes, score = sizes / widening, score @ directions / widening
-    variances = torch.from_numpy(LINEAR_SHARPES**2 * sample.years) / sizes.sum().clamp(min=1e-9)
-    growth = variances[:, None] * sizes.clamp(min=0)
-    gained = variances[:, None] * score**2 / (1 + growth) - growth.log1p()
-    log_prior = torch.from_numpy(-np.log(LINEAR_SHARPES)).log_softmax(0) - np.log(odds_against)
-    posterior = torch.cat((gained.sum(1) / 2 + log_prior, torch.zeros(1))).softmax(0)[:-1]
-    # The DQN counts every row as evidence, so it needs a prior that is narrower by as much.
-    return float(posterior @ variances * sizes.sum() / gram.trace().clamp(min=1e-9)) ** 0.5
+def _value(terms: SignalTerms, sample: Sample, rows: slice = ALL) -> Tensor:  # [rows]
+    first = torch.stack(sample.shapes(rows, terms.first), -1)[:, torch.arange(len(terms.shape)), terms.shape]
+    return (first * sample.shapes(rows, terms.second)[0] * terms.weight[sample.slot[rows]]).sum(1)

@@ -62,7 +62,7 @@ def _mix(view: View, weights: Mapping[str, float], scale: float) -> Floats:
 def _library(view: View) -> Floats:
     weights = WITHIN_A_DAY_WEIGHTS
     fast = sum(weight * zero_if_unknown(forecast(view, name)) for name, weight in weights.items())
-    return zero_if_unknown(_mix(view, LIBRARY_WEIGHTS, 1.7)) + fast
+    return zero_if_unknown(_mix(view, LIBRARY_WEIGHTS, LIBRARY_SCALE)) + fast
 
 
 def _shared(weight: float, names: str) -> dict[str, float]:
@@ -71,6 +71,7 @@ def _shared(weight: float, names: str) -> dict[str, float]:
 
 _TRENDS, _CARRIES = "trend_16 trend_32 trend_64", "carry_10 carry_60"
 TREND_CARRY_WEIGHTS = _shared(0.6, _TRENDS) | _shared(0.4, _CARRIES)
+LIBRARY_SCALE = 1.7
 LIBRARY_WEIGHTS = {
     **_shared(0.35, f"{_TRENDS} breakout_80 breakout_160 breakout_320 trend_12_months class_trend"),
     **_shared(0.25, f"{_CARRIES} relative_carry"),

@@ -1,0 +1,125 @@
+"""A training window's decisions, in the order in which their sums are taken."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from statistics import mode
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from algos.forecast.memory import PERIODS
+from algos.forecast.network import SLOTS, ForecastNetwork, shaped, standardised
+from algos.forecast.outcomes import Extent, outcomes_of
+from data.instruments.calendars import CME_WEEKDAYS
+from data.rolling import Integers, starts_of_runs
+from data.times import DAY_NS, MINUTE_NS
+from envs.pool import Pool
+
+STOCK_MARKET_SLOTS = (31, 44)  # the NYSE's hours, in CME's session
+ALL = slice(None)
+CHUNK = 2048  # rows that stay in the processor's cache
+_PIECES = 64  # in which the features are copied, so that there is never a second whole copy
+
+
+class Sample(NamedTuple):
+    """Sorted by period, and within that by slot. The inputs are a constant and then the features."""
+
+    raw: Tensor  # [rows, inputs]
+    mean: Tensor  # [inputs]
+    deviation: Tensor  # [inputs]
+    period: Tensor  # [rows]
+    slot: Tensor  # [rows]
+    noise: Tensor  # [rows] the deviation of each move
+    standard_return: Tensor  # [rows] the move over its deviation
+    in_time: tuple[Tensor, ...]  # each market's rows, from its first decision to its last
+    extent: Extent
+    cluster: Tensor | None = None  # [rows] rising. Markets that move together bring less evidence than rows
+    cash_slots: tuple[int, int] = STOCK_MARKET_SLOTS  # [start, end)
+
+    def clustered(self, values: Tensor, rows: slice = ALL) -> Tensor:
+        """`values` of these rows, summed within each cluster."""
+        if self.cluster is None:
+            return values
+        index = self.cluster[rows] - self.cluster[rows][0]
+        return values.new_zeros(int(index[-1]) + 1, *values.shape[1:]).index_add_(0, index, values)
+
+    def inputs(self, rows: slice | Tensor) -> Tensor:
+        """Standardised, as the linear path reads them."""
+        return (self.raw[rows] - self.mean).div_(self.deviation)
+
+    def linear(self, slopes: Tensor) -> Tensor:  # [inputs] -> [rows]
+        on_raw = (slopes / self.deviation).float()
+        return self.raw @ on_raw - self.mean @ on_raw
+
+    def shapes(self, rows: slice, inputs: Tensor | slice = ALL) -> tuple[Tensor, Tensor, Tensor]:
+        raw = self.raw[rows, inputs]
+        return shaped(standardised(raw, self.mean[inputs], self.deviation[inputs]), raw)
+
+    def rows_of(self, period: int) -> slice:
+        return slice(*torch.searchsorted(self.period, torch.tensor([period, period + 1])).tolist())
+
+    def chunks(self) -> Iterator[tuple[int, int, slice]]:
+        """A period, a slot, and some rows of those that part no cluster."""
+        end = 0
+        for index, count in enumerate(torch.bincount(self.period * SLOTS + self.slot).tolist()):
+            start, end = end, end + count
+            firsts = list(range(start, end, CHUNK))
+            if self.cluster is not None and firsts:
+                firsts = torch.searchsorted(self.cluster, self.cluster[firsts]).unique().tolist()
+            yield from ((*divmod(index, SLOTS), slice(*ends)) for ends in pairwise([*firsts, end]))
+
+
+def dates_of(pool: Pool) -> Integers:
+    """Of each of its bars."""
+    return np.concatenate([market.session for market in pool.market.markets]).astype(np.int64)
+
+
+def first_dates(pool: Pool, rows: Integers) -> Integers:
+    """Of the periods, which hold about as many of these rows each."""
+    return np.sort(dates_of(pool)[rows])[np.arange(PERIODS) * len(rows) // PERIODS]
+
+
+def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers, extent: Extent) -> Sample:
+    """`member` has its scaling, its histogram and its periods."""
+    features, outcomes, date = pool.market.features, outcomes_of(pool), dates_of(pool)[rows]
+    slot = torch.cat(
+        [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
+    )
+    period = network.period(torch.from_numpy(date))[member]
+    moment = date if pool.market.bar_ns >= DAY_NS else pool.market.time_ns[rows] // pool.market.bar_ns
+    key = (period * SLOTS + slot) << 40 | torch.from_numpy(moment - moment.min())
+    order = key.argsort(stable=True)
+    ordered, raw = rows[order.numpy()], np.zeros((len(rows), 1 + network.features), np.float32)
+    for part, out in zip(np.array_split(ordered, _PIECES), np.array_split(raw, _PIECES), strict=True):
+        out[:, 1:] = features[part]
+    spread = (network.log_histogram[member, 0].exp() @ network.support**2).sqrt()
+    mean, deviation = (tensor[member, 0] for tensor in network.input_scaling())
+    return Sample(
+        torch.from_numpy(raw),
+        mean,
+        deviation,
+        period[order],
+        slot[order],
+        torch.from_numpy(outcomes.noise[ordered]) * spread,
+        torch.from_numpy(outcomes.standard_return()[ordered]) / spread,
+        order.argsort().tensor_split(rows.searchsorted(pool.starts[1:]).tolist()),
+        extent,
+        key[order].unique_consecutive(return_inverse=True)[1] if len(pool.starts) > 1 else None,
+        _cash_slots(pool),
+    )
+
+
+def _cash_slots(pool: Pool) -> tuple[int, int]:
+    """The half hours of the cash session that most of the markets have."""
+    found: list[tuple[int, int]] = []
+    for market in pool.market.markets:
+        calendar, firsts_ns = market.calendar, market.time_ns[starts_of_runs(market.session)][:20]
+        if market.bar_ns >= DAY_NS or calendar == CME_WEEKDAYS:  # the simulated market is a stock index
+            return STOCK_MARKET_SLOTS
+        opens_ns, closes_ns = calendar.cash_session(firsts_ns)
+        starts = calendar.day.minutes(opens_ns)
+        ends = starts + (closes_ns - opens_ns) // MINUTE_NS
+        found += zip((starts // 30).tolist(), (-(-ends // 30)).tolist(), strict=True)
+    return mode(found)
