@@ -61,6 +61,9 @@ class Network(nn.Module):
             x = layer(x).relu_()
         return x
 
+    def scale_forecast(self, size: float) -> None:
+        """Multiplies its forecast by `size`, in place, if it has one."""
+
     def of_members(self, rows: list[int]) -> Self:
         """A copy that has only these, and learns nothing."""
         part = type(self)(len(rows), **self.shape).to(self.mean.device)

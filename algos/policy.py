@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from torch import Tensor
 
 from algos.inputs import Inputs
@@ -35,11 +35,33 @@ from ops.policy_file import METADATA_KEY, read_policy_info, weights_hash
 FORMAT = 6
 
 
+class Size(NamedTuple):
+    """How much a fold trades, by the evidence before it."""
+
+    share: float  # of full size. At 0 it stays out
+    reason: str | None = None  # why that is under 1
+
+    def as_fields(self) -> dict[str, Any]:
+        """As a fold's description and the summary have it."""
+        stays_out = None if self.share else self.reason
+        return {"size": self.share, "size_reason": self.reason, "stays_out": stays_out}
+
+
+FULL_SIZE = Size(1.0)
+
+
 class FoldInfo(BaseModel, frozen=True):
     train: tuple[str, str]
     validation: tuple[str, str]
     epoch: int  # after which these weights were taken
-    stays_out: str | None = None  # why the evidence before it showed no skill; it then holds no position
+    size: float = Field(default=1.0, ge=0, le=1)  # the share of full size that it trades at
+    size_reason: str | None = None  # why that is under 1
+    stays_out: str | None = None  # that reason, if the size is 0; it then holds no position
+
+    @property
+    def forecast_scale(self) -> float:
+        """One that stays out keeps its whole forecast, which shows what it held back."""
+        return self.size or 1.0
 
 
 class MarketInfo(BaseModel, frozen=True):
@@ -61,7 +83,7 @@ class MarketInfo(BaseModel, frozen=True):
 
 
 class Expected(BaseModel, frozen=True):
-    """What the run's holdout was like, had the agent never stayed out. Paper trading is held against it."""
+    """What the run's holdout was like at full size. Paper trading is held against it."""
 
     span: tuple[str, str]
     daily_pnl_usd: tuple[float, ...]
@@ -175,10 +197,10 @@ class Policy:
         alone = self.info.settings.updated("network", ensemble=1)
         return self._part(self.members.rows(seed=index), settings=alone)
 
-    def staying_out(self, reasons: Sequence[str | None]) -> Self:
-        """With a reason, or none, for each fold."""
-        folds = zip(self.info.folds, reasons, strict=True)
-        marked = tuple(fold.model_copy(update={"stays_out": reason}) for fold, reason in folds)
+    def sized(self, sizes: Sequence[Size]) -> Self:
+        """With a size for each fold. The weights stay as they were trained."""
+        folds = zip(self.info.folds, sizes, strict=True)
+        marked = tuple(fold.model_copy(update=size.as_fields()) for fold, size in folds)
         return replace(self, info=self.info.model_copy(update={"folds": marked}))
 
     def expecting(self, expected: Expected | None) -> Self:
@@ -190,9 +212,11 @@ class Policy:
         return network.requires_grad_(False)
 
     def ensemble(self, index: int) -> Ensemble:
-        """The networks of one fold, ready to trade."""
+        """The networks of one fold, ready to trade at its size."""
         settings, is_pooled = self.info.settings, len(self.info.markets) > 1
-        return learner_of(settings).ensemble(self.fold(index).network(), settings, is_pooled)
+        network = self.fold(index).network()
+        network.scale_forecast(self.info.folds[index].forecast_scale)
+        return learner_of(settings).ensemble(network, settings, is_pooled)
 
     def reading(self, markets: Market | Universe) -> Universe:
         """With the built-in features that this was trained on. Refuses markets that it cannot read."""

@@ -5,12 +5,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from algos.policy import Policy
+from algos.policy import FULL_SIZE, Policy
 from data.universe import Universe
 from envs.rules import Window
+from envs.sizing import Floats
 from evaluation.accounts.tables import write_tables
 from evaluation.result import Result
-from evaluation.statistics.skill import reasons_to_stay_out
+from evaluation.statistics.skill import evidence_before, size_after
 from evaluation.stored import store_accounts
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import trade
@@ -21,21 +22,25 @@ from ops.run_folder import RunFolder
 
 def trade_holdout(
     universe: Universe, policy: Policy, windows: Sequence[Window], validation_usd: ArrayLike | None
-) -> tuple[Result, str | None]:
+) -> tuple[Result, Floats | None]:
     """`policy` has a fold for each window, trained on bars before it.
 
-    With the search's daily `validation_usd`, the stay-out rule holds. The text is its reason, if it has one,
-    for the time after the holdout.
+    With the search's daily `validation_usd`, each window's size follows the evidence before it. The evidence
+    for the time after the holdout is returned too.
     """
-    free = Result.of(universe, agent := Agent(policy), windows)
+    full = Result.of(universe, agent := Agent(policy), windows)
     if validation_usd is None:
-        return free, None
-    *reasons, afterwards = reasons_to_stay_out(validation_usd, free.traded_on or free.portfolio, windows)
-    if not any(reasons):
-        return free, afterwards
-    agent = agent.staying_out(reasons)
-    result = Result(agent, free.windows, trade(agent, free.portfolio.pool, windows))
-    return result.knowing(without_staying_out=free.portfolio), afterwards
+        return full, None
+    *earlier, afterwards = evidence_before(validation_usd, full.traded_on or full.portfolio, windows)
+    sizes = [
+        size_after(daily_usd, ensemble.promised_sharpe, universe.sessions_a_year)
+        for daily_usd, ensemble in zip(earlier, agent.ensembles, strict=True)
+    ]
+    if set(sizes) == {FULL_SIZE}:
+        return full, afterwards
+    agent = agent.sized(sizes)
+    result = Result(agent, full.windows, trade(agent, full.portfolio.pool, windows))
+    return result.knowing(without_staying_out=full.portfolio), afterwards
 
 
 def judge_holdout(folder: RunFolder, result: Result) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from evaluation.statistics import metrics
 from evaluation.statistics.markets import held_at_end, market_metrics
 from evaluation.statistics.returns import account_returns
 from evaluation.statistics.roll_gaps import roll_gap_metrics
-from evaluation.statistics.skill import stay_out_notices
+from evaluation.statistics.skill import evidence_notices
 from evaluation.statistics.verdict import LEVEL, judge
 from evaluation.strategies.base import Contest, Strategy, trade
 from evaluation.strategies.baselines import BestPossible
@@ -139,7 +139,8 @@ class Result:
 
     @cached_property
     def without_staying_out(self) -> Portfolio:
-        if (free := self.strategy.never_staying_out()) is self.strategy:
+        """With every window at full size."""
+        if (free := self.strategy.at_full_size()) is self.strategy:
             return self.portfolio
         if self.part_of:
             return self._own_part(self.part_of.without_staying_out)
@@ -147,10 +148,10 @@ class Result:
 
     @cached_property
     def importance(self) -> dict[str, Any] | None:
-        """Of the inputs, had it never stayed out or ended. A market's part has the portfolio's."""
+        """Of the inputs, at full size and had it never ended. A market's part has the portfolio's."""
         if self.part_of:
             return self.part_of.importance
-        strategy, free = self.strategy.never_staying_out(), self.without_staying_out
+        strategy, free = self.strategy.at_full_size(), self.without_staying_out
         if ended_on(free):
             free = trade(strategy, free.pool, self.windows, ends=False)
         return importance(strategy, self.windows, free)
@@ -253,7 +254,7 @@ class Result:
     def _notices(self, overall: dict[str, Any]) -> Iterator[str]:
         portfolio, free = self.portfolio, self.without_staying_out
         yield from rule_notices(overall, portfolio.settings.daily_loss_check == "close")
-        yield from stay_out_notices(self.strategy.folds, free, self.windows)
+        yield from evidence_notices(self.strategy.folds, portfolio, free, self.windows)
         held = {own.rules.market.symbol for own in portfolio.statements if (own.position != 0).mean() > 0.5}
         about_size = [] if self.part_of else list(size_notices(portfolio.pool, portfolio.window, held))
         yield from about_size

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from pydantic import TypeAdapter
 
-from algos.policy import Policy
+from algos.policy import Policy, Size
 from data.errors import DataError
 from data.market import Market
 from data.source import Source
@@ -25,6 +25,7 @@ from evaluation.stored import read_accounts, store_accounts
 from evaluation.strategies.agent import Agent
 from migrations.bars import recovered_market
 from migrations.holdouts import HoldoutWithoutBars, upgraded_holdout
+from migrations.records import with_size
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, RunFolder
 from ops.trial_record import TrialRecord
@@ -140,7 +141,8 @@ class Run:
         policy = Policy.load(
             self.folder.trial_folder(HOLDOUT) / f"{self.settings['train.algo']}_best.safetensors"
         )
-        agent = Agent(policy.staying_out([window.get("stays_out") for window in judged["windows"]]))
+        windows = map(with_size, judged["windows"])
+        agent = Agent(policy.sized([Size(window["size"], window["size_reason"]) for window in windows]))
         pool = Pool(self.universe, agent.settings)
         if self.folder.accounts_file.exists():
             result = read_accounts(self.folder.accounts_file, agent, pool)

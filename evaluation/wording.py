@@ -55,9 +55,20 @@ def strategy_title(result: Mapping[str, Any]) -> str:
     return f"your {name}" if name in result["baselines"] else name
 
 
+def joined(items: Sequence[object]) -> str:
+    *others, last = map(str, items)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def windows_named(numbers: Sequence[int]) -> str:
-    *others, last = map(str, numbers)
-    return f"windows {', '.join(others)} and {last}" if others else f"window {last}"
+    return f"{'windows' if len(numbers) > 1 else 'window'} {joined(numbers)}"
+
+
+def size_sentence(share: float, reason: str | None, who: str = "It") -> str:
+    """Of a policy. Empty at full size."""
+    if share == 1:
+        return ""
+    return f"{who} {f'trades at {share:.0%} of full size' if share else 'stays out of the market'}: {reason}."
 
 
 def ending(result: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from data.instruments.calendars import CME_WEEKDAYS, PRODUCTS, trading_day, usua
 from data.report import listed
 from data.times import CME_DAY, DAY_NS
 from migrations.markets import with_asset_class
+from migrations.records import with_size
 from migrations.settings import AGENT_OF_0_1_0, upgraded_tables
 
 _UNRECORDED = {
@@ -45,7 +46,8 @@ def upgraded_policy(info: dict[str, Any], weights: dict[str, Any]) -> dict[str, 
             "env.trading_hours. --bar now cuts by the market's own, so such bars may differ from those that "
             "it learned from. A new run has the market's clock throughout."
         )
-    return info | {"settings": settings, "markets": markets, "notes": notes}
+    folds = [*map(with_size, info["folds"])]
+    return info | {"settings": settings, "markets": markets, "folds": folds, "notes": notes}
 
 
 def _has_another_day(market: dict[str, Any], bar_ns: int) -> bool:

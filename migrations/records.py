@@ -32,6 +32,12 @@ def upgraded_plan(plan: Record) -> Record:
     return plan | {"settings": settings, "notes": notes}
 
 
+def with_size(fold: Record) -> Record:
+    """A fold, a window, a refit or an entry of retrain.json. It stayed out, or else had its full size."""
+    reason = fold.get("stays_out")
+    return {"size": 0.0 if reason else 1.0, "size_reason": reason, "stays_out": reason} | fold
+
+
 def upgraded_summary(summary: Record) -> Record:
     """summary.json, of format 1. What it has stays as it is, and what was not measured then is empty."""
     data = {"sessions_a_year": 252} | summary["data"]
@@ -43,6 +49,8 @@ def upgraded_summary(summary: Record) -> Record:
         added["hour_zone"] = "America/Chicago"
         added["correlation"] = {"mean": None, "matrix": [[None]]}
         summary["holdout"] = dict.fromkeys(_MEASURED_SINCE_0_2_0) | added | holdout
+    if summary["refit"]:
+        summary["refit"] = with_size(summary["refit"])
     return summary
 
 

@@ -140,7 +140,7 @@ def _about_an_edge(holdout: Metrics, data: Metrics) -> Iterator[str]:
 
 def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: Metrics) -> Iterator[str]:
     gross, net = traded["gross_pnl_usd"], traded["net_pnl_usd"]
-    it = "It" if traded is holdout else "Had it not stayed out, it would have"
+    it = "It" if traded is holdout else "At full size it would have"
     if gross <= 0:
         yield (
             f"{it} lost {whole_dollars(-gross)} before costs, so neither lower costs nor a longer search is "

@@ -25,6 +25,7 @@ from evaluation.live.history import History
 from evaluation.live.inputs import SharedInputs
 from evaluation.live.reading import Row
 from evaluation.strategies.base import Decision, Strategy
+from evaluation.wording import size_sentence
 
 ANY_TIME_NS = parse_time_ns("2024-01-10T15:00")
 _SAID_ONCE = ("stale_bars", "assumed_roll", "roll_move", "closes_alone")
@@ -211,8 +212,8 @@ class Trader:
 
     def doubts(self) -> Iterator[str]:
         """To be said once it has begun to trade."""
-        if reason := self.strategy.stays_out:
-            yield f"This policy stays out of the market: {reason}."
+        if smaller := size_sentence(*self.strategy.size, who="This policy"):
+            yield smaller
         if self._sizes and self._sizes.finished_sessions < LONG_SESSIONS - 1:
             yield (
                 f"Positions are sized from the last {LONG_SESSIONS} sessions, and there have been fewer. "

@@ -30,7 +30,7 @@ from evaluation.paper.money import beyond_ledger
 from evaluation.paper.policies import Policies, Succession, Unchanging, learned_until_ns
 from evaluation.paper.resuming import require_same_recipe
 from evaluation.strategies.base import Strategy
-from evaluation.wording import dollars, ending
+from evaluation.wording import dollars, ending, size_sentence
 from ops.errors import RunError
 from ops.files import write_atomically, write_json
 from ops.text import note
@@ -178,11 +178,9 @@ class Evening:
         if name and name != [kept.policy, *kept.new_policies.values()][-1]:
             kept.new_policies[self._today], kept.policy_files = name, succession.known | succession.held
             policy = policies.load(name)
-            stays_out = f" It stays out: {policy.stays_out}." if policy.stays_out else ""
             until = iso(learned_until_ns(policy))[:10]
-            self._remember(
-                "policy_taken_up", f"A new policy, which learned up to {until}, trades from now.{stays_out}"
-            )
+            message = f"A new policy, which learned up to {until}, trades from now."
+            self._remember("policy_taken_up", f"{message} {size_sentence(*policy.size)}".rstrip())
 
     def _take_brokers_files(self) -> bool:
         """Whether they have any fill's price. Of two meanings for a symbol, the later counts."""

@@ -82,12 +82,20 @@ def deepest_drawdown(daily: Sequence[float], sessions: int) -> float:
     return float(np.quantile([drawdown(path).max() for path in paths], LEVEL))
 
 
-def result_checks(expected: Expected, daily_usd: Sequence[float], trades: int) -> list[dict[str, Any]]:
+def profit_range(expected: Expected, sessions: Any, is_smaller: bool) -> tuple[Any, Any]:
+    """A policy that `is_smaller` than full size lies somewhere between the holdout and holding nothing."""
+    low, high = sum_range(expected.daily_pnl_usd, sessions)
+    return (np.minimum(low, 0), np.maximum(high, 0)) if is_smaller else (low, high)
+
+
+def result_checks(
+    expected: Expected, daily_usd: Sequence[float], trades: int, is_smaller: bool = False
+) -> list[dict[str, Any]]:
     """Each figure of some finished sessions, beside its range."""
     sessions, usual_trades = len(daily_usd), len(daily_usd) * float(np.mean(expected.daily_trades))
     fewest, most = sum_range(expected.daily_trades, sessions)
     rows = {
-        "net_pnl_usd": (sum(daily_usd), *sum_range(expected.daily_pnl_usd, sessions)),
+        "net_pnl_usd": (sum(daily_usd), *profit_range(expected, sessions, is_smaller)),
         "max_drawdown_usd": (
             drawdown(np.array(daily_usd)).max(),
             0,
@@ -96,7 +104,7 @@ def result_checks(expected: Expected, daily_usd: Sequence[float], trades: int) -
         # Busy days come in runs, so the range for independent days is widened.
         "trades": (
             trades,
-            max(min(fewest, usual_trades / MOST_ACTIVITY), 0),
+            0 if is_smaller else max(min(fewest, usual_trades / MOST_ACTIVITY), 0),
             max(most, usual_trades * MOST_ACTIVITY),
         ),
     }

@@ -11,7 +11,7 @@ from data.report import counted, listed
 from data.times import iso
 from envs.ledger import MICRO
 from evaluation.paper.desk import Desk
-from evaluation.paper.expectation import LEAST_SESSIONS, result_checks, sum_range
+from evaluation.paper.expectation import LEAST_SESSIONS, profit_range, result_checks
 from evaluation.paper.folder import ACCOUNT, ALARMS, REPORT, SUMMARY
 from evaluation.paper.money import Money, beyond_ledger
 from evaluation.report.templates import template
@@ -57,7 +57,7 @@ def write(desk: Desk, folder: Path) -> dict[str, Any]:
         is_restated=daily != made,
         alarms=alarms[-MOST_ALARMS:],
         at_start=[alarm["message"] for alarm in alarms if alarm["rule"] == "start"],
-        chart=daily and _chart(daily, band),
+        chart=daily and _chart(daily, band, desk.strategy.size.share < 1),
     )
     write_json(folder / SUMMARY, metrics)
     write_atomically(folder / REPORT, page.encode())
@@ -100,12 +100,12 @@ def _against_holdout(desk: Desk, daily_usd: list[float], expected: Expected | No
     inputs = f"These inputs are unlike the holdout's: {listed(check['feature'] for check in unusual)}."
     trained = {market.symbol: market.contract.root for market in strategy.markets}
     checks, outside = [], []
-    if strategy.stays_out:
+    if not strategy.size.share:
         results = "The policy stays out of the market, so there is no result to compare."
     elif desk.traded != trained:
         results = "The holdout traded other contracts, so its results are no guide."
     else:
-        checks = result_checks(expected, daily_usd, desk.trades)
+        checks = result_checks(expected, daily_usd, desk.trades, strategy.size.share < 1)
         outside = [
             f"the {TITLES[check['figure']]} is too {'low' if check['value'] < check['low'] else 'high'}"
             for check in checks
@@ -121,10 +121,10 @@ def _against_holdout(desk: Desk, daily_usd: list[float], expected: Expected | No
     }
 
 
-def _chart(daily: list[float], expected: Expected | None) -> dict[str, Any]:
+def _chart(daily: list[float], expected: Expected | None, is_smaller: bool) -> dict[str, Any]:
     """The points of the profit's line and of the band around what was expected, and the axis's marks."""
     sessions, profit = np.arange(len(daily) + 1), np.cumsum([0, *daily])
-    low, high = sum_range(expected.daily_pnl_usd, sessions) if expected else (profit, profit)
+    low, high = profit_range(expected, sessions, is_smaller) if expected else (profit, profit)
     bottom, top = min(low.min(), profit.min()), max(high.max(), profit.max(), 1)
 
     def points(x: np.ndarray, usd: np.ndarray) -> str:

@@ -24,6 +24,7 @@ from evaluation.paper.policies import Policies, Succession, Unchanging, learned_
 from evaluation.paper.resuming import require_same_kind, require_same_recipe
 from evaluation.paper.screen import Screen
 from evaluation.strategies.base import Strategy
+from evaluation.wording import size_sentence
 
 WAIT_S = 1.0  # of silence, for the other markets' bars of a step
 BACKLOG_WAIT_S = 10.0  # likewise, for those of many steps
@@ -282,10 +283,9 @@ class PaperTrading:
         desk.use(policy := self._policies.load(self._name))
         message = (
             "A new policy trades from here, which has learned from bars up to "
-            f"{iso(learned_until_ns(policy))}."
-        )
-        stays_out = f" It stays out: {reason}." if (reason := policy.stays_out) else ""
-        return [], [desk.alarm("policy", message + stays_out) | {"policy": f"policies/{self._name}"}]
+            f"{iso(learned_until_ns(policy))}. {size_sentence(*policy.size)}"
+        ).rstrip()
+        return [], [desk.alarm("policy", message) | {"policy": f"policies/{self._name}"}]
 
     def _save(self, feed_state: dict[str, Any] | None) -> None:
         self._folder.save(

@@ -1,4 +1,4 @@
-"""Plots of why the agent trades. Where it stayed out, they show what it would have done."""
+"""Plots of why the agent trades. They show what it would have done at full size."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from algos.bets import bet_on, kept_share, mean_with
-from algos.policy import Policy
+from algos.policy import FULL_SIZE, Policy, Size
 from algos.scoring import Ensemble
 from data.features.sessions import sessions_read
 from data.features.sets import rules_among
@@ -48,21 +48,25 @@ class Agent(Strategy):
         self.ensembles = ensembles or [policy.ensemble(index) for index in range(len(info.folds))]
         self._orders: dict[tuple[Rules, Sequence[Window]], list[tuple[Orders, Account]]] = {}
         self._views: dict[tuple[Rules, Sequence[Window]], tuple[Orders, Floats]] = {}
-        self._free: Agent | None = None
+        self._full: Agent | None = None
 
     def forecast(self, rules: Rules, window: Window) -> Floats:
-        """Of its last fold."""
-        return cut(self.ensembles[-1].forecast(rules.observations(np.arange(window.start, window.end) - 1)))
+        """Of its last fold, at full size."""
+        seen = rules.observations(np.arange(window.start, window.end) - 1)
+        return cut(self.ensembles[-1].forecast(seen) / self.folds[-1].forecast_scale)
 
     def orders(self, rules: Rules, windows: Sequence[Window]) -> Orders:
         """They follow the account that it watches in this market, and are worked out once."""
         return _joined(orders for orders, _ in self._traded(rules, windows))
 
     def bets(self, rules: Rules, windows: Sequence[Window]) -> Orders:
-        return self.ensembles[-1].bets(*self.views(rules, windows), rules.market.bar_ns)
+        """The size comes after a bet's bounds, so that every bet is smaller in proportion."""
+        bets = self.ensembles[-1].bets(*self.views(rules, windows), rules.market.bar_ns)
+        sizes = np.repeat([fold.size for fold in self.folds], [window.bars for window in windows])
+        return bets._replace(wanted=bets.wanted * np.append(sizes, sizes[-1]))
 
     def views(self, rules: Rules, windows: Sequence[Window]) -> tuple[Orders, Floats]:
-        """Its side and its forecast at each close, the last included."""
+        """Its side, and its forecast at full size, at each close, the last included."""
         if (key := (rules, tuple(windows))) not in self._views:
             parts, forecasts, end = [], [], spanning(windows).end
             own = zip(self.folds, self.ensembles, windows, self._traded(rules, windows), strict=True)
@@ -70,7 +74,7 @@ class Agent(Strategy):
                 is_last = window.bars > 0 and window.end == end
                 sides, forecast = ensemble.views(rules, window, orders, account if is_last else None)
                 parts.append(sides._replace(wanted=sides.wanted * (not fold.stays_out)))
-                forecasts.append(forecast)
+                forecasts.append(cut(forecast / fold.forecast_scale))
             self._views[key] = _joined(parts), np.concatenate(forecasts)
         return self._views[key]
 
@@ -78,27 +82,34 @@ class Agent(Strategy):
         return mean_with(before, forecast, kept_share(self.policy.info.bar_ns))
 
     def bet(self, side: ArrayLike, strength: ArrayLike) -> Floats:
-        return bet_on(side, strength if self.ensembles[-1].has_strength else side)
+        return bet_on(side, strength if self.ensembles[-1].has_strength else side) * self.size.share
 
     def decide(self, rules: Rules, account: Account) -> Decision:
         last = len(rules.market)
         scores = self.ensembles[-1].scores(rules.observe(-1, account)[None])[0]
-        wanted = 0 if self.stays_out else wanted_position(int(scores.argmax()), account.position, rules.terms)
+        wanted = (
+            wanted_position(int(scores.argmax()), account.position, rules.terms) if self.size.share else 0
+        )
         return Decision(
             int(wanted), self.forecast(rules, Window(last, last + 1)).item(), tuple(scores.tolist())
         )
 
-    def staying_out(self, reasons: Sequence[str | None]) -> Self:
-        """With a reason, or none, for each fold. It shares what this one has worked out."""
-        agent = type(self)(self.policy.staying_out(reasons), self._chosen_on, self.ensembles)
-        agent._free = None if any(fold.stays_out for fold in self.folds) else self
+    def sized(self, sizes: Sequence[Size]) -> Self:
+        """With a size for each fold. It shares what this one has worked out of the same forecasts."""
+        policy = self.policy.sized(sizes)
+        ensembles = [
+            self.ensembles[index] if fold.forecast_scale == own.forecast_scale else policy.ensemble(index)
+            for index, (fold, own) in enumerate(zip(policy.info.folds, self.folds, strict=True))
+        ]
+        agent = type(self)(policy, self._chosen_on, ensembles)
+        agent._full = self if all(fold.size == 1 for fold in self.folds) else None
         return agent
 
-    def never_staying_out(self) -> "Agent":
-        if not any(fold.stays_out for fold in self.folds):
+    def at_full_size(self) -> "Agent":
+        if all(fold.size == 1 for fold in self.folds):
             return self
-        self._free = self._free or self.staying_out([None] * len(self.folds))
-        return self._free
+        self._full = self._full or self.sized([FULL_SIZE] * len(self.folds))
+        return self._full
 
     def seeds(self) -> list["Agent"]:
         count = self.policy.members.seeds

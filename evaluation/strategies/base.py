@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from algos.inputs import Inputs
-from algos.policy import Expected, FoldInfo, MarketInfo
+from algos.policy import FULL_SIZE, Expected, FoldInfo, MarketInfo, Size
 from algos.scoring import Ensemble
 from data.instruments.contracts import Contract
 from data.market import Market
@@ -69,9 +69,9 @@ class Strategy(ABC):
         return self.title or f"the {self.name.replace('_', ' ')} strategy"
 
     @property
-    def stays_out(self) -> str | None:
-        """Why its last fold holds nothing, if so."""
-        return self.folds[-1].stays_out if self.folds else None
+    def size(self) -> Size:
+        """Of its last fold."""
+        return Size(self.folds[-1].size, self.folds[-1].size_reason) if self.folds else FULL_SIZE
 
     @abstractmethod
     def forecast(self, rules: Rules, window: Window) -> Floats:
@@ -127,7 +127,7 @@ class Strategy(ABC):
     def check(self, market: Market) -> None:  # noqa: B027 - a fixed rule reads any bars
         """Refuses bars or features that it cannot read."""
 
-    def never_staying_out(self) -> "Strategy":
+    def at_full_size(self) -> "Strategy":
         return self
 
     def seeds(self) -> Sequence["Strategy"]:

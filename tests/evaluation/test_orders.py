@@ -9,13 +9,14 @@ import pandas as pd
 import pytest
 
 from algos.job import Fold
+from algos.policy import Policy, Size
 from data.load import load_markets
 from data.source import Source
 from envs.rules import Window, observed
 from envs.settings import EnvSettings
 from evaluation.orders.book import Order
 from evaluation.orders.text import as_csv
-from evaluation.replay import backtest_rule
+from evaluation.replay import backtest_rule, replay
 from tests.data.system_folders import (
     TERMS,
     multiple_prices,
@@ -26,6 +27,7 @@ from tests.data.system_folders import (
     write_terms,
 )
 from tests.evaluation.made import command, restless_policy
+from tests.training import forecast_job, trained
 
 MARKETS = {name: TERMS[name] for name in ("BUND", "CORN", "CRUDE_W")}
 PRICES = {name: multiple_prices(400, seed) for seed, name in enumerate(MARKETS)}
@@ -423,6 +425,25 @@ def test_a_policy_is_due_for_retraining_after_a_year_and_its_successor_is_taken_
     for row in (381, 384):
         publish(row)
         assert ask(None, tmp_path / "old.safetensors")["retrain_on"] == "2023-06-04"
+
+
+def test_a_smaller_policy_orders_what_its_backtest_holds(ask, publish, tmp_path):
+    def corn(row):
+        source = publish(row)
+        return load_markets(Source(source.paths, "CORN", cache_dir=source.cache_dir))
+
+    env = SIZED | {"initial_cash_usd": 1e8, "episode_bars": 20, "fee_usd": 0, "slippage_ticks": 0}
+    job = forecast_job([Fold(Window(100, 300), Window(300, 320))], env=env, learner={"risk_price": 0})
+    market = observed(corn(390), job.settings.env)
+    full = Policy.of(trained(job, market).network, market, job, 4)
+    (smaller := full.sized([Size(0.5, "it lost")])).save(tmp_path / "smaller.safetensors")
+    held, at_full = (replay(own, market, DATES[381]).statement.position[:3] for own in (smaller, full))
+    ordered = []
+    for row in (380, 381, 382):
+        publish(row)
+        ordered.append(sum(order[2] for order in rows(ask(None, tmp_path / "smaller.safetensors"))))
+    assert ordered == held.tolist()
+    assert held[0] and held[0] == pytest.approx(at_full[0] / 2, abs=1)
 
 
 def test_shorter_bars_and_a_folder_that_has_other_uses_are_refused(source, tmp_path):

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from algos.job import Fold
-from algos.policy import Policy
+from algos.policy import Policy, Size
 from benchmarks.correlated_markets import ACCOUNT
 from data.bars import BAR_COLUMNS
 from data.feeds.front_bars import open_minutes
@@ -252,7 +252,7 @@ def test_a_silent_feed_goes_flat_with_an_alarm_and_trades_on_when_it_is_back(mon
 def test_a_new_policy_is_taken_up_between_sessions(month, paper, tmp_path):
     paper(month.arguments, month.lines[:40])
     out = tmp_path / "out"
-    month.policy.staying_out(["it was told to"]).save(out / "policy.safetensors")
+    month.policy.sized([Size(0, "it was told to")]).save(out / "policy.safetensors")
     printed = paper(month.arguments, month.lines[40:130])
     position = [each["position"] for each in read_lines(out / "signals.jsonl")]
     assert position[:91] == month.backtest.statement.position[:91].tolist()
@@ -262,6 +262,21 @@ def test_a_new_policy_is_taken_up_between_sessions(month, paper, tmp_path):
         True,
     )
     assert "A new policy trades from here" in printed.err
+
+
+def test_a_smaller_policy_equals_its_backtest_and_may_trade_less_than_the_holdout(month, paper, tmp_path):
+    smaller = month.policy.sized([Size(0.3, "it lost")])
+    smaller.save(tmp_path / "smaller.safetensors")
+    printed = paper([tmp_path / "smaller.safetensors", *month.arguments[1:]], month.lines[:130])
+    position = [signal["position"] for signal in read_lines(tmp_path / "out" / "signals.jsonl")]
+    held = replay(smaller, month.market, month.lines[1]["time"]).statement.position[:130]
+    assert position == held.tolist() != month.backtest.statement.position[:130].tolist()
+    assert any(position) and "30% of full size" in printed.err
+
+    steady = {"daily_pnl_usd": [90, 110] * 50, "daily_trades": [9] * 100}
+    for is_smaller in (False, True):
+        checks = result_checks(smaller.info.expected.model_copy(update=steady), [10] * 20, 5, is_smaller)
+        assert [check["within"] for check in checks] == [is_smaller, True, is_smaller]
 
 
 def test_a_policy_of_another_kind_is_left_in_the_folder_and_refused_in_the_command(month, paper, tmp_path):
@@ -281,7 +296,7 @@ def test_a_new_account_does_not_begin_with_a_policy_that_has_seen_its_bars(month
     info = month.policy.info
     folds = restless_policy(month.market, [later]).info.folds
     retrained = replace(month.policy, info=info.model_copy(update={"folds": folds}))
-    retrained.staying_out(["it was told to"]).save(tmp_path / "out" / "policy.safetensors")
+    retrained.sized([Size(0, "it was told to")]).save(tmp_path / "out" / "policy.safetensors")
     paper(month.arguments, month.lines[:200])
     alarms = read_lines(tmp_path / "out" / "alarms.jsonl")
     assert [each["time"] for each in alarms if each["rule"] == "policy"] == [month.lines[182]["time"]]

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from algos.job import Fold
+from algos.policy import Size
 from data.feeds.feed import FedBar
 from data.instruments.calendars import PRODUCTS
 from data.load import load_markets
@@ -144,7 +145,7 @@ def saved(tmp_path_factory):
         restless_policy(market, [Fold(Window(100, end - 30), Window(end - 30, end))]) for end in (300, 390)
     )
     first.save(folder / "first.safetensors")
-    later.staying_out(["it was told to"]).save(folder / "later.safetensors")
+    later.sized([Size(0, "it was told to")]).save(folder / "later.safetensors")
     flags = ["--data", folder / "ES.csv", "--cache-dir", folder / "cache"]
     return SimpleNamespace(folder=folder, flags=flags, arguments=[folder / "first.safetensors", *flags])
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from algos.job import Fold
-from algos.policy import Policy
+from algos.policy import Policy, Size
 from benchmarks.correlated_markets import ACCOUNT, universe_from
 from benchmarks.portfolio_calibration import false_edges
 from benchmarks.positions import trade_positions
@@ -23,6 +23,7 @@ from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from evaluation.statistics.markets import market_metrics
 from evaluation.statistics.verdict import timing_p_value
+from evaluation.strategies.agent import Agent
 from ops.errors import RunError
 from tests.evaluation.made import COSTS, FREE, hourly, result_of
 from tests.evaluation.test_live import assert_same_as_backtest
@@ -242,6 +243,18 @@ def test_one_markets_part_has_its_part_of_each_rival_though_it_ends_early(univer
 def test_a_market_without_bars_on_the_dates_is_named(policy, universe):
     notices = result_of(universe, policy, [on_dates(universe, 950)]).summary["notices"]
     assert "These dates have no bars of SAC, beyond a warm-up." in notices
+
+
+def test_at_a_smaller_size_every_bet_is_smaller_in_proportion_and_live_too(policy, result, tmp_path):
+    smaller, windows = policy.sized([Size(0.5, "it lost")]), result.windows
+    for rules, own in result.portfolio.pool.own_windows(windows):
+        half, full = (Agent(sized).bets(rules, own).wanted for sized in (smaller, policy))
+        both = half * full > 0
+        assert both.any() and half[both] == pytest.approx(full[both] / 2)
+    smaller.save(path := tmp_path / "policy.safetensors")
+    with pytest.warns(UserWarning, match="50% of full size"):
+        live = LivePolicy(path, "SAD", "1d", share=1)
+        assert_same_as_backtest(live, smaller, result.universe.markets[3], 850, 1000)
 
 
 def test_a_pooled_policy_trades_one_of_its_markets_live_as_in_a_backtest(policy, universe, tmp_path):

@@ -45,7 +45,7 @@ def told(search=None, **changes):
         ({"trades": 0, "tradable_share": 0}, "env.trading_hours holds none"),
         (
             {"trades": 0, "without_staying_out": HOLDOUT | LOSS},
-            "Had it not stayed out, it would have lost $2,000",
+            "At full size it would have lost $2,000",
         ),
         ({"trades": 0, "without_staying_out": HOLDOUT}, "it would have reached a Sharpe ratio of 0.82"),
         ({"net_pnl_usd": -500}, "try env.decision_bars=3, with"),  # no bar is longer than a day

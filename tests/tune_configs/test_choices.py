@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from algos.forecast.scoring import ForecastEnsemble
 from algos.policy import Policy
 from algos.settings import AgentSettings, dotted
 from algos.validation import sharpe
@@ -140,7 +141,8 @@ def test_the_defaults_win_unless_another_trial_leads_by_more_than_luck():
 
 
 @pytest.mark.ray
-def test_without_skill_a_run_stays_out_and_so_does_what_it_hands_over(bars, tmp_path):
+def test_without_skill_a_run_stays_out_and_so_does_what_it_hands_over(bars, tmp_path, monkeypatch):
+    monkeypatch.setattr(ForecastEnsemble, "promised_sharpe", 0.0)
     small = sets(
         env__fee_usd=500,
         env__num_envs=64,
@@ -159,7 +161,7 @@ def test_without_skill_a_run_stays_out_and_so_does_what_it_hands_over(bars, tmp_
         assert "With --bar" in text
     for file in (run.summary["policy"], run.summary["refit"]["policy"]):
         info = Policy.load(run.folder.path / file).info
-        assert info.folds[0].stays_out
+        assert info.folds[0].stays_out and info.folds[0].size == 0
         assert not any(name.startswith("view_") for name in info.feature_names)
     again = replace(Run(run.folder.path).holdout)  # it keeps the account, and works out all else anew
     assert again.summary["notices"] == run.summary["holdout"]["notices"]

@@ -9,16 +9,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors
 import torch
 
-from algos.policy import Policy
+from algos.policy import FULL_SIZE, Policy
 from benchmarks.correlated_markets import write_markets
 from data.series.build import market_from_bars
 from data.source import Source
 from envs.pool import Pool
 from evaluation.replay import replay
 from evaluation.runs import Run
-from evaluation.statistics.skill import lack_of_skill
+from evaluation.statistics.skill import size_after
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tests.evaluation.made import command
@@ -29,7 +30,7 @@ from tune_configs.command import parser_for
 from tune_configs.run.newer_bars import newer_markets, source_for
 from tune_configs.run.ranking import validation_usd
 from tune_configs.run.recipe import Recipe
-from tune_configs.run.retrain_folder import RetrainFolder
+from tune_configs.run.retrain_folder import RetrainFolder, checksum
 from tune_configs.run.retraining import train
 from tune_configs.run.same_market import require_same_market
 
@@ -112,7 +113,7 @@ def test_on_the_bars_before_a_holdout_of_one_window_it_gives_the_runs_own_policy
     run, data = made
     market, job = prepared(run.folder.path, cut(data, tmp_path / data.name, end=run.plan["holdout"]["start"]))
     ours = train(Pool(market, job.settings.env), job, "cpu", print)
-    theirs = Policy.load(run.folder.policy_file).staying_out([None]).expecting(None)
+    theirs = Policy.load(run.folder.policy_file).sized([FULL_SIZE]).expecting(None)
     assert ours.info == theirs.info
     torch.testing.assert_close(ours.weights, theirs.weights, rtol=0, atol=0)
 
@@ -120,8 +121,7 @@ def test_on_the_bars_before_a_holdout_of_one_window_it_gives_the_runs_own_policy
 def test_the_holdouts_evidence_comes_from_the_folder_alone(embedded_ray, made):
     run, recipe = made[0], Recipe.of(made[0].folder)
     exact = np.append(validation_usd(recipe.winner), run.holdout.without_staying_out.session_profit_usd())
-    ours = recipe.evidence_usd()
-    assert (len(ours), ours.mean(), ours.std()) == pytest.approx((len(exact), exact.mean(), exact.std()))
+    assert recipe.evidence_usd() == pytest.approx(exact, abs=0.01)
     assert run.holdout.without_staying_out.held.any()
 
 
@@ -140,7 +140,7 @@ def test_each_policy_is_tested_on_the_bars_after_it_and_kept(embedded_ray, unive
 
     market, since = prepared(run.folder.path, data)[0], run.plan["holdout"]["end"]
     for entry, end in zip(record["earlier"], ("2004-01-01", None), strict=True):
-        free = replay(Policy.load(entry["policy"]).staying_out([None]), market, since, end).portfolio
+        free = replay(Policy.load(entry["policy"]).sized([FULL_SIZE]), market, since, end).portfolio
         assert [*entry["session_profit_usd"].values()] == free.session_profit_usd().tolist()
         since = entry["test"][1]
     printed = capsys.readouterr().out
@@ -148,6 +148,10 @@ def test_each_policy_is_tested_on_the_bars_after_it_and_kept(embedded_ray, unive
 
     old, new = (Policy.load(path / "policy.safetensors").info for path in (run.folder.path, out))
     assert new.model_copy(update={"folds": old.folds}) == old
+    later = [usd for entry in record["earlier"] for usd in entry["session_profit_usd"].values()]
+    promised = Policy.load(out / "policy.safetensors").ensemble(0).promised_sharpe
+    size = size_after([*Recipe.of(run.folder).evidence_usd(), *later], promised, market.sessions_a_year)
+    assert new.folds[0].size == record["size"] == size.share
     assert new.folds[0].train == (old.folds[0].train[0], since)
     page = (ROOT / "docs" / "retraining.md").read_text().partition("## retrain.json")[2]
     assert named_in_tables(page) == {*record, *record["earlier"][0]}
@@ -162,7 +166,7 @@ def test_the_stay_out_rule_counts_the_newer_bars_too(embedded_ray, rolling, tmp_
     record = retrain(run.folder.path, tmp_path / "a.csv", tmp_path / "out")
     newer = [*record["earlier"][0]["session_profit_usd"].values()]
     shown = validation_usd(run.records[0]), run.holdout.without_staying_out.session_profit_usd(), newer
-    reason = lack_of_skill(np.concatenate(shown))
+    reason = size_after(np.concatenate(shown), None, 252).reason
     assert any(newer) and reason in capsys.readouterr().out
     assert Policy.load(tmp_path / "out" / "policy.safetensors").info.folds[0].stays_out == reason
 
@@ -200,6 +204,18 @@ def test_a_run_of_the_first_release_is_retrained_as_it_was_trained(run, data, he
     assert old.folds[0].validation[1] < record["validation"][1]
     assert record["validation"][1] == RunFolder(RELEASED / run).read_plan()["holdout"]["end"]
     assert record["stays_out"] is None
+
+
+def test_a_folder_that_0_2_0_retrained_into_is_still_known_for_its_runs(tmp_path):
+    run = RunFolder(RELEASED / "0.2.0/complete")
+    with safetensors.safe_open(run.policy_file, "numpy") as file:
+        [header] = map(json.loads, file.metadata().values())
+    entry = {"sha256": header["sha256"], "stays_out": "it lost"}
+    (later := Policy.load(run.policy_file)).save(tmp_path / "policy.safetensors")
+    record = {"format": 1, "sha256": checksum(later), "earlier": [entry]}
+    (tmp_path / "retrain.json").write_text(json.dumps(record))
+    [before] = RetrainFolder(tmp_path).earlier(run, later).before
+    assert before == entry | {"size": 0, "size_reason": "it lost"}
 
 
 def test_data_that_begins_later_is_warned_of_and_drops_the_rolls_before_it(nights, tmp_path, capsys):

@@ -1,6 +1,5 @@
 """How a finished run trained for its holdout, and what it had shown by then. It needs none of its bars."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,7 +13,6 @@ from data.instruments.calendars import trade_dates
 from data.report import counted
 from data.times import parse_time_ns
 from data.universe import Universe
-from evaluation.statistics.metrics import summed_at_first_cash_usd
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from ops.trial_record import TrialRecord
@@ -80,21 +78,9 @@ class Recipe:
         return Job(agent, (fold,), best_epoch_per_fold=True)
 
     def evidence_usd(self) -> NDArray[np.float64]:
-        """The sessions of the winner's validation, then stand-ins for those of the holdout traded freely.
-
-        The folder has no sessions of a window that was stayed out of. The rule reads only their number, mean
-        and deviation, and the summary has those.
-        """
-        if not (holdout := self.summary["holdout"]):
-            return validation_usd(self.winner)
-        free = holdout["without_staying_out"] or holdout
-        count, env = free["sessions"], self.policy.info.settings.env
-        a_year = self.summary["data"]["sessions_a_year"]
-        daily = np.full(count, summed_at_first_cash_usd(free, env, a_year) / count)
-        if free["volatility"]:
-            deviation = free["volatility"] * env.initial_cash_usd / math.sqrt(a_year)
-            daily[:2] += np.array([1, -1]) * deviation * math.sqrt((count - 1) / 2)
-        return np.append(validation_usd(self.winner), daily)
+        """The sessions of the winner's validation, then those of the holdout at full size."""
+        expected = self.policy.info.expected
+        return np.append(validation_usd(self.winner), expected.daily_pnl_usd if expected else ())
 
     def _train_sessions(self, market: Universe, edges: list[int]) -> int:
         """Of the run's policy. Those from before this data are counted by the calendar."""

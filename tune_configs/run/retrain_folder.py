@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import safetensors.torch
 
 from algos.policy import Policy
+from migrations.records import with_size
 from ops.errors import RunError
 from ops.files import read_json, write_atomically, write_json
 from ops.policy_file import weights_hash
@@ -23,6 +24,7 @@ class Earlier(NamedTuple):
 
     policy: Policy
     file: Path  # where it will be found afterwards
+    sha256: str  # of the weights in its file. Those of an earlier release gain buffers as they are read
     before: list[dict[str, Any]]  # the record's entries for those that it followed
 
 
@@ -37,16 +39,17 @@ class RetrainFolder:
         if RunFolder(self.path).plan_file.exists():
             raise RunError(f"{self.path} holds a run, which is never written over. Choose another --out.")
         entries, hashes = self._recorded()
-        if hashes and hashes[0] != checksum(of_run):
+        first = weights_hash(run.policy_file.read_bytes())
+        if hashes and hashes[0] != first:
             raise RunError(f"{self.path} holds the retraining of another run. Choose another --out.")
         if not self.policy_file.exists():
-            return Earlier(of_run, run.policy_file, [])
+            return Earlier(of_run, run.policy_file, first, [])
         # It is not the record's latest after a kill between the two writes, or if a kept one was put back.
         if (found := weights_hash(self.policy_file.read_bytes())) not in hashes:
             raise RunError(f"retrain did not write {self.policy_file}. Move it, or choose another --out.")
         policy = Policy.load(self.policy_file)
         kept = self.path / f"policy_{seen_until(policy)[:10]}_{found[:8]}.safetensors"
-        return Earlier(policy, kept, entries[: hashes.index(found)])
+        return Earlier(policy, kept, found, entries[: hashes.index(found)])
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -72,14 +75,15 @@ class RetrainFolder:
             return [], []
         try:
             record = read_json(self.record_file, FORMAT)
-            return record["earlier"], [entry["sha256"] for entry in (*record["earlier"], record)]
+            hashes = [entry["sha256"] for entry in (*record["earlier"], record)]
+            return [*map(with_size, record["earlier"])], hashes
         except (RunError, KeyError, TypeError) as error:
             cause = error if isinstance(error, RunError) else f"{self.record_file} is damaged ({error})."
             raise RunError(f"{cause} Restore it, or choose another --out.") from error
 
 
 def checksum(policy: Policy) -> str:
-    """The one in its file's header."""
+    """The one that its file's header will have."""
     return weights_hash(safetensors.torch.save(policy.weights))
 
 

@@ -16,7 +16,7 @@ from algos.job import Job
 from algos.loop import Loop
 from algos.memory_plan import fit_to_device, this_device
 from algos.model_selection import ModelSelection
-from algos.policy import Policy
+from algos.policy import FULL_SIZE, Policy
 from algos.trainer import DivergedError
 from data.report import counted
 from data.source import Source
@@ -28,10 +28,10 @@ from envs.vector import place
 from evaluation.accounts.limits import account_rules
 from evaluation.asked import with_asked_costs
 from evaluation.statistics import metrics
-from evaluation.statistics.skill import lack_of_skill
+from evaluation.statistics.skill import size_after
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import trade
-from evaluation.wording import dollars
+from evaluation.wording import dollars, size_sentence
 from ops.errors import RunError
 from ops.machine import usable_cores
 from ops.run_folder import POLICY
@@ -55,7 +55,7 @@ def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: 
     entries = [*earlier.before, _traded_freely(recipe, rules, earlier, say)]
     torch.set_num_threads(max(1, int(min(recipe.settings.resources.cpus_per_trial, usable_cores()))))
     with folder.claimed():
-        policy = _following(recipe, train(rules, job, device, say), entries)
+        policy = _following(recipe, train(rules, job, device, say), entries, market.sessions_a_year)
         if folder.earlier(recipe.folder, recipe.policy).file != earlier.file:
             raise RunError(f"{folder.policy_file} changed during the training. Run the same command again.")
         record = {
@@ -104,19 +104,21 @@ def outcome_lines(record: dict[str, Any], out: Path) -> list[str]:
             f"{earlier['test'][1][:10]} ({counted(made['sessions'], 'session')}): {breach}net "
             f"{dollars(made['net_pnl_usd'])} in {counted(made['trades'], 'trade')}, Sharpe "
             f"{made['sharpe']:.2f}, largest drawdown {dollars(made['max_drawdown_usd'])}."
-            + (" It stayed out, so that is what it would have made." if earlier["stays_out"] else "")
+            + (" That is what it would have made at full size." if earlier["size"] < 1 else "")
         )
     else:
         lines.append("The earlier policy has no new result: the data has no later bars for it to trade.")
     if Path(earlier["policy"]).parent == out:
         lines.append(f"It is kept as {earlier['policy']}")
     lines.append(f"The new policy is UNTESTED, since no bars are left to test it: {out / POLICY}")
-    if record["stays_out"]:
-        lines.append(f"It stays out of the market: {record['stays_out']}.")
+    if smaller := size_sentence(record["size"], record["size_reason"]):
+        lines.append(smaller)
     return lines + ["This market is SIMULATED."] * record["simulated"]
 
 
-def _following(recipe: Recipe, trained: Policy, entries: list[dict[str, Any]]) -> Policy:
+def _following(
+    recipe: Recipe, trained: Policy, entries: list[dict[str, Any]], sessions_a_year: float
+) -> Policy:
     """`trained`, with all that it takes over from the run and from the policies before it."""
     trained = trained.expecting(recipe.policy.info.expected)
     if not recipe.settings.holdout.stay_out:
@@ -124,7 +126,8 @@ def _following(recipe: Recipe, trained: Policy, entries: list[dict[str, Any]]) -
     since: Counter[str] = Counter()
     for entry in entries:  # two policies share a session if the data once ended inside it
         since.update(entry["session_profit_usd"])
-    return trained.staying_out([lack_of_skill(np.append(recipe.evidence_usd(), [*since.values()]))])
+    evidence = np.append(recipe.evidence_usd(), [*since.values()])
+    return trained.sized([size_after(evidence, trained.ensemble(0).promised_sharpe, sessions_a_year)])
 
 
 def _device(asked: str, say: Say) -> str:
@@ -160,8 +163,8 @@ def _traded_freely(recipe: Recipe, rules: Pool, earlier: Earlier, say: Say) -> d
         say(f"warning: The data ends inside the holdout, and the run has seen up to {holdout['end']}.")
     entry: dict[str, Any] = {
         "policy": str(earlier.file),
-        "sha256": checksum(policy),
-        "stays_out": policy.info.folds[0].stays_out,
+        "sha256": earlier.sha256,
+        **policy.info.folds[0].model_dump(include={"size", "size_reason", "stays_out"}),
         **dict.fromkeys(("test", "figures", "account_ended")),
         "session_profit_usd": {},
     }
@@ -169,7 +172,7 @@ def _traded_freely(recipe: Recipe, rules: Pool, earlier: Earlier, say: Say) -> d
         return entry
     if after < window.start:
         say(f"warning: The earlier policy's result leaves out the bars from {since} to the warm-up's end.")
-    free = trade(Agent(with_asked_costs(policy, market).staying_out([None])), rules, [window])
+    free = trade(Agent(with_asked_costs(policy, market).sized([FULL_SIZE])), rules, [window])
     return entry | {
         "test": market.span(*window),
         "figures": metrics.measure(free),

@@ -6,7 +6,7 @@ from typing import Any
 from data.universe import Universe
 from evaluation.statistics.metrics import dates_in
 from evaluation.statistics.selection import search_statistics
-from evaluation.wording import result_lines, search_line
+from evaluation.wording import result_lines, search_line, size_sentence
 from ops.run_folder import RunFolder
 from ops.text import spending
 from tune_configs.console.terminal import Terminal, describe
@@ -89,8 +89,8 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
         terminal.say(f"Next: {suggestion}")
     if refit := summary["refit"]:
         terminal.say(f"Refit through the last bar, UNTESTED: {folder.path / refit['policy']}")
-        if refit.get("stays_out"):
-            terminal.say(f"It stays out of the market: {refit['stays_out']}.")
+        if smaller := size_sentence(refit["size"], refit["size_reason"]):
+            terminal.say(smaller)
     if summary["simulated"]:
         terminal.say("This market is SIMULATED. Pass --data to learn about a real one.")
     if alarms := Counter(alarm["rule"] for alarm in summary["alarms"]):

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from algos.policy import Expected, Policy
+from algos.policy import FULL_SIZE, Expected, Policy
 from data.universe import Universe
+from envs.sizing import Floats
 from evaluation.holdout import judge_holdout, trade_holdout
 from evaluation.paper.expectation import expectation
+from evaluation.statistics.skill import size_after
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import write_atomically
@@ -38,14 +40,13 @@ def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split:
     if HOLDOUT not in records:
         policy.fold(-1).save(folder.policy_file)
         return results
-    evidence = validation_usd(best) if settings.holdout.stay_out else None
-    result, stays_out = trade_holdout(market, policy, split.holdout_windows, evidence)
+    validated = validation_usd(best) if settings.holdout.stay_out else None
+    result, evidence = trade_holdout(market, policy, split.holdout_windows, validated)
     expected = expectation(result).model_copy(update={"tries": result.tries.total})
     if not is_judged:
-        last = policy.staying_out([fold.stays_out for fold in result.strategy.folds]).fold(-1)
-        last.expecting(expected).save(folder.policy_file)
+        policy.fold(-1).sized([result.strategy.size]).expecting(expected).save(folder.policy_file)
     if refit := records.get(REFIT):
-        results[REFIT] = _keep_refit(folder, refit, chosen.train.algo, stays_out, expected)
+        results[REFIT] = _keep_refit(folder, refit, market, evidence, expected, chosen.train.algo)
     return results if is_judged else results | {HOLDOUT: judge_holdout(folder, result)}
 
 
@@ -55,19 +56,27 @@ def _require_trained(record: TrialRecord, usable: bool) -> None:
 
 
 def _keep_refit(
-    folder: RunFolder, record: TrialRecord, algo: str, stays_out: str | None, expected: Expected
+    folder: RunFolder,
+    record: TrialRecord,
+    market: Universe,
+    evidence: Floats | None,
+    expected: Expected,
+    algo: str,
 ) -> dict[str, Any]:
     _require_trained(record, record.epoch > 0)
     (record.folder / f"{algo}_best.safetensors").unlink(missing_ok=True)  # chosen on its own training bars
     policy = Policy.load(record.folder / f"{algo}_final_epoch{record.epoch}.safetensors")
-    policy.staying_out([stays_out]).expecting(expected).save(folder.path / REFIT_POLICY)
+    size = FULL_SIZE
+    if evidence is not None:
+        size = size_after(evidence, policy.ensemble(0).promised_sharpe, market.sessions_a_year)
+    policy.sized([size]).expecting(expected).save(folder.path / REFIT_POLICY)
     train = policy.info.folds[0].train
     return {
         "policy": REFIT_POLICY,
         "label": "untested",
         "train": train,
         "epoch": record.epoch,
-        "stays_out": stays_out,
+        **size.as_fields(),
     }
 
 

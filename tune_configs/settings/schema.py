@@ -31,7 +31,7 @@ class HoldoutSettings(Section):
     windows: int | None = Field(None, ge=1, le=100)
     """The winner is trained afresh for each of this many parts. Unset: one a year, and 3 at least."""
     stay_out: bool = True
-    """Stay out of a window unless all that was traded out of sample before it shows skill."""
+    """Size each window by the priors and all that was traded out of sample before it. Off: full size."""
     seeds: int = Field(1, ge=1, le=64)
     """The winner is trained from at least this many seeds, and the holdout judges their ensemble."""
 
