@@ -19,7 +19,7 @@ from algos.network import KINDS, Network
 from algos.scoring import Ensemble
 from algos.settings import AgentSettings
 from data.features.built_in import BOUNDS, FEATURES_VERSION
-from data.features.sets import BUILT_IN_BOUNDS, extra_features, is_chosen
+from data.features.sets import extra_features, is_built_in, is_chosen
 from data.instruments.calendars import Calendar
 from data.instruments.contracts import Contract, family_of
 from data.market import Market
@@ -223,7 +223,7 @@ class Policy:
         ours, dropped = self.info.feature_names, self.info.settings.env.drop_features
         for market in (universe := as_universe(markets)).markets:
             extra = [name for name in extra_features(market) if name in ours or is_chosen(name, (), dropped)]
-            later = (name for name in ours if name in BUILT_IN_BOUNDS and name not in BOUNDS)
+            later = (name for name in ours if is_built_in(name) and name not in BOUNDS)
             names = *(name for name in ours if name in BOUNDS), *extra, *later
             self.check(replace(market, feature_names=names))
         return universe.showing(ours)

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from data.features.classes import is_class
 from data.rolling import Integers
 from envs.ledger import MICRO, Bar
 from envs.pool import Pool
@@ -27,7 +28,7 @@ _FITTED: WeakKeyDictionary[Pool, dict[Window, Scaling]] = WeakKeyDictionary()  #
 
 
 def fit_scaling(pool: Pool, window: Window) -> Scaling:
-    """Market features are standardised. The account's are left as they are, within ±1."""
+    """Market features are standardised, but a class's only centred. The account's stay within ±1."""
     if window in (known := _FITTED.setdefault(pool, {})):
         return known[window]
     parts = [pool.market.features[slice(*piece)] for piece in pool.pieces(window)]
@@ -37,6 +38,7 @@ def fit_scaling(pool: Pool, window: Window) -> Scaling:
     chunks = (part[start : start + 1024] - mean for part in parts for start in range(0, len(part), 1024))
     deviation = np.sqrt(np.sum([np.einsum("ij,ij->j", chunk, chunk) for chunk in chunks], 0) / count)
     least = LEAST_DEVIATION * np.array(pool.market.feature_bounds)
+    least[[*map(is_class, pool.market.feature_names)]] = 1  # a class's markets may all start after `window`
     account = len(pool.settings.account_features)
     known[window] = Scaling(
         np.pad(mean, (0, account)).astype(np.float32),

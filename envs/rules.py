@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from data.errors import DataError
-from data.features.sets import chosen_features, group_of, rule_features, rules_among, without_idle_rules
+from data.features.sets import (
+    chosen_classes,
+    chosen_features,
+    group_of,
+    rule_features,
+    rules_among,
+    without_idle_rules,
+)
 from data.gate.wicks import sure_extremes
 from data.instruments.contracts import Contract
 from data.instruments.ticks import tick_on
@@ -271,7 +278,7 @@ def observed(universe: Universe, settings: EnvSettings) -> Universe:
             "leave out its --rule."
         )
     wanted = [name for name in wanted if name not in settings.drop_features]
-    names = list(dict.fromkeys((*names, *wanted)))
+    names = list(dict.fromkeys((*names, *wanted, *chosen_classes(universe.markets, *asked))))
     found = forecasts(universe.markets, rules_among(names))
     for name in rules_among(wanted):
         if not any(columns[name].any() for columns in found):

@@ -15,17 +15,21 @@ from data.universe import Universe
 def contract_asked(policy: Policy, market: Market) -> Contract:
     """The policy's own, unless the bars are of a market or a size that it did not trade or learn from.
 
+    Every size keeps the asset class that its market was trained with, if it had one.
     A size that env.micros chose was for its run's account, so another account starts from the full size.
     """
     known, given = policy.learned_on(market.symbol), market.contract
-    if known is None or given.root not in (market.symbol, known.contract.root):
+    if known is None:
+        return given
+    given = replace(given, asset_class=known.contract.asset_class or given.asset_class)
+    if given.root not in (market.symbol, known.contract.root):
         return given
     trained = known.full_size if known.full_size and given.root == known.symbol else known.contract
     same_size = given.root == trained.root or given.size == trained.size
     if same_size or (trained.root != known.symbol and not _asked_of(market).get("trade_as")):
         if given.size == trained.size:  # with daily rates, the latest may be another
             trained = replace(trained, point_value_usd=given.point_value_usd)
-        trained = replace(trained, asset_class=trained.asset_class or given.asset_class)
+        trained = replace(trained, asset_class=given.asset_class)
         return trained.with_costs(**_listed(trained, market))
     return given
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from algos.policy import Expected
+from data.features.classes import is_class
 from evaluation.accounts.statement import drawdown
 from evaluation.accounts.tables import trade_table
 from evaluation.result import Result
@@ -53,11 +54,13 @@ class InputTally:
         self.sums[2] += np.abs(features - before)
 
     def unusual(self, names: Sequence[str], expected: Expected) -> list[dict[str, Any]]:
-        """A feature that seldom changes has no pace to go by."""
+        """A feature that seldom changes has no pace to go by, and a market's class cannot drift."""
         bars, found = self.sums[0].clip(min=1), []
         spans = np.subtract(expected.feature_high, expected.feature_low)
         rows = zip(names, *(self.sums[1:] / bars).tolist(), expected.feature_step, spans, strict=True)
         for name, outside, step, usual, width in rows:
+            if is_class(name):
+                continue
             pace = step / usual if usual * bars[0] > 2 * MOST_PACE * width else None
             if outside > MOST_OUTSIDE or (pace is not None and not 1 / MOST_PACE < pace < MOST_PACE):
                 found.append({"feature": name, "share_outside": outside, "pace": pace})
