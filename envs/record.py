@@ -20,6 +20,7 @@ class Orders(NamedTuple):
     wanted: NDArray  # the position. Or [bars, positions], by the position held
     decided: NDArray[np.bool_]  # on other bars the position is kept
     side: Integers = np.zeros(0, np.int64)  # of the bets behind the portfolio step's contracts, even of none
+    size: NDArray = np.zeros(0)  # of bets, if any: the share of the account's risk that they get, over 0
 
     def given(self, record: "Followed", terms: Terms) -> "Orders":
         """Of those for each position, the ones that the account of `record` gave."""
@@ -85,6 +86,6 @@ def followed(table: Integers, terms: Terms, orders: Orders, account: Account | N
 
     record = new_record(terms, len(table), account or terms.new_account())
     wanted = orders.wanted.astype(np.int64, copy=False)
-    follow(table, terms, *orders._replace(wanted=wanted[:, None] if wanted.ndim == 1 else wanted), record)
+    follow(table, terms, wanted[:, None] if wanted.ndim == 1 else wanted, orders.decided, orders.side, record)
     filled = Fills(*record[1:].T[terms.kept(Account) :])
     return Followed(accounts_in(record[:-1], terms), accounts_in(record[1:], terms), filled)

@@ -25,11 +25,18 @@ class Rounds(NamedTuple):
     places: Sequence[Integers]  # of each market's, among them
 
     def given(self, bets: Sequence[Orders]) -> Closes:
-        """With these forecasts. A market that has none for its last close keeps the one before."""
-        forecast = np.full(len(self.closes.date), np.nan)
+        """With these forecasts. A market that has none for its last close keeps the one before.
+
+        At a smaller size a contract counts as so much larger. Smaller forecasts would be scaled up again.
+        """
+        closes = self.closes
+        forecast, size = np.full(len(closes.date), np.nan), np.ones(len(closes.date))
         for places, own in zip(self.places, bets, strict=True):
             forecast[places[: len(own.wanted)]] = np.where(own.decided, own.wanted, np.nan)
-        return self.closes._replace(forecast=forecast)
+            size[places[: len(own.size)]] = own.size
+        return closes._replace(
+            forecast=forecast, deviation_usd=closes.deviation_usd / size, cost_usd=closes.cost_usd / size
+        )
 
     def by_market(self, values: Floats) -> list[Floats]:
         """For each market's bars, from a value for each of `closes`."""

@@ -143,7 +143,8 @@ class Trader:
                 move_of(bar, earlier_deviation_usd).item(),
                 self.rules.order_cost.item(-1) / MICRO,
             )
-            self.close = Close(0, time_ns, date, move, self.deviation_usd, cost_usd, np.nan)
+            size = self.strategy.size.share or 1  # as in `Rounds.given`
+            self.close = Close(0, time_ns, date, move, self.deviation_usd / size, cost_usd / size, np.nan)
             if self._allocation:
                 self._allocation.add(self.close)
                 if self.bars_traded:

@@ -60,10 +60,9 @@ class Agent(Strategy):
         return _joined(orders for orders, _ in self._traded(rules, windows))
 
     def bets(self, rules: Rules, windows: Sequence[Window]) -> Orders:
-        """The size comes after a bet's bounds, so that every bet is smaller in proportion."""
         bets = self.ensembles[-1].bets(*self.views(rules, windows), rules.market.bar_ns)
-        sizes = np.repeat([fold.size for fold in self.folds], [window.bars for window in windows])
-        return bets._replace(wanted=bets.wanted * np.append(sizes, sizes[-1]))
+        sizes = np.repeat([fold.forecast_scale for fold in self.folds], [window.bars for window in windows])
+        return bets._replace(size=np.append(sizes, sizes[-1]))
 
     def views(self, rules: Rules, windows: Sequence[Window]) -> tuple[Orders, Floats]:
         """Its side, and its forecast at full size, at each close, the last included."""
@@ -82,7 +81,7 @@ class Agent(Strategy):
         return mean_with(before, forecast, kept_share(self.policy.info.bar_ns))
 
     def bet(self, side: ArrayLike, strength: ArrayLike) -> Floats:
-        return bet_on(side, strength if self.ensembles[-1].has_strength else side) * self.size.share
+        return bet_on(side, strength if self.ensembles[-1].has_strength else side)
 
     def decide(self, rules: Rules, account: Account) -> Decision:
         last = len(rules.market)

@@ -14,6 +14,7 @@ from data.errors import DataError
 from data.library.columns import forecasts
 from data.simulated import faint
 from data.universe import Universe
+from envs.allocation.window import allocated
 from envs.pool import Pool
 from envs.settings import EnvSettings
 from evaluation.accounts.limits import account_rules
@@ -245,12 +246,13 @@ def test_a_market_without_bars_on_the_dates_is_named(policy, universe):
     assert "These dates have no bars of SAC, beyond a warm-up." in notices
 
 
-def test_at_a_smaller_size_every_bet_is_smaller_in_proportion_and_live_too(policy, result, tmp_path):
-    smaller, windows = policy.sized([Size(0.5, "it lost")]), result.windows
-    for rules, own in result.portfolio.pool.own_windows(windows):
-        half, full = (Agent(sized).bets(rules, own).wanted for sized in (smaller, policy))
-        both = half * full > 0
-        assert both.any() and half[both] == pytest.approx(full[both] / 2)
+def test_half_the_size_takes_half_the_risk_however_strong_the_bets_and_live_too(policy, result, tmp_path):
+    smaller, pool, window = policy.sized([Size(0.5, "it lost")]), result.portfolio.pool, result.windows[0]
+    bets = [Agent(smaller).bets(*market) for market in pool.own_windows([window])]
+    strong = [own._replace(wanted=2.0 * np.sign(own.wanted)) for own in bets]
+    whole = [own._replace(size=np.zeros(0)) for own in strong]
+    half, full = (np.concatenate(allocated(pool, window, given)[1]) for given in (strong, whole))
+    assert full.any() and half == pytest.approx(full / 2)
     smaller.save(path := tmp_path / "policy.safetensors")
     with pytest.warns(UserWarning, match="50% of full size"):
         live = LivePolicy(path, "SAD", "1d", share=1)
