@@ -1,12 +1,16 @@
 """The faint-edge benchmark, on a short market."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import signal
 
 from benchmarks import faint_markets
 from benchmarks.correlated_markets import ACCOUNT, TrendingMarkets
 from benchmarks.faint import trained
-from benchmarks.faint_markets import FaintMarket, edge_for, noise_for
+from benchmarks.faint_markets import EDGES, FaintMarket, edge_for, noise_for
 from benchmarks.in_process import train_in_process
 from data.simulated import faint
 from data.times import CME_DAY
@@ -38,15 +42,90 @@ def test_mirroring_keeps_every_size():
     assert np.mean(other.moves() == bars.moves()) == pytest.approx(0.5, abs=0.02)
 
 
-@pytest.mark.parametrize("name", ["trend", "clock", "late"])
-def test_the_drift_that_is_planted_is_the_one_known_from_earlier_bars(name):
-    noise = noise_for(0)
+def planted(name):
+    noise = noise_for(0)[:20_000]
     edge = edge_for(name, 0, noise)
-    bars = faint.planted(noise, edge, 0)
+    return noise, faint.planted(noise, edge, 0), edge
+
+
+@pytest.mark.parametrize("name", [name for name in EDGES if name != "none"])
+def test_the_drift_that_is_planted_is_the_one_known_from_earlier_bars(name):
+    noise, bars, edge = planted(name)
     drift, added = faint.drift_of(bars, edge)[0], ticks(bars) - ticks(noise)
-    assert np.abs(added - drift).max() < 1
+    assert np.mean(np.abs(added - drift) < 1) >= (0.995 if name == "thin" else 1)
     assert added @ drift / (drift @ drift) == pytest.approx(1, abs=0.03)
-    assert (faint.drift_of(bars[:9000], edge)[0] == drift[:9000]).all()
+    for bar in np.flatnonzero(drift)[[300, 800]]:
+        known, is_last = bars[: bar + 1], np.arange(bar + 1) == bar
+        leap = 10**12 * is_last
+        known = replace(known, close=known.close + leap, high=known.high + leap, volume=known.volume + leap)
+        assert (faint.drift_of(known, edge)[0] == drift[: bar + 1]).all()
+
+
+def signals(name):
+    """The shape's own, with the moves over volatility, their trend, and the excess volume, in pandas."""
+    _, bars, edge = planted(name)
+    relative = faint.drift_of(bars, edge)[1]
+    unit = faint.drift_of(bars, replace(edge, kind="clock", strength=1.0, course=((0, 1.0),)))[0]
+    table = pd.DataFrame({"ticks": ticks(bars), "move": ticks(bars) / unit, "volume": np.log1p(bars.volume)})
+    table = table.assign(minute=CME_DAY.minutes(bars.time_ns), session=CME_DAY.dates(bars.time_ns))
+    by_minute = table.groupby("minute").volume
+    usual = by_minute.transform(lambda own: own.ewm(alpha=0.1, adjust=False).mean().shift())
+    table["excess"] = (table.volume - usual).fillna(0)
+    for mean, column in (("trend", "move"), ("heavy", "excess")):
+        table[mean] = signal.lfilter([0, edge.weight], [1, edge.weight - 1], table[column])
+    return relative / edge.strength, table, edge
+
+
+def test_the_trend_follows_heavy_volume_and_turns_on_light():
+    found, table, _ = signals("volume")
+    assert found == pytest.approx(np.where(table.heavy > 0, table.trend, -table.trend))
+
+
+def test_three_conditions_must_hold_at_once():
+    found, table, edge = signals("conditions")
+    so_far = table.groupby("session").ticks.cumsum() - table.ticks
+    assert found == pytest.approx((np.c_[table.trend, so_far, table.heavy] * edge.sides > 0).all(1) * 1.0)
+
+
+def test_a_breakout_on_heavy_volume_lasts_three_hours():
+    found, table, edge = signals("breakout")
+    close, time_ns = table.ticks.cumsum(), pd.Series(noise_for(0).time_ns[: len(table)])
+    earlier = close.shift().rolling(round(5 / edge.weight))
+    side = ((close > earlier.max()) * 1 - (close < earlier.min())) * (table.excess > np.log(1.5))
+    age_ns = time_ns - time_ns.where(side != 0).ffill().shift()
+    expected = side.where(side != 0).ffill().shift().where(age_ns <= 3 * 3600e9, 0)
+    assert found == pytest.approx(expected.to_numpy())
+
+
+def test_an_hour_echoes_its_last_five_days():
+    found, table, _ = signals("echo")
+    hours = table.pivot_table("move", "session", table.minute // 60, "sum")
+    expected = hours.rolling(5, 1).sum().shift().fillna(0).to_numpy() / 5 / 12
+    assert found == pytest.approx(expected.repeat(12)[: len(found)])
+
+
+@pytest.mark.parametrize(
+    ("name", "shares"),
+    [("turned", [1, 1, -1, -1]), ("begins", [0, 0, 1, 1]), ("fading", [1, 2 / 3, 2 / 3, 1 / 3])],
+)
+def test_a_trend_changes_over_the_bars(name, shares):
+    found, table, _ = signals(name)
+    assert (found / table.trend)[[1, 9999, 10_000, 19_999]].tolist() == pytest.approx(shares, abs=1e-3)
+
+
+def test_an_edge_that_changes_has_no_carry_to_tell_the_date_by():
+    real = noise_for(0)[:8000]
+    real = replace(real, carry=np.linspace(1, -1, len(real)))
+    assert np.isnan(FaintMarket.of("turned", 8, 0, real).bars.carry).all()
+
+
+def test_a_thin_edge_is_the_sum_of_forty_features_that_the_agent_sees():
+    _, bars, edge = planted("thin")
+    names, centres, slopes = zip(*edge.loadings, strict=True)
+    total = (FaintMarket(bars, edge).universe.showing(names).features - centres) @ slopes
+    assert len(set(names)) == 40
+    assert 10 < sum(slope > 0 for slope in slopes) < 30
+    assert faint.drift_of(bars, edge)[1][1:] == pytest.approx(edge.strength * total[:-1], abs=1e-6)
 
 
 def test_horizons_hours_and_signs_follow_the_seed():

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from data.bars import Bars
 from data.features.built_in import FEATURE_NAMES, compute_features
 from data.features.sets import BUILT_IN_BOUNDS, added_columns
-from data.instruments.calendars import CME_WEEKDAYS
+from data.instruments.calendars import PRODUCTS
 from data.rolling import starts_of_runs
 from data.times import CME_DAY, HOUR_NS
 
@@ -53,9 +53,9 @@ class Edge:
 
 
 def feature_columns(bars: Bars) -> dict[str, NDArray[np.float32]]:
-    """The first two sets of features, which a `thin` edge is spread over."""
+    """The first two sets of features by the calendar of NQ, which a `thin` edge is spread over."""
     columns = dict(zip(FEATURE_NAMES, compute_features(bars)[0].T, strict=True))
-    for name, column in added_columns(bars, CME_WEEKDAYS):
+    for name, column in added_columns(bars, PRODUCTS["NQ"]):
         columns[name] = column.clip(-BUILT_IN_BOUNDS[name], BUILT_IN_BOUNDS[name])
     return columns
 
