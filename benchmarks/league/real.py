@@ -75,7 +75,7 @@ def real_standing(name: str, row: Row, universe: Universe, options: Options) -> 
     rivals = all_rivals(result) if has_all else rules_traded(result, row.yardsticks)
     theirs = {rival: portfolio.at_first_cash_usd() for rival, portfolio in rivals}
     first, last = dates_of(result.portfolio.dates[[0, -1]])
-    if has_all and hasattr(request_of([]).settings.learner, "library"):
+    if has_all:
         theirs = {NO_PRIORS: _daily(trained(seeds[0], f"--set={NO_LIBRARY}"))} | theirs
     a_year = universe.sessions_a_year
     scores = {AGENT: [sharpe(daily, a_year) for daily in ours]}

@@ -8,7 +8,15 @@ from benchmarks.league.planted import MIRRORED
 from benchmarks.league.standing import NO_PRIORS, OWN_RULE, SHARPE, Standing
 
 # The shares of the learner without priors, horizons or forgetting, on mirrored NQ, by seed from 0.
-EARLIER_SHARES: dict[str, tuple[float, ...]] = {}
+EARLIER_SHARES = {
+    "trend": (0.97, 1.02, 0.95),
+    "reversion": (0.92, 0.97, 0.98),
+    "volume": (0.79, 0.84, 0.6),
+    "conditions": (0.76, 0.73, 0.42),
+    "breakout": (0.75, 0.65, 0.7),
+    "begins": (0.0, 0.0, 0.0),
+    "thin": (0.75, 0.84, 0.85),
+}
 FIRST_EDGES = ("trend", "reversion", "clock", "late")
 WITHIN_THE_ERROR = {"curves": ("library",), "futures": ("trend_12_months", "library")}
 LEAST_LEADS = {"curves": ("trend_carry", 0.15), "nq_rth": ("ridge", 0.0)}
