@@ -101,7 +101,7 @@ class EnvSettings(Section):
     take_profit_volatility: float | None = Field(None, ge=0, le=1000)
     """Or this many typical moves of a bar."""
     feature_set: Literal[1, 2, 3] = 3
-    """With 1, the first 42 features. With 2, all 82. With 3, asset classes and, given over a year, the rules."""
+    """With 1, the first 42 features. With 2, all 82. With 3, also the library's rules and asset classes."""
     feature_groups: tuple[str, ...] | None = None
     """Show only these groups of built-in features, as in `["cash", "clock"]`. Unset: all."""
     drop_features: tuple[str, ...] = ()

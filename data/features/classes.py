@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote_plus
 
+import numpy as np
+from numpy.typing import NDArray
+
 from data.library.peers import class_of
 from data.market import Market
 
@@ -25,9 +28,10 @@ def class_features(markets: Sequence[Market]) -> list[str]:
     return sorted(name for name, count in counts.most_common(MOST_CLASSES) if 1 < count < len(markets))
 
 
-def class_flags(names: Iterable[str], asset_class: str) -> dict[str, float]:
+def class_flags(names: Iterable[str], asset_class: str) -> dict[str, NDArray[np.float32]]:
     """The values of the classes' features among `names`, for a market of this class."""
-    return {name: float(name == class_feature(asset_class)) for name in names if is_class(name)}
+    own = class_feature(asset_class)
+    return {name: np.array(name == own, np.float32) for name in names if is_class(name)}
 
 
 def is_class(name: str) -> bool:

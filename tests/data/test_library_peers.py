@@ -169,13 +169,13 @@ def test_a_bar_at_a_time_gives_the_same_bits_through_a_restart(markets, fed):
 
 def test_the_third_set_has_the_rules_that_these_markets_can_fill():
     universe = Universe.of([*map(market_of, DAILY)])
-    shown = observed(universe, EnvSettings(drop_features=("rule.skew",)))
+    shown = observed(universe, EnvSettings(drop_features=("rule.skew", "class")))
     names = {name.removeprefix("rule.") for name in shown.feature_names if name.startswith("rule.")}
     within_a_day = {name for name, rule in RULES.items() if rule.within_a_day}
     assert RULES.keys() - names == within_a_day | {"skew", "season", "trend_12_months", "turn_of_month"}
     column = shown.feature_names.index("rule.relative_carry")
     assert np.array_equal(shown.markets[1].features[:, column], forecasts(DAILY, RULES)[1]["relative_carry"])
-    for fewer in (EnvSettings(feature_set=2), EnvSettings(drop_features=("rules",))):
+    for fewer in (EnvSettings(feature_set=2), EnvSettings(drop_features=("rules", "class"))):
         assert len(observed(universe, fewer).feature_names) == len(shown.feature_names) - len(names)
 
 
