@@ -18,6 +18,9 @@ from evaluation.accounts.limits import MARGIN, account_rules, ended_on, exit_met
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Statement
 from evaluation.accounts.tables import equity_table, fill_table, trade_table
+from evaluation.beliefs.hindsight import hindsight
+from evaluation.beliefs.record import belief_record
+from evaluation.beliefs.tables import BeliefTables, belief_tables
 from evaluation.diagnostics.behaviour import cost_notices, diagnose, scale_metrics
 from evaluation.diagnostics.conditions import beaten_by, conditions, needs_next_open
 from evaluation.diagnostics.doubts import too_good, unchecked_inputs
@@ -85,6 +88,11 @@ class Result:
     @property
     def held_at_end(self) -> pd.DataFrame:
         return pd.DataFrame(held_at_end(self.portfolio))
+
+    @property
+    def beliefs(self) -> BeliefTables | None:
+        """None unless the strategy is an agent that has weighed its evidence."""
+        return belief_tables(self.summary)
 
     @property
     def warnings(self) -> list[str]:
@@ -237,6 +245,8 @@ class Result:
             ],
             **metrics.breakdowns(portfolio, self.windows),
             "hour_zone": metrics.hour_zone(portfolio),
+            "beliefs": belief_record(self.strategy, portfolio, self.windows, self.baselines, not no_test),
+            "hindsight": None if universe.simulated else hindsight(self.strategy, self.baselines),
         }
         caveats = [] if no_test else [*conditions(summary), *self.strategy.caveats(portfolio)]
         return summary | {

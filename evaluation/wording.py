@@ -226,6 +226,12 @@ def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]
             f"Its {len(seeds)} seeds alone: net {dollars(min(profits))} to {dollars(max(profits))}, "
             f"Sharpe {min(sharpes):.2f} to {max(sharpes):.2f}"
         )
+    if beliefs := result.get("beliefs"):
+        words = beliefs["words"]
+        lines.append(f"Beliefs: {words['relies_on']} {words['found']}")
+        lines += [f"Added: {words['added']}"] if words["added"] else []
+    if result.get("hindsight"):
+        lines.append(result["hindsight"])
     return [*lines, f"Verdict: {result['verdict'] or 'none'}. {result['reason']}", *result["notices"]]
 
 

@@ -16,6 +16,7 @@ from envs.rules import Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Holdings
 from evaluation.accounts.trading import book, on_every_bar
+from evaluation.beliefs.tables import belief_tables
 from evaluation.result import Result
 from evaluation.strategies.base import Strategy, spanning
 from evaluation.wording import result_lines
@@ -73,6 +74,7 @@ class HoldoutWithoutBars:
 
     def __init__(self, folder: RunFolder, judged: Mapping[str, Any], why: str) -> None:
         self.summary, self.importance, self.why, self._folder = judged, judged.get("importance"), why, folder
+        self.beliefs = belief_tables(judged)
 
     @cached_property
     def trades(self) -> pd.DataFrame:

@@ -19,6 +19,7 @@ _MEASURED_SINCE_0_2_0 = (
     ),
     *("tries", "adjusted_profit_p_value", "adjusted_timing_p_value", "needs_next_open", "beaten_by"),
     *("total_return", "yearly_return", "max_drawdown_share", "by_year", "by_class", "held_at_end"),
+    *("beliefs", "hindsight"),
 )
 
 

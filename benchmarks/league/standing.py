@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from envs.sizing import Floats
-from evaluation.comparison.chance import Lead
+from evaluation.statistics.lead import Lead, in_deviations
 
 AGENT, NO_PRIORS, LONG, OWN_RULE = "agent", "agent with no priors", "long only", "own_rule"
 SEEDS = (0, 1, 2)
@@ -41,8 +41,8 @@ class Gap(NamedTuple):
     @classmethod
     def in_sharpe(cls, seeds: Sequence[Floats], rival: Floats, sessions_a_year: float) -> "Gap":
         """From profits on the same days, each in its own deviations. The agent's day is its seeds' mean."""
-        ours = np.mean([_in_deviations(daily) for daily in seeds], axis=0)
-        lead, root = Lead.of(ours - _in_deviations(rival)), math.sqrt(sessions_a_year)
+        ours = np.mean([in_deviations(daily) for daily in seeds], axis=0)
+        lead, root = Lead.of(ours - in_deviations(rival)), math.sqrt(sessions_a_year)
         return cls(lead.mean * root, lead.days_error * root)
 
     @classmethod
@@ -69,7 +69,3 @@ class Standing:
     def share_of(self, rival: str) -> float:
         """The agent's score over the rival's. NaN unless that is above 0."""
         return self.mean() / self.mean(rival) if self.mean(rival) > 0 else math.nan
-
-
-def _in_deviations(daily: Floats) -> Floats:
-    return daily / (daily.std(ddof=1) or 1)

@@ -13,10 +13,11 @@ from scipy import special
 from algos.validation import sharpe
 from evaluation.comparison.backtested import Backtested, backtests_beside
 from evaluation.comparison.candidate import Candidate
-from evaluation.comparison.chance import Lead, advice, finding
+from evaluation.comparison.chance import advice, finding
 from evaluation.comparison.differences import differences
 from evaluation.comparison.trained import Trained, runs_beside
 from evaluation.runs import Run
+from evaluation.statistics.lead import Lead
 from evaluation.statistics.selection import difference_error
 from evaluation.statistics.verdict import LEAST_SESSIONS, LEVEL
 from ops.errors import RunError

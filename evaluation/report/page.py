@@ -92,6 +92,7 @@ def _page(
         **rest,
         holdout=result and result.summary,
         importance=result and result.importance,
+        beliefs=result and result.beliefs,
         span="holdout" if rest["plan"] else "backtest",
         data=data,
         markets=markets,

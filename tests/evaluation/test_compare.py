@@ -9,9 +9,9 @@ from scipy import signal, stats
 
 from evaluation.comparison import comparison, paired_test
 from evaluation.comparison.backtested import Backtested
-from evaluation.comparison.chance import Lead
 from evaluation.comparison.text import lines
 from evaluation.runs import Run
+from evaluation.statistics.lead import Lead
 from ops.run_folder import RunFolder
 from tests.evaluation.made import command
 
