@@ -131,7 +131,8 @@ def _found(signals: list[SignalBelief], zone: str | None, earlier_windows: int) 
         return f"It found no signal of its own{before}."
     main = max(signals, key=lambda signal: abs(signal["weight"]))
     which = "one signal of its own," if len(signals) == 1 else f"{len(signals)} signals of its own, chiefly"
-    title = f'"{signal_title(main, zone)}" ({main["chance"]:.0%} likely to be real)'
+    chance = "over 99%" if main["chance"] > 0.99 else f"{main['chance']:.0%}"
+    title = f'"{signal_title(main, zone)}" ({chance} likely to be real)'
     return f"It found {which} {title}, and {_on_later_bars(main['later_t_value'])}."
 
 
