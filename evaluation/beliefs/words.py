@@ -80,21 +80,21 @@ def families_of(rules: Mapping[str, RuleBelief]) -> Iterator[Family]:
 def added_sentences(
     added: Mapping[str, Added], agent: Portfolio, rivals: Mapping[str, Portfolio], is_test: bool
 ) -> str:
-    sentences = [f"To {rival_called(name)} it added {_gain(gain)}." for name, gain in added.items()]
+    sentences = [f"To {rival_called(name)} it added {_gain(gain, is_test)}." for name, gain in added.items()]
     accounts = (agent, *(rivals[name] for name in added))
     if added and any(ended_on(account.whole or account) for account in accounts):
         sentences.append("An account ended early, and counts as flat from then on.")
-    if added and not is_test:
-        sentences.append("These bars are no test of it.")
     return " ".join(sentences)
 
 
-def _gain(gain: Gain) -> str:
+def _gain(gain: Gain, is_test: bool) -> str:
     sharpe, usd = f"{gain['sharpe']:+z.2f}", whole_dollars(gain["net_pnl_usd"])
     if gain["sharpe_error"] is None or gain["net_pnl_error_usd"] is None:
         return f"{sharpe} of Sharpe ratio and {usd}, in too few sessions to give an error"
     side = "ahead" if gain["sharpe"] > 0 else "behind"
     finding = f"it is {side} by more than luck" if gain["is_shown"] else "that cannot be told from 0"
+    if not is_test:
+        finding = "these bars are no test of it"
     return (
         f"{sharpe} of Sharpe ratio (standard error {gain['sharpe_error']:.2f}): {finding}. "
         f"In profit it added {usd} (error {whole_dollars(gain['net_pnl_error_usd'])})"

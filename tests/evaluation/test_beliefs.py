@@ -213,6 +213,12 @@ def test_weights_are_at_full_size_and_staying_out_adds_the_rivals_loss(result):
     assert smaller.beliefs.added.loc[("library", "1"), "net_pnl_usd"] == pytest.approx(-made_usd) != 0
 
 
+def test_on_its_training_bars_no_gain_is_called_more_than_luck(result):
+    seen = Result.of(result.universe, Agent(result.strategy.policy.fold(1)), [Window(300, 550)])
+    said = seen.knowing(importance=None).beliefs.words["added"]
+    assert "no test" in said and "luck" not in said and "no test" not in result.beliefs.words["added"]
+
+
 def test_the_page_and_the_terminal_say_it_and_a_users_name_stays_text(result, tmp_path):
     write_backtest_report(result, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
