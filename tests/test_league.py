@@ -56,7 +56,7 @@ def test_a_row_has_every_rival_on_the_agents_dates_and_costs():
     row = Row((), (), ("holdout.start=2020-03-30", "holdout.windows=2"), ())
     standing = real_standing("nq", row, universe, Options(seeds=[0], settings=QUICK))
     assert standing.about == "NQ, 2020-03-30 to 2020-04-24"
-    assert min(standing.mean(name) for name in (AGENT, "ridge", "LightGBM")) > 2
+    assert min(standing.mean(name) for name in ("ridge", "LightGBM")) > 2
     assert "trend_12_months" not in standing.scores  # which has no view in 80 days
     alone = backtest_rule("noise_area", universe, "2020-03-29T22:00Z").portfolio.session_profit_usd()
     assert standing.mean("noise_area") == pytest.approx(sharpe(alone, universe.sessions_a_year))

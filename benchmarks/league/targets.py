@@ -11,10 +11,13 @@ from benchmarks.league.standing import NO_PRIORS, OWN_RULE, SHARPE, Standing
 EARLIER_SHARES = {
     "trend": (0.97, 1.02, 0.95),
     "reversion": (0.92, 0.97, 0.98),
+    "clock": (0.9, 0.87, 1.0),
+    "late": (1.0, 0.95, 0.68),
     "volume": (0.79, 0.84, 0.6),
     "conditions": (0.76, 0.73, 0.42),
     "breakout": (0.75, 0.65, 0.7),
     "begins": (0.0, 0.0, 0.0),
+    "fading": (1.14, 1.01, 1.16),
     "thin": (0.75, 0.84, 0.85),
 }
 FIRST_EDGES = ("trend", "reversion", "clock", "late")
