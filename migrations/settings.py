@@ -53,6 +53,7 @@ ENV_OF_0_2_0: Values = {name: value for name, value in AGENT_OF_0_1_0.items() if
     "env.max_stressed_risk": 4,
     "env.micros": False,
 }
+_UNUSED_BY_CLASSIC: Values = {"learner.risk_price": 1.5, "learner.doubt": 0.3}
 
 
 def upgraded_settings(stored: Values) -> tuple[Values, list[str]]:
@@ -69,8 +70,8 @@ def upgraded_settings(stored: Values) -> tuple[Values, list[str]]:
         values["env.daily_loss_check"] = "intrabar"  # it said nothing then, and must not weaken a later limit
     if values.get("learner.kind") == "forecast" and "learner.weight_decay" in values:
         values["learner.weight_decay"] = 0.0  # it stored the classic learner's, and used none
-    if values.get("learner.kind") == "classic" and values.get("learner.risk_price") == 1.5:
-        del values["learner.risk_price"]  # it stored the forecast learner's, and used none
+    if values.get("learner.kind") == "classic":  # it stored the forecast learner's defaults, and used none
+        values = {name: value for name, value in values.items() if _UNUSED_BY_CLASSIC.get(name, ()) != value}
     return values, notes
 
 

@@ -15,7 +15,7 @@ from algos.forecast.weighing import Weighed, weighed
 from algos.formulas import two_hot
 from algos.job import Job
 from algos.network import seed_weights, set_scaling
-from data.features.sets import CLASS_PREFIX, rule_features
+from data.features.sets import is_class, rule_features
 from data.times import MINUTE_NS
 from envs.pool import Pool
 from envs.rules import Window
@@ -23,6 +23,7 @@ from envs.rules import Window
 CLOCK = ("session_sin", "session_cos")
 FIRST_CONTINUATION = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
+AMPLE_SHARPE = 4.0  # beyond which more profit is worth more than a higher ratio, and the price on risk falls
 # Kept for later trials, which have the same windows.
 _WEIGHED: WeakKeyDictionary[Pool, dict[tuple, Weighed]] = WeakKeyDictionary()
 
@@ -45,7 +46,7 @@ def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
         bar_minutes=pool.market.bar_ns // MINUTE_NS,
         decision_bars=settings.env.decision_bars,
         only=pool.terms.only,
-        classes=sum(name.startswith(CLASS_PREFIX) for name in names),
+        classes=sum(map(is_class, names)),
     )
 
 
@@ -98,14 +99,14 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     network.typical[members, 0, 0] = math.hypot(found.promises[0].size, risk, 1e-6)
     network.bet_weight[members, horizon] = 1 / max(promise.size, 1e-9)
     if not pool.settings.target_volatility:  # under sizing a weak forecast gets a small bet
-        network.risk[members] = max(risk, promise.threshold)
+        network.risk[members] = max(risk, promise.threshold / max(promise.sharpe / AMPLE_SHARPE, 1) ** 2)
 
 
 def _set_priors(network: ForecastNetwork, members: list[int], found: Weighed) -> None:
     network.memory[members] = found.memory.weights().float()
     network.prior_mean[members] = found.linear.mean[:, None].float()
     network.linear_prior[members] = found.linear.basis.float()
-    network.class_prior[members] = found.class_deviations[:, None].float()
+    network.class_prior[members] = found.class_deviation[:, None].float()
     network.first_slopes[members] = found.first_slopes[:, None].float()
     network.sharpe_per_slope[members] = found.sharpe_per_slope[:, None].float()
     network.lasting[members] = found.lasting.linear.float()

@@ -7,8 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from algos.forecast.memory import PERIODS, log_bayes_factor, log_bayes_factors
-from algos.forecast.priors import CLASS_DEVIATION, RULE_DEVIATION, UNCERTAINTY, Hypothesis, Known
+from algos.forecast.evidence import (
+    along,
+    apart,
+    believed_variance,
+    log_bayes_factor,
+    posterior_mean,
+    tempered,
+    widening,
+)
+from algos.forecast.memory import PERIODS, log_bayes_factors
+from algos.forecast.priors import DEVIATIONS, LOG_ODDS_OF_DEVIATIONS, UNCERTAINTY, Hypothesis, Known
 from algos.forecast.sample import Sample
 
 SHARPES = torch.from_numpy(np.geomspace(0.5, 200, 27))  # that all the features together may have
@@ -19,26 +28,24 @@ class LinearPrior(NamedTuple):
     """slopes = mean + basis @ standard normal weights. Each is on the standardised inputs."""
 
     mean: Tensor  # [inputs]
-    basis: Tensor  # [inputs, inputs] the bars speak of each column apart from the others
+    basis: Tensor  # [inputs, inputs]
     expected: Tensor  # [inputs] the posterior mean, which the DQN should come near
-    log_odds: float  # that the features hold more than the rules
+    rules_log_factor: float  # the Bayes factor of the hypotheses
+    features_log_odds: float  # that the features hold more than the rules
 
 
 class LinearPath:
-    """Markets that move together, and fat tails, widen the standard errors (Liang and Zeger 1986).
-
-    The DQN counts every row as evidence, so it is given a prior that is narrower by as much.
-    """
-
     def __init__(self, sample: Sample, known: Known, odds_against: float) -> None:
-        self.sample, self.known, inputs = sample, known, len(sample.mean)
+        self.sample, self.known, inputs, extent = sample, known, len(sample.mean), sample.extent
         self._gram, self._spread = torch.zeros(2, PERIODS, inputs, inputs, dtype=torch.float64)
         for period, _, rows in sample.chunks():
             weighted = sample.inputs(rows).div_(sample.noise[rows, None])
             together = sample.clustered(weighted * sample.standard_return[rows, None], rows)
             self._gram[period] += weighted.T @ weighted
             self._spread[period] += together.T @ together
-        self._yearly = self._gram.sum(0) / (sample.extent.years * sample.extent.markets)  # in one market
+        self._yearly = self._gram.sum(0) / (extent.years * extent.markets)  # in one market
+        # The forecast that has a Sharpe ratio of 1 if it is held at all hours, and not just the trader's.
+        self.unit = math.sqrt(len(sample.noise) / self._gram[:, 0, 0].sum() / extent.decisions_a_year)
         # Column j is the slopes that add up to input j as it is, where 0 is no view.
         self._raw = torch.diag(sample.deviation.double())
         self._raw[0, 1:] = sample.mean[1:]
@@ -46,57 +53,64 @@ class LinearPath:
 
     def sharpe_per_slope(self) -> Tensor:
         """[inputs] that each has alone in one market. A rule counts from 0, and not from its mean."""
-        return _along(self._raw, self._yearly).sqrt() / self._raw.diagonal()
+        return along(self._raw, self._yearly).sqrt() / self._raw.diagonal()
 
     def first_slopes(self) -> Tensor:
         """That are expected before any bar is seen."""
         own = (belief.chance * self._slopes_if_true(belief) for belief in self.known.hypotheses)
         return sum(own, torch.zeros(len(self._raw), dtype=torch.float64))
 
-    def class_deviations(self) -> Tensor:
-        """[inputs] the prior on one asset class's slopes, less the shared ones."""
-        deviation, columns = torch.zeros(len(self._raw), dtype=torch.float64), list(self.known.rules)
-        gram, spread = (table.sum(0).diagonal()[columns] for table in (self._gram, self._spread))
-        narrowing = (spread / gram.clamp(min=1e-9)).clamp(min=1).sqrt()
-        deviation[columns] = (
-            self._raw.diagonal()[columns] * CLASS_DEVIATION / self._yearly[0, 0].sqrt() / narrowing
-        )
-        return deviation
+    def widening_along(self, slopes: Tensor) -> float:
+        return float(widening(slopes[:, None], self._gram.sum(0), self._spread.sum(0)))
 
     def memory_log_odds(self) -> Tensor:
         """[memories] that the features together have an edge."""
-        gram, spread = self._gram.sum(0), self._spread.sum(0)
-        directions = torch.linalg.eigh(gram)[1]
-        widening = _widening(directions, gram, spread)
-        sizes = _along(directions, self._gram) / widening
-        scores = self._scores(self.sample.standard_return) @ directions / widening
+        directions = torch.linalg.eigh(self._gram.sum(0))[1]
+        wider = widening(
+            directions, self._gram, self._spread
+        )  # in each period: a crisis brings little evidence
+        scores = self._scores(self.sample.standard_return) @ directions / wider
+        sizes = along(directions, self._gram) / wider
         variances = self._variances(sizes.sum(), 1)
         factors = torch.stack([log_bayes_factors(scores, sizes, variance).sum(1) for variance in variances])
         return (factors + self._log_prior[:, None]).logsumexp(0)
 
     def prior(self, returns: Tensor, memory: Tensor, features: bool = True) -> LinearPrior:
-        """For `returns` [rows], whose periods count by `memory`. Without `features`, the rules' alone."""
+        """For `returns` [rows], whose periods count by `memory`. Without `features`, the rules' alone.
+
+        The hypotheses come first, then each rule's deviation from them, and last every feature. Each has the
+        variance that what is left speaks for.
+        """
         gram, spread = (torch.tensordot(memory, table, 1) for table in (self._gram, self._spread))
-        score = memory @ self._scores(returns)
-        rules = self._raw[:, list(self.known.rules)] * RULE_DEVIATION / self._yearly[0, 0].sqrt()
-        mean, covariance = torch.zeros_like(score), rules @ rules.T
+        score, every = memory @ self._scores(returns), torch.eye(len(gram)).double()
+        mean, covariance, log_factor = torch.zeros_like(score), torch.zeros_like(gram), 0.0
+
+        def posterior() -> tuple[Tensor, Tensor]:
+            variances, axes = torch.linalg.eigh(covariance)
+            basis = apart(axes * variances.clamp(min=0).sqrt(), gram, spread)
+            return basis, mean + posterior_mean(basis, gram, score - gram @ mean)
+
+        def left_for(root: Tensor) -> tuple[Tensor, Tensor]:
+            basis = apart(root, gram, spread)
+            return tempered(basis, gram, spread, score - gram @ posterior()[1]), along(basis, gram)
+
         for hypothesis in self.known.hypotheses:
             slopes = self._slopes_if_true(hypothesis)
-            chance = _chance_after(hypothesis.chance, slopes, gram, spread, score)
+            if_true = math.log(hypothesis.chance) + _log_factor_of(slopes, gram, spread, score)
+            either = float(np.logaddexp(if_true, math.log(1 - hypothesis.chance)))
+            chance, log_factor = math.exp(if_true - either), log_factor + either
             mean += chance * slopes
             covariance += chance * UNCERTAINTY**2 * slopes.outer(slopes)
-        basis, expected = _posterior(mean, covariance, gram, spread, score)
-
-        directions = torch.linalg.eigh(gram)[1]
-        widening = _widening(directions, gram, spread)
-        sizes, left = _along(directions, gram) / widening, (score - gram @ expected) @ directions / widening
+        if self.known.rules:
+            rules = self._raw[:, list(self.known.rules)] * self.unit
+            variance, _ = believed_variance(*left_for(rules), DEVIATIONS**2, LOG_ODDS_OF_DEVIATIONS)
+            covariance += variance * rules @ rules.T
+        left, sizes = left_for(every)
         variances = self._variances(sizes.sum(), float(memory.mean()))
-        log_odds = log_bayes_factor(left, sizes, variances[:, None]).sum(1) + self._log_prior
-        if features:  # MacKay (1992), given the prior odds that there is nothing
-            variance = torch.nn.functional.pad(log_odds, (0, 1)).softmax(0)[:-1] @ variances
-            covariance += variance * torch.eye(len(score))
-            basis, expected = _posterior(mean, covariance, gram, spread, score)
-        return LinearPrior(mean, basis, expected, float(log_odds.logsumexp(0)))
+        variance, log_odds = believed_variance(left, sizes, variances, self._log_prior)
+        if features:
+            covariance += variance * every
+        return LinearPrior(mean, *posterior(), log_factor, log_odds)
 
     def _scores(self, returns: Tensor) -> Tensor:  # [rows] -> [PERIODS, inputs]
         sample = self.sample
@@ -106,40 +120,19 @@ class LinearPath:
 
     def _slopes_if_true(self, hypothesis: Hypothesis) -> Tensor:
         weights = torch.tensor(list(hypothesis.weights.values()), dtype=torch.float64)
-        slopes, usual = self._raw[:, list(hypothesis.weights)] @ weights, self._yearly[0, 0]
-        yearly = (
-            usual if hypothesis.is_scaled else (slopes @ self._yearly @ slopes).clamp(RAREST_VIEW * usual)
-        )
-        return slopes * hypothesis.sharpe / yearly.sqrt()
+        slopes = self._raw[:, list(hypothesis.weights)] @ weights * hypothesis.sharpe
+        if hypothesis.is_scaled:
+            return slopes * self.unit
+        yearly = slopes @ self._yearly @ slopes / hypothesis.sharpe**2
+        return slopes / yearly.clamp(min=RAREST_VIEW / self.unit**2).sqrt()
 
     def _variances(self, information: Tensor, remembered: float) -> Tensor:
         """Of one slope, for each of SHARPES."""
         return SHARPES**2 * self.sample.extent.years * remembered / information.clamp(min=1e-9)
 
 
-def _chance_after(chance: float, slopes: Tensor, gram: Tensor, spread: Tensor, score: Tensor) -> float:
-    """That a hypothesis holds, once the bars are seen."""
-    widening = _widening(slopes[:, None], gram, spread)[0]
-    size, gain = slopes @ gram @ slopes / widening, slopes @ score / widening
-    log_factor = gain - size / 2 + log_bayes_factor(gain - size, size, UNCERTAINTY**2)
-    return float((log_factor + math.log(chance / (1 - chance))).sigmoid())
-
-
-def _posterior(
-    mean: Tensor, covariance: Tensor, gram: Tensor, spread: Tensor, score: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The prior's basis, and the slopes that a regression with that prior finds."""
-    variances, axes = torch.linalg.eigh(covariance)
-    root = axes * variances.clamp(min=0).sqrt()
-    basis = root @ torch.linalg.eigh(root.T @ gram @ root)[1]
-    basis = basis / _widening(basis, gram, spread).sqrt()
-    return basis, mean + basis @ ((score - gram @ mean) @ basis / (1 + _along(basis, gram)))
-
-
-def _widening(directions: Tensor, gram: Tensor, spread: Tensor) -> Tensor:
-    """The variance of the score along each column, over what unrelated rows would give it."""
-    return (_along(directions, spread) / _along(directions, gram).clamp(min=1e-6)).clamp(min=1)
-
-
-def _along(directions: Tensor, matrices: Tensor) -> Tensor:
-    return ((matrices @ directions) * directions).sum(-2).clamp(min=0)
+def _log_factor_of(slopes: Tensor, gram: Tensor, spread: Tensor, score: Tensor) -> float:
+    """The Bayes factor of a hypothesis, against no edge."""
+    wider = widening(slopes[:, None], gram, spread)[0]
+    size, gain = slopes @ gram @ slopes / wider, slopes @ score / wider
+    return float(gain - size / 2 + log_bayes_factor(gain - size, size, UNCERTAINTY**2))

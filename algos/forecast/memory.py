@@ -1,7 +1,8 @@
 """How much a training window's older bars still count: wholly, less with age, or not at all before a break.
 
 The window is cut into periods. A memory is judged by how well the periods before each one, weighted so,
-foretell it. That is its prequential likelihood (Dawid 1984).
+foretell it. That is its prequential likelihood (Dawid 1984). An edge may also just be unsteady, and differ
+from period to period about a mean that stays. That is no reason to forget.
 """
 
 import math
@@ -10,9 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from algos.forecast.evidence import log_bayes_factor
+
 PERIODS = 12
 HALF_LIVES = (6.0, 3.0, 1.5)  # periods
-FADING, BREAK = 0.1, 0.1  # the chance of each, before the bars are seen
+UNSTEADINESS = (1.0, 4.0)  # the variance of a period's weight about the mean, over that of the mean
+UNSTEADY, FADING, BREAK = 0.2, 0.1, 0.1  # the chance of each, before the bars are seen
 
 
 class Memory(NamedTuple):
@@ -26,29 +30,35 @@ class Memory(NamedTuple):
         return counts * 0.5 ** ((now - 1 - period) / self.half_life)
 
 
-CHANCES = {
-    Memory(): 1 - FADING - BREAK,
-    **{Memory(half_life): FADING / len(HALF_LIVES) for half_life in HALF_LIVES},
-    **{Memory(since=period): BREAK / (PERIODS - 1) for period in range(1, PERIODS)},
-}
-_WEIGHTS = torch.stack([torch.stack([memory.weights(now) for now in range(PERIODS)]) for memory in CHANCES])
-
-
-def log_bayes_factor(score: Tensor, information: Tensor, prior_variance: Tensor | float) -> Tensor:
-    """Of a regression weight with a Gaussian prior around 0, against none."""
-    growth = prior_variance * information
-    return (prior_variance * score**2 / (1 + growth) - growth.log1p()) / 2
+_CHANGES = [
+    (Memory(), 1 - UNSTEADY - FADING - BREAK),
+    *((Memory(half_life), FADING / len(HALF_LIVES)) for half_life in HALF_LIVES),
+    *((Memory(since=period), BREAK / (PERIODS - 1)) for period in range(1, PERIODS)),
+]
+_WEIGHTS = torch.stack(
+    [torch.stack([memory.weights(now) for now in range(PERIODS)]) for memory, _ in _CHANGES]
+)
+MEMORIES, CHANCES = zip(
+    *_CHANGES, *[(Memory(), UNSTEADY / len(UNSTEADINESS))] * len(UNSTEADINESS), strict=True
+)
 
 
 def log_bayes_factors(score: Tensor, information: Tensor, prior_variance: Tensor | float) -> Tensor:
-    """Likewise under each memory, from each period's sums: [PERIODS, weights] -> [memories, weights]."""
+    """Of each weight under each memory, from each period's sums: [PERIODS, weights] -> [memories, weights]."""
     earlier_score, earlier_information = _WEIGHTS @ score, _WEIGHTS @ information
     before = log_bayes_factor(earlier_score, earlier_information, prior_variance)
     after = log_bayes_factor(earlier_score + score, earlier_information + information, prior_variance)
-    return (after - before).sum(1)
+    unsteady = (_if_unsteady(score, information, prior_variance, share) for share in UNSTEADINESS)
+    return torch.vstack(((after - before).sum(1), *unsteady))
+
+
+def _if_unsteady(score: Tensor, information: Tensor, prior_variance: Tensor | float, share: float) -> Tensor:
+    wider = 1 + share * prior_variance * information
+    of_mean = log_bayes_factor((score / wider).sum(0), (information / wider).sum(0), prior_variance)
+    return of_mean + log_bayes_factor(score, information, share * prior_variance).sum(0)
 
 
 def likeliest_memory(log_odds: Tensor) -> Memory:
     """`log_odds` [explanations, memories] are against there being nothing to remember."""
     evidence = torch.nn.functional.pad(log_odds, (0, 0, 0, 1)).logsumexp(0)
-    return list(CHANCES)[int((evidence + torch.tensor(list(CHANCES.values())).log()).argmax())]
+    return MEMORIES[int((evidence + torch.tensor(CHANCES).log()).argmax())]

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from data.features.sets import group_of
+import torch
+
+from data.features.sets import group_of, is_class
 from data.library.idle import MIXES
 from data.library.rules import LIBRARY_SCALE, LIBRARY_WEIGHTS, PREFIX, WITHIN_A_DAY_WEIGHTS
 
@@ -12,8 +14,9 @@ WITHIN_A_DAY = 0.5, 1.0  # likewise, for a weight of 1 in the library
 GIVEN = 0.7, 1.0  # likewise. In each of many markets it is expected to earn less
 LEAST_GIVEN_SHARPE = 0.5
 UNCERTAINTY = 0.5  # the deviation of each of those Sharpe ratios, as a share of it
-RULE_DEVIATION = 0.1  # of any one rule from its place in the mix
-CLASS_DEVIATION = 0.05  # of a rule in one asset class, from that in all
+# Of any one rule from its place in the mix, and of an asset class from all markets. As likely as not it is 0.
+DEVIATIONS = torch.tensor([0.025, 0.05, 0.1, 0.2, 0.4], dtype=torch.float64)
+LOG_ODDS_OF_DEVIATIONS = (-DEVIATIONS.log()).log_softmax(0)
 
 
 class Hypothesis(NamedTuple):
@@ -30,6 +33,7 @@ class Known(NamedTuple):
 
     hypotheses: tuple[Hypothesis, ...] = ()
     rules: tuple[int, ...] = ()  # the inputs that may earn a little more or less than those say
+    classes: int = 0  # the last inputs are their flags
 
 
 def known_of(names: Sequence[str], given: Sequence[str], library: bool, markets: float) -> Known:
@@ -50,4 +54,5 @@ def known_of(names: Sequence[str], given: Sequence[str], library: bool, markets:
     if slow := {published[name]: weight for name, weight in LIBRARY_WEIGHTS.items() if name in published}:
         scale = LIBRARY_SCALE / sum(slow.values())
         found.append(Hypothesis({column: scale * weight for column, weight in slow.items()}, *SLOW_MIX, True))
-    return Known(tuple(found), tuple(column for name, column in published.items() if name not in MIXES))
+    rules = tuple(column for name, column in published.items() if name not in MIXES)
+    return Known(tuple(found), rules, sum(map(is_class, names)))

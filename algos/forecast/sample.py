@@ -38,9 +38,9 @@ class Sample(NamedTuple):
     cluster: Tensor | None = None  # [rows] rising. Markets that move together bring less evidence than rows
     cash_slots: tuple[int, int] = STOCK_MARKET_SLOTS  # [start, end)
 
-    def clustered(self, values: Tensor, rows: slice = ALL) -> Tensor:
+    def clustered(self, values: Tensor, rows: slice | Tensor = ALL) -> Tensor:
         """`values` of these rows, summed within each cluster."""
-        if self.cluster is None:
+        if self.cluster is None or not len(values):
             return values
         index = self.cluster[rows] - self.cluster[rows][0]
         return values.new_zeros(int(index[-1]) + 1, *values.shape[1:]).index_add_(0, index, values)

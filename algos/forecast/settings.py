@@ -12,7 +12,7 @@ class ForecastSettings(Section):
     """Start from the library's rules at their published weights. Off: they are features like any other."""
     signals: int = Field(4, ge=0, le=32)
     """Most signals that may be selected for the network. With 0 there is only the linear path."""
-    doubt: float = Field(0.3, ge=1e-6, le=1e6)
+    doubt: float = Field(2.0, ge=1e-6, le=1e6)
     """The odds against one more signal, before the bars are seen. Lower finds fainter edges, and noise."""
 
 

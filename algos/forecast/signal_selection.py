@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from algos.forecast.memory import PERIODS, Memory, log_bayes_factor, log_bayes_factors
+from algos.forecast.evidence import log_bayes_factor
+from algos.forecast.memory import PERIODS, Memory, log_bayes_factors
 from algos.forecast.network import SHAPES, SLOTS, TERMS_A_SIGNAL
 from algos.forecast.sample import ALL, Sample
 
@@ -42,7 +43,6 @@ class Signal(NamedTuple):
     later_t_value: float  # of what the same search found on earlier periods, in the period after those
     trust: float  # the share of its fit that is believed, for that
     size: float  # its root mean square, as the C51 head weighs the rows
-    expected: Tensor  # [rows] its part in the forecast, at the posterior mean of its weight
 
 
 class TermSearch:
@@ -85,12 +85,21 @@ class TermSearch:
         """That one term has an edge now."""
         return float(self._log_odds(scores, memory, PERIODS).logsumexp(0))
 
-    def signals(self, returns: Tensor, scores: Tensor, memory: Memory, most: int) -> list[Signal]:
-        """Each is sought in what those before it leave of `returns`, whose `scores` these are."""
-        sample, residual, signals, found = self.sample, returns, [], []
-        counts = memory.weights()[sample.period]
+    def likeliest(self, scores: Tensor, memory: Memory) -> Tensor:
+        """[rows] the part of the returns that the likeliest signal explains."""
+        terms, chance = self._single_effect(scores, memory, PERIODS)
+        return chance * _value(terms, self.sample) / self.sample.noise
+
+    def signals(self, returns: Tensor, memory: Memory, most: int) -> tuple[list[Signal], Tensor]:
+        """Each is sought in what those before it leave of `returns`.
+
+        The table [rows, signals] has their parts in the forecast, at the posterior means of their weights.
+        """
+        sample, residual, found = self.sample, returns, []
+        signals: list[Signal] = []
+        counts, parts = memory.weights()[sample.period], torch.zeros(len(returns), most)
         while len(signals) < most:
-            scores = self.scores(residual) if signals else scores
+            scores = self.scores(residual)
             terms, chance = self._single_effect(scores, memory, PERIODS)
             value = _value(terms, sample).double() / sample.noise
             score, information, variance = _regression(value, residual, counts, sample)
@@ -102,17 +111,17 @@ class TermSearch:
             kept = chance * (1 - 1 / max(t_value**2, 1)) / max(score / information, 1) ** (1 - chance)
             later_t_value, trust = self._on_later_bars(scores, residual, memory, counts)
             scale = _prior_deviation(kept * trust, information)
-            expected = (value * sample.noise * (kept * trust * score / information)).float()
+            parts[:, len(signals)] = value * sample.noise * (kept * trust * score / information)
             terms = terms._replace(weight=terms.weight * scale)
             size = scale * float(value.norm() / (1 / sample.noise).norm())
-            signals.append(Signal(terms, chance, t_value, later_t_value, trust, size, expected))
+            signals.append(Signal(terms, chance, t_value, later_t_value, trust, size))
             found.append(value * _prior_deviation(kept, information))
             values = torch.stack(found)
             gram = (values * counts) @ values.T + torch.eye(len(found))
             residual = returns - (torch.linalg.solve(gram, values @ (counts * returns)) @ values).float()
             if chance < 0.5:  # most of it is still in the residual, and would only be found again
                 break
-        return signals
+        return signals, parts[:, : len(signals)]
 
     def _on_later_bars(
         self, scores: Tensor, returns: Tensor, memory: Memory, counts: Tensor

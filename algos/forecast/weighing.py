@@ -6,12 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from algos.forecast.asset_classes import class_prior
 from algos.forecast.horizons import Lasting, lasting_of
 from algos.forecast.linear_path import LinearPath, LinearPrior
 from algos.forecast.memory import Memory, likeliest_memory
 from algos.forecast.priors import Known
 from algos.forecast.sample import Sample
 from algos.forecast.signal_selection import Signal, TermSearch
+
+PROMISED_ROWS = 20_000  # or so, on which the forecasts are sized up
 
 
 class Promise(NamedTuple):
@@ -26,59 +29,66 @@ class Weighed(NamedTuple):
     memory: Memory
     linear: LinearPrior
     first_slopes: Tensor  # [inputs]
-    class_deviations: Tensor  # [inputs]
+    class_deviation: Tensor  # [inputs]
     sharpe_per_slope: Tensor  # [inputs]
-    signals: list[Signal]  # without their `expected`, which has a row for each decision
+    signals: list[Signal]
     lasting: Lasting
     promises: list[Promise]  # for one step, and then for each horizon
 
 
 def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float) -> Weighed:
-    """The rules explain what they can first. Then come all the features together or a few terms, whichever
-    has the more evidence, and last the other."""
-    path, returns, signals = LinearPath(sample, known, odds_against), sample.standard_return, []
-    search = TermSearch(sample, odds_against) if most_signals else None
-    of_terms = [search.memory_log_odds(search.scores(returns))] if search else []
-    memory = likeliest_memory(torch.stack([path.memory_log_odds(), *of_terms]))
+    path = LinearPath(sample, known, odds_against)
+    if most_signals:
+        memory, signals, parts = _searched(path, TermSearch(sample, odds_against), most_signals)
+    else:
+        memory, signals, parts = likeliest_memory(path.memory_log_odds()[None]), [], sample.raw[:, :0]
+    residual = sample.standard_return - parts.sum(1) / sample.noise
+    linear = path.prior(residual, memory.weights())
+    residual -= sample.linear(linear.expected) / sample.noise
+    classes, lasting = (
+        class_prior(sample, known, residual, memory.weights(), path.unit),
+        lasting_of(sample, parts),
+    )
 
-    def left_by(prior: LinearPrior) -> Tensor:
-        return returns - sample.linear(prior.expected) / sample.noise
-
-    if search:
-        rules = path.prior(returns, memory.weights(), features=False)
-        scores = search.scores(residual := left_by(rules))
-        if rules.log_odds > max(search.log_odds(scores, memory), 0):
-            scores = search.scores(residual := left_by(path.prior(returns, memory.weights())))
-        signals = search.signals(residual, scores, memory, most_signals)
-    parts = torch.stack([torch.zeros_like(returns), *(signal.expected for signal in signals)], 1)[:, 1:]
-    linear = path.prior(returns - parts.sum(1) / sample.noise, memory.weights())
-    lasting = lasting_of(sample, parts)
-    forecasts = [
-        sample.linear(linear.expected) + parts.sum(1),
-        *(
-            sample.linear(slopes) + parts @ left.float()
-            for slopes, left in zip(lasting.linear @ linear.expected, lasting.signals.T, strict=True)
-        ),
-    ]
+    rows = torch.randperm(len(parts), generator=torch.Generator().manual_seed(0))[:PROMISED_ROWS]
+    slopes = torch.column_stack((linear.expected, classes.expected))
+    slopes = torch.cat((slopes[None], lasting.linear @ slopes))  # [1 + horizons, inputs, 1 + classes]
+    counts = torch.column_stack((torch.ones(len(rows)), sample.raw[rows, len(sample.mean) - known.classes :]))
+    left = torch.nn.functional.pad(lasting.signals, (1, 0), value=1.0)
+    forecasts = (sample.inputs(rows).double() @ slopes * counts).sum(-1) + (parts[rows].double() @ left).T
+    unrelated_a_year = len(parts) / sample.extent.years / path.widening_along(linear.expected)
+    promises = [promise_of(forecast, unrelated_a_year) for forecast in forecasts]
     return Weighed(
         memory,
         linear,
         path.first_slopes(),
-        path.class_deviations(),
+        classes.deviation,
         path.sharpe_per_slope(),
-        [signal._replace(expected=torch.zeros(0)) for signal in signals],
+        signals,
         lasting,
-        [_promise(forecast, sample) for forecast in forecasts],
+        promises,
     )
 
 
-def _promise(forecast: Tensor, sample: Sample) -> Promise:
+def promise_of(forecast: Tensor, decisions_a_year: float) -> Promise:
     """A position adds to the Sharpe ratio if it promises over half of what those that are held do."""
-    step = 1 + len(forecast) // 20_000
-    sizes = forecast[::step].abs().double().sort(descending=True)[0]
-    sums, count = sizes.cumsum(0), torch.arange(1, len(sizes) + 1)
-    best = int((sums / count.sqrt()).argmax())
-    gains = forecast.sign() * sample.standard_return
-    widening = max(float(sample.clustered(gains).square().sum() / gains.square().sum().clamp(min=1e-9)), 1)
-    sharpe = float(sums[best]) * math.sqrt(step / (best + 1) / sample.extent.years / widening)
-    return Promise(float(sizes.square().mean().sqrt()), float(sums[best]) / (best + 1) / 2, sharpe)
+    sizes = forecast.abs().sort(descending=True)[0]
+    sums = sizes.cumsum(0)
+    held = 1 + int((sums / torch.arange(1, len(sizes) + 1).sqrt()).argmax())
+    mean = float(sums[held - 1]) / held
+    sharpe = mean * math.sqrt(decisions_a_year * held / len(sizes))
+    return Promise(float(sizes.square().mean().sqrt()), mean / 2, sharpe)
+
+
+def _searched(path: LinearPath, search: TermSearch, most_signals: int) -> tuple[Memory, list[Signal], Tensor]:
+    """Rules, terms and all the features together may explain the same moves. The best attested goes first."""
+    sample, returns = path.sample, path.sample.standard_return
+    scores = search.scores(returns)
+    memory = likeliest_memory(torch.stack((path.memory_log_odds(), search.memory_log_odds(scores))))
+    first, log_odds = path.prior(returns, memory.weights(), features=False), search.log_odds(scores, memory)
+    if first.features_log_odds > max(log_odds - first.rules_log_factor, 0):
+        first = path.prior(returns, memory.weights())
+    elif log_odds > first.rules_log_factor:
+        first = path.prior(returns - search.likeliest(scores, memory), memory.weights(), features=False)
+    residual = returns - sample.linear(first.expected) / sample.noise
+    return memory, *search.signals(residual, memory, most_signals)
