@@ -3,10 +3,11 @@
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from data.own_features import STRONGEST_FORECAST
 from data.times import DAY_NS
+from data.rolling import Integers
 from envs.record import Orders
 from envs.sizing import Floats
 
@@ -37,3 +38,18 @@ def bets_on(sides: Orders, forecast: Floats, bar_ns: int) -> Orders:
         means = accumulate(strength[sides.decided].tolist(), lambda mean, new: mean_with(mean, new, kept))
         strength[sides.decided] = list(means)
     return sides._replace(wanted=bet_on(sides.wanted, strength))
+
+
+def banded(forecast: Floats, enter: float, leave: float) -> Integers:
+    """Long from a forecast above `enter` until one at or below `leave`, and short in the mirror case."""
+
+    def is_long(values: Floats) -> Integers:
+        entered = values > enter
+        return entered[latest(entered | (values <= leave))].astype(np.int64)
+
+    return is_long(forecast) - is_long(-forecast)
+
+
+def latest(flags: NDArray[np.bool_]) -> Integers:
+    """The last row so far that is flagged, or 0."""
+    return np.maximum.accumulate(np.arange(len(flags)) * flags)

@@ -20,7 +20,8 @@ from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
 from evaluation.accounts.trading import book, on_every_bar
-from evaluation.strategies.ridge import banded, best_band
+from algos.bets import banded
+from evaluation.strategies.ridge import best_band
 
 # A name's place seeds its edge, so a new one goes last.
 EDGES = (

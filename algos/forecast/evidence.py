@@ -13,9 +13,9 @@ def log_bayes_factor(score: Tensor, information: Tensor, prior_variance: Tensor 
 def believed_variance(
     score: Tensor, information: Tensor, variances: Tensor, log_prior: Tensor
 ) -> tuple[float, float]:
-    """Of unrelated weights that share a prior: its variance's posterior mean, and the log odds that it is not 0.
+    """The posterior mean of the variance of some unrelated weights, and the log odds that it is not 0.
 
-    It is 0 or one of `variances`, whose prior odds against 0 are given. This is empirical Bayes (MacKay 1992).
+    It is 0 or one of `variances`, which have these odds against 0. This is empirical Bayes (MacKay 1992).
     """
     log_odds = log_bayes_factor(score, information, variances[:, None]).sum(1) + log_prior
     chances = torch.nn.functional.pad(log_odds, (0, 1)).softmax(0)[:-1]
@@ -45,7 +45,7 @@ def apart(root: Tensor, gram: Tensor, spread: Tensor) -> Tensor:
 
 
 def tempered(basis: Tensor, gram: Tensor, spread: Tensor, score: Tensor) -> Tensor:
-    """The score of each column of a basis that is `apart`, so that its variance is that column's information."""
+    """The score of each column of a basis that is `apart`, with that column's information as its variance."""
     return score @ basis / widening(basis, gram, spread).sqrt()
 
 

@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 
-from algos.forecast.horizons import bet_horizon
 from algos.forecast.network import LEAST_COST, TERMS_A_SIGNAL, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
 from algos.forecast.priors import known_of
@@ -23,7 +22,6 @@ from envs.rules import Window
 CLOCK = ("session_sin", "session_cos")
 FIRST_CONTINUATION = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
-AMPLE_SHARPE = 4.0  # beyond which more profit is worth more than a higher ratio, and the price on risk falls
 # Kept for later trials, which have the same windows.
 _WEIGHED: WeakKeyDictionary[Pool, dict[tuple, Weighed]] = WeakKeyDictionary()
 
@@ -89,17 +87,15 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     if asked not in (done := _WEIGHED.setdefault(pool, {})):
         known = known_of(pool.market.feature_names, given, learner.library, extent.markets)
         sample = sample_of(network, members[0], pool, rows, extent)
-        done[asked] = weighed(sample, known, learner.signals, learner.doubt)
-    found = done[asked]
-    _set_priors(network, members, found)
+        done[asked] = weighed(sample, known, learner.signals, learner.doubt, float(np.median(costs)))
+    _set_priors(network, members, done[asked])
 
-    horizon = bet_horizon(torch.tensor([promise.size for promise in found.promises]), float(np.median(costs)))
-    promise = found.promises[horizon]
+    promise = done[asked].promise
     network.promise[members] = promise.sharpe
-    network.typical[members, 0, 0] = math.hypot(found.promises[0].size, risk, 1e-6)
-    network.bet_weight[members, horizon] = 1 / max(promise.size, 1e-9)
+    network.typical[members, 0, 0] = math.hypot(promise.sizes[0], risk, 1e-6)
+    network.bet_weight[members, promise.horizon] = 1 / max(promise.sizes[promise.horizon], 1e-9)
     if not pool.settings.target_volatility:  # under sizing a weak forecast gets a small bet
-        network.risk[members] = max(risk, promise.threshold / max(promise.sharpe / AMPLE_SHARPE, 1) ** 2)
+        network.risk[members] = max(risk, promise.risk)
 
 
 def _set_priors(network: ForecastNetwork, members: list[int], found: Weighed) -> None:

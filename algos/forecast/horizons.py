@@ -10,12 +10,9 @@ import torch
 from torch import Tensor
 
 from algos.forecast.network import HORIZONS
-from algos.forecast.sample import CHUNK, Sample
+from algos.forecast.sample import Sample
 
-MOST_CHUNKS = 48
 RIDGE = 1e-4
-ROUND_TRIPS = 3  # that a usual forecast must earn over the horizon which sizes its bets
-LONGEST_BET = 16  # decisions
 
 
 class Lasting(NamedTuple):
@@ -25,10 +22,10 @@ class Lasting(NamedTuple):
 
 def lasting_of(sample: Sample, signals: Tensor) -> Lasting:
     """Regressions of the inputs' coming means on today's. `signals` is [rows, signals]."""
-    inputs, chunks = len(sample.mean), [rows for own in sample.in_time for rows in own.split(CHUNK)]
+    inputs = len(sample.mean)
     columns = inputs + signals.shape[1]
     sums = torch.zeros(1 + len(HORIZONS), columns, columns, dtype=torch.float64)
-    for rows in filter(len, chunks[:: -(-len(chunks) // MOST_CHUNKS)]):
+    for rows in sample.stretches:
         now, start = torch.cat((sample.inputs(rows), signals[rows]), 1), torch.arange(len(rows))
         so_far, weighted = (
             torch.nn.functional.pad(now.cumsum(0), (0, 0, 1, 0)),
@@ -41,11 +38,3 @@ def lasting_of(sample: Sample, signals: Tensor) -> Lasting:
     linear = sums[:, :inputs, :inputs] + RIDGE * sums[0, 0, 0] * torch.eye(inputs)
     own = sums.diagonal(dim1=1, dim2=2)[:, inputs:]
     return Lasting(torch.linalg.solve(linear[0], linear[1:]), (own[1:] / own[0].clamp(min=1e-30)).T)
-
-
-def bet_horizon(sizes: Tensor, cost: float) -> int:
-    """Which of the forecasts, whose root mean squares these are, sizes a bet: the shortest that pays."""
-    horizons = (1, *HORIZONS)
-    longest = horizons.index(LONGEST_BET)
-    paying = (index for index in range(longest) if horizons[index] * sizes[index] >= ROUND_TRIPS * 2 * cost)
-    return next(paying, longest)

@@ -44,7 +44,7 @@ MEMORIES, CHANCES = zip(
 
 
 def log_bayes_factors(score: Tensor, information: Tensor, prior_variance: Tensor | float) -> Tensor:
-    """Of each weight under each memory, from each period's sums: [PERIODS, weights] -> [memories, weights]."""
+    """Under each memory, from each period's sums: [PERIODS, weights] -> [memories, weights]."""
     earlier_score, earlier_information = _WEIGHTS @ score, _WEIGHTS @ information
     before = log_bayes_factor(earlier_score, earlier_information, prior_variance)
     after = log_bayes_factor(earlier_score + score, earlier_information + information, prior_variance)

@@ -71,7 +71,7 @@ class ForecastNetwork(Network, kind="forecast"):
     bet_weight: Tensor  # [members, 1 + horizons] from the forecasts to a bet, where ±1 is an average one
     typical: Tensor  # [members, 1, 2] the size of a forecast and of a cost
     risk: Tensor  # [members, 1, 1]
-    promise: Tensor  # [members, 1, 1] the Sharpe ratio that its priors and its training lead it to expect
+    promise: Tensor  # [members, 1, 1] the net Sharpe ratio that its priors and its training lead it to expect
     log_histogram: Tensor  # [members, 1, atoms] of the moves over their deviations
 
     def __init__(

@@ -1,5 +1,6 @@
 """A training window's decisions, in the order in which their sums are taken."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import mode
@@ -20,6 +21,7 @@ from envs.pool import Pool
 STOCK_MARKET_SLOTS = (31, 44)  # the NYSE's hours, in CME's session
 ALL = slice(None)
 CHUNK = 2048  # rows that stay in the processor's cache
+MOST_STRETCHES = 48
 _PIECES = 64  # in which the features are copied, so that there is never a second whole copy
 
 
@@ -33,7 +35,7 @@ class Sample(NamedTuple):
     slot: Tensor  # [rows]
     noise: Tensor  # [rows] the deviation of each move
     standard_return: Tensor  # [rows] the move over its deviation
-    in_time: tuple[Tensor, ...]  # each market's rows, from its first decision to its last
+    stretches: list[Tensor]  # some runs of one market's rows in the order of time, from all over the window
     extent: Extent
     cluster: Tensor | None = None  # [rows] rising. Markets that move together bring less evidence than rows
     cash_slots: tuple[int, int] = STOCK_MARKET_SLOTS  # [start, end)
@@ -96,6 +98,8 @@ def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers,
         out[:, 1:] = features[part]
     spread = (network.log_histogram[member, 0].exp() @ network.support**2).sqrt()
     mean, deviation = (tensor[member, 0] for tensor in network.input_scaling())
+    markets = order.argsort().tensor_split(rows.searchsorted(pool.starts[1:]).tolist())
+    stretches = [stretch for market in markets if len(market) for stretch in market.split(CHUNK)]
     return Sample(
         torch.from_numpy(raw),
         mean,
@@ -104,7 +108,7 @@ def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers,
         slot[order],
         torch.from_numpy(outcomes.noise[ordered]) * spread,
         torch.from_numpy(outcomes.standard_return()[ordered]) / spread,
-        order.argsort().tensor_split(rows.searchsorted(pool.starts[1:]).tolist()),
+        stretches[:: math.ceil(len(stretches) / MOST_STRETCHES)],
         extent,
         key[order].unique_consecutive(return_inverse=True)[1] if len(pool.starts) > 1 else None,
         _cash_slots(pool),

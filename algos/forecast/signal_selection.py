@@ -95,7 +95,8 @@ class TermSearch:
 
         The table [rows, signals] has their parts in the forecast, at the posterior means of their weights.
         """
-        sample, residual, found = self.sample, returns, []
+        sample, residual = self.sample, returns
+        found: list[Tensor] = []
         signals: list[Signal] = []
         counts, parts = memory.weights()[sample.period], torch.zeros(len(returns), most)
         while len(signals) < most:

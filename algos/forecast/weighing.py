@@ -11,18 +11,9 @@ from algos.forecast.horizons import Lasting, lasting_of
 from algos.forecast.linear_path import LinearPath, LinearPrior
 from algos.forecast.memory import Memory, likeliest_memory
 from algos.forecast.priors import Known
+from algos.forecast.promise import Promise, promise_of
 from algos.forecast.sample import Sample
 from algos.forecast.signal_selection import Signal, TermSearch
-
-PROMISED_ROWS = 20_000  # or so, on which the forecasts are sized up
-
-
-class Promise(NamedTuple):
-    """Of the forecast for one horizon, at the posterior mean of the weights."""
-
-    size: float  # its root mean square
-    threshold: float  # from which holding one fixed position gives the highest Sharpe ratio
-    sharpe: float  # that one, before costs
 
 
 class Weighed(NamedTuple):
@@ -33,10 +24,11 @@ class Weighed(NamedTuple):
     sharpe_per_slope: Tensor  # [inputs]
     signals: list[Signal]
     lasting: Lasting
-    promises: list[Promise]  # for one step, and then for each horizon
+    promise: Promise  # at the posterior mean of the weights
 
 
-def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float) -> Weighed:
+def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float, cost: float) -> Weighed:
+    """`cost` is the usual one of a trade, in the units of the forecast."""
     path = LinearPath(sample, known, odds_against)
     if most_signals:
         memory, signals, parts = _searched(path, TermSearch(sample, odds_against), most_signals)
@@ -50,14 +42,14 @@ def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float
         lasting_of(sample, parts),
     )
 
-    rows = torch.randperm(len(parts), generator=torch.Generator().manual_seed(0))[:PROMISED_ROWS]
+    rows = torch.cat(sample.stretches)
     slopes = torch.column_stack((linear.expected, classes.expected))
     slopes = torch.cat((slopes[None], lasting.linear @ slopes))  # [1 + horizons, inputs, 1 + classes]
     counts = torch.column_stack((torch.ones(len(rows)), sample.raw[rows, len(sample.mean) - known.classes :]))
     left = torch.nn.functional.pad(lasting.signals, (1, 0), value=1.0)
-    forecasts = (sample.inputs(rows).double() @ slopes * counts).sum(-1) + (parts[rows].double() @ left).T
+    forecasts = (sample.inputs(rows) @ slopes.float() * counts).sum(-1) + (parts[rows].double() @ left).T
     unrelated_a_year = len(parts) / sample.extent.years / path.widening_along(linear.expected)
-    promises = [promise_of(forecast, unrelated_a_year) for forecast in forecasts]
+    promise = promise_of(forecasts.numpy(), cost, unrelated_a_year)
     return Weighed(
         memory,
         linear,
@@ -66,18 +58,8 @@ def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float
         path.sharpe_per_slope(),
         signals,
         lasting,
-        promises,
+        promise,
     )
-
-
-def promise_of(forecast: Tensor, decisions_a_year: float) -> Promise:
-    """A position adds to the Sharpe ratio if it promises over half of what those that are held do."""
-    sizes = forecast.abs().sort(descending=True)[0]
-    sums = sizes.cumsum(0)
-    held = 1 + int((sums / torch.arange(1, len(sizes) + 1).sqrt()).argmax())
-    mean = float(sums[held - 1]) / held
-    sharpe = mean * math.sqrt(decisions_a_year * held / len(sizes))
-    return Promise(float(sizes.square().mean().sqrt()), mean / 2, sharpe)
 
 
 def _searched(path: LinearPath, search: TermSearch, most_signals: int) -> tuple[Memory, list[Signal], Tensor]:

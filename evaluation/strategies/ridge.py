@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from algos.bets import bets_on
+from algos.bets import banded, latest
 from algos.forecast.outcomes import outcomes_of
 from data.rolling import Integers, lagged
 from envs.ledger import Bar, on_allowed_side
@@ -134,16 +135,6 @@ def _moments(pool: Pool, rows: Integers) -> Floats:
     return moments
 
 
-def banded(forecast: Floats, enter: float, leave: float) -> Integers:
-    """Long from a forecast above `enter` until one at or below `leave`, and short in the mirror case."""
-
-    def is_long(values: Floats) -> Integers:
-        entered = values > enter
-        return entered[latest(entered | (values <= leave))].astype(np.int64)
-
-    return is_long(forecast) - is_long(-forecast)
-
-
 def best_band(
     pool: Pool, pieces: Sequence[Window], forecast: Floats, move: Floats | None = None
 ) -> tuple[float, ...]:
@@ -172,6 +163,3 @@ def typical_size(forecast: Floats) -> float:
     return float(np.sqrt(np.mean(forecast**2)))
 
 
-def latest(flags: NDArray[np.bool_]) -> Integers:
-    """The last row so far that is flagged, or 0."""
-    return np.maximum.accumulate(np.arange(len(flags)) * flags)
