@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from algos.bets import bets_on, kept_share
+from algos.bets import bet_on
 from algos.cpu.inference import twin_of
 from algos.members import Members
 from algos.network import Network
@@ -59,7 +59,7 @@ class Ensemble(ABC):
 
     predicts: ClassVar[str]  # what its distribution is of, as an axis's title
     q_meaning: ClassVar[str]
-    has_strength: ClassVar[bool] = False  # its forecast says more than a side
+    has_strength = False  # its forecast says more than a side
 
     def __init__(self, network: Any, settings: AgentSettings, is_pooled: bool, exact: bool = True) -> None:
         self.network, self.settings, self.is_pooled = network, settings, is_pooled
@@ -98,17 +98,14 @@ class Ensemble(ABC):
             action = self.scores(rules.observe(window.end - 1, closing)[None]).argmax()
             side = np.append(side, wanted_position(action, closing.position, rules.terms))
             window = window.with_next
-        is_read = (side != 0) | bool(kept_share(rules.market.bar_ns))
-        forecast, rows = (
-            np.zeros(window.bars),
-            np.flatnonzero(is_read & rules.decided(window) & self.has_strength),
-        )
+        forecast = np.zeros(window.bars)
+        rows = np.flatnonzero((side != 0) & rules.decided(window) & self.has_strength)
         for part in filter(len, np.array_split(rows, 1 + len(rows) // MOST_FORECASTS)):
             forecast[part] = self.forecast(rules.observations(window.start - 1 + part))
         return Orders(side, rules.decided(window)), forecast.clip(-STRONGEST_FORECAST, STRONGEST_FORECAST)
 
-    def bets(self, sides: Orders, forecast: Floats, bar_ns: int) -> Orders:
-        return bets_on(sides, forecast, bar_ns) if self.has_strength else sides
+    def bets(self, sides: Orders, forecast: Floats) -> Orders:
+        return sides._replace(wanted=bet_on(sides.wanted, forecast)) if self.has_strength else sides
 
     @abstractmethod
     def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:

@@ -78,7 +78,7 @@ class Validator(ABC):
                     episodes.append(self._episodes(ensemble, rules, first, rows, record, orders[-1]))
                     if pool.settings.target_volatility:
                         views = ensemble.views(rules, rows, orders[-1], record.closing)
-                        orders[-1] = ensemble.bets(*views, rules.market.bar_ns)
+                        orders[-1] = ensemble.bets(*views)
             profits.append(portfolio.session_profit_usd(pool, window, orders).tolist())
             rewards.append(np.concatenate([market.total_reward for market in episodes]).tolist())
             found += episodes

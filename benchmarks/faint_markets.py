@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from algos.bets import banded
 from data.bars import Bars
 from data.features.sets import group_of
 from data.instruments.contracts import CONTRACTS
@@ -20,7 +21,6 @@ from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
 from evaluation.accounts.trading import book, on_every_bar
-from algos.bets import banded
 from evaluation.strategies.ridge import best_band
 
 # A name's place seeds its edge, so a new one goes last.

@@ -6,9 +6,16 @@ from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+import torch
 from torch import Tensor
 
+from algos.forecast.horizons import Lasting
+from algos.forecast.linear_path import SHARPES
 from algos.forecast.loss import ForecastLoss
+from algos.forecast.memory import Memory
+from algos.forecast.network import HORIZONS
+from algos.forecast.sample import Sample
+from algos.forecast.signal_selection import TermSearch
 
 
 class Part(NamedTuple):
@@ -27,17 +34,29 @@ def _squared_error(
     return (standard_return - forecast / noise).square() / (2 * variance), divergence, logits
 
 
+def _all_lasting(sample: Sample, signals: Tensor) -> Lasting:
+    """Every horizon's forecast is that of one step."""
+    same = torch.eye(len(sample.mean), dtype=torch.float64).expand(len(HORIZONS), -1, -1)
+    return Lasting(same, torch.ones(signals.shape[1], len(HORIZONS), dtype=torch.float64))
+
+
 _C51 = ForecastLoss.move_loss
 PARTS = {
     "nothing": Part(),
     "c51": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _squared_error)),
     "priorities": Part(("learner.priority_alpha=0",)),
     "signals": Part(("learner.signals=0",)),
-    "linear": Part(patched=partial(patch, "algos.forecast.signal_selection._linear_prior", return_value=0.0)),
+    "linear": Part(patched=partial(patch, "algos.forecast.linear_path.SHARPES", SHARPES * 1e-6)),
+    "priors": Part(("learner.library=false",)),
+    "classes": Part(("env.drop_features=class",)),
+    "horizons": Part(patched=partial(patch, "algos.forecast.weighing.lasting_of", _all_lasting)),
+    "memory": Part(patched=partial(patch, "algos.forecast.weighing.likeliest_memory", lambda _: Memory())),
+    "later_bars": Part(patched=partial(patch.object, TermSearch, "_on_later_bars", lambda *_: (0.0, 1.0))),
+    "size": Part(("holdout.stay_out=false",)),
     "rhythm": Part(
         patched=partial(patch, "algos.forecast.outcomes._expected_size", lambda _, move: 1 + 0 * move)
     ),
-    "risk": Part(("learner.risk_price=0",)),
+    "risk": Part(("learner.risk_price=0",), partial(patch, "algos.forecast.promise.AMPLE_SHARPE", 1e-9)),
     "continuation": Part(("learner.gamma=0",)),
     "second_set": Part(("env.feature_set=1",)),
     "all": Part(("learner.kind=classic", "train.epochs=8")),

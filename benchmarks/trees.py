@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from algos.bets import banded
 from algos.forecast.outcomes import outcomes_of
 from data.market import Market
 from data.rolling import Integers
 from envs.pool import Pool
 from envs.rules import Rules, Window
 from envs.sizing import Floats
-from evaluation.strategies.ridge import Fit, Ridge, TrainingRows, banded, best_band, typical_size
+from evaluation.strategies.ridge import Fit, Ridge, TrainingRows, best_band, typical_size
 
 TREES = {
     "num_leaves": 4,

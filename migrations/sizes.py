@@ -22,7 +22,7 @@ def with_allocations(stored: Record) -> Record:
     is_sized = recipe["env.target_volatility"] is not None
     capital = Capital.of(EnvSettings(initial_cash_usd=recipe["env.initial_cash_usd"]))
     for trader in traders.values():
-        is_alone, trader["strength"] = is_sized and len(traders) == 1, None
+        is_alone = is_sized and len(traders) == 1
         trader["allocation"] = _state([trader], [_order(trader, recipe)], capital) if is_alone else None
     if desk:
         first_dates, dates, sums = desk.pop("risk")

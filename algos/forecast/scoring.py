@@ -27,9 +27,8 @@ class ForecastEnsemble(Ensemble):
     ) -> None:
         super().__init__(network.double() if exact else network, settings, is_pooled)
         self._orders: dict[tuple[Rules, Window], Orders] = {}
-        self.has_strength = bool(
-            network.lasting.any()
-        )  # one step's forecast is too fleeting to size a bet by
+        # Without horizons it bets its sides alone: one step's forecast is too fleeting to size a bet by.
+        self.has_strength = bool(network.lasting.any())
 
     @property
     def promised_sharpe(self) -> float:

@@ -1,6 +1,5 @@
 """What a training window says before the DQN learns from it: which bars count, and each weight's prior."""
 
-import math
 from typing import NamedTuple
 
 import torch

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from algos.bets import latest
 from benchmarks.faint import HOLDOUT, Traded
 from benchmarks.faint_markets import EDGES, FaintMarket
 from benchmarks.in_process import train_in_process
@@ -16,7 +17,6 @@ from data.own_features import STRONGEST_FORECAST
 from data.rolling import Integers, change, starts_of_runs
 from data.times import HOUR_NS
 from data.universe import Universe
-from evaluation.strategies.ridge import latest
 
 PLANTED = (*EDGES, "good_rule", "useless_rule")
 NO_EDGE_SEEDS = range(10)

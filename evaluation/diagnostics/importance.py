@@ -148,9 +148,7 @@ class _Shuffler:
             own = table.given(followed(rules.table[slice(*window)], rules.terms, table), rules.terms)
             if last:
                 sides = Orders(np.append(own.wanted, last[0]), rules.decided(window.with_next))
-                own = self.ensembles[0].bets(
-                    sides, cut(np.append(by_bar[:, -1], last[1])), pool.market.bar_ns
-                )
+                own = self.ensembles[0].bets(sides, cut(np.append(by_bar[:, -1], last[1])))
             orders[rules] = own
         return session_profit_usd(pool, self.traded.window, list(orders.values()), ends=False)
 

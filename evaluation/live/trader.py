@@ -76,7 +76,6 @@ class Trader:
         self.close: Close | None = None  # the last, under sizing, as the only market and with no decision
         self._queue, self.bars_traded = OrderQueue(env.delay_bars), 0
         self.decision = Decision(0, 0.0)  # the latest
-        self.strength: float | None = None  # of its bet
         self.is_new = False  # whether it fell at the last close
         self.deviation_usd = 0.0  # at the last close, under sizing
         self._point_usd = traded.contract.point_value_usd  # at the last close
@@ -136,7 +135,6 @@ class Trader:
         self.is_new = bool(self.rules.decides[-1]) and not has_waited
         if self.is_new:
             self.decision = self._decide()
-            self.strength = self.strategy.strength(self.strength, self.decision.forecast)
         if self._sizes:
             time_ns = decided_ns(np.array([row[0]]), self.bar_ns, self.traded.calendar).item()
             move, cost_usd = (
@@ -158,7 +156,7 @@ class Trader:
 
     def bet(self) -> float:
         """Under sizing, what the portfolio step is given for the latest decision."""
-        return float(self.strategy.bet(self.decision.wanted, self.strength or 0))
+        return float(self.strategy.bet(self.decision.wanted, self.decision.forecast))
 
     def placed(self, size: int) -> Order:
         """At the last close."""
@@ -225,7 +223,7 @@ class Trader:
     def state(self) -> dict[str, Any]:
         return {
             "account": list(map(int, self.account)),
-            **{name: getattr(self, name) for name in ("decision", "strength", "is_new", "deviation_usd")},
+            **{name: getattr(self, name) for name in ("decision", "is_new", "deviation_usd")},
             "filled": list(map(int, self.filled)),
             "waiting": self._queue.waiting,
             "point_usd": self._point_usd,
@@ -241,7 +239,7 @@ class Trader:
         self.account, self.bars_traded = Account(*state["account"]), state["bars_traded"]
         self.decision, self.is_new = Decision(*state["decision"]), state["is_new"]
         self.filled, self.deviation_usd = Account(*state["filled"]), state["deviation_usd"]
-        self._point_usd, self.strength = state["point_usd"] or self._point_usd, state["strength"]
+        self._point_usd = state["point_usd"] or self._point_usd
         self._queue.load_state(state["waiting"])
         self.history.load_state(state["history"])
         self.gate.load_state(state["gate"])

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from algos.bets import banded
 from data.rolling import Integers
 from envs.rules import Rules, Window
 from envs.sizing import Floats
 from evaluation.screen.evidence import Evidence
 from evaluation.screen.statistics import Signals
 from evaluation.strategies.base import Strategy
-from evaluation.strategies.ridge import banded
 
 CHOICES = 20  # of side and horizon, evenly over the dates. Before the second nothing is held
 KNOWN_AFTER = 2  # dates: a date's first order may be placed before the date before has closed everywhere

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algos.bets import latest
 from data.rolling import Integers
 from envs.ledger import Bar
 from envs.rules import Rules, Window
 from envs.sizing import Floats
-from evaluation.strategies.ridge import latest
 
 LONG_DAYS = 90
 LEAST_SHARE = 0.5  # of the volatility over those: the first move after a lull must not drown the rest

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from algos.bets import bet_on, kept_share, mean_with
+from algos.bets import bet_on
 from algos.policy import FULL_SIZE, Policy, Size
 from algos.scoring import Ensemble
 from data.features.sessions import sessions_read
@@ -60,7 +60,7 @@ class Agent(Strategy):
         return _joined(orders for orders, _ in self._traded(rules, windows))
 
     def bets(self, rules: Rules, windows: Sequence[Window]) -> Orders:
-        bets = self.ensembles[-1].bets(*self.views(rules, windows), rules.market.bar_ns)
+        bets = self.ensembles[-1].bets(*self.views(rules, windows))
         sizes = np.repeat([fold.forecast_scale for fold in self.folds], [window.bars for window in windows])
         return bets._replace(size=np.append(sizes, sizes[-1]))
 
@@ -77,11 +77,8 @@ class Agent(Strategy):
             self._views[key] = _joined(parts), np.concatenate(forecasts)
         return self._views[key]
 
-    def strength(self, before: float | None, forecast: float) -> float:
-        return mean_with(before, forecast, kept_share(self.policy.info.bar_ns))
-
-    def bet(self, side: ArrayLike, strength: ArrayLike) -> Floats:
-        return bet_on(side, strength if self.ensembles[-1].has_strength else side)
+    def bet(self, side: ArrayLike, forecast: ArrayLike) -> Floats:
+        return bet_on(side, forecast if self.ensembles[-1].has_strength else side)
 
     def decide(self, rules: Rules, account: Account) -> Decision:
         last = len(rules.market)

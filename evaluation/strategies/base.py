@@ -100,13 +100,9 @@ class Strategy(ABC):
         forecast = cut(self.forecast(rules, whole))
         return Orders(self.bet(self.wanted(forecast, rules.terms), forecast), rules.decided(whole))
 
-    def strength(self, before: float | None, forecast: float) -> float:
-        """That sizes the bet of a live decision, from its `forecast` and that of the decision `before`."""
-        return forecast
-
-    def bet(self, side: ArrayLike, strength: ArrayLike) -> Floats:
+    def bet(self, side: ArrayLike, forecast: ArrayLike) -> Floats:
         """What the portfolio step is given when this side is wanted."""
-        return np.multiply(np.abs(strength), side, dtype=np.float64)
+        return np.multiply(np.abs(forecast), side, dtype=np.float64)
 
     @classmethod
     def against(cls, contest: Contest) -> Self | None:

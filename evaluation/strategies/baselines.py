@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from algos.bets import banded
 from data.load import DEMO
 from data.market import PRICE_SCALE, Market
 from data.rolling import Integers, change, starts_of_runs
@@ -21,7 +22,7 @@ from envs.sizing import Floats
 from evaluation.accounts.statement import Statement
 from evaluation.accounts.trading import on_every_bar
 from evaluation.strategies.base import Contest, Strategy, cut, position_for, spanning, trade
-from evaluation.strategies.ridge import banded, best_band
+from evaluation.strategies.ridge import best_band
 
 RULE_BARS = 20  # the simple rules look back this far, and decide this often
 RANDOM_DRAWS = 21

@@ -1,16 +1,15 @@
 """The rival that learns: a ridge regression on the agent's own features and bars, traded outside a band."""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from algos.bets import bets_on
-from algos.bets import banded, latest
+from algos.bets import banded, bet_on, latest
 from algos.forecast.outcomes import outcomes_of
 from data.rolling import Integers, lagged
+from data.times import DAY_NS
 from envs.ledger import Bar, on_allowed_side
 from envs.pool import Pool
 from envs.record import Orders
@@ -24,6 +23,8 @@ PENALTIES = (1e-3, 0.1, 1.0, 10.0)  # for each decision trained on
 ENTRIES = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in root mean squares of the forecast
 EXITS = (-1.0, -0.5, 0.0, 0.5)  # as shares of the entry
 LEAST_DECISIONS = 100
+LEAST_BET = 0.5
+DAILY_HALF_LIFE = 5  # decisions
 
 
 class TrainingRows(NamedTuple):
@@ -99,7 +100,7 @@ class Ridge(Strategy):
     def bets(self, rules: Rules, windows: Sequence[Window]) -> Orders:
         windows = [*windows[:-1], windows[-1].with_next]
         moves = [fit.moves(rules, window) / fit.size for fit, window in zip(self._fits, windows, strict=True)]
-        return bets_on(self.orders(rules, windows), cut(np.concatenate(moves)), rules.market.bar_ns)
+        return smoothed_bets(self.orders(rules, windows), cut(np.concatenate(moves)), rules.market.bar_ns)
 
 
 class _Fit(NamedTuple):
@@ -135,6 +136,18 @@ def _moments(pool: Pool, rows: Integers) -> Floats:
     return moments
 
 
+def smoothed_bets(sides: Orders, forecast: Floats, bar_ns: int) -> Orders:
+    """Both have a row for each close. On daily bars a bet follows the mean of the latest forecasts.
+
+    Much of a forecast of one day is gone by the next, and resizing for that part costs more than it earns.
+    """
+    strength, kept = forecast.astype(np.float64), 0.5 ** (1 / DAILY_HALF_LIFE)
+    if bar_ns >= DAY_NS:
+        means = accumulate(strength[sides.decided].tolist(), lambda mean, new: kept * mean + (1 - kept) * new)
+        strength[sides.decided] = list(means)
+    return sides._replace(wanted=bet_on(sides.wanted, strength, LEAST_BET))
+
+
 def best_band(
     pool: Pool, pieces: Sequence[Window], forecast: Floats, move: Floats | None = None
 ) -> tuple[float, ...]:
@@ -161,5 +174,3 @@ def best_band(
 
 def typical_size(forecast: Floats) -> float:
     return float(np.sqrt(np.mean(forecast**2)))
-
-

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 from scipy.optimize import nnls
 
-from algos.bets import bets_on
 from benchmarks.correlated_markets import universe_from
 from benchmarks.positions import trade_positions
 from data.errors import DataError
@@ -24,6 +23,7 @@ from envs.rules import Window
 from envs.settings import SIZING_SETTINGS, EnvSettings
 from evaluation.statistics.verdict import _p_values
 from evaluation.strategies.base import trade
+from evaluation.strategies.ridge import smoothed_bets
 from evaluation.strategies.rules import Rule
 from tests.markets import on_dates, staggered, zigzag
 
@@ -299,7 +299,7 @@ def test_large_longs_and_small_shorts_at_random_are_no_timing_in_a_rising_market
 @pytest.mark.parametrize(("bar_ns", "last"), [(HOUR_NS, 2), (DAY_NS, 1.5)])
 def test_a_learner_bets_its_forecast_and_on_daily_bars_the_mean_of_the_last_week(bar_ns, last):
     sides = Orders(np.array([-1, 0, 1, 1, 1, 1, 1, 1]), np.arange(8) != 4)
-    bets = bets_on(sides, np.array([1, 1, 2, 2, -2, 2, 2, 2]), bar_ns).wanted
+    bets = smoothed_bets(sides, np.array([1, 1, 2, 2, -2, 2, 2, 2]), bar_ns).wanted
     assert bets[[0, 1, -1]] == pytest.approx([-0.5, 0, last])  # five decisions close half of the gap
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from algos.bets import banded
 from benchmarks.positions import trade_positions
 from data.features.causality import altered_after
 from data.library.columns import forecasts
@@ -11,7 +12,7 @@ from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from evaluation.diagnostics.behaviour import cost_warning
 from evaluation.strategies.base import Contest, trade
-from evaluation.strategies.ridge import Ridge, banded
+from evaluation.strategies.ridge import Ridge
 from tests.evaluation.made import baselines
 from tests.markets import days, local, market_at
 from tests.training import SESSION, market, sessions
