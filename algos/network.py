@@ -61,8 +61,11 @@ class Network(nn.Module):
             x = layer(x).relu_()
         return x
 
-    def scale_forecast(self, size: float) -> None:
-        """Multiplies its forecast by `size`, in place, if it has one."""
+    def scale_forecast(self, size: float, with_risk: bool = False) -> None:
+        """Multiplies its forecast by `size`, in place, if it has one.
+
+        Under sizing the positions are smaller by as much, and so is the price on their risk.
+        """
 
     def of_members(self, rows: list[int]) -> Self:
         """A copy that has only these, and learns nothing."""

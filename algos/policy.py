@@ -215,7 +215,7 @@ class Policy:
         """The networks of one fold, ready to trade at its size."""
         settings, is_pooled = self.info.settings, len(self.info.markets) > 1
         network = self.fold(index).network()
-        network.scale_forecast(self.info.folds[index].forecast_scale)
+        network.scale_forecast(self.info.folds[index].forecast_scale, bool(settings.env.target_volatility))
         return learner_of(settings).ensemble(network, settings, is_pooled)
 
     def reading(self, markets: Market | Universe) -> Universe:

@@ -178,11 +178,11 @@ class ForecastNetwork(Network, kind="forecast"):
         return (torch.searchsorted(self.first_dates, dates, right=True) - 1).clamp(min=0)
 
     @torch.no_grad()
-    def scale_forecast(self, size: float) -> None:
-        """Multiplies the forecast by `size`, through the weights that it is linear in."""
+    def scale_forecast(self, size: float, with_risk: bool = False) -> None:
         self.signal_weight.mul_(size)
         self.linear_weight.mul_(size)
         self.prior_mean.mul_(size)
+        self.risk.mul_(size if with_risk else 1)
 
     def view(self, forecasts: Tensor, state: State) -> View:
         """The trunk cannot move the forecasts that it sees: its targets have no noise, and would prevail."""

@@ -10,7 +10,6 @@ import torch
 from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import ACCOUNT
-from data.times import DAY_NS
 from envs import ledger
 from envs.ledger import MICRO
 from envs.record import Orders
@@ -49,7 +48,7 @@ def restless_loop(name):
     loop = trained(forecast_job(folds, env=ENVS[name], network={"ensemble": 2}, train=train), on)
     loop.validate()
     with torch.no_grad():  # so that an answer from before would show, and every market is traded
-        loop.network.linear_prior.fill_(1)
+        loop.network.linear_prior.copy_(torch.eye(1 + loop.network.features))
         loop.network.linear_weight.normal_(0, 0.03, generator=torch.Generator().manual_seed(0))
     return loop
 
@@ -98,7 +97,7 @@ def stepped(loop, fold, rules, window):
 
 @torch.no_grad()
 def bets(loop, fold, rules, window, bars):
-    """At each close, the last too: the side that it takes, times its forecast, from 0.5 to 2."""
+    """At each close, the last too: the side that it takes, times its forecast, from 0.25 to 2."""
     network, closes = (
         loop.network.of_members(loop.job.members.rows(fold=fold)),
         range(window.start - 1, window.end),
@@ -106,11 +105,8 @@ def bets(loop, fold, rules, window, bars):
     seen = [rules.observe(*state) for state in zip(closes, [*bars.before, bars.after.iloc[-1]], strict=True)]
     seen, decided = torch.from_numpy(np.stack(seen)).expand(2, -1, -1), rules.decides[closes]
     side = network(seen).mean(0).argmax(-1).numpy() - 1
-    forecast = network.forecast(seen, network.state(seen)) / network.typical[..., 0]
-    forecast = pd.Series(forecast.mean(0).clamp(-2, 2).numpy())[decided]
-    if rules.market.bar_ns >= DAY_NS:
-        forecast = forecast.ewm(halflife=5, adjust=False).mean()
-    return Orders(side * (side * forecast.reindex(range(len(side))).to_numpy()).clip(0.5, 2), decided)
+    forecast = (network.forecasts(seen, network.state(seen)) * network.bet_weight[:, None]).sum(-1)
+    return Orders(side * (side * forecast.mean(0).numpy()).clip(0.25, 2), decided)
 
 
 @pytest.mark.parametrize("name", ENVS)
@@ -171,7 +167,7 @@ def test_a_step_is_free_only_in_the_trading_hours_and_before_a_daily_halt():
     def validated(**env):
         loop = trained(forecast_job([Fold(sessions(1, 2), sessions(2, 4))], env=env, train={"epochs": 1}))
         with torch.no_grad():  # always long
-            loop.network.linear_prior.fill_(1)
+            loop.network.linear_prior.copy_(torch.eye(1 + loop.network.features))
             loop.network.linear_weight[:, 0] = 1000
         return loop.validate().activity.is_free
 

@@ -297,7 +297,7 @@ def test_large_longs_and_small_shorts_at_random_are_no_timing_in_a_rising_market
 
 
 @pytest.mark.parametrize(("bar_ns", "last"), [(HOUR_NS, 2), (DAY_NS, 1.5)])
-def test_a_learner_bets_its_forecast_and_on_daily_bars_the_mean_of_the_last_week(bar_ns, last):
+def test_ridge_bets_its_forecast_and_on_daily_bars_the_mean_of_the_last_week(bar_ns, last):
     sides = Orders(np.array([-1, 0, 1, 1, 1, 1, 1, 1]), np.arange(8) != 4)
     bets = smoothed_bets(sides, np.array([1, 1, 2, 2, -2, 2, 2, 2]), bar_ns).wanted
     assert bets[[0, 1, -1]] == pytest.approx([-0.5, 0, last])  # five decisions close half of the gap
