@@ -121,9 +121,9 @@ class LinearPath:
     def _slopes_if_true(self, hypothesis: Hypothesis) -> Tensor:
         weights = torch.tensor(list(hypothesis.weights.values()), dtype=torch.float64)
         slopes = self._raw[:, list(hypothesis.weights)] @ weights * hypothesis.sharpe
-        if hypothesis.is_scaled:
-            return slopes * self.unit
         yearly = slopes @ self._yearly @ slopes / hypothesis.sharpe**2
+        if hypothesis.is_scaled or not yearly:  # a rule that has had no view yet is taken to be about ±1
+            return slopes * self.unit
         return slopes / yearly.clamp(min=RAREST_VIEW / self.unit**2).sqrt()
 
     def _variances(self, information: Tensor, remembered: float) -> Tensor:

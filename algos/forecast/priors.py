@@ -41,7 +41,9 @@ def known_of(names: Sequence[str], given: Sequence[str], library: bool, markets:
     inputs = {name: column for column, name in enumerate(names, 1)}
     chance, sharpe = GIVEN
     sharpe = max(sharpe / markets**0.5, LEAST_GIVEN_SHARPE)
-    found = [Hypothesis({inputs[name]: 1.0}, chance, sharpe) for name in given if name in inputs]
+    found = [
+        Hypothesis({inputs[name]: 1.0}, chance, sharpe) for name in dict.fromkeys(given) if name in inputs
+    ]
     if not library:
         return Known(tuple(found))
     published = {name.removeprefix(PREFIX): inputs[name] for name in names if group_of(name) == "rules"}
