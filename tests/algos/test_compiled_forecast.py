@@ -1,5 +1,6 @@
 """The forecast learner's compiled loops, against autograd and the network itself."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -9,6 +10,9 @@ from algos.cpu.forecast_gradients import CompiledForecastLoss
 from algos.cpu.inference import twin_of
 from algos.forecast import loss
 from algos.forecast.network import ForecastNetwork
+from algos.job import Fold
+from tests.algos.samples import ACCOUNT, daily_markets
+from tests.markets import on_dates
 from tests.training import TWO_FOLDS, forecast_job, loop_for, trained
 
 VARIANTS = {
@@ -24,7 +28,22 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_gradients_and_q_values_equal_torchs(variant):
-    loop = trained(forecast_job(TWO_FOLDS, train={"epochs": 1}, **VARIANTS[variant]))
+    assert_like_torch(trained(forecast_job(TWO_FOLDS, train={"epochs": 1}, **VARIANTS[variant])))
+
+
+@pytest.mark.parametrize("signals", [0, 2])
+def test_they_equal_torchs_with_priors_classes_and_a_break(signals):
+    universe = daily_markets(lambda market, day: np.where(day < 750, -0.3, 0.2 + 0.2 * (market % 2)))
+    folds = [Fold(on_dates(universe, 250, end), on_dates(universe, end)) for end in (700, 1100)]
+    sections = {"learner": {"signals": signals, "batch_size": 700}, "train": {"epochs": 1}}
+    loop = trained(forecast_job(folds, env=ACCOUNT, **sections), universe)
+    network = loop.network
+    assert network.prior_mean.any() and network.class_prior.any()
+    assert network.memory[:, 0].tolist() == [1, 0]
+    assert_like_torch(loop)
+
+
+def assert_like_torch(loop):
     trainer, random = loop.trainer, torch.Generator().manual_seed(0)
     assert isinstance(trainer.gradients, CompiledForecastLoss)
     with torch.no_grad():
@@ -32,8 +51,8 @@ def test_gradients_and_q_values_equal_torchs(variant):
             parameter += 0.05 * torch.randn(parameter.shape, generator=random)
     packed, _, weight = trainer.buffer.sample(loop.job.batch_size, 0.7, random)
     found = [
-        (*each(packed, weight, False), *(parameter.grad.clone() for parameter in trainer.parameters))
-        for each in (trainer.gradients, trainer.loss)
+        (*gradients(packed, weight, False), *(parameter.grad.clone() for parameter in trainer.parameters))
+        for gradients in (trainer.gradients, trainer.loss)
     ]
     for compiled, plain in zip(*found, strict=True):
         assert_close(compiled, plain, rtol=1e-3, atol=1e-4 * float(plain.abs().max()) if plain.numel() else 0)
