@@ -87,7 +87,9 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     if asked not in (done := _WEIGHED.setdefault(pool, {})):
         known = known_of(pool.market.feature_names, given, learner.library, extent.markets)
         sample = sample_of(network, members[0], pool, rows, extent)
-        done[asked] = weighed(sample, known, learner.signals, learner.doubt, float(np.median(costs)))
+        done[asked] = weighed(
+            sample, known, learner.signals, learner.doubt, float(np.median(costs)), pool.terms.only
+        )
     _set_priors(network, members, done[asked])
 
     promise = done[asked].promise

@@ -121,9 +121,11 @@ class LinearPath:
     def _slopes_if_true(self, hypothesis: Hypothesis) -> Tensor:
         weights = torch.tensor(list(hypothesis.weights.values()), dtype=torch.float64)
         slopes = self._raw[:, list(hypothesis.weights)] @ weights * hypothesis.sharpe
-        yearly = slopes @ self._yearly @ slopes / hypothesis.sharpe**2
-        if hypothesis.is_scaled or not yearly:  # a rule that has had no view yet is taken to be about ±1
+        by_period = along(slopes[:, None], self._gram) / hypothesis.sharpe**2
+        periods = (by_period > 1e-4 * by_period.max()).sum()  # in which it has a view
+        if hypothesis.is_scaled or not periods:  # a rule that has had no view yet is taken to be about ±1
             return slopes * self.unit
+        yearly = by_period.sum() * PERIODS / periods / (self.sample.extent.years * self.sample.extent.markets)
         return slopes / yearly.clamp(min=RAREST_VIEW / self.unit**2).sqrt()
 
     def _variances(self, information: Tensor, remembered: float) -> Tensor:

@@ -16,7 +16,7 @@ from algos.forecast.evidence import log_bayes_factor
 PERIODS = 12
 HALF_LIVES = (6.0, 3.0, 1.5)  # periods
 UNSTEADINESS = (1.0, 4.0)  # the variance of a period's weight about the mean, over that of the mean
-UNSTEADY, FADING, BREAK = 0.2, 0.1, 0.1  # the chance of each, before the bars are seen
+UNSTEADY, FADING, DRIFTING, BREAK = 0.2, 0.1, 0.02, 0.1  # the chance of each, before the bars are seen
 
 
 class Memory(NamedTuple):
@@ -31,7 +31,7 @@ class Memory(NamedTuple):
 
 
 _CHANGES = [
-    (Memory(), 1 - UNSTEADY - FADING - BREAK),
+    (Memory(), 1 - UNSTEADY - FADING - DRIFTING - BREAK),
     *((Memory(half_life), FADING / len(HALF_LIVES)) for half_life in HALF_LIVES),
     *((Memory(since=period), BREAK / (PERIODS - 1)) for period in range(1, PERIODS)),
 ]
@@ -39,7 +39,10 @@ _WEIGHTS = torch.stack(
     [torch.stack([memory.weights(now) for now in range(PERIODS)]) for memory, _ in _CHANGES]
 )
 MEMORIES, CHANCES = zip(
-    *_CHANGES, *[(Memory(), UNSTEADY / len(UNSTEADINESS))] * len(UNSTEADINESS), strict=True
+    *_CHANGES,
+    *[(Memory(), UNSTEADY / len(UNSTEADINESS))] * len(UNSTEADINESS),
+    (Memory(min(HALF_LIVES)), DRIFTING),
+    strict=True,
 )
 
 
@@ -49,7 +52,17 @@ def log_bayes_factors(score: Tensor, information: Tensor, prior_variance: Tensor
     before = log_bayes_factor(earlier_score, earlier_information, prior_variance)
     after = log_bayes_factor(earlier_score + score, earlier_information + information, prior_variance)
     unsteady = (_if_unsteady(score, information, prior_variance, share) for share in UNSTEADINESS)
-    return torch.vstack(((after - before).sum(1), *unsteady))
+    return torch.vstack(
+        ((after - before).sum(1), *unsteady, _if_drifting(score, information, prior_variance))
+    )
+
+
+def _if_drifting(score: Tensor, information: Tensor, prior_variance: Tensor | float) -> Tensor:
+    """The weight moves in a straight line, by about its own size between the middle and each end."""
+    time = torch.linspace(-1, 1, PERIODS, dtype=torch.float64)[:, None]
+    time = time - (time * information).sum(0) / information.sum(0).clamp(min=1e-9)
+    of_slope = log_bayes_factor((time * score).sum(0), (time**2 * information).sum(0), prior_variance)
+    return log_bayes_factor(score.sum(0), information.sum(0), prior_variance) + of_slope
 
 
 def _if_unsteady(score: Tensor, information: Tensor, prior_variance: Tensor | float, share: float) -> Tensor:

@@ -14,7 +14,7 @@ ROUND_TRIPS = 3  # that a usual forecast must earn over the horizon which sizes 
 LONGEST_BET = 16  # decisions
 ENTRIES = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in root mean squares of the forecast
 EXITS = (0.0, 0.5)  # as shares of the entry
-AMPLE_SHARPE = 4.0  # beyond which more profit is worth more than a higher ratio, and the price on risk falls
+AMPLE_SHARPE = 2.5  # an agent that promises more asks no more of a position than one with this ratio would
 
 
 class Promise(NamedTuple):
@@ -24,9 +24,10 @@ class Promise(NamedTuple):
     risk: float  # what such a position must promise in a decision
 
 
-def promise_of(forecasts: Floats, cost: float, decisions_a_year: float) -> Promise:
+def promise_of(forecasts: Floats, cost: float, decisions_a_year: float, only: int = 0) -> Promise:
     """`forecasts` [1 + horizons, decisions] follow each other in time. A year's count as unrelated.
 
+    With `only` at 1 it holds no short position, and at -1 no long one.
     One more position raises a Sharpe ratio if it earns over half of what those that are held do.
     """
     sizes, horizons = np.sqrt(np.mean(forecasts**2, 1)), (1, *HORIZONS)
@@ -35,8 +36,9 @@ def promise_of(forecasts: Floats, cost: float, decisions_a_year: float) -> Promi
     found = [(0.0, 0.0)]
     for entry, share in product(sizes[horizon] * np.array(ENTRIES), EXITS):
         position = banded(forecasts[horizon], entry, entry * share)
+        position *= position * only >= 0
         if held := np.count_nonzero(position):
             net = (position @ forecasts[0] - cost * np.abs(np.diff(position)).sum()) / held
             found.append((net * math.sqrt(decisions_a_year * held / len(position)), net / 2))
     sharpe, risk = max(found)
-    return Promise(sizes, horizon, float(sharpe), float(risk / max(sharpe / AMPLE_SHARPE, 1) ** 2))
+    return Promise(sizes, horizon, float(sharpe), float(risk / max(sharpe / AMPLE_SHARPE, 1)))

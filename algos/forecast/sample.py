@@ -1,6 +1,5 @@
 """A training window's decisions, in the order in which their sums are taken."""
 
-import math
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import mode
@@ -108,7 +107,7 @@ def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers,
         slot[order],
         torch.from_numpy(outcomes.noise[ordered]) * spread,
         torch.from_numpy(outcomes.standard_return()[ordered]) / spread,
-        stretches[:: math.ceil(len(stretches) / MOST_STRETCHES)],
+        [stretches[index] for index in np.random.default_rng(0).permutation(len(stretches))[:MOST_STRETCHES]],
         extent,
         key[order].unique_consecutive(return_inverse=True)[1] if len(pool.starts) > 1 else None,
         _cash_slots(pool),

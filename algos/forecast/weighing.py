@@ -26,8 +26,10 @@ class Weighed(NamedTuple):
     promise: Promise  # at the posterior mean of the weights
 
 
-def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float, cost: float) -> Weighed:
-    """`cost` is the usual one of a trade, in the units of the forecast."""
+def weighed(
+    sample: Sample, known: Known, most_signals: int, odds_against: float, cost: float, only: int = 0
+) -> Weighed:
+    """`cost` is a trade's usual one, in the units of the forecast. `only` is the one allowed side."""
     path = LinearPath(sample, known, odds_against)
     if most_signals:
         memory, signals, parts = _searched(path, TermSearch(sample, odds_against), most_signals)
@@ -48,7 +50,7 @@ def weighed(sample: Sample, known: Known, most_signals: int, odds_against: float
     left = torch.nn.functional.pad(lasting.signals, (1, 0), value=1.0)
     forecasts = (sample.inputs(rows) @ slopes.float() * counts).sum(-1) + (parts[rows].double() @ left).T
     unrelated_a_year = len(parts) / sample.extent.years / path.widening_along(linear.expected)
-    promise = promise_of(forecasts.numpy(), cost, unrelated_a_year)
+    promise = promise_of(forecasts.numpy(), cost, unrelated_a_year, only)
     return Weighed(
         memory,
         linear,
