@@ -33,6 +33,12 @@ def upgraded_plan(plan: Record) -> Record:
     return plan | {"settings": settings, "notes": notes}
 
 
+def profile_to_resume(plan: Record, profile: Record) -> Record:
+    """An earlier run's own command resumes it, though its --profile now searches other ranges."""
+    changed = ("search.space.learner.risk_price", "search.space.learner.doubt") if plan["format"] < 5 else ()
+    return {name: value for name, value in profile.items() if name not in changed}
+
+
 def with_size(fold: Record) -> Record:
     """A fold, a window, a refit or an entry of retrain.json. It stayed out, or else had its full size."""
     reason = fold.get("stays_out")

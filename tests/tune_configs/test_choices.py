@@ -1,5 +1,6 @@
 """Which learner a run gets, and which trial wins it."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from tests.tune_configs.runs import ROOT, run_here, sets
 from tune_configs.command import parser_for
 from tune_configs.run.ranking import Ranking
 from tune_configs.run.request import read_request
-from tune_configs.settings.dotted import build
+from tune_configs.settings.dotted import build, flatten
 from tune_configs.settings.overrides import as_toml
 
 RELEASED_BEST = next((ROOT / "tests" / "released" / "0.1.0").rglob("best.toml"))
@@ -78,6 +79,23 @@ def test_a_best_toml_of_the_first_release_selects_its_learner_features_and_input
     env = asked.settings.env
     assert (asked.settings.learner.kind, env.feature_set, len(env.account_inputs)) == ("classic", 1, 4)
     assert "Learner: classic" in asked.remarks[0]
+
+
+def test_a_search_of_the_second_release_is_resumed_with_its_profile_and_keeps_its_ranges(tmp_path):
+    earlier = {
+        "learner.risk_price": 1.5,
+        "learner.doubt": 0.3,
+        "search.space.learner.risk_price": {"low": 0.5, "high": 4, "log": True},
+        "search.space.learner.doubt": {"low": 0.05, "high": 2, "log": True},
+    }
+    plan = json.loads((ROOT / "tests" / "released" / "0.2.0" / "complete" / "run.json").read_text())
+    plan |= {"command": "hyperopt", "settings": flatten(request("--profile=local").settings) | earlier}
+    del plan["settings"]["learner.library"]
+    (tmp_path / "run.json").write_text(json.dumps(plan))
+    settings = request("--out", tmp_path, "--resume", "--profile=local").settings
+    assert earlier.items() <= flatten(settings).items()
+    with pytest.raises(RunError, match="other settings"):
+        request("--out", tmp_path, "--resume", "--profile=production")
 
 
 def test_a_settings_file_with_no_format_has_todays_defaults(tmp_path):

@@ -20,6 +20,7 @@ from data.commands import source_from
 from data.report import listed
 from data.source import Source
 from evaluation.arguments import with_flags
+from migrations.records import profile_to_resume
 from ops.bucket import Bucket, is_s3
 from ops.errors import RunError
 from ops.mirror import Mirror
@@ -199,7 +200,8 @@ def read_settings(
     base = plan["settings"] if plan else learner_defaults(file | flags)
     remarks += plan.get("notes", []) if plan else _about_learner(file | flags)
     if plan is None or args.profile:
-        base = base | overrides.from_profile(args.profile or "smoke", base["learner.kind"])
+        profile = overrides.from_profile(args.profile or "smoke", base["learner.kind"])
+        base = base | (profile_to_resume(plan, profile) if plan else profile)
     base = base | {POD_AT_END: "keep"} | ({DEVICE: "auto"} if base.get(DEVICE) == "cuda" else {})
     if command == "hyperopt":
         return overrides.combine(base, file, flags), remarks
