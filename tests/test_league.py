@@ -113,6 +113,7 @@ def test_a_share_of_a_rule_that_loses_meets_no_target():
 def test_the_targets_of_the_planted_edges():
     assert results("none", {AGENT: [-14.0]}, verdicts=["edge"] * 2, seeds=range(10)) == [True, False]
     assert results("turned", {AGENT: [0.39]}) == [False]
+    assert results("echo", {AGENT: [0.5]}) == [True, False]
     for row, met in (("trend", False), ("volume", True)):
         assert results(row, {AGENT: [EARLIER_SHARES[row][1] - 0.07]}, seeds=[1]) == [met]
         assert results(row, {AGENT: [0.0]}, seeds=[100]) == []

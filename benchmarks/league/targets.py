@@ -16,6 +16,7 @@ EARLIER_SHARES = {
     "volume": (0.79, 0.84, 0.6),
     "conditions": (0.76, 0.73, 0.42),
     "breakout": (0.75, 0.65, 0.7),
+    "echo": (0.99, 0.91, 1.01),
     "begins": (0.0, 0.0, 0.0),
     "fading": (1.14, 1.01, 1.16),
     "thin": (0.75, 0.84, 0.85),
@@ -87,6 +88,6 @@ def _shares(standing: Standing) -> Checks:
     earlier = EARLIER_SHARES.get(row, ())
     if row in LEAST_SHARES:
         yield f"{LEAST_SHARES[row]:.0%} of the best", f"{share:.0%}", share >= LEAST_SHARES[row]
-    elif standing.about == MIRRORED and max(standing.seeds) < len(earlier):
+    if standing.about == MIRRORED and max(standing.seeds) < len(earlier):
         before, fall = fmean(earlier[seed] for seed in standing.seeds), 5 if row in FIRST_EDGES else 10
         yield f"At most {fall} points under {before:.0%}", f"{share:.0%}", share >= before - fall / 100
