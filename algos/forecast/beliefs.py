@@ -30,7 +30,7 @@ class RuleBelief(TypedDict):
     given: bool  # by --rule
     before: float
     after: float
-    by_class: dict[str, float]  # what each asset class adds to `after`
+    by_class: dict[str, float]  # what each asset class adds to `after`. Empty if none was allowed to differ
 
 
 class SignalBelief(TypedDict):
@@ -57,7 +57,7 @@ class Beliefs(TypedDict):
     break_date: str | None  # before which no bar counts
     bet_decisions: int  # the horizon whose forecast sizes a bet
     least_sharpe: float  # that a position must promise
-    expected_sharpe: float  # of the account, before costs
+    expected_sharpe: float  # its promise, after costs
 
 
 @torch.no_grad()
@@ -91,7 +91,7 @@ def beliefs_of(
                 given=name in given,
                 before=float(first[column] * scale[column]),
                 after=after,
-                by_class=dict(zip(classes, added, strict=True)),
+                by_class=dict(zip(classes, added, strict=True)) if network.class_prior.any() else {},
             )
     memory, dates = network.memory[0], network.first_dates[0]
     return Beliefs(

@@ -13,7 +13,7 @@ class ForecastSettings(Section):
     signals: int = Field(4, ge=0, le=32)
     """Most signals that may be selected for the network. With 0 there is only the linear path."""
     doubt: float = Field(2.0, ge=1e-6, le=1e6)
-    """The odds against one more signal, before the bars are seen. Lower finds fainter edges, and noise."""
+    """The prior odds against a signal, or an edge over all features. Lower finds fainter ones, and noise."""
 
 
 READS = tuple(f"learner.{name}" for name in ForecastSettings.model_fields)

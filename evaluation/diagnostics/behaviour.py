@@ -19,6 +19,7 @@ DRIFT_EXPOSURE = 0.25  # under this, one side is more likely a bet on some hours
 CHURN_TRADES = 4  # a session, at a cost above the gross result
 CHURN_BARS = 5  # or, with a gross profit, over one trade in this many bars
 MOST_COST_SHARE = 0.1  # of a bar's typical move, for a round trip
+ONE_SIDE_CAUSE = "likely follows a slow rule or its training window's drift, which cost little to hold"
 LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
 
 
@@ -101,7 +102,7 @@ def _stuck(statement: Statement, windows: Sequence[slice], scale: str, who: str)
     exposure, allowed = np.mean(position[stuck] != 0), "" if is_free.all() else " on which it may trade"
     where = "" if 0 in sides else f" in {windows_named(list(sides))}"
     cause = (
-        f"{scale}; it likely learned its training window's drift, which costs nothing to hold"
+        f"{scale}; it {ONE_SIDE_CAUSE}"
         if exposure > DRIFT_EXPOSURE
         else f"Those are {exposure:.0%} of all bars{allowed}, so it may have learned a time of day"
     )
@@ -123,10 +124,7 @@ def _diagnose_several(portfolio: Portfolio, who: str) -> Iterator[str]:
     if not position.any():
         yield f"{who} never traded. It likely found no forecast worth the costs in any market."
     elif portfolio.settings.sides == "both" and (side := _one_side(position)):
-        yield (
-            f"{who} stuck to one side: {side} of its bars in the market. It likely learned its training "
-            "window's drift, which costs nothing to hold."
-        )
+        yield f"{who} stuck to one side: {side} of its bars in the market. It {ONE_SIDE_CAUSE}."
 
 
 def cost_warning(rules: Rules, window: Window) -> str | None:

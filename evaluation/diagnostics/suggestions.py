@@ -177,9 +177,10 @@ def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: M
             f"Add history{'' if len(by_market(data)) > 1 else ', or more markets with --symbol'}."
         )
     else:
+        doubt = "that failed the profit test" if traded is holdout else "the evidence before it kept it out"
         yield (
-            f"{it} made {whole_dollars(net)}, but its validation had shown no skill. Run again once there "
-            "are newer bars, which can tell that from luck."
+            f"{it} made {whole_dollars(net)}, but {doubt}. Run again once there are newer bars, which can "
+            "tell that from luck."
         )
 
 

@@ -33,15 +33,17 @@ def size_after(daily_usd: ArrayLike, promised: float | None, sessions_a_year: fl
     share = round(min(max(believed / FULL_SHARPE, 0.0), 1.0), 2)
     if share == 1:
         return FULL_SIZE
-    needed = f"full size needs {FULL_SHARPE:g}"
+    # It is never rounded up to the bar that it missed.
+    expects = f"{min(believed, FULL_SHARPE - 0.01):z.2f} (full size needs {FULL_SHARPE:g})"
     if len(traded):
         sessions = counted(len(traded), "earlier session")
+        counts = ", the most that counts of a promise," if promised > MOST_PROMISE else ""
         reason = (
             f"in the {sessions} that it traded out of sample, the same recipe {_outcome(traded)}, which "
-            f"takes the Sharpe ratio that it expects from {prior:.2f} to {believed:.2f} ({needed})"
+            f"takes the Sharpe ratio that it expects from {prior:.2f}{counts} to {expects}"
         )
     elif share:
-        reason = f"it expects a Sharpe ratio of {prior:.2f} ({needed}), and has yet to trade out of sample"
+        reason = f"it expects a Sharpe ratio of {expects}, and has yet to trade out of sample"
     else:
         reason = "it found nothing worth a trade, in training or out of sample"
     return Size(share, reason)

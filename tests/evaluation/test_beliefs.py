@@ -90,6 +90,14 @@ def test_weights_are_sharpe_ratios_and_the_mean_over_the_members():
     )
 
 
+def test_nothing_is_said_of_classes_that_were_not_allowed_to_differ():
+    network = hand_set()
+    network.linear_weight[..., 1] = 0
+    assert words(network)["classes"].startswith("No asset class differs")
+    network.class_prior[:] = 0
+    assert words(network)["classes"] == ""
+
+
 def test_a_network_that_has_weighed_no_evidence_has_no_beliefs():
     assert believed(empty()) is None
 

@@ -92,6 +92,12 @@ def test_the_size_is_the_believed_sharpe_ratio_over_a_half(daily, promised, shar
     assert (size.share, size.reason is None) == (share, share == 1)
 
 
+def test_a_reason_never_rounds_up_to_full_size_and_says_when_the_promise_was_cut():
+    assert "of 0.49 (full size needs 0.5)" in size_after([], 0.496, 400).reason
+    assert "from 1.00 to 0.48" in size_after(record(400, 400), 1, 400).reason
+    assert "from 1.00, the most that counts" in size_after(record(400, 400), 3, 400).reason
+
+
 def test_a_month_of_plain_losses_cuts_the_size_and_a_bad_week_does_not():
     month = record(10, 10) - 200 / 19**0.5
     assert stats.ttest_1samp(month, 0).statistic == pytest.approx(-2)

@@ -48,6 +48,8 @@ def told(search=None, **changes):
             "At full size it would have lost $2,000",
         ),
         ({"trades": 0, "without_staying_out": HOLDOUT}, "it would have reached a Sharpe ratio of 0.82"),
+        ({"trades": 0, "without_staying_out": HOLDOUT | {"sharpe": 2}}, "the evidence before it kept it out"),
+        ({"sharpe": 2}, "It made $9,000, but that failed the profit test"),
         ({"net_pnl_usd": -500}, "try env.decision_bars=3, with"),  # no bar is longer than a day
         ({"verdict": "too little data", "sessions": 5}, "Add data: 5 sessions"),
         ({"verdict": "edge"}, "Paper-trade it"),
