@@ -34,7 +34,7 @@ def _buffers(network: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: torch.zeros(members, inputs, 1) for name in per_input} | {
         "linear_prior": network["linear_prior"] * torch.eye(inputs),
         "evidence": pad(network["evidence"], (0, 3)),
-        "first_dates": torch.zeros(members, PERIODS, dtype=torch.int64),
+        "first_ns": torch.zeros(members, PERIODS, dtype=torch.int64),
         "memory": torch.ones(members, PERIODS),
         "lasting": torch.zeros(members, HORIZONS, inputs, inputs),
         "signals_lasting": torch.zeros(members, signals, HORIZONS),

@@ -93,7 +93,7 @@ def beliefs_of(
                 after=after,
                 by_class=dict(zip(classes, added, strict=True)) if network.class_prior.any() else {},
             )
-    memory, dates = network.memory[0], network.first_dates[0]
+    memory, dates = network.memory[0], network.first_ns[0].double() / DAY_NS
     return Beliefs(
         rules=rules,
         signals=list(_signals(network, names, open_minute)),

@@ -9,7 +9,7 @@ import torch
 from algos.forecast.network import LEAST_COST, TERMS_A_SIGNAL, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
 from algos.forecast.priors import known_of
-from algos.forecast.sample import first_dates, sample_of
+from algos.forecast.sample import periods_of, sample_of
 from algos.forecast.weighing import Weighed, weighed
 from algos.formulas import two_hot
 from algos.job import Job
@@ -81,7 +81,7 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
         return
 
-    network.first_dates[members] = torch.from_numpy(first_dates(pool, rows))
+    network.first_ns[members] = torch.from_numpy(periods_of(pool, rows))
     given = tuple(rule_features(pool.market.markets[0], pool.settings.rules))
     asked = window, learner.signals, learner.doubt, learner.library, given, len(network.support)
     if asked not in (done := _WEIGHED.setdefault(pool, {})):

@@ -9,7 +9,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from algos.forecast.network import GAIN, SUPPORT_EDGE, ForecastNetwork, State, View
 from algos.forecast.outcomes import outcomes_of
-from algos.forecast.sample import dates_of
+from algos.forecast.sample import moments_of
 from algos.formulas import kl_divergence, two_hot
 from algos.job import Job
 from algos.loss import Forward, Loss, Losses
@@ -96,7 +96,7 @@ def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) ->
     if type(network) is not ForecastNetwork or not network.mean.is_cpu:
         return _states(network, tensors, bars)
     fitted = (network.mean, network.deviation, network.factors, network.shapes, network.hours)
-    asked = bars, *(tensor.numpy().tobytes() for tensor in (*fitted, network.first_dates, network.memory))
+    asked = bars, *(tensor.numpy().tobytes() for tensor in (*fitted, network.first_ns, network.memory))
     if _LAST_STATES.get(tensors, (None,))[0] != asked:
         _LAST_STATES.pop(tensors, None)  # before the new one takes its memory
         _LAST_STATES[tensors] = asked, _states(network, tensors, bars)
@@ -106,11 +106,11 @@ def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) ->
 @torch.no_grad()
 def _states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
     """[members, bars, 3 + signals]. No weight has a say in them, so they are worked out once."""
-    parts, dates = [], torch.from_numpy(dates_of(tensors.rules)).to(tensors.device)
+    parts, moments_ns = [], torch.tensor(moments_of(tensors.rules), device=tensors.device)
     for bar in torch.arange(bars, device=tensors.device).split(_CHUNK):
         seen = tensors.observe(tensors.new_state(bar, bar)).expand(len(network.mean), -1, -1)
         signals, slot, cost = network.state(seen)
-        remembered = network.memory.gather(1, network.period(dates[bar]))
+        remembered = network.memory.gather(1, network.period(moments_ns[bar]))
         parts.append(torch.cat((slot[..., None], cost[..., None], remembered[..., None], signals), -1))
     return torch.cat(parts, 1)
 

@@ -64,7 +64,7 @@ class ForecastNetwork(Network, kind="forecast"):
     class_prior: Tensor  # [members, inputs, 1] the deviation of an asset class's slopes from those
     first_slopes: Tensor  # [members, inputs, 1] that were expected before any bar was seen
     sharpe_per_slope: Tensor  # [members, inputs, 1] that each input has alone, in one market before costs
-    first_dates: Tensor  # [members, PERIODS] of its training window's periods
+    first_ns: Tensor  # [members, PERIODS] of its training window's periods
     memory: Tensor  # [members, PERIODS] how much the bars of each count
     lasting: Tensor  # [members, horizons, inputs, inputs] from the slopes of one step to each horizon's
     signals_lasting: Tensor  # [members, signals, horizons] likewise
@@ -124,7 +124,7 @@ class ForecastNetwork(Network, kind="forecast"):
         }.items():
             self.register_buffer(name, torch.zeros(members, *size))
         self.register_buffer("factors", torch.zeros(members, 1, 2 * terms, dtype=torch.int64))
-        self.register_buffer("first_dates", torch.zeros(members, PERIODS, dtype=torch.int64))
+        self.register_buffer("first_ns", torch.zeros(members, PERIODS, dtype=torch.int64))
         self.horizons: Tensor
         self.register_buffer("horizons", torch.tensor(HORIZONS, dtype=torch.float32), persistent=False)
         self.of_signal: Tensor  # [terms, signals]
@@ -173,9 +173,9 @@ class ForecastNetwork(Network, kind="forecast"):
         left = nn.functional.pad(self.signals_lasting, (1, 0), value=1.0)
         return linear.baddbmm(state.signals, GAIN * self.signal_weight.mT * left)
 
-    def period(self, date: Tensor) -> Tensor:  # [bars] -> [members, bars]
-        dates = date.expand(len(self.first_dates), -1).contiguous()
-        return (torch.searchsorted(self.first_dates, dates, right=True) - 1).clamp(min=0)
+    def period(self, moment_ns: Tensor) -> Tensor:  # [bars] -> [members, bars]
+        moments = moment_ns.expand(len(self.first_ns), -1).contiguous()
+        return (torch.searchsorted(self.first_ns, moments, right=True) - 1).clamp(min=0)
 
     @torch.no_grad()
     def scale_forecast(self, size: float, with_risk: bool = False) -> None:

@@ -72,25 +72,28 @@ class Sample(NamedTuple):
             yield from ((*divmod(index, SLOTS), slice(*ends)) for ends in pairwise([*firsts, end]))
 
 
-def dates_of(pool: Pool) -> Integers:
-    """Of each of its bars."""
-    return np.concatenate([market.session for market in pool.market.markets]).astype(np.int64)
+def moments_of(pool: Pool) -> Integers:
+    """Of each of its bars, in nanoseconds. The daily bars of one date share theirs."""
+    if pool.market.bar_ns < DAY_NS:
+        return pool.market.time_ns
+    return np.concatenate([market.session for market in pool.market.markets]).astype(np.int64) * DAY_NS
 
 
-def first_dates(pool: Pool, rows: Integers) -> Integers:
-    """Of the periods, which hold about as many of these rows each."""
-    return np.sort(dates_of(pool)[rows])[np.arange(PERIODS) * len(rows) // PERIODS]
+def periods_of(pool: Pool, rows: Integers) -> Integers:
+    """The first moment of each period. They hold about as many of these rows each."""
+    return np.sort(moments_of(pool)[rows])[np.arange(PERIODS) * len(rows) // PERIODS]
 
 
 def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers, extent: Extent) -> Sample:
     """`member` has its scaling, its histogram and its periods."""
-    features, outcomes, date = pool.market.features, outcomes_of(pool), dates_of(pool)[rows]
+    features, outcomes, moment_ns = pool.market.features, outcomes_of(pool), moments_of(pool)[rows]
     slot = torch.cat(
         [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
     )
-    period = network.period(torch.from_numpy(date))[member]
-    moment = date if pool.market.bar_ns >= DAY_NS else pool.market.time_ns[rows] // pool.market.bar_ns
-    key = (period * SLOTS + slot) << 40 | torch.from_numpy(moment - moment.min())
+    period = network.period(torch.from_numpy(moment_ns))[member]
+    key = (period * SLOTS + slot) << 40 | torch.from_numpy(
+        (moment_ns - moment_ns.min()) // pool.market.bar_ns
+    )
     order = key.argsort(stable=True)
     ordered, raw = rows[order.numpy()], np.zeros((len(rows), 1 + network.features), np.float32)
     for part, out in zip(np.array_split(ordered, _PIECES), np.array_split(raw, _PIECES), strict=True):

@@ -91,7 +91,7 @@ def settings(run: Run) -> go.Figure | None:
             row=row,
             col=column,
         )
-        figure.update_xaxes(title=plain(name), row=row, col=column, **axis)
+        figure.update_xaxes(title=plain(name), ticklabelstandoff=6, row=row, col=column, **axis)
     return figure.update_yaxes(title="Validation Sharpe", col=1).update_layout(showlegend=False)
 
 

@@ -42,7 +42,14 @@ def test_an_unsteady_edge_is_judged_as_a_mean_and_a_weight_for_each_period():
     expected = [
         log_factor_of_rows(VARIANCE * np.outer(X, X) * (1 + share * same_period)) for share in UNSTEADINESS
     ]
-    assert factors_by_memory()[-len(UNSTEADINESS) :] == pytest.approx(expected)
+    assert factors_by_memory()[-1 - len(UNSTEADINESS) : -1] == pytest.approx(expected)
+
+
+def test_a_drifting_edge_is_judged_as_a_mean_and_a_slope_in_time():
+    time = np.linspace(-1, 1, 12)[np.asarray(PERIOD)]
+    time = time - np.average(time, weights=np.square(X))
+    expected = log_factor_of_rows(VARIANCE * np.outer(X, X) * (1 + np.outer(time, time)))
+    assert factors_by_memory()[-1] == pytest.approx(expected)
 
 
 def test_a_fading_memory_is_judged_by_how_its_weighted_ridge_foretells_each_period():

@@ -9,7 +9,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 from algos.forecast import fitting
-from algos.forecast.sample import dates_of
+from algos.forecast.sample import moments_of
 from algos.job import Fold
 from algos.loop import Loop
 from algos.replay_buffer import Transitions
@@ -79,7 +79,7 @@ def test_the_loss_ignores_the_bars_before_a_break():
     universe = daily_markets(turned)
     loop = loop_for(job_on(universe), universe)
     network, loss = loop.network, loop.trainer.loss
-    since = network.first_dates[0][network.memory[0] > 0][0]
+    since = network.first_ns[0][network.memory[0] > 0][0]
     assert abs(universe.dates.searchsorted(int(since)) - TURN) < 950 / 12
 
     def gradient(days):
@@ -87,7 +87,7 @@ def test_the_loss_ignores_the_bars_before_a_break():
         metrics = loss.losses(Transitions.of_bars(bars), torch.ones(1, len(days)), False).metrics
         return torch.autograd.grad(metrics["loss_c51"].sum(), network.linear_weight)[0]
 
-    first = int(dates_of(loop.tensors.rules)[:1200].searchsorted(int(since)))
+    first = int(moments_of(loop.tensors.rules)[:1200].searchsorted(int(since)))
     assert not gradient(range(FIRST, first)).any()
     assert gradient([first]).any()
 

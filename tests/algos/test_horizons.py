@@ -58,9 +58,9 @@ def test_a_forecast_that_costs_eat_promises_nothing():
     assert (found.sharpe, found.risk) == (0, 0)
 
 
-def test_beyond_an_ample_sharpe_ratio_the_price_on_risk_falls_with_its_square():
+def test_beyond_an_ample_sharpe_ratio_the_price_on_risk_falls_in_proportion():
     found = promise_of(runs(), 0, (2 * AMPLE_SHARPE / SIZE) ** 2)
-    assert found.risk == pytest.approx(SIZE / 2 / 4)
+    assert found.risk == pytest.approx(SIZE / 2 / 2)
 
 
 @pytest.mark.parametrize(("cost", "decisions"), [(0.003, 1), (0.006, 4), (0.012, 16), (1.0, 16)])

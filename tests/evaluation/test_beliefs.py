@@ -12,6 +12,7 @@ from algos.forecast.memory import Memory
 from algos.forecast.network import GAIN, TERMS_A_SIGNAL, ForecastNetwork
 from algos.job import Fold
 from algos.policy import Policy, Size
+from data.times import DAY_NS
 from data.universe import as_universe
 from envs.pool import Pool
 from envs.rules import Window, observed
@@ -52,7 +53,7 @@ def hand_set(bar_minutes=5):
     network.linear_prior[:] = torch.eye(7)
     network.linear_weight[:, 1, 0] = torch.tensor([0.004, 0.006]) / GAIN
     network.class_prior[:, 2], network.linear_weight[:, 2, 1] = 0.5, -0.03 / GAIN
-    network.memory[:], network.first_dates[:] = 1, 18_262 + 365 * torch.arange(12)  # from 2020-01-01
+    network.memory[:], network.first_ns[:] = 1, DAY_NS * (18_262 + 365 * torch.arange(12))  # from 2020-01-01
     network.bet_weight[:, 2], network.risk[:], network.promise[:] = 3, 0.025, 0.8
 
     network.factors[:, 0, 0], network.shapes[:, 1, 0] = 5, 1

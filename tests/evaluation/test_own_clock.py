@@ -51,4 +51,5 @@ def test_a_released_policy_says_that_it_keeps_chicagos_clock(symbol, notes):
     calendar = {"name": HOURS, "cash": "", "origin": "flag", "day_hours": ""}
     stored = {"symbol": symbol, "contract": asdict(sydney().contract), "calendar": calendar, "markets": []}
     stored |= {"format": 5, "bar_ns": sydney().bar_ns, "settings": {}, "feature_names": [], "inputs": {}}
+    stored["folds"] = []
     assert sum("Chicago" in note for note in upgraded_policy(stored, {})["notes"]) == notes

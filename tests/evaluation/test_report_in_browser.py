@@ -198,7 +198,7 @@ def test_on_a4_no_chart_or_table_is_cut_and_the_badge_is_black(tab, run):
     shades = pages[0].render(scale=4, crop=crop, grayscale=True).to_numpy()
     assert shades.min() < 40 and shades.max() > 200
     assert tab.value('document.querySelector("#equity svg").clientWidth') > 1000
-    assert not tab.value('document.querySelector("details").open')
+    assert not tab.value('document.querySelector("details:not(#beliefs *)").open')
 
 
 LABELS = """[...document.querySelectorAll(".plot")].map((plot) => [

@@ -272,6 +272,8 @@ def test_an_rllib_checkpoint_trains_on_as_it_did(name, kind, embedded_ray):
     algo.stop()
     assert algo.config.job.settings.learner.kind == kind
     then = json.loads((HERE / "0.2.0-python/then.json").read_text())[name]
+    if kind == "forecast":  # the prior that all slopes shared is now a matrix's diagonal
+        weights["network.linear_prior"] = weights["network.linear_prior"][:, 0]
     assert {key: abs(weights[key]).sum() for key in then} == pytest.approx(then, rel=1e-3)
 
 
