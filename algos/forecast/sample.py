@@ -91,9 +91,8 @@ def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers,
         [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
     )
     period = network.period(torch.from_numpy(moment_ns))[member]
-    key = (period * SLOTS + slot) << 40 | torch.from_numpy(
-        (moment_ns - moment_ns.min()) // pool.market.bar_ns
-    )
+    step = torch.from_numpy((moment_ns - moment_ns.min()) // pool.market.bar_ns)
+    key = (period * SLOTS + slot) << 40 | step
     order = key.argsort(stable=True)
     ordered, raw = rows[order.numpy()], np.zeros((len(rows), 1 + network.features), np.float32)
     for part, out in zip(np.array_split(ordered, _PIECES), np.array_split(raw, _PIECES), strict=True):

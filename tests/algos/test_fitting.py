@@ -13,6 +13,7 @@ from algos.forecast.sample import moments_of
 from algos.job import Fold
 from algos.loop import Loop
 from algos.replay_buffer import Transitions
+from data.times import DAY_NS
 from data.universe import Universe
 from envs.pool import Pool
 from tests.algos.samples import ACCOUNT, daily_markets
@@ -80,7 +81,7 @@ def test_the_loss_ignores_the_bars_before_a_break():
     loop = loop_for(job_on(universe), universe)
     network, loss = loop.network, loop.trainer.loss
     since = network.first_ns[0][network.memory[0] > 0][0]
-    assert abs(universe.dates.searchsorted(int(since)) - TURN) < 950 / 12
+    assert abs(universe.dates.searchsorted(int(since) // DAY_NS) - TURN) < 950 / 12
 
     def gradient(days):
         bars = torch.tensor([*days], dtype=torch.int32)[None, :, None]

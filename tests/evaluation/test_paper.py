@@ -42,7 +42,7 @@ FIRST, HOLDOUT, START, ROLL, END = map(
 )
 ENV = {
     **{"feature_set": 2, "stop_loss_ticks": 40, "take_profit_volatility": 2, "flat_at_session_end": True},
-    **{"daily_loss_limit_usd": 1500, "daily_loss_check": "intrabar", "fee_usd": 0.5, "slippage_ticks": 0},
+    **{"daily_loss_limit_usd": 600, "daily_loss_check": "intrabar", "fee_usd": 0.5, "slippage_ticks": 0},
 }
 
 
