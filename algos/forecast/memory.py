@@ -14,9 +14,10 @@ from torch import Tensor
 from algos.forecast.evidence import log_bayes_factor
 
 PERIODS = 12
+LATEST_BREAK = PERIODS - 2  # one odd period must not erase all the others
 HALF_LIVES = (6.0, 3.0, 1.5)  # periods
 UNSTEADINESS = (1.0, 4.0)  # the variance of a period's weight about the mean, over that of the mean
-UNSTEADY, FADING, DRIFTING, BREAK = 0.2, 0.1, 0.02, 0.1  # the chance of each, before the bars are seen
+UNSTEADY, FADING, DRIFTING, BREAK = 0.2, 0.1, 0.02, 0.02  # the chance of each, before the bars are seen
 
 
 class Memory(NamedTuple):
@@ -33,7 +34,7 @@ class Memory(NamedTuple):
 _CHANGES = [
     (Memory(), 1 - UNSTEADY - FADING - DRIFTING - BREAK),
     *((Memory(half_life), FADING / len(HALF_LIVES)) for half_life in HALF_LIVES),
-    *((Memory(since=period), BREAK / (PERIODS - 1)) for period in range(1, PERIODS)),
+    *((Memory(since=period), BREAK / LATEST_BREAK) for period in range(1, LATEST_BREAK + 1)),
 ]
 _WEIGHTS = torch.stack(
     [torch.stack([memory.weights(now) for now in range(PERIODS)]) for memory, _ in _CHANGES]
