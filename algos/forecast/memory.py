@@ -17,7 +17,7 @@ PERIODS = 12
 LATEST_BREAK = PERIODS - 2  # one odd period must not erase all the others
 HALF_LIVES = (6.0, 3.0, 1.5)  # periods
 UNSTEADINESS = (1.0, 4.0)  # the variance of a period's weight about the mean, over that of the mean
-UNSTEADY, FADING, DRIFTING, BREAK = 0.2, 0.1, 0.02, 0.02  # the chance of each, before the bars are seen
+UNSTEADY, FADING, DRIFTING, BREAK = 0.2, 0.1, 0.02, 0.1  # the chance of each, before the bars are seen
 
 
 class Memory(NamedTuple):

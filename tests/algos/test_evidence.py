@@ -30,7 +30,7 @@ def test_a_bayes_factor_is_the_ratio_of_the_two_marginal_likelihoods():
     assert float(found) == pytest.approx(log_factor_of_rows(VARIANCE * np.outer(X, X)))
 
 
-@pytest.mark.parametrize("since", [0, 1, 7, 11])
+@pytest.mark.parametrize("since", [0, 1, 7, 10])
 def test_a_break_is_judged_as_two_unrelated_weights_and_no_break_as_one(since):
     same_side = np.equal.outer(since <= PERIOD, since <= PERIOD)
     expected = log_factor_of_rows(VARIANCE * np.outer(X, X) * same_side)
@@ -88,3 +88,7 @@ def test_the_posterior_mean_is_a_ridges_however_many_markets_repeat_the_same_row
 def test_a_quiet_stretch_never_counts_as_more_evidence_than_its_rows():
     found = widening(torch.eye(2), torch.eye(2), torch.diag(torch.tensor([0.25, 3.0])))
     assert found.tolist() == [1, 3]
+
+
+def test_no_memory_keeps_the_last_period_alone():
+    assert min(int((memory.weights() > 0).sum()) for memory in MEMORIES) == 2
