@@ -7,6 +7,7 @@ from data.own_features import STRONGEST_FORECAST
 from data.rolling import Integers
 from envs.sizing import Floats
 
+ENTRIES = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # of the bands that are tried, in root mean squares of the forecast
 LEAST_BET = 0.25  # of a side that is kept for what it would cost to leave it and come back
 
 

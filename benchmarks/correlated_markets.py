@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from algos.bets import banded
+from algos.bets import ENTRIES, banded
 from benchmarks.positions import trade_positions
 from data.bars import PRICE_SCALE, Bars
 from data.instruments.contracts import Contract
@@ -26,7 +26,7 @@ from envs.rules import Window
 from envs.settings import EnvSettings
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.strategies.base import cut
-from evaluation.strategies.ridge import ENTRIES, EXITS
+from evaluation.strategies.ridge import EXITS
 
 CORRELATION = 0.2
 DAYS_A_YEAR = 261  # every weekday

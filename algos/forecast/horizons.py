@@ -27,10 +27,8 @@ def lasting_of(sample: Sample, signals: Tensor) -> Lasting:
     sums = torch.zeros(1 + len(HORIZONS), columns, columns, dtype=torch.float64)
     for rows in sample.stretches:
         now, start = torch.cat((sample.inputs(rows), signals[rows]), 1), torch.arange(len(rows))
-        so_far, weighted = (
-            torch.nn.functional.pad(now.cumsum(0), (0, 0, 1, 0)),
-            now / sample.noise[rows, None] ** 2,
-        )
+        so_far = torch.nn.functional.pad(now.cumsum(0), (0, 0, 1, 0))
+        weighted = now / sample.noise[rows, None] ** 2
         sums[0] += weighted.T @ now
         for index, horizon in enumerate(HORIZONS, 1):
             end = (start + horizon).clamp(max=len(rows))

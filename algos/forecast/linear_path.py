@@ -66,9 +66,8 @@ class LinearPath:
     def memory_log_odds(self) -> Tensor:
         """[memories] that the features together have an edge."""
         directions = torch.linalg.eigh(self._gram.sum(0))[1]
-        wider = widening(
-            directions, self._gram, self._spread
-        )  # in each period: a crisis brings little evidence
+        # Each period has its own, so that a crisis brings little evidence.
+        wider = widening(directions, self._gram, self._spread)
         scores = self._scores(self.sample.standard_return) @ directions / wider
         sizes = along(directions, self._gram) / wider
         variances = self._variances(sizes.sum(), 1)

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from algos.bets import banded
+from algos.bets import ENTRIES, banded
 from algos.forecast.network import HORIZONS
 from envs.sizing import Floats
 
 ROUND_TRIPS = 3  # that a usual forecast must earn over the horizon which sizes its bets
 LONGEST_BET = 16  # decisions
-ENTRIES = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in root mean squares of the forecast
 EXITS = (0.0, 0.5)  # as shares of the entry
 AMPLE_SHARPE = 2.5  # an agent that promises more asks no more of a position than one with this ratio would
 

@@ -62,10 +62,8 @@ class ForecastEnsemble(Ensemble):
         closes = sampled(outcomes.known_in(rules, [Window(window.start - 1, window.end)]), most)
         if not len(closes):
             return None
-        move, noise = (
-            self._moves(self._for_members(rules.observations(closes)))[..., 0],
-            outcomes.noise[closes],
-        )
+        move = self._moves(self._for_members(rules.observations(closes)))[..., 0]
+        noise = outcomes.noise[closes]
         mass = self.network.logits(move, torch.from_numpy(noise)).softmax(-1).mean(0).numpy()
         unit = self.unit_usd(rules, closes)
         support = np.outer(noise * unit, self.network.support.numpy())

@@ -38,10 +38,8 @@ def weighed(
     residual = sample.standard_return - parts.sum(1) / sample.noise
     linear = path.prior(residual, memory.weights())
     residual -= sample.linear(linear.expected) / sample.noise
-    classes, lasting = (
-        class_prior(sample, known, residual, memory.weights(), path.unit),
-        lasting_of(sample, parts),
-    )
+    classes = class_prior(sample, known, residual, memory.weights(), path.unit)
+    lasting = lasting_of(sample, parts)
 
     rows = torch.cat(sample.stretches)
     slopes = torch.column_stack((linear.expected, classes.expected))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from algos.bets import banded, bet_on, latest
+from algos.bets import ENTRIES, banded, bet_on, latest
 from algos.forecast.outcomes import outcomes_of
 from data.rolling import Integers, lagged
 from data.times import DAY_NS
@@ -20,7 +20,6 @@ from evaluation.strategies.base import Contest, Strategy, cut, position_for, spa
 
 FITTED_SHARE = 0.8  # of a training window; the rest chooses the penalty and the band
 PENALTIES = (1e-3, 0.1, 1.0, 10.0)  # for each decision trained on
-ENTRIES = (0.25, 0.5, 1.0, 1.5, 2.0, 3.0)  # in root mean squares of the forecast
 EXITS = (-1.0, -0.5, 0.0, 0.5)  # as shares of the entry
 LEAST_DECISIONS = 100
 LEAST_BET = 0.5
