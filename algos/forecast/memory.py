@@ -31,16 +31,19 @@ class Memory(NamedTuple):
         return counts * 0.5 ** ((now - 1 - period) / self.half_life)
 
 
+# On either side of a break the edge may be steady or unsteady, so each break is there twice.
+_BREAKS = [(Memory(since=period), BREAK / LATEST_BREAK / 2) for period in range(1, LATEST_BREAK + 1)]
 _CHANGES = [
     (Memory(), 1 - UNSTEADY - FADING - DRIFTING - BREAK),
     *((Memory(half_life), FADING / len(HALF_LIVES)) for half_life in HALF_LIVES),
-    *((Memory(since=period), BREAK / LATEST_BREAK) for period in range(1, LATEST_BREAK + 1)),
+    *_BREAKS,
 ]
 _WEIGHTS = torch.stack(
     [torch.stack([memory.weights(now) for now in range(PERIODS)]) for memory, _ in _CHANGES]
 )
 MEMORIES, CHANCES = zip(
     *_CHANGES,
+    *_BREAKS,
     *[(Memory(), UNSTEADY / len(UNSTEADINESS))] * len(UNSTEADINESS),
     (Memory(min(HALF_LIVES)), DRIFTING),
     strict=True,
@@ -52,10 +55,14 @@ def log_bayes_factors(score: Tensor, information: Tensor, prior_variance: Tensor
     earlier_score, earlier_information = _WEIGHTS @ score, _WEIGHTS @ information
     before = log_bayes_factor(earlier_score, earlier_information, prior_variance)
     after = log_bayes_factor(earlier_score + score, earlier_information + information, prior_variance)
-    unsteady = (_if_unsteady(score, information, prior_variance, share) for share in UNSTEADINESS)
-    return torch.vstack(
-        ((after - before).sum(1), *unsteady, _if_drifting(score, information, prior_variance))
+    broken = (
+        _if_unsteady(score[:since], information[:since], prior_variance, min(UNSTEADINESS))
+        + _if_unsteady(score[since:], information[since:], prior_variance, min(UNSTEADINESS))
+        for since in range(1, LATEST_BREAK + 1)
     )
+    unsteady = (_if_unsteady(score, information, prior_variance, share) for share in UNSTEADINESS)
+    drifting = _if_drifting(score, information, prior_variance)
+    return torch.vstack(((after - before).sum(1), *broken, *unsteady, drifting))
 
 
 def _if_drifting(score: Tensor, information: Tensor, prior_variance: Tensor | float) -> Tensor:

@@ -24,6 +24,8 @@ LEAST_T = 3.0  # that is expected of one, however short the window
 LEAST_CHANCE = 0.05  # that a signal is real, to be handed on
 FIRST_TRUST, TRUST_DEVIATION = 0.5, 0.5  # the share of its forecasts that come true, before any is tried
 FIRST_TRIED = 2  # period
+# Of a factor's variance. One that moves more slowly stands in for the date, and would hide a break.
+MOST_BETWEEN_PERIODS = 0.25
 _LIKELIEST = 256  # terms, which choose the memory
 
 
@@ -62,8 +64,9 @@ class TermSearch:
         prior = SPANS * span_prior[:, None] * shapes
         prior[0], prior[:, 0] = 0.9 * ALL_DAY * shapes, CLOCK * span_prior
         prior[0, 0] = 0.1 * ALL_DAY  # the drift
-        products = torch.ones(self.inputs, self.inputs).triu(1)
-        products[0] = 0
+        is_factor = _share_between_periods(sample) < MOST_BETWEEN_PERIODS
+        is_factor[0] = False
+        products = is_factor.outer(is_factor).float().triu(1)
         prior = torch.cat((prior.flatten(), (PRODUCTS * products / products.sum().clamp(min=1)).flatten()))
         prior = prior.double() * (self.information.sum(0) > 1e-6)
         self.log_prior = (prior / prior.sum().clamp(min=1e-300)).log()
@@ -208,6 +211,14 @@ def _regression(value: Tensor, returns: Tensor, counts: Tensor, sample: Sample) 
     products, information = value * returns, float(counts @ value**2)
     spread = float(sample.clustered(products * counts.sqrt()).square().sum())
     return float(counts @ products), information, max(information, spread, 1e-12)
+
+
+def _share_between_periods(sample: Sample) -> Tensor:  # [inputs]
+    """Of each input's variance, the part that its means in the periods explain."""
+    counts = torch.bincount(sample.period, minlength=PERIODS)[:, None]
+    sums = torch.stack([sample.raw[sample.rows_of(period)].sum(0) for period in range(PERIODS)])
+    means = (sums / counts.clamp(min=1) - sums.sum(0) / counts.sum()) / sample.deviation
+    return (counts * means**2).sum(0) / counts.sum()
 
 
 def _prior_deviation(kept: float, information: float) -> float:

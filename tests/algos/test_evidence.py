@@ -45,6 +45,15 @@ def test_an_unsteady_edge_is_judged_as_a_mean_and_a_weight_for_each_period():
     assert factors_by_memory()[-1 - len(UNSTEADINESS) : -1] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("since", [1, 7, 10])
+def test_an_unsteady_edge_that_breaks_is_judged_as_two_means_and_a_weight_for_each_period(since):
+    alike = 1.0 * np.equal.outer(since <= PERIOD, since <= PERIOD) + np.equal.outer(PERIOD, PERIOD)
+    _, unsteady = (row for row, memory in enumerate(MEMORIES) if memory.since == since)
+    assert factors_by_memory()[unsteady] == pytest.approx(
+        log_factor_of_rows(VARIANCE * np.outer(X, X) * alike)
+    )
+
+
 def test_a_drifting_edge_is_judged_as_a_mean_and_a_slope_in_time():
     time = np.linspace(-1, 1, 12)[np.asarray(PERIOD)]
     time = time - np.average(time, weights=np.square(X))

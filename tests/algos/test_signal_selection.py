@@ -99,6 +99,18 @@ def test_old_bars_fade_where_the_edge_does(signals):
     assert memory.since == 0 and memory.half_life < PERIODS
 
 
+@pytest.mark.parametrize("signals", [0, 1])
+def test_a_loud_and_unsteady_edge_is_forgotten_where_it_turns(signals):
+    slopes = [1.3, 0.5, 1.0, 0.4, 1.4, 0.6, 1.1, 0.9, -0.5, -1.2, -0.6, -1.1]
+    assert weighed(made_up(by_period(slopes)), Known(), signals, 1.0, 0.0).memory == Memory(since=8)
+
+
+def test_a_feature_that_only_tells_the_date_is_no_factor_and_hides_no_turn():
+    sample = made_up(by_period([0.2] * 7 + [-0.2] * 5))
+    sample.raw[:, 4] = torch.where(sample.period < 7, 1.0, -1.0)
+    assert weighed(sample, Known(), 1, 1.0, 0.0).memory == Memory(since=7)
+
+
 def test_a_bar_counts_half_for_each_half_life_and_nothing_before_a_break():
     assert Memory(half_life=3).weights()[2::3].tolist() == [1 / 8, 1 / 4, 1 / 2, 1]
     assert Memory(since=9).weights().tolist() == [0] * 9 + [1] * 3
