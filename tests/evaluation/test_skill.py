@@ -31,9 +31,9 @@ WINDOWS = sessions(22, 23), sessions(23, 24)
 def policy():
     env = {"feature_set": 2, "drop_features": ["views"], "max_position": 2}
     folds = [Fold(sessions(19, end), sessions(end - 1, end)) for end in (21, 22)]
-    job = forecast_job(folds, env=env, network={"ensemble": 2}, train={"epochs": 2})
+    job = forecast_job(folds, env=env, network={"ensemble": 2}, train={"epochs": 8})
     bars = observed(as_universe(market(24)), job.settings.env)
-    return Policy.of(trained(job, bars).network, bars, job, 2)
+    return Policy.of(trained(job, bars).network, bars, job, 8)
 
 
 def promising(policy, *sharpes):
@@ -205,7 +205,7 @@ def test_the_live_policy_builds_the_features_and_repeats_a_smaller_backtest_acro
     assert "cash.vwap" in policy.info.feature_names
     with pytest.warns(UserWarning, match="60% of full size: it lost"):
         assert_same_as_backtest(
-            LivePolicy(path, "ES", "1m"), smaller, market(24), 23 * SESSION - 60, 23 * SESSION + 60
+            LivePolicy(path, "ES", "1m"), smaller, market(24), 23 * SESSION - 60, 23 * SESSION + 240
         )
 
 
@@ -235,7 +235,7 @@ def test_the_report_sets_the_forecast_beside_the_move_that_followed_in_dollars(p
     # The move after a window's last decision ends beyond that window.
     moves = np.concatenate([np.diff(bars.open[slice(*window)]) for window in WINDOWS]) / 1e9 * 50 * 2
     assert returns.realised == pytest.approx(moves, abs=0.01)
-    assert np.polyfit(returns.expected, returns.realised, 1)[0] == pytest.approx(1, abs=0.35)
+    assert np.polyfit(returns.expected, returns.realised, 1)[0] == pytest.approx(1, abs=0.2)
     assert returns.predicted_share.sum() == pytest.approx(1)
     held = np.flatnonzero(np.abs(result.statement.before) == 2)[:50]
     seen = result.strategy, result.statement.rules, WINDOWS
