@@ -14,7 +14,7 @@ MAX_BATCH_SIZE = 8192  # of those chosen automatically
 ONLY_READ_BY = {"classic": classic.READS, "forecast": forecast.READS}
 
 
-class NetworkSettings(Section):
+class NetworkSettings(forecast.ForecastNetworkSettings):
     kind: str = "mlp"
     """The Q-network's class, by its name in `algos/classic/network.py`. `mlp` is a stack of ReLU layers."""
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((32,), min_length=1, max_length=16)

@@ -1,6 +1,7 @@
 """A new forecast network: each member's priors, histogram and prices come from its training window alone."""
 
 import math
+from collections import defaultdict
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,6 +11,7 @@ from algos.forecast.network import LEAST_COST, TERMS_A_SIGNAL, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
 from algos.forecast.priors import known_of
 from algos.forecast.sample import periods_of, sample_of
+from algos.forecast.settings import PriorSettings
 from algos.forecast.weighing import Weighed, weighed
 from algos.formulas import two_hot
 from algos.job import Job
@@ -54,8 +56,11 @@ def new_network(pool: Pool, job: Job) -> ForecastNetwork:
     set_scaling(network, pool, job)
     seed_weights(network, job)
     network.keeping.bias.fill_(FIRST_CONTINUATION)
-    for index, fold in enumerate(job.folds):
-        _fit(network, job.members.rows(fold=index), pool, fold.train, job)
+    alike = defaultdict(list)
+    for row, (fold, seed) in enumerate(job.members):
+        alike[job.folds[fold].train, job.settings.learner.priors_of(seed)].append(row)
+    for (window, priors), members in alike.items():
+        _fit(network, members, pool, window, job, priors)
     return network
 
 
@@ -64,7 +69,9 @@ def bar_bytes(job: Job, observation: int) -> int:
     return 120 + 4 * observation + 2 * 4 * len(job.members) * (3 + job.settings.learner.signals)
 
 
-def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Window, job: Job) -> None:
+def _fit(
+    network: ForecastNetwork, members: list[int], pool: Pool, window: Window, job: Job, priors: PriorSettings
+) -> None:
     learner, outcomes = job.settings.learner, outcomes_of(pool)
     rows, extent = outcomes.known_in(pool, pool.pieces(window)), extent_of(pool, window)
     returns = torch.from_numpy(outcomes.standard_return()[rows])
@@ -73,7 +80,7 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
     counts += 0.01
     network.log_histogram[members] = ((counts + counts.flip(0)) / (2 * counts.sum())).log()
     # A portfolio's Sharpe ratio grows with the root of its markets, so each need promise that much less.
-    network.risk[members] = risk = learner.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
+    network.risk[members] = risk = priors.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
     costs = pool.order_cost / units(pool)
     costs = np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)])
     network.typical[members] = torch.tensor([1.0, max(float(costs.mean()), LEAST_COST)])
@@ -83,12 +90,13 @@ def _fit(network: ForecastNetwork, members: list[int], pool: Pool, window: Windo
 
     network.first_ns[members] = torch.from_numpy(periods_of(pool, rows))
     given = tuple(rule_features(pool.market.markets[0], pool.settings.rules))
-    asked = window, learner.signals, learner.doubt, learner.library, given, len(network.support)
+    believed = priors.doubt, priors.rule_trust, priors.half_life_years, priors.horizon
+    asked = window, learner.signals, believed, learner.library, given, len(network.support)
     if asked not in (done := _WEIGHED.setdefault(pool, {})):
-        known = known_of(pool.market.feature_names, given, learner.library, extent.markets)
+        known = known_of(pool.market.feature_names, given, learner.library, extent.markets, priors.rule_trust)
         sample = sample_of(network, members[0], pool, rows, extent)
         done[asked] = weighed(
-            sample, known, learner.signals, learner.doubt, float(np.median(costs)), pool.terms.only
+            sample, known, learner.signals, priors, float(np.median(costs)), pool.terms.only
         )
     _set_priors(network, members, done[asked])
 

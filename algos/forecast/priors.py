@@ -36,7 +36,9 @@ class Known(NamedTuple):
     classes: int = 0  # the last inputs are their flags
 
 
-def known_of(names: Sequence[str], given: Sequence[str], library: bool, markets: float) -> Known:
+def known_of(
+    names: Sequence[str], given: Sequence[str], library: bool, markets: float, trust: float = 1.0
+) -> Known:
     """Of the features `names`. Those that are `given` came by --rule, and count without the `library`."""
     inputs = {name: column for column, name in enumerate(names, 1)}
     chance, sharpe = GIVEN
@@ -45,7 +47,7 @@ def known_of(names: Sequence[str], given: Sequence[str], library: bool, markets:
         Hypothesis({inputs[name]: 1.0}, chance, sharpe) for name in dict.fromkeys(given) if name in inputs
     ]
     if not library:
-        return Known(tuple(found))
+        return Known(_trusted(found, trust))
     published = {name.removeprefix(PREFIX): inputs[name] for name in names if group_of(name) == "rules"}
     chance, sharpe = WITHIN_A_DAY
     found += [
@@ -57,4 +59,8 @@ def known_of(names: Sequence[str], given: Sequence[str], library: bool, markets:
         scale = LIBRARY_SCALE / sum(slow.values())
         found.append(Hypothesis({column: scale * weight for column, weight in slow.items()}, *SLOW_MIX, True))
     rules = tuple(column for name, column in published.items() if name not in MIXES)
-    return Known(tuple(found), rules, sum(map(is_class, names)))
+    return Known(_trusted(found, trust), rules, sum(map(is_class, names)))
+
+
+def _trusted(hypotheses: Sequence[Hypothesis], trust: float) -> tuple[Hypothesis, ...]:
+    return tuple(belief._replace(sharpe=trust * belief.sharpe) for belief in hypotheses if trust)

@@ -23,7 +23,9 @@ class Promise(NamedTuple):
     risk: float  # what such a position must promise in a decision
 
 
-def promise_of(forecasts: Floats, cost: float, decisions_a_year: float, only: int = 0) -> Promise:
+def promise_of(
+    forecasts: Floats, cost: float, decisions_a_year: float, only: int = 0, bet_decisions: int = 0
+) -> Promise:
     """`forecasts` [1 + horizons, decisions] follow each other in time. A year's count as unrelated.
 
     With `only` at 1 it holds no short position, and at -1 no long one.
@@ -31,7 +33,8 @@ def promise_of(forecasts: Floats, cost: float, decisions_a_year: float, only: in
     """
     sizes, horizons = np.sqrt(np.mean(forecasts**2, 1)), (1, *HORIZONS)
     pays = sizes * horizons >= ROUND_TRIPS * 2 * cost
-    horizon = int(np.argmax(pays | np.equal(horizons, LONGEST_BET)))
+    shortest = int(np.argmax(pays | np.equal(horizons, LONGEST_BET)))
+    horizon = horizons.index(bet_decisions) if bet_decisions else shortest
     found = [(0.0, 0.0)]
     for entry, share in product(sizes[horizon] * np.array(ENTRIES), EXITS):
         position = banded(forecasts[horizon], entry, entry * share)

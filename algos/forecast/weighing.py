@@ -8,10 +8,11 @@ from torch import Tensor
 from algos.forecast.asset_classes import class_prior
 from algos.forecast.horizons import Lasting, lasting_of
 from algos.forecast.linear_path import LinearPath, LinearPrior
-from algos.forecast.memory import Memory, likeliest_memory
+from algos.forecast.memory import PERIODS, Memory, likeliest_memory
 from algos.forecast.priors import Known
 from algos.forecast.promise import Promise, promise_of
 from algos.forecast.sample import Sample
+from algos.forecast.settings import PriorSettings
 from algos.forecast.signal_selection import Signal, TermSearch
 
 
@@ -27,14 +28,16 @@ class Weighed(NamedTuple):
 
 
 def weighed(
-    sample: Sample, known: Known, most_signals: int, odds_against: float, cost: float, only: int = 0
+    sample: Sample, known: Known, most_signals: int, priors: PriorSettings, cost: float, only: int = 0
 ) -> Weighed:
     """`cost` is a trade's usual one, in the units of the forecast. `only` is the one allowed side."""
-    path = LinearPath(sample, known, odds_against)
+    path, half_life = LinearPath(sample, known, priors.doubt), priors.half_life_years
+    given = Memory(half_life * PERIODS / sample.extent.years) if half_life else None
     if most_signals:
-        memory, signals, parts = _searched(path, TermSearch(sample, odds_against), most_signals)
+        memory, signals, parts = _searched(path, TermSearch(sample, priors.doubt), most_signals, given)
     else:
-        memory, signals, parts = likeliest_memory(path.memory_log_odds()[None]), [], sample.raw[:, :0]
+        memory = given or likeliest_memory(path.memory_log_odds()[None])
+        signals, parts = [], sample.raw[:, :0]
     residual = sample.standard_return - parts.sum(1) / sample.noise
     linear = path.prior(residual, memory.weights())
     residual -= sample.linear(linear.expected) / sample.noise
@@ -48,7 +51,7 @@ def weighed(
     left = torch.nn.functional.pad(lasting.signals, (1, 0), value=1.0)
     forecasts = (sample.inputs(rows) @ slopes.float() * counts).sum(-1) + (parts[rows].double() @ left).T
     unrelated_a_year = len(parts) / sample.extent.years / path.widening_along(linear.expected)
-    promise = promise_of(forecasts.numpy(), cost, unrelated_a_year, only)
+    promise = promise_of(forecasts.numpy(), cost, unrelated_a_year, only, priors.horizon)
     return Weighed(
         memory,
         linear,
@@ -61,11 +64,13 @@ def weighed(
     )
 
 
-def _searched(path: LinearPath, search: TermSearch, most_signals: int) -> tuple[Memory, list[Signal], Tensor]:
+def _searched(
+    path: LinearPath, search: TermSearch, most_signals: int, given: Memory | None
+) -> tuple[Memory, list[Signal], Tensor]:
     """Rules, terms and all the features together may explain the same moves. The best attested goes first."""
     sample, returns = path.sample, path.sample.standard_return
     scores = search.scores(returns)
-    memory = likeliest_memory(torch.stack((path.memory_log_odds(), search.memory_log_odds(scores))))
+    memory = given or likeliest_memory(torch.stack((path.memory_log_odds(), search.memory_log_odds(scores))))
     first, log_odds = path.prior(returns, memory.weights(), features=False), search.log_odds(scores, memory)
     if first.features_log_odds > max(log_odds - first.rules_log_factor, 0):
         first = path.prior(returns, memory.weights())

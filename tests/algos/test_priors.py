@@ -9,6 +9,7 @@ from torch.testing import assert_close
 from algos.forecast.linear_path import LinearPath
 from algos.forecast.memory import Memory
 from algos.forecast.priors import GIVEN, SLOW_MIX, Known, known_of
+from algos.forecast.settings import PriorSettings
 from algos.forecast.weighing import weighed
 from data.library.rules import LIBRARY_SCALE, LIBRARY_WEIGHTS
 from tests.algos.samples import made_up, nothing
@@ -19,7 +20,7 @@ ONE_SHARPE = 1 / math.sqrt(A_YEAR)  # the slope on a standard normal feature
 
 
 def weighed_with(sample, given=(), library=True):
-    return weighed(sample, known_of(NAMES, given, library, 1), 0, 2.0, 0.0)
+    return weighed(sample, known_of(NAMES, given, library, 1), 0, PriorSettings(doubt=2), 0.0)
 
 
 def earning(sharpe, years):
@@ -45,7 +46,10 @@ def test_with_no_evidence_the_forecast_is_the_librarys_mix_of_the_rules_as_they_
 
 def test_without_the_library_its_rules_are_features_like_any_other():
     sample = made_up(lambda s: 0.05 * s.raw[:, 1])
-    found, unnamed = weighed_with(sample, library=False), weighed(sample, Known(), 0, 2.0, 0.0)
+    found, unnamed = (
+        weighed_with(sample, library=False),
+        weighed(sample, Known(), 0, PriorSettings(doubt=2), 0.0),
+    )
     assert not found.first_slopes.any() and not found.linear.mean.any()
     assert_close(found.linear.expected, unnamed.linear.expected)
 

@@ -8,6 +8,7 @@ import torch
 from algos.forecast.memory import PERIODS, Memory
 from algos.forecast.network import SLOTS
 from algos.forecast.priors import Known
+from algos.forecast.settings import PriorSettings
 from algos.forecast.signal_selection import TermSearch
 from algos.forecast.weighing import weighed
 from tests.algos.samples import made_up, nothing
@@ -89,26 +90,32 @@ def test_a_term_that_was_real_in_one_early_period_is_trusted_less_than_a_steady_
     ids=["noise", "steady", "unsteady", "turned", "begun"],
 )
 def test_the_memory_keeps_every_bar_unless_the_edge_changed_for_good(slopes, expected, signals):
-    assert weighed(made_up(by_period(slopes)), Known(), signals, 1.0, 0.0).memory == expected
+    assert (
+        weighed(made_up(by_period(slopes)), Known(), signals, PriorSettings(doubt=1), 0.0).memory == expected
+    )
 
 
 @pytest.mark.parametrize("signals", [0, 1])
 def test_old_bars_fade_where_the_edge_does(signals):
     slopes = torch.linspace(0.15, 0, PERIODS).tolist()
-    memory = weighed(made_up(by_period(slopes), rows=12_000, seed=1), Known(), signals, 1.0, 0.0).memory
+    memory = weighed(
+        made_up(by_period(slopes), rows=12_000, seed=1), Known(), signals, PriorSettings(doubt=1), 0.0
+    ).memory
     assert memory.since == 0 and memory.half_life < PERIODS
 
 
 @pytest.mark.parametrize("signals", [0, 1])
 def test_a_loud_and_unsteady_edge_is_forgotten_where_it_turns(signals):
     slopes = [1.3, 0.5, 1.0, 0.4, 1.4, 0.6, 1.1, 0.9, -0.5, -1.2, -0.6, -1.1]
-    assert weighed(made_up(by_period(slopes)), Known(), signals, 1.0, 0.0).memory == Memory(since=8)
+    assert weighed(
+        made_up(by_period(slopes)), Known(), signals, PriorSettings(doubt=1), 0.0
+    ).memory == Memory(since=8)
 
 
 def test_a_feature_that_only_tells_the_date_is_no_factor_and_hides_no_turn():
     sample = made_up(by_period([0.2] * 7 + [-0.2] * 5))
     sample.raw[:, 4] = torch.where(sample.period < 7, 1.0, -1.0)
-    assert weighed(sample, Known(), 1, 1.0, 0.0).memory == Memory(since=7)
+    assert weighed(sample, Known(), 1, PriorSettings(doubt=1), 0.0).memory == Memory(since=7)
 
 
 def test_a_bar_counts_half_for_each_half_life_and_nothing_before_a_break():
@@ -124,7 +131,7 @@ def test_many_weak_features_count_as_well_as_one_strong_one(real):
     slopes = (torch.arange(36) < real) * (-1.0) ** torch.arange(36) * size / math.sqrt(real)
     for seed in range(4):
         sample = made_up(lambda s: s.raw[:, 1:] @ slopes, features=36, seed=seed)
-        shares.append(weighed(sample, Known(), 2, 2.0, 0.0).promise.sizes[0] / size)
+        shares.append(weighed(sample, Known(), 2, PriorSettings(doubt=2), 0.0).promise.sizes[0] / size)
     assert sum(shares) / 4 == pytest.approx(1, abs=0.12)
 
 
@@ -133,5 +140,5 @@ def test_a_thin_edge_is_shrunk_as_by_a_ridge_that_knows_its_size():
     sample = made_up(lambda s: s.raw[:, 1:] @ slopes, features=36, seed=1)
     inputs = sample.inputs(slice(None))
     ridge = torch.linalg.solve(inputs.T @ inputs + torch.eye(37) / 0.03**2, sample.standard_return @ inputs)
-    found = weighed(sample, Known(), 2, 2.0, 0.0).linear.expected
+    found = weighed(sample, Known(), 2, PriorSettings(doubt=2), 0.0).linear.expected
     assert (found - ridge).norm() < 0.1 * ridge.norm()
