@@ -9,10 +9,9 @@ from algos.policy import FULL_SIZE, Policy
 from data.universe import Universe
 from envs.rules import Window
 from envs.sizing import Floats
-from evaluation.accounts.tables import write_tables
 from evaluation.result import Result
 from evaluation.statistics.skill import evidence_before, size_after
-from evaluation.stored import store_accounts
+from evaluation.stored import store_result
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import trade
 from evaluation.tries import tries_beside
@@ -47,12 +46,7 @@ def judge_holdout(folder: RunFolder, result: Result) -> dict[str, Any]:
     """Stores its accounts and tables, and returns summary.json's `holdout`."""
     portfolio, universe = result.portfolio, result.universe
     tries = tries_beside(folder, universe, universe.span(*portfolio.window), portfolio.net_pnl_usd)
-    holdout = dict(result.knowing(tries=tries).summary)
+    holdout = result.knowing(tries=tries).summary
     if holdout["verdict"] is None:
         raise RunError(f"The holdout cannot be judged. {holdout['reason']}")
-    holdout["importance"] = result.importance
-    if seeds := result.seeds():
-        holdout["seeds"] = seeds
-    store_accounts(folder.accounts_file, result)
-    write_tables(portfolio, folder.path)
-    return holdout
+    return store_result(result, folder.accounts_file, folder.path)

@@ -23,11 +23,12 @@ from evaluation.replay import Time, replay
 from evaluation.result import Result
 from evaluation.stored import read_accounts, store_accounts
 from evaluation.strategies.agent import Agent
+from evaluation.validation import Winner
 from migrations.bars import recovered_market
 from migrations.holdouts import HoldoutWithoutBars, upgraded_holdout
 from migrations.records import with_size
 from ops.errors import RunError
-from ops.run_folder import HOLDOUT, RunFolder
+from ops.run_folder import HOLDOUT, VALIDATION, RunFolder
 from ops.trial_record import TrialRecord
 
 TRIAL_COLUMNS = ("validation_sharpe", "best_epoch", "epochs", "status", "stop_reason")
@@ -153,6 +154,21 @@ class Run:
         return result.knowing(
             summary=judged, **{name: judged[name] for name in judged.keys() & {"importance"}}
         )
+
+    @cached_property
+    def validation(self) -> Result | None:
+        """The `winner` on the bars that chose it, so it has no verdict. None if no trial has a score.
+
+        A run that left its holdout unseen has stored it. For any other it is traded now.
+        """
+        if not self.winner:
+            return None
+        agent = Winner.of(self.winner, self.settings["train.algo"])
+        if not ((stored := self.summary.get(VALIDATION)) and self.folder.validation_accounts_file.exists()):
+            return agent.validated(self.universe)
+        pool = Pool(self.universe, agent.settings)
+        result = read_accounts(self.folder.validation_accounts_file, agent, pool)
+        return result.knowing(summary=stored, importance=stored["importance"])
 
     def replay(
         self, checkpoint: Path | str, start: Time | None = None, end: Time | None = None, fold: int = -1

@@ -14,12 +14,23 @@ from envs.pool import Pool
 from envs.rules import Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Holdings, Statement
+from evaluation.accounts.tables import write_tables
 from evaluation.diagnostics.thoughts import Returns, Thoughts
 from evaluation.result import Result
 from evaluation.strategies.base import Strategy, spanning
 from ops.array_file import read_arrays, write_arrays
 
 FORMAT = 1
+
+
+def store_result(result: Result, accounts_file: Path, tables_folder: Path) -> dict[str, Any]:
+    """Returns what summary.json keeps of it."""
+    summary = result.summary | {"importance": result.importance}
+    if seeds := result.seeds():
+        summary["seeds"] = seeds
+    store_accounts(accounts_file, result)
+    write_tables(result.portfolio, tables_folder)
+    return summary
 
 
 def store_accounts(path: Path, result: Result) -> None:

@@ -235,6 +235,16 @@ def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]
     return [*lines, f"Verdict: {result['verdict'] or 'none'}. {result['reason']}", *result["notices"]]
 
 
+def score_sentence(validation: Mapping[str, Any], score: float) -> str:
+    """Why the Sharpe ratio of summary.json's `validation` is not its trial's score. Empty if it is."""
+    if f"{validation['sharpe']:z.2f}" == f"{score:z.2f}":
+        return ""
+    return (
+        f"The trial's score is {score:z.2f}, from a new account for each fold. Here one account trades all "
+        f"folds in turn, as on a holdout, which gives {validation['sharpe']:z.2f}."
+    )
+
+
 def search_line(search: dict[str, Any]) -> str:
     """`search` is what `selection.search_statistics` returns."""
     deflated, overfitting = (

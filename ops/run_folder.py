@@ -16,13 +16,14 @@ from ops.trial_record import TrialRecord
 
 PLAN_FORMAT, SUMMARY_FORMAT = 5, 2
 HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
+VALIDATION = "validation"  # the winner on its folds, if the holdout is left unseen
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
 MARKET = "market"  # the run's own copy of its bars
 STAGED = "staged"  # what `pods launch` sends ahead of a run
 OTHER_NAMES = (
     *(REFIT_POLICY, "trades.csv", "equity.csv", "fills.csv", "run.log", SYSTEM_CSV, Heartbeat.FILE),
-    *("trials", MARKET, HOLDOUT, REFIT, SYSTEM),
+    *("trials", MARKET, VALIDATION, HOLDOUT, REFIT, SYSTEM),
 )
 
 
@@ -37,6 +38,8 @@ class RunFolder:
         self.report_file = self.path / "report.html"
         self.market_folder = self.path / MARKET
         self.accounts_file = self.path / HOLDOUT / "accounts.bin"
+        self.validation_folder = self.path / VALIDATION
+        self.validation_accounts_file = self.validation_folder / "accounts.bin"
 
     def trial_folder(self, trial_id: str) -> Path:
         return self.path / trial_id if trial_id in (HOLDOUT, REFIT) else self.path / "trials" / trial_id
@@ -74,6 +77,9 @@ class RunFolder:
         """The summary's `policy` and `holdout`, which nothing changes once there is a verdict. Else empty."""
         summary = self.read_summary() if self.summary_file.exists() else {}
         return {name: summary[name] for name in ("policy", HOLDOUT)} if summary.get(HOLDOUT) else {}
+
+    def is_complete(self) -> bool:
+        return self.summary_file.exists() and self.read_summary()["status"] == "complete"
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.summary_file, {"format": SUMMARY_FORMAT, **summary})

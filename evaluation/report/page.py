@@ -1,4 +1,4 @@
-"""What a run's folder holds, or what a backtest found, through the template. It trades nothing."""
+"""What a run's folder holds, or what a backtest found, through the template."""
 
 import json
 import warnings
@@ -20,6 +20,7 @@ from evaluation.result import Result
 from evaluation.runs import Run, env_settings
 from evaluation.statistics.selection import LEAST_TRIALS, influence, search_statistics
 from evaluation.wording import RULES
+from ops.errors import RunError
 from ops.files import write_atomically
 
 MOST_ROWS = 200  # of trials, and of alarms
@@ -37,6 +38,13 @@ def write_report(run: Run) -> Path:
         return path
     if lack:
         warnings.warn(lack, stacklevel=2)
+    result, span = run.holdout, "holdout"
+    if not (result or lack) and run.summary["status"] == "complete":
+        try:
+            result, span = run.validation, "validation"
+        except RunError as error:
+            lack = f"The page lacks the winner's trades on validation. {error}"
+            warnings.warn(lack, stacklevel=2)
     scored = [trial for trial in run.records if trial.score is not None]
     searched = list(run.records[0].params) if run.records else []
     influences = {
@@ -45,10 +53,12 @@ def write_report(run: Run) -> Path:
     }
     of_run = [plots.time_line, *([plots.learning, plots.validation_equity, plots.settings] if scored else [])]
     page = _page(
-        run.holdout,
+        result,
         data,
         run.settings,
         {plot.__name__: plot(run) for plot in of_run},
+        span=span,
+        winner=run.winner,
         name=run.folder.path.name,
         files=run.plan["source"]["paths"],
         plan=run.plan,
@@ -69,7 +79,12 @@ def write_report(run: Run) -> Path:
 def write_backtest_report(result: Result, path: Path, files: Sequence[Path] = ()) -> None:
     """`files` are those of its bars."""
     settings = dotted({"env": result.strategy.settings.model_dump(mode="json")})
-    about = {"name": path.resolve().parent.name, "files": files, "notices": result.warnings}
+    about = {
+        "span": "backtest",
+        "name": path.resolve().parent.name,
+        "files": files,
+        "notices": result.warnings,
+    }
     write_atomically(
         path, _page(result, result.universe.description, settings, {}, plan=None, summary={}, **about)
     )
@@ -93,7 +108,6 @@ def _page(
         holdout=result and result.summary,
         importance=result and result.importance,
         beliefs=result and result.beliefs,
-        span="holdout" if rest["plan"] else "backtest",
         data=data,
         markets=markets,
         usual_contracts=CONTRACTS,

@@ -19,7 +19,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import fitted
 from tune_configs.run.pipeline import Pipeline
-from tune_configs.run.plan import introduce, plan_of, prepared
+from tune_configs.run.plan import introduce, plan_of, planned_holdout, prepared
 from tune_configs.run.request import Request
 from tune_configs.run.summary import show
 from tune_configs.run.supervisor import Supervisor
@@ -86,6 +86,7 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
             folder.write_plan(plan_of(request, market, settings, windows))
         keep_market(folder, loaded)
         if plan:
+            plan = plan | {"holdout": plan["holdout"] or planned_holdout(request, market, windows)}
             folder.write_plan(plan | {name: request.recorded()[name] for name in ("settings", "refit")})
         with supervisor.running() as monitor, stop.on_signals():
             terminal.log_to(folder.log_file)
@@ -133,8 +134,8 @@ def _resumed(request: Request, plan: dict[str, Any], terminal: Terminal) -> Univ
 
 def _finished(request: Request) -> dict[str, Any] | None:
     """The summary, if the run has done all that is asked."""
-    folder = request.folder
-    if not folder.summary_file.exists():
+    if not request.folder.is_complete():
         return None
-    summary = folder.read_summary()
-    return summary if summary["status"] == "complete" and bool(summary["refit"]) == request.refits else None
+    summary = request.folder.read_summary()
+    asked = request.judges_holdout, request.refits
+    return summary if (bool(summary["holdout"]), bool(summary["refit"])) == asked else None

@@ -9,9 +9,10 @@ from callbacks.board import log_result
 from callbacks.monitor import Monitor
 from data.universe import Universe
 from evaluation.diagnostics.suggestions import suggestions
+from evaluation.validation import keep_validation
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
-from ops.run_folder import HOLDOUT, REFIT
+from ops.run_folder import HOLDOUT, REFIT, VALIDATION
 from ops.trial_record import TrialRecord, is_candidate
 from tune_configs.cluster.machines import Machines
 from tune_configs.cluster.nodes import RoomWatch
@@ -64,7 +65,9 @@ class Pipeline:
 
     def finish(self) -> dict[str, Any]:
         """Returns the summary, which is also written however the run ends."""
-        ending: dict[str, Any] = dict.fromkeys(("status", "stop_reason", "policy", HOLDOUT, REFIT))
+        ending: dict[str, Any] = dict.fromkeys(
+            ("status", "stop_reason", "policy", VALIDATION, HOLDOUT, REFIT)
+        )
         ending |= self.folder.judged()
         try:
             with self.stop.on_write_errors():
@@ -108,6 +111,9 @@ class Pipeline:
         results = hand_over(self.folder, self.market, self.settings, self.split)
         if holdout := results.get(HOLDOUT):
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
+        if not self.after_search and (best := self.ranking.winner(self._trials())):
+            algo = changed(self.settings, best.params).train.algo
+            results[VALIDATION] = keep_validation(self.folder, self.market, best, algo)
         for record in self.records.values():  # failed trials kept theirs, to be tried again
             Checkpoints(record.folder).clear()
             record.drop_unrecorded()
@@ -120,7 +126,7 @@ class Pipeline:
         return {"alarms": [*of_trials, *beat.alarms], "cost": beat.cost}
 
     def _winner_is_chosen(self) -> bool:
-        return not all(map(is_candidate, self.records))
+        return self.folder.policy_file.exists() or not all(map(is_candidate, self.records))
 
     def _trials(self) -> list[TrialRecord]:
         return [record for record in self.records.values() if is_candidate(record.id)]

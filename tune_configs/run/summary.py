@@ -6,7 +6,7 @@ from typing import Any
 from data.universe import Universe
 from evaluation.statistics.metrics import dates_in
 from evaluation.statistics.selection import search_statistics
-from evaluation.wording import result_lines, search_line, size_sentence
+from evaluation.wording import result_lines, score_sentence, search_line, size_sentence
 from ops.run_folder import RunFolder
 from ops.text import spending
 from tune_configs.console.terminal import Terminal, describe
@@ -84,7 +84,12 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
     if holdout := summary["holdout"]:
         terminal.say("\n".join(result_lines(holdout)))
     elif summary["status"] == "complete":
-        terminal.say("No verdict: the holdout was left unseen. Run again without --no-holdout to get one.")
+        if validation := summary.get("validation"):
+            best = next(trial for trial in trials if trial["id"] == summary["best_trial"])
+            terminal.say("\n".join(result_lines(validation, f"Trial {best['id']} on validation")))
+            if difference := score_sentence(validation, best["score"]):
+                terminal.say(difference)
+        terminal.say("No verdict: the holdout was left unseen. For one, resume the run without --no-holdout.")
     for suggestion in summary.get("suggestions", ()):
         terminal.say(f"Next: {suggestion}")
     if refit := summary["refit"]:
