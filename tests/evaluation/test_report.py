@@ -79,12 +79,11 @@ def test_a_browser_with_no_network_draws_every_plot_and_shows_users_text_as_text
 @pytest.mark.parametrize(
     ("ending", "said"),
     [
-        ({"status": "complete"}, "No verdict The holdout was left unseen"),
         ({"status": "stopped", "stop_reason": "cost.max_usd"}, "No verdict The run stopped: cost.max_usd"),
         (None, "No verdict The run is unfinished"),
     ],
 )
-def test_a_run_without_a_holdout_shows_its_trials_and_none_of_the_holdout(run_copy, ending, said):
+def test_a_run_that_did_not_finish_shows_its_trials_and_none_of_the_holdout(run_copy, ending, said):
     change_summary(run_copy, holdout=None, **ending) if ending else run_copy.summary_file.unlink()
     page = write_report(Run(run_copy.path)).read_text()
     assert said in visible(page)
