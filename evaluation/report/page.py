@@ -38,13 +38,14 @@ def write_report(run: Run) -> Path:
         return path
     if lack:
         warnings.warn(lack, stacklevel=2)
-    result, span = run.holdout, "holdout"
+    result, span, notices = run.holdout, "holdout", [lack] if lack else []
     if not (result or lack) and run.summary["status"] == "complete":
         try:
-            result, span = run.validation, "validation"
+            if result := run.validation:
+                span, notices = "validation", [*result.strategy.notes]
         except RunError as error:
-            lack = f"The page lacks the winner's trades on validation. {error}"
-            warnings.warn(lack, stacklevel=2)
+            notices = [f"The page lacks the winner's trades on validation. {error}"]
+            warnings.warn(notices[0], stacklevel=2)
     scored = [trial for trial in run.records if trial.score is not None]
     searched = list(run.records[0].params) if run.records else []
     influences = {
@@ -63,7 +64,7 @@ def write_report(run: Run) -> Path:
         files=run.plan["source"]["paths"],
         plan=run.plan,
         summary=run.summary,
-        notices=[lack] if lack else [],
+        notices=notices,
         trials=sorted(run.records, key=lambda trial: (trial.score is None, -(trial.score or 0))),
         searched=searched,
         search=search_statistics(run.records, data["sessions_a_year"]),

@@ -96,8 +96,6 @@ def test_a_sharpe_ratio_that_is_not_the_score_is_explained():
 
 
 def test_other_bars_in_the_holdout_change_nothing_on_the_page(explored, copied):
-    """Without its stored validation, the run is also as an earlier release left it."""
-
     def scrambled(own, first):
         changed = {}
         for field in fields(own):
@@ -108,11 +106,12 @@ def test_other_bars_in_the_holdout_change_nothing_on_the_page(explored, copied):
         assert changed["close"][first] != own.close[first] if first < len(own) else True
         return replace(own, **changed)
 
-    copied.write_summary({name: part for name, part in explored.summary.items() if name != "validation"})
     shutil.rmtree(copied.validation_folder)
     run, bars = Run(copied.path), explored.universe
     firsts = [first for first, _ in bars.rows(*holdout_of(explored))]
     run.universe = universe_with([*map(scrambled, bars.markets, firsts)], bars.description)
+    run.summary["validation"] = keep_validation(copied, run.universe, run.winner, "dqn")
+    assert run.summary["validation"]["trades"]
     assert write_report(run).read_text() == explored.folder.report_file.read_text()
 
 

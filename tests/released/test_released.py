@@ -91,6 +91,16 @@ def test_a_report_gives_its_bars_to_a_run_with_no_holdout_too(stored, name):
     assert run.universe.description["fingerprint"] == run.plan["fingerprint"]
 
 
+def test_a_complete_run_with_no_holdout_is_shown_on_its_validation(stored):
+    folder = stored("0.2.0-portfolio/complete")
+    for file in (folder / "run.json", folder / "summary.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"holdout": None}))
+    text, run = visible(report_of(folder)), Run(folder)
+    assert f"No verdict: trial {run.summary['best_trial']} on validation" in text
+    assert list(run.validation.summary["daily_pnl_usd"]) == run.summary["validation_dates"]
+    assert "The portfolio step now sizes" in text and "trades.csv" not in text
+
+
 @pytest.mark.parametrize("name", ["0.1.0-day-bars/nights", "0.2.0-portfolio/complete"])
 def test_resuming_a_judged_run_adds_its_report_and_its_refit_and_changes_no_result(
     stored, name, embedded_ray
