@@ -8,6 +8,7 @@ from torch import Tensor
 from algos.acting import Rollout
 from algos.formulas import n_step_returns
 from algos.job import Job
+from algos.own.reward import Payer
 from algos.replay_buffer import Transitions, row_columns
 from envs.ledger import MICRO, Terms, goal_feature
 from envs.tensors import Episodes, TensorRules
@@ -16,9 +17,24 @@ BLOCK_STEPS = 2**20  # of members that are packed together; the working copies t
 
 
 def experience(
-    rollout: Rollout, tensors: TensorRules, job: Job, reward_unit_usd: Tensor, generator: torch.Generator
+    rollout: Rollout,
+    tensors: TensorRules,
+    job: Job,
+    reward_unit_usd: Tensor,
+    generator: torch.Generator,
+    payer: Payer | None = None,
 ) -> Tensor:
-    """Packed transitions, oldest step first: [members, job.transitions_per_epoch, columns]."""
+    """Packed transitions, oldest step first: [members, job.transitions_per_epoch, columns].
+
+    A `payer`'s rewards stand in place of the env's.
+    """
+    paid = None
+    if payer:
+        mirror = [_mirror(rollout, tensors)] if job.settings.learner.counterfactual else []
+        paid = payer(
+            rollout.state, torch.stack((rollout.action, *mirror)), rollout.terminated | rollout.truncated
+        )
+        rollout = rollout._replace(reward=paid[0])
     (steps, envs), width = rollout.reward.shape, job.settings.env.num_envs  # of all members, and of one
     reach = torch.ones_like(rollout.reward[:1]).expand(steps, envs)
     if job.settings.learner.hindsight == "future":
@@ -32,6 +48,8 @@ def experience(
         part = Rollout(rollout.state[..., block], *(field[:, block] for field in rollout[1:]))
         unit = reward_unit_usd[members].repeat_interleave(width)
         for kind, found in enumerate(_kinds(part, tensors, job, unit, reach[:, block])):
+            if kind and paid is not None:
+                found = found._replace(reward=paid[kind, :, block])
             packed[members, :, :, kind] = found.pack().unflatten(1, (-1, width)).transpose(0, 1)
     return packed.flatten(1, 3)
 
@@ -72,7 +90,7 @@ def lived(rollout: Rollout, tensors: TensorRules, gamma: float, n_step: int) -> 
 def mirrored(rollout: Rollout, tensors: TensorRules, gamma: float, reward_unit_usd: Tensor) -> Transitions:
     """One step of SELL for BUY and BUY for SELL, from the same account. HOLD is its own mirror."""
     state = rollout.state.transpose(0, 1)
-    action = tensors.rules.settings.num_actions - 1 - rollout.action
+    action = _mirror(rollout, tensors)
     after, reward, terminated = tensors.step(state, action)
     return Transitions(
         bar=state[0],
@@ -83,6 +101,10 @@ def mirrored(rollout: Rollout, tensors: TensorRules, gamma: float, reward_unit_u
         account=tensors.account_features(state),
         next_account=tensors.account_features(after),
     )
+
+
+def _mirror(rollout: Rollout, tensors: TensorRules) -> Tensor:
+    return tensors.rules.settings.num_actions - 1 - rollout.action
 
 
 def relabelled(rollout: Rollout, one_step: Transitions, terms: Terms, reach: Tensor) -> Transitions:

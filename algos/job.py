@@ -9,6 +9,7 @@ import numpy as np
 
 from algos.members import Members
 from algos.settings import AgentSettings
+from data.features.beside import Script
 from envs.rules import Window
 
 DECAY_BATCH_SIZE = 512
@@ -26,6 +27,7 @@ class Job:
     # Pooling validation is right in a search. In the holdout it would leak: a later window's validation
     # lies inside an earlier window's test.
     best_epoch_per_fold: bool = False
+    code: Script | None = None  # the user's, for every process that trains
 
     @property
     def members(self) -> Members:
@@ -86,6 +88,9 @@ class Job:
 
     def lr(self, epochs_done: float) -> float:
         learner = self.settings.learner
+        if learner.lr_schedule:
+            shares, multiples = zip(*learner.lr_schedule, strict=True)
+            return learner.lr * np.interp(epochs_done / self.settings.train.epochs, shares, multiples).item()
         return learner.lr * (1 - (1 - learner.lr_final_share) * self._progress(epochs_done))
 
     def seed(self, purpose: str, index: int = 0) -> int:

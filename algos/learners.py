@@ -14,6 +14,7 @@ from algos.forecast.validation import ForecastValidator
 from algos.job import Job
 from algos.loss import Loss
 from algos.network import Network
+from algos.own.loss import with_own_loss
 from algos.scoring import Ensemble
 from algos.settings import AgentSettings
 from algos.validation import Validator
@@ -56,4 +57,5 @@ LEARNERS = {
 
 
 def learner_of(settings: AgentSettings) -> Learner:
-    return LEARNERS[settings.learner.kind]
+    learner = LEARNERS[settings.learner.kind]
+    return learner if settings.learner.loss == "none" else learner._replace(loss=with_own_loss(learner.loss))

@@ -3,6 +3,7 @@
 from algos.acting import Actor
 from algos.job import Job
 from algos.learners import learner_of
+from algos.own.code import require_parts
 from algos.trainer import Trainer
 from algos.validation import Validation
 from envs.tensors import TensorRules
@@ -11,6 +12,7 @@ from envs.tensors import TensorRules
 class Loop:
     def __init__(self, tensors: TensorRules, job: Job) -> None:
         self.tensors, self.job = tensors, job
+        require_parts(job.settings, job.code)
         learner = learner_of(job.settings)
         self.network = learner.new_network(tensors.rules, job).to(tensors.device)
         self.actor, self.trainer = Actor(tensors, job), Trainer(self.network, tensors, job)

@@ -109,11 +109,16 @@ class ModelSelection:
         """Of the sessions of these folds together."""
         return sharpe(np.concatenate(profits), self._market.sessions_a_year)
 
+    def best_policy(self) -> Policy | None:
+        if self.best is None or self._latest is None:
+            return None
+        info, epochs = self._latest.info, self.best.epochs
+        folds = tuple(fold.model_copy(update={"epoch": epochs[n]}) for n, fold in enumerate(info.folds))
+        return Policy(self.best_weights, info.model_copy(update={"folds": folds}))
+
     def _save_best(self) -> None:
-        if self.best is not None and self._latest is not None:
-            info, epochs = self._latest.info, self.best.epochs
-            folds = tuple(fold.model_copy(update={"epoch": epochs[n]}) for n, fold in enumerate(info.folds))
-            self._save(Policy(self.best_weights, info.model_copy(update={"folds": folds})), "best")
+        if best := self.best_policy():
+            self._save(best, "best")
 
     def _save(self, policy: Policy, name: str) -> Path | None:
         if self._folder is None:

@@ -16,6 +16,8 @@ from algos.job import Job
 from algos.learners import learner_of
 from algos.members import Members
 from algos.network import KINDS, Network
+from algos.own.code import NAMED, code_of, load_code, networks_in, unregistered
+from algos.own.stored import CodeInfo
 from algos.scoring import Ensemble
 from algos.settings import AgentSettings
 from data.features.built_in import BOUNDS, FEATURES_VERSION
@@ -106,6 +108,7 @@ class PolicyInfo(BaseModel, frozen=True):
     settings: AgentSettings
     kind: str  # of the network
     network: dict[str, Any]  # its shape
+    code: CodeInfo | None = None  # the user's file, if it defines the network
     folds: tuple[FoldInfo, ...]
     inputs: Inputs = Inputs()
     expected: Expected | None = None
@@ -137,6 +140,7 @@ class Policy:
             FoldInfo(train=market.span(*fold.train), validation=market.span(*fold.validation), epoch=epoch)
             for fold in job.folds
         ]
+        is_own = job.code and code_of(job.code).defines_any(networks_in(network.kind, network.shape))
         info = PolicyInfo(
             symbol=market.symbol,
             simulated=market.simulated,
@@ -147,13 +151,15 @@ class Policy:
             settings=job.settings,  # of a run's, only the agent's are saved
             kind=network.kind,
             network=network.shape,
+            code=CodeInfo.of(job.code) if job.code and is_own else None,
             folds=tuple(folds),
             inputs=Inputs.of(market.markets),
         )
         return cls(snapshot(network), info)
 
     @classmethod
-    def load(cls, path: Path | str) -> Self:
+    def load(cls, path: Path | str, code: Path | str | None = None) -> Self:
+        """It runs no code but the file `code`, which a network of the user's own needs once in a process."""
         path = Path(path)
         described = read_policy_info(path)
         require_released(path, described["format"], (1, 5, FORMAT))
@@ -165,11 +171,11 @@ class Policy:
             info = PolicyInfo.model_validate(described | {"format": FORMAT})
         except (ValidationError, KeyError) as error:
             raise RunError(f"The description in {path} is damaged ({error}). Fetch it again.") from error
-        if info.kind not in KINDS:
-            raise RunError(
-                f"{path} has a network of an unknown kind, {info.kind}. Use the code that made it."
-            )
-        return cls(weights, info, path.resolve())
+        if code is not None:
+            load_code(code)
+        policy = cls(weights, info, path.resolve())
+        policy._find_network()
+        return policy
 
     def save(self, path: Path) -> None:
         checksum = weights_hash(safetensors.torch.save(self.weights))
@@ -207,6 +213,7 @@ class Policy:
         return replace(self, info=self.info.model_copy(update={"expected": expected}))
 
     def network(self) -> Network:
+        self._find_network()
         network = KINDS[self.info.kind](len(self.members), **self.info.network)
         network.load_state_dict(self.weights)
         return network.requires_grad_(False)
@@ -227,6 +234,22 @@ class Policy:
             names = *(name for name in ours if name in BOUNDS), *extra, *later
             self.check(replace(market, feature_names=names))
         return universe.showing(ours)
+
+    def _find_network(self) -> None:
+        """Makes the names of its classes mean those that it was trained with, or refuses."""
+        names, code = networks_in(self.info.kind, self.info.network), self.info.code
+        if code is None:
+            if lacking := unregistered(names):
+                raise RunError(
+                    f"{self.file or 'The policy'} has a network of an unknown kind, {lacking[0]}. Give the "
+                    "file that defines it with --code (from Python, `code`), or use the release that made it."
+                )
+        elif code.digest in NAMED:
+            NAMED[code.digest].register()
+        else:
+            others = [other.script.path for other in NAMED.values() if other.defines_any(names)]
+            asked = code.asked_for(others[-1] if others else None, self.file)
+            raise RunError(f"The policy has a network from {asked} From Python, pass it as `code`.")
 
     def _part(self, rows: list[int], **info: Any) -> Self:
         weights = {name: tensor[rows] for name, tensor in self.weights.items()}

@@ -11,12 +11,14 @@ from envs.settings import EnvSettings, Section
 
 MAX_BATCH_SIZE = 8192  # of those chosen automatically
 
+NotNegative = Annotated[float, Field(ge=0)]
+
 ONLY_READ_BY = {"classic": classic.READS, "forecast": forecast.READS}
 
 
 class NetworkSettings(forecast.ForecastNetworkSettings):
     kind: str = "mlp"
-    """The Q-network's class, by its name in `algos/classic/network.py`. `mlp` is a stack of ReLU layers."""
+    """The Q-network's class: `mlp`, a stack of ReLU layers, or the `kind` of one in `--code`."""
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((32,), min_length=1, max_length=16)
     """Width of each hidden layer."""
     dueling: bool = True
@@ -38,6 +40,12 @@ class LearnerSettings(classic.ClassicSettings, forecast.ForecastSettings):
     """AdamW's learning rate at the start."""
     lr_final_share: float = Field(0.05, ge=0, le=1)
     """The share of `lr` that is left at the end; the rate falls in a straight line."""
+    lr_schedule: tuple[tuple[NotNegative, NotNegative], ...] = ()
+    """In place of that fall: pairs of the share of training done and a multiple of `lr`, joined by lines."""
+    loss: str = "none"
+    """A function in `--code` that is marked with `@loss`, by name."""
+    loss_weight: float = Field(1.0, ge=0)
+    """Multiplies that loss."""
     max_gradient_norm: float = Field(10.0, gt=0)
     """Each member's gradient is shortened to this length."""
     gamma: float = Field(0.995, ge=0, lt=1)
@@ -52,6 +60,13 @@ class LearnerSettings(classic.ClassicSettings, forecast.ForecastSettings):
     """Importance-sampling exponent at the start; it rises to 1 at the end."""
     priority_epsilon: float = Field(1e-6, ge=1e-12, le=1)
     """Added to every priority, so that each transition can be drawn."""
+
+    @model_validator(mode="after")
+    def _schedule_runs_forwards(self) -> Self:
+        shares = [share for share, _ in self.lr_schedule]
+        if shares != sorted(set(shares)):
+            raise ValueError("the shares of training in learner.lr_schedule must rise from pair to pair")
+        return self
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -126,6 +141,19 @@ class AgentSettings(Section):
     def _hindsight_has_a_goal(self) -> Self:
         if self.learner.hindsight != "off" and self.env.reward != "goal":
             raise ValueError('learner.hindsight relabels a profit goal, so it needs env.reward = "goal"')
+        return self
+
+    @model_validator(mode="after")
+    def _own_parts_can_be_used(self) -> Self:
+        learner = self.learner
+        if learner.reward != "env" and self.env.reward != "profit":
+            raise ValueError("learner.reward stands in place of env.reward, so leave one of them out")
+        if self.train.algo == "ppo" and (learner.reward, learner.loss, learner.lr_schedule) != (
+            "env",
+            "none",
+            (),
+        ):
+            raise ValueError("stock PPO takes no learner.reward, learner.loss or learner.lr_schedule")
         return self
 
 

@@ -20,6 +20,7 @@ from algos.learners import learner_of
 from algos.loss import Loss
 from algos.network import Network
 from algos.optimizer import Optimizer
+from algos.own.reward import payer_for
 from algos.priorities import PriorityTree
 from algos.replay_buffer import ReplayBuffer
 from envs.tensors import TensorRules
@@ -49,6 +50,7 @@ class Trainer:
         self.parameters: list[Tensor] = list(network.parameters())
         self.loss = (loss or learner_of(job.settings).loss)(network, self.target, tensors, job)
         self.optimizer, self.gradients, buffer_class = _parts(self.loss)
+        self.payer = payer_for(tensors, job, network.reward_unit_usd)
         self.metrics = (*self.loss.metrics, "gradient_norm")
         self.beta = torch.tensor(settings.priority_beta, device=device)  # a captured update follows it
         tree = PriorityTree(len(job.members), job.replay_capacity, device)
@@ -72,7 +74,8 @@ class Trainer:
         if self.loss.reads_bars_alone:
             packed = bars_visited(rollout, job)
         else:
-            packed = experience(rollout, self.tensors, job, self.network.reward_unit_usd, self.generator)
+            unit_usd = self.network.reward_unit_usd
+            packed = experience(rollout, self.tensors, job, unit_usd, self.generator, self.payer)
         # A rollout larger than the replay goes in piece by piece, so that none of it is lost unseen.
         pieces = packed.tensor_split(math.ceil(packed.shape[1] / self.buffer.capacity), 1)
         update = self.graphed_updates[epochs_done < self.settings.c51_warmup_epochs]
@@ -100,6 +103,7 @@ class Trainer:
             **prefixed("target", self.target.state_dict()),
             **prefixed("replay", self.buffer.state()),
             **self.optimizer.moments(),
+            **({"reward_memory": self.payer.memory} if self.payer else {}),
         }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
@@ -110,6 +114,8 @@ class Trainer:
         self.buffer.load_state(under("replay", state))
         for name, moment in self.optimizer.moments().items():
             moment.copy_(state[name])
+        if self.payer:
+            self.payer.memory.copy_(state["reward_memory"])
 
     def _read_metrics(self, epoch: int) -> dict[str, float]:
         """The epoch's one read from the device. It comes before any saving, and stops what is not finite."""

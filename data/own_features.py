@@ -11,7 +11,6 @@ def fade(bars):
     return -np.sign(bars.close - bars.open)
 """
 
-import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -19,18 +18,21 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from data.bars import Bars, Context
 from data.errors import DataError
-from data.features.beside import Importer
+from data.features.beside import Importer, Script
 from data.features.built_in import FEATURE_NAMES
 from data.features.other_data import noting_reads, opened_by_libraries
 
 Formula = Callable[[Bars], ArrayLike]
 STRONGEST_FORECAST = 2
+_SCRIPT = "<run_path>"  # the `__name__` of a user's file, as under `runpy`
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def feature(*, bound: float) -> Callable[[Formula], Feature]:
     """Marks a function of `Bars` as a feature. It takes the function's name."""
     if not 0 < bound <= 1e6:
         raise DataError(f"A feature's bound must be above 0 and at most a million, not {bound}.")
-    return lambda formula: Feature(_name_of(formula), float(bound), formula)
+    return lambda formula: Feature(name_of(formula), float(bound), formula)
 
 
 def rule(formula: Formula) -> Feature:
@@ -74,10 +76,10 @@ def rule(formula: Formula) -> Feature:
 
     0 is no view and ±1 an average bet. They are cut at ±2.
     """
-    return Feature(_name_of(formula), STRONGEST_FORECAST, formula, is_rule=True)
+    return Feature(name_of(formula), STRONGEST_FORECAST, formula, is_rule=True)
 
 
-def _name_of(formula: Formula) -> str:
+def name_of(formula: Callable[..., object]) -> str:
     """A `partial` has its function's, and an object that is called has its class's."""
     named = formula.func if isinstance(formula, partial) else formula
     return getattr(named, "__name__", type(named).__name__)
@@ -107,19 +109,30 @@ def features_and_reads(paths: Sequence[Path]) -> tuple[list[Feature], set[str]]:
 
 
 def defined_in(path: Path) -> list[Feature]:
-    try:
-        importer = Importer(path)
-    except OSError as error:
-        raise DataError(
-            f"Cannot read {error.filename} ({error.strerror}). Check the --features path."
-        ) from None
-    arguments, sys.argv = sys.argv, [str(path)]  # the command's flags are not for its argparse
-    try:
-        with _running(str(path), importer):
-            defined = runpy.run_path(str(path))
-    finally:
-        sys.argv = arguments
+    defined = run_script(importer := Importer(read_script(path, "--features")))
     return [replace(value, importer=importer) for value in defined.values() if isinstance(value, Feature)]
+
+
+def read_script(path: Path, flag: str) -> Script:
+    try:
+        return Script.read(path)
+    except OSError as error:
+        raise DataError(f"Cannot read {error.filename} ({error.strerror}). Check the {flag} path.") from None
+
+
+def run_script(importer: Importer) -> dict[str, Any]:
+    """The names that its file defines."""
+    main, module = importer.script.main, ModuleType(_SCRIPT)
+    module.__file__ = path = str(main.path)
+    with _running(path, importer):
+        arguments, sys.argv = sys.argv, [path]  # the command's flags are not for its argparse
+        sys.modules[_SCRIPT] = module  # a dataclass looks its module up
+        try:
+            exec(compile(main.code, path, "exec"), vars(module))
+        finally:
+            sys.argv = arguments
+            sys.modules.pop(_SCRIPT, None)
+    return vars(module)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 from datetime import time
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
@@ -121,6 +121,13 @@ class EnvSettings(Section):
     @classmethod
     def _names_may_be_one_text(cls, names: Any) -> Any:
         return names.strip("[]").replace(",", " ").split() if isinstance(names, str) else names
+
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _own_rewards_are_the_learners(cls, name: Any) -> Any:
+        if name not in get_args(cls.model_fields["reward"].annotation):
+            raise ValueError("it should be 'profit', 'drawdown' or 'goal'; learner.reward takes your own")
+        return name
 
     @field_validator("trading_hours", mode="before")
     @classmethod

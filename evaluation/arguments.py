@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from data.commands import source_from
@@ -12,6 +13,8 @@ def with_path_after_symbols(parser: argparse.ArgumentParser, name: str) -> argpa
     """`--symbol` takes several words, so in `--symbol ES PATH` it has taken the path too."""
     args = parser.parse_args()
     if getattr(args, "rule", None) is not None:
+        if getattr(args, "code", None):
+            parser.error("--code is for a policy's network, and a rule has none")
         if getattr(args, name) or any(word.endswith(".safetensors") for word in args.symbol or ()):
             parser.error(
                 f"--rule stands in place of the {name}. A {name} that was trained with a rule takes that "
@@ -39,6 +42,20 @@ class _OneRule(argparse.Action):
         if namespace.rule not in (None, value):
             parser.error(f"an account trades one --rule, and got {namespace.rule} and {value}. Give one")
         namespace.rule = value
+
+
+def add_code_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "the Python file with your own network, reward or loss; no such code runs unless it is named"
+    parser.add_argument("--code", action=_OneFile, metavar="FILE.py", help=meaning)
+
+
+class _OneFile(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, value: Any, option_string: str | None = None) -> None:
+        if not value.strip():
+            parser.error("--code is empty. Name a file, or leave the flag out")
+        if namespace.code not in (None, Path(value)):
+            parser.error("--code takes one file, which may import others that lie beside it")
+        namespace.code = Path(value)
 
 
 def add_set_flag(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from data.commands import add_data_flags, note, run, source_from
 from data.source import Source
-from evaluation.arguments import add_rule_flag, add_set_flag, with_path_after_symbols
+from evaluation.arguments import add_code_flag, add_rule_flag, add_set_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.files import write_json
 
@@ -25,6 +25,7 @@ def main() -> None:
     add = parser.add_argument
     add("policy", nargs="?", type=Path, metavar="POLICY", help="a .safetensors file from a run")
     add_rule_flag(parser)
+    add_code_flag(parser)
     add("--start", metavar="TIME", help="the first bar to trade, in UTC (default: after the warm-up)")
     add("--end", metavar="TIME", help="stop before this bar, in UTC (default: trade through the last)")
     add("--fold", type=int, metavar="N", help="of a trial's checkpoint, from 0 (default: last)")
@@ -81,7 +82,7 @@ def _of_policy(args: argparse.Namespace, source: Source) -> tuple["Result", Sour
     from evaluation.replay import agent_of, backtest, load_for
 
     changes, fold = read_changes(args.set), -1 if args.fold is None else args.fold
-    stored = Policy.load(Path(args.policy).expanduser())
+    stored = Policy.load(Path(args.policy).expanduser(), args.code)
     source = source if source.paths or source.demo else _own_market(stored, source)
     loaded = load_for(agent_of(with_changes(stored, changes), fold), source, note)
     agent = agent_of(with_changes(with_asked_costs(stored, loaded), changes), fold)

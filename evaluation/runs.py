@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 from pydantic import TypeAdapter
 
+from algos.own.code import load_code
 from algos.policy import Policy, Size
 from data.errors import DataError
 from data.market import Market
@@ -48,9 +49,16 @@ UNFINISHED = {"status": "unfinished", "stop_reason": "it is still going, or it w
 
 
 class Run:
-    """A run keeps its own bars. For one that has none, `source` says where its data or its cache lies now."""
+    """A run keeps its own bars. For one that has none, `source` says where its data or its cache lies now.
 
-    def __init__(self, path: Path | str, source: Source | None = None) -> None:
+    `code` is the file of --code, which a network of your own needs to trade.
+    """
+
+    def __init__(
+        self, path: Path | str, source: Source | None = None, code: Path | str | None = None
+    ) -> None:
+        if code is not None:
+            load_code(code)
         self.folder = RunFolder(path)
         self.plan = self.folder.read_plan()
         self.summary: dict[str, Any] = (

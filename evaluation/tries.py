@@ -73,7 +73,9 @@ def runs_that_used(parent: Path, symbols: Sequence[str], simulated: bool, dates:
 def recipe_of(plan: Mapping[str, Any]) -> str:
     """The same for runs that differ in their seed alone."""
     settings = {name: value for name, value in learning_settings(plan).items() if name != "seed"}
-    return json.dumps([*map(plan.get, ("fingerprint", "calendar", "folds")), settings], sort_keys=True)
+    return json.dumps(
+        [*map(plan.get, ("fingerprint", "calendar", "folds", "code")), settings], sort_keys=True
+    )
 
 
 def learning_settings(plan: Mapping[str, Any]) -> dict[str, Any]:

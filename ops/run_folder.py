@@ -20,6 +20,7 @@ VALIDATION = "validation"  # the winner on its folds, if the holdout is left uns
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
 MARKET = "market"  # the run's own copy of its bars
+CODE = "code"  # its copy of the file that --code named
 STAGED = "staged"  # what `pods launch` sends ahead of a run
 OTHER_NAMES = (
     *(REFIT_POLICY, "trades.csv", "equity.csv", "fills.csv", "run.log", SYSTEM_CSV, Heartbeat.FILE),

@@ -9,6 +9,7 @@ from data.commands import add_data_flags
 from data.endings import Interrupted, interruptible, lack_of_memory
 from data.errors import DataError
 from data.garbage import collect_sparingly
+from evaluation.arguments import add_code_flag
 from ops.bucket import add_s3_flags
 from ops.errors import RunError
 
@@ -44,6 +45,7 @@ def parser_for(command: str, description: str | None) -> argparse.ArgumentParser
     add("--resume", action="store_true", help="go on with the run in --out")
     add("--no-holdout", action="store_true", help="explore on the folds, and leave the holdout unseen")
     add("--refit", action="store_true", help="also train the winner through the last bar, untested")
+    add_code_flag(parser)
     add_data_flags(parser)
     add_s3_flags(parser)
     return parser

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from data.commands import add_data_flags, note, run
-from evaluation.arguments import with_path_after_symbols
+from evaluation.arguments import add_code_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 
@@ -19,6 +19,7 @@ def main() -> None:
     add("--device", type=str.lower, choices=("auto", "cpu", "cuda"), help="(default: the run's)")
     meaning = "where a rule of the run lies now, if its file has moved; repeatable"
     add("--rule", action="append", default=[], dest="rules", metavar="FILE.py", help=meaning)
+    add_code_flag(parser)
     add_data_flags(parser)
     args = with_path_after_symbols(parser, "run")
     if "://" in args.run:
@@ -32,7 +33,7 @@ def main() -> None:
     from tune_configs.run.recipe import Recipe
     from tune_configs.run.retraining import outcome_lines, retrain
 
-    recipe, out = Recipe.of(folder), Path(args.out).expanduser().resolve()
+    recipe, out = Recipe.of(folder, args.code), Path(args.out).expanduser().resolve()
     source = source_for(recipe, args)
     print("\n".join(outcome_lines(retrain(recipe, source, out, args.device, note), out)))
 

@@ -7,12 +7,15 @@ import json
 import sys
 from pathlib import Path
 
+from algos.own.stored import keep_code
 from data.commands import note, run
 from data.load import load_markets
 from data.store import cache
+from envs.rules import observed
 from ops.errors import RunError
 from tune_configs.command import parser_for
 from tune_configs.run.folds import split
+from tune_configs.run.jobs import require_working_code
 from tune_configs.run.request import read_request
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.overrides import as_toml
@@ -32,7 +35,8 @@ def stage(folder: Path, command: str, flags: list[str]) -> list[str]:
         raise RunError("cost.pod_at_end has no place after `--`. Give `pods launch` --at-end instead.")
     market = load_markets(request.source, progress=note)
     settings = request.settings
-    split(market, settings.folds, settings.holdout)
+    windows = split(market, settings.folds, settings.holdout)
+    require_working_code(settings, windows, observed(market, settings.env), request.code)
     if settings.resources.device == "auto":  # it would train on the CPU, at a GPU's price, if CUDA failed
         settings = changed(settings, {"resources.device": "cuda"})
 
@@ -40,6 +44,8 @@ def stage(folder: Path, command: str, flags: list[str]) -> list[str]:
     (folder / "settings.toml").write_text(as_toml(settings, whole_run=True), encoding="utf-8")
     # TOML cannot unset a setting, so the pod starts from the same profile.
     words = [command, "--profile", args.profile or "smoke"]
+    if request.code:
+        words += ["--code", str(keep_code(request.code, folder).relative_to(folder))]
     return words + ["--no-holdout"] * args.no_holdout + ["--refit"] * args.refit
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from algos.job import Job
 from algos.network import KINDS, Layer, Network, seed_weights, set_scaling
+from algos.own.reward import range_of, reward_of
 from algos.scaling import fit_support
 from envs.pool import Pool
 from ops.errors import RunError
@@ -77,7 +78,8 @@ def new_network(pool: Pool, job: Job) -> QNetwork:
     network = empty_network(pool, job)
     set_scaling(network, pool, job)
     seed_weights(network, job)
+    reward, gamma = reward_of(job), job.settings.learner.gamma
     for member, window in enumerate(job.member_windows):
-        low, high = fit_support(pool, window, job.settings.learner.gamma)
+        low, high = range_of(reward, pool, window, job)[1:] if reward else fit_support(pool, window, gamma)
         network.support[member] = torch.linspace(low, high, network.atoms)
     return network

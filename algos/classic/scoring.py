@@ -29,6 +29,10 @@ class ClassicEnsemble(Ensemble):
     def gives_q_values(self) -> bool:
         return isinstance(self.network, QNetwork)
 
+    @property
+    def _expects_dollars(self) -> bool:
+        return self.gives_q_values and self.settings.learner.reward == "env"
+
     def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
         """A position that it did not hold counts as just entered."""
         most, seen = rules.terms.max_position, []
@@ -70,7 +74,7 @@ class ClassicEnsemble(Ensemble):
 
     def unit_usd(self, rules: Rules, closes: Integers) -> Floats:
         """Several markets' rewards are in typical moves, and one market's in dollars."""
-        if not self.gives_q_values:
+        if not self._expects_dollars:
             return np.ones(len(closes))
         move_usd = rules.seen[0][closes] / MICRO if self.is_pooled else np.ones(len(closes))
         return self.network.reward_unit_usd[0].item() * move_usd
@@ -83,7 +87,7 @@ class ClassicEnsemble(Ensemble):
         is_free = rules.is_free(window.start - 1 + early, record.before.halted[early])
         known = sampled(np.flatnonzero(is_free), most)
         closes = window.start - 1 + rows[known]
-        if not (len(known) and self.gives_q_values):
+        if not (len(known) and self._expects_dollars):
             return None
         seen, unit = rules.observations(closes, record.at(rows[known]).before), self.unit_usd(rules, closes)
         scores, logits = self.scores(seen), self.network.logits(self.network.embed(self._for_members(seen)))

@@ -9,6 +9,8 @@ from envs.settings import Section
 
 
 class ClassicSettings(Section):
+    reward: str = "env"
+    """What the learner is paid: `env.reward`, or a function in `--code` that is marked with `@reward`."""
     weight_decay: float = Field(0.0, ge=0)
     """AdamW's, at a batch of 512; it grows with the batch's root. It removes weights that fit noise."""
     n_step: int = Field(1, ge=1, le=100)
@@ -33,6 +35,7 @@ READS = (
 # The values at which a setting asks nothing of this learner.
 OFF = {
     "env.reward": "profit",
+    "learner.reward": "env",
     "learner.n_step": 1,
     "learner.c51_warmup_epochs": 0,
     "learner.cql_alpha": 0,

@@ -25,13 +25,15 @@ from torch import Tensor
 
 from algos.acting import Rollout
 from algos.model_selection import ModelSelection
-from algos.policy import snapshot
+from algos.own.stored import keep_code
+from algos.policy import Policy, snapshot
 from algos.rllib.episodes import summary
 from algos.rllib.rebuilding import JOB, read_recipe, write_recipe
 from algos.rllib.shards import join_rollouts, move_rollout, split_rollout
 from algos.trainer import DivergedError, prefixed, under
 from migrations.networks import upgraded_networks
 from ops.checkpoints import STATE, TENSORS, read_checkpoint, write_checkpoint
+from ops.run_folder import POLICY
 
 Answer = TypeVar("Answer")
 
@@ -141,7 +143,18 @@ class BatchedDQN(Algorithm):
         write_checkpoint(folder, lambda file: safetensors.numpy.save_file(arrays, file), state)
         if not self.config.state_only:
             write_recipe(folder, self)
+            self.export_policy(folder / POLICY)
+            if self.config.job.code:
+                keep_code(self.config.job.code, folder)
         return str(folder)
+
+    def export_policy(self, path: str | Path) -> Path:
+        """As `backtest` and `paper` take it: today's weights, or the best where `train.keep` says so."""
+        job, market = self.config.job, self.env_runner.tensors.rules.market
+        best = self.selection.best_policy() if job.settings.train.keep == "best" else None
+        policy = best or Policy.of(self.network, market, job, self.iteration)
+        policy.save(path := _local(path))
+        return path
 
     def restore_from_path(self, path: str | Path, **kwargs: Any) -> None:
         state = read_checkpoint(folder := _local(path, **kwargs))

@@ -12,6 +12,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from algos.devices import find_gpus
 from algos.job import Fold, Job
 from algos.memory_plan import fit_to_device, this_device
+from algos.own.code import load_code, require_parts
 from algos.rllib import fields
 from algos.rllib.algorithm import BatchedDQN
 from algos.rllib.embedded_ray import start_embedded_ray
@@ -23,6 +24,7 @@ from algos.rllib.shards import shard_of
 from algos.settings import AgentSettings, learner_defaults, nested
 from algos.validation import session_edges
 from data.errors import DataError
+from data.features.beside import Script
 from data.market import Market
 from data.universe import Universe, as_universe
 from envs.pool import Pool
@@ -48,6 +50,7 @@ class FuturesDQNConfig(AlgorithmConfig):
             setattr(self, name, None)
         self.settings: dict[str, Any] = {}
         self.given: Any = None  # by `futures`
+        self.script: Script | None = None  # by `code`
         self.folder: Path | None = None
         self.state_only = False  # checkpoints then hold no pickle and no bars, so only `restore` reads them
         # These three are set in the Algorithm's own copy.
@@ -75,6 +78,11 @@ class FuturesDQNConfig(AlgorithmConfig):
         if use_gpu is None:
             use_gpu = bool(self.num_gpus_per_learner or find_gpus().usable)
         return self.learners(num_gpus_per_learner=(self.num_gpus_per_learner or 1) if use_gpu else 0)
+
+    def code(self, path: Path | str) -> Self:
+        """The file with your own networks, rewards and losses. It is read now, and goes with the config."""
+        self.script = load_code(path).script
+        return self
 
     def spread(self, env_runners: int, learners: int, cpus: float = 1, gpus: float = 0) -> Self:
         """Act and learn in this many other processes, each with `cpus` and `gpus`. With 0, in this one."""
@@ -126,12 +134,16 @@ class FuturesDQNConfig(AlgorithmConfig):
             if isinstance(data, Market | Universe):
                 config.env_config["data"] = config.market_ref
         job = replace(job, settings=fields.applied(job.settings, config, chosen))
+        job = replace(job, code=config.script or job.code)
+        require_parts(job.settings, job.code, travels=bool(config.num_env_runners or config.num_learners))
         if job.settings.train.algo != "dqn":
             raise ValueError("train.algo is not dqn. For PPO, give RLlib's own PPOConfig the env.")
         if job.settings.learner.batch_size is None:
             job = fit_to_device(job, ray.get(config.market_ref), this_device(config.num_gpus_per_learner > 0))
         if config.epsilon is not None:
             job = replace(job, settings=fields.explored(job, config.epsilon))
+        if fields.is_schedule(config.lr):
+            job = replace(job, settings=fields.scheduled(job, config.lr))
         for parts in (config.num_env_runners, config.num_learners):
             shard_of(job, parts)  # its refusal would be lost in another process
         config.job = job

@@ -1,9 +1,10 @@
 """What becomes of each field of a config. One that is set, and is in no table here, is refused."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, is_dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatch
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ HOOKS = (
 )
 # Read as they stand, by this layer or by RLlib and Tune.
 READ = {
-    *("env", "env_config", "epsilon", "settings", "evaluation_interval", "state_only", "folder"),
+    *("env", "env_config", "epsilon", "settings", "evaluation_interval", "state_only", "folder", "script"),
     *("_learner_class", "learner_config_dict", "callbacks_class", *(f"callbacks_{hook}" for hook in HOOKS)),
     *("num_env_runners", "num_cpus_per_env_runner", "num_gpus_per_env_runner"),
     *("num_learners", "num_cpus_per_learner", "num_gpus_per_learner", "num_cpus_for_main_process"),
@@ -68,15 +69,13 @@ BOOKKEEPING = {
     *("__stdout_file__", "__stderr_file__", "class"),
 }
 _EPOCH = "An iteration is one epoch; settings={'learner': {'updates_per_step': ...}} sets its env steps"
-_NETWORK = (
-    "Use model_config={'fcnet_hiddens': ...}, or a network of your own through the setting network.kind"
-)
+_NETWORK = "Use model_config={'fcnet_hiddens': ...}, or a network of your own: see docs/research.md"
 _SESSIONS = "Every held-back session is evaluated once, greedily; choose them with futures(market, job)"
 INSTEAD = {
     "callbacks_*": f"The hooks that fire are {', '.join(HOOKS)}",
     "target_network_update_freq": "The target network moves after every update; set how far with tau",
     "v_m??": "The support is fitted to the training bars; set its points with num_atoms",
-    "lr_schedule": "The rate falls in a line from lr; use settings={'learner': {'lr_final_share': ...}}",
+    "lr_schedule": "Give lr the schedule",
     "td_error_loss_fn": "Override compute_loss_for_module in a subclass of C51Learner",
     "explor*": "Use epsilon",
     "num_gpus": "Use num_gpus_per_learner",
@@ -162,6 +161,8 @@ def applied(settings: AgentSettings, config: Any, fields: dict[str, Any]) -> Age
     taken: dict[str, tuple[str, Any]] = {}
     for name, value in flat(fields):
         path = (SETTINGS | KEYS).get(name)
+        if name == "lr" and is_schedule(value):
+            continue  # it counts env steps, which follow from all the rest
         if name in SHARES:
             path, value = SHARES[name][0], value * max(1, config[SHARES[name][1]])
         elif name == "evaluation_interval" and value:
@@ -176,8 +177,7 @@ def applied(settings: AgentSettings, config: Any, fields: dict[str, Any]) -> Age
 
 def explored(job: Job, epsilon: float | Iterable[tuple[int, float]]) -> AgentSettings:
     """RLlib's schedule counts env steps, and the job's counts shares of the training."""
-    settings = job.settings
-    steps = settings.train.epochs * job.steps_per_epoch * settings.env.num_envs * len(job.members)
+    settings, steps = job.settings, _planned_steps(job)
     pairs = list(epsilon) if isinstance(epsilon, Iterable) else [(0, epsilon)]
     if not all(np.shape(pair) == (2,) and pair[0] <= steps for pair in pairs):
         raise ValueError(
@@ -187,6 +187,30 @@ def explored(job: Job, epsilon: float | Iterable[tuple[int, float]]) -> AgentSet
     return _with(
         settings, "epsilon", {"train": {"exploration": [(at / steps, value) for at, value in pairs]}}
     )
+
+
+def is_schedule(lr: Any) -> bool:
+    return isinstance(lr, list | tuple)
+
+
+def scheduled(job: Job, lr: Sequence[Any]) -> AgentSettings:
+    """Likewise, as multiples of the highest rate. Training may go on past its plan, and so may this."""
+    pairs = [pair for pair in lr if is_schedule(pair) and [isinstance(x, Real) for x in pair] == [True, True]]
+    if (
+        len(pairs) < max(len(lr), 2)
+        or pairs[0][0] != 0
+        or not (highest := max(rate for _, rate in pairs)) > 0
+    ):
+        raise ValueError(
+            "lr is a number, or pairs of an env step and a rate that begin at step 0, such as "
+            "[[0, 1e-3], [100_000, 1e-4]]."
+        )
+    schedule = [(at / _planned_steps(job), rate / highest) for at, rate in pairs]
+    return _with(job.settings, "lr", {"learner": {"lr": highest, "lr_schedule": schedule}})
+
+
+def _planned_steps(job: Job) -> int:
+    return job.settings.train.epochs * job.steps_per_epoch * job.settings.env.num_envs * len(job.members)
 
 
 def in_force(config: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from algos.learners import learner_of
+from algos.own.code import require_parts
 from algos.rllib.markets import market_rules
 from migrations.networks import upgraded_networks
 
@@ -19,6 +20,7 @@ class C51Module(TorchRLModule):
 
     def setup(self) -> None:
         job = self.model_config["job"]
+        require_parts(job.settings, job.code)  # in every process that acts or learns
         pool = market_rules(self.model_config["market_ref"], job.settings.env)
         learner = learner_of(job.settings)
         self.network = (learner.empty_network if self.inference_only else learner.new_network)(pool, job)

@@ -32,6 +32,7 @@ def write_recipe(folder: Path, algorithm: Any) -> None:
     chosen = fields.changed(config) | {
         "env_config": {"reward_unit_usd": config.env_config.get("reward_unit_usd", 1.0)},
         "evaluation_interval": config.evaluation_interval or 0,
+        "script": job.code,
     }
     # A pickle within the pickle: RLlib would swallow the error of a callback that cannot be imported.
     arguments = (), {"recipe": cloudpickle.dumps((type(config), chosen))}

@@ -1,4 +1,4 @@
-"""The modules beside a features file: which ones it imports, their digest, and their import.
+"""The modules beside a file of the user's: which ones it imports, their digest, and their import.
 
 A cache key is needed before any of them has run, so they are found by reading the import statements.
 """
@@ -11,11 +11,13 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
 from importlib.abc import SourceLoader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name, spec_from_loader
 from pathlib import Path
 from types import ModuleType
+from typing import Self
 
 from data.errors import DataError
 
@@ -38,6 +40,31 @@ class Module(SourceLoader):
         return self.code if path == str(self.path) else Path(path).read_bytes()
 
 
+@dataclass(frozen=True)
+class Script:
+    """A file and the modules beside it, as they were read. It can be run on a machine that has neither."""
+
+    digest: str  # the file's own. If it imports modules beside it, one of them all and a + come first
+    main: Module = field(compare=False, repr=False)
+    modules: dict[str, Module] = field(compare=False, repr=False)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        main, modules = Module(path), modules_beside(path)
+        own = hashlib.sha256(main.code).hexdigest()
+        parts = [f"{name}={hashlib.sha256(file.code).hexdigest()}" for name, file in modules.items()]
+        whole = hashlib.sha256(" ".join([own, *parts]).encode()).hexdigest()
+        return cls(f"{whole}+{own}" if parts else own, main, modules)
+
+    @property
+    def path(self) -> Path:
+        return self.main.path
+
+    @property
+    def files(self) -> tuple[Module, ...]:
+        return self.main, *self.modules.values()
+
+
 class Importer:
     """Offers a file's modules to Python's import. Another file's may have the same names.
 
@@ -45,16 +72,15 @@ class Importer:
     edited since, or a module that no import statement names.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.modules, self._imported = modules_beside(path), dict[str, ModuleType]()
+    def __init__(self, script: Script) -> None:
+        self.script, self.modules, self._imported = script, script.modules, dict[str, ModuleType]()
         self._names = {parent for name in self.modules for parent in _with_parents(name)}
-        codes = path.read_bytes(), *(module.code for module in self.modules.values())
-        self._asked_for = self._names.union(*(_imports(code, "") for code in codes))
+        self._asked_for = self._names.union(*(_imports(file.code, "") for file in script.files))
         for name in sorted(name for name in self._names if "." not in name):
             installed = PathFinder.find_spec(name, [*site.getsitepackages(), site.getusersitepackages()])
             if name in PACKAGES or name in sys.stdlib_module_names or (installed and installed.origin):
                 raise DataError(
-                    f"{path} can import the {name} that lies beside it, and a library or a package of "
+                    f"{script.path} can import the {name} that lies beside it, and a library or a package of "
                     "frontmonth has that name too. Rename yours."
                 )
 
@@ -116,10 +142,7 @@ def modules_beside(path: Path) -> dict[str, Module]:
 
 
 def features_digest(path: Path) -> str:
-    """The file's own digest. If it imports modules beside it, one of them all and a + come first."""
-    own = hashlib.sha256(path.read_bytes()).hexdigest()
-    parts = [f"{name}={hashlib.sha256(file.code).hexdigest()}" for name, file in modules_beside(path).items()]
-    return f"{hashlib.sha256(' '.join([own, *parts]).encode()).hexdigest()}+{own}" if parts else own
+    return Script.read(path).digest
 
 
 def _with_parents(name: str) -> list[str]:

@@ -80,6 +80,7 @@ class Trained(Candidate):
             "the data's content": plan["fingerprint"][:8],
             "bars": " to ".join(plan.get(end, "")[:10] for end in ("first_bar", "last_bar")),
             "the features file's content": listed(digests) or None,
+            "--code": (code := plan.get("code")) and f"{code['file']} ({code['digest'][:8]})",
             **learning_settings(plan),
             **(winner.params if winner else {}),
         }

@@ -64,7 +64,7 @@ class LivePolicy:
     of times which carry none. `share` is this market's part of the account's risk and of its limits on
     losses: by default, an equal one for each of the policy's markets. `adjusted` says that a feed which names
     no contracts has no gaps at its rolls. `fx` are the files or folders of --fx, for a market in another
-    currency; they too are read again.
+    currency; they too are read again. `code` is the file of --code, for a network of your own.
     """
 
     def __init__(
@@ -79,8 +79,9 @@ class LivePolicy:
         share: float | None = None,
         adjusted: bool = False,
         fx: Sequence[Path | str] | Path | str = (),
+        code: Path | str | None = None,
     ) -> None:
-        policy = Policy.load(Path(path).expanduser()).fold(-1)
+        policy = Policy.load(Path(path).expanduser(), code).fold(-1)
         traded, bar_ns = traded_market(policy, symbol), policy.info.bar_ns
         whole = Agent(policy)
         self._share, self._is_share_given = 1 / len(whole.markets) if share is None else share, bool(share)

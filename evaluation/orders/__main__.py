@@ -11,7 +11,7 @@ import warnings
 from pathlib import Path
 
 from data.commands import add_data_flags, run, source_from
-from evaluation.arguments import add_rule_flag, add_set_flag, with_path_after_symbols
+from evaluation.arguments import add_code_flag, add_rule_flag, add_set_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.text import note
 
@@ -22,6 +22,7 @@ def main() -> None:
     add = parser.add_argument
     add("policy", nargs="?", type=Path, metavar="POLICY", help="a .safetensors file, or a run's folder")
     add_rule_flag(parser)
+    add_code_flag(parser)
     add("--out", required=True, metavar="DIR", help="the account's folder")
     add("--positions", type=Path, metavar="FILE", help="what the broker holds now, as it exports that")
     meaning = "the broker's real fills, to set their slippage beside the assumed"
@@ -50,6 +51,7 @@ def main() -> None:
         out=Path(args.out).expanduser(),
         source=source_from(args),
         policy=args.policy and Path(args.policy).expanduser(),
+        code=args.code,
         rule=args.rule,
         assignments=args.set,
         has_stamp=bool(args.stamp),

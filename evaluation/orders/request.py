@@ -30,6 +30,7 @@ class Request:
     out: Path
     source: Source
     policy: Path | None = None
+    code: Path | None = None
     rule: str | None = None
     assignments: Sequence[str] = ()  # of --set
     has_stamp: bool = False
@@ -66,7 +67,7 @@ def _load(request: Request, source: Source, tell: Progress) -> tuple[Policies | 
     policies: Policies | Unchanging
     if request.policy:
         path = request.policy / POLICY if request.policy.is_dir() else request.policy
-        changes, policy = read_changes(request.assignments), Policy.load(path)
+        changes, policy = read_changes(request.assignments), Policy.load(path, request.code)
         _require_daily(policy.info.bar_ns, "The policy trades", "Train one on daily bars")
         source, past = load_past(Agent(policy.fold(-1)), source, tell)
         policies = Policies(path, request.out, changes, past)

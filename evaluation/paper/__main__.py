@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from data.commands import add_data_flags, run, source_from
 from data.source import Source
-from evaluation.arguments import add_rule_flag, add_set_flag, with_path_after_symbols
+from evaluation.arguments import add_code_flag, add_rule_flag, add_set_flag, with_path_after_symbols
 from ops.errors import RunError
 from ops.run_folder import POLICY
 from ops.text import note
@@ -33,6 +33,7 @@ def main() -> None:
         help="a .safetensors file; a newer one is taken up between sessions",
     )
     add_rule_flag(parser)
+    add_code_flag(parser)
     add(
         "--feed",
         required=True,
@@ -89,7 +90,7 @@ def _of_policy(args: argparse.Namespace, source: Source, out: Path) -> tuple["Po
 
     path = Path(args.policy).expanduser()
     path = path / POLICY if path.is_dir() else path
-    changes, policy = read_changes(args.set), Policy.load(path)
+    changes, policy = read_changes(args.set), Policy.load(path, args.code)
     source = replace(source, demo=True) if policy.info.demo and not source.paths else source
     source, past = load_past(Agent(policy.fold(-1)), source)
     return Policies(path, out, changes, past), past, source

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import replace
 
 from data.commands import add_data_flags, note, run
-from evaluation.arguments import with_flags, with_path_after_symbols
+from evaluation.arguments import add_code_flag, with_flags, with_path_after_symbols
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 
@@ -13,6 +13,7 @@ from ops.run_folder import RunFolder
 def main() -> None:
     parser = argparse.ArgumentParser("python -m evaluation.report", description=__doc__, allow_abbrev=False)
     parser.add_argument("run", nargs="?", metavar="RUN", help="the folder that a run wrote to")
+    add_code_flag(parser)
     add_data_flags(parser)
     args = with_path_after_symbols(parser, "run")
     if "://" in args.run:
@@ -27,7 +28,7 @@ def main() -> None:
     source = with_flags(planned := planned_source(plan), args)
     if folder.market_folder.exists() and replace(source, cache_dir=planned.cache_dir) != planned:
         note("warning: The run keeps its own bars, so no data flag applies. A backtest takes others.")
-    print(write_report(Run(args.run, source)))
+    print(write_report(Run(args.run, source, args.code)))
 
 
 if __name__ == "__main__":

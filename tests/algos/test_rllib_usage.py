@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,10 +20,11 @@ from algos.devices import Gpus
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
 from data.market import PRICE_SCALE
 from data.series.build import with_features
+from tests.pages import examples
 from tests.training import EVERY_INPUT, SESSION, TWO_FOLDS, forecast_job, market, small_job
 
 ROOT = Path(__file__).parents[2]
-EXAMPLE, OWN_LOSS = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "rllib.md").read_text(), re.S)
+[EXAMPLE], OWN_LOSS = examples("rllib.md"), examples("research.md")[-1]
 pytestmark = pytest.mark.ray
 
 

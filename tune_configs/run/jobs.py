@@ -5,6 +5,8 @@ import math
 from algos.classic.network import q_network_class
 from algos.job import Job
 from algos.memory_plan import fit_to_device
+from algos.own.rehearsal import rehearse
+from data.features.beside import Script
 from data.universe import Universe
 from envs.pool import Pool
 from ops.run_folder import HOLDOUT
@@ -16,12 +18,12 @@ from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import corners
 
 
-def job_for(trial_id: str, settings: RunSettings, split: Split) -> Job:
+def job_for(trial_id: str, settings: RunSettings, split: Split, code: Script | None = None) -> Job:
     if is_candidate(trial_id):
-        return Job(settings, split.folds)
+        return Job(settings, split.folds, code=code)
     seeded = changed(settings, {"network.ensemble": max(settings.network.ensemble, settings.holdout.seeds)})
     folds = split.holdout_folds if trial_id == HOLDOUT else (split.refit_fold,)
-    return Job(seeded, folds, best_epoch_per_fold=True)
+    return Job(seeded, folds, best_epoch_per_fold=True, code=code)
 
 
 def batch_that_fits(
@@ -33,6 +35,11 @@ def batch_that_fits(
     job = job_for(trial_id, changed(settings, {"learner.replay_capacity": shard}), split)
     sharing = machines.sharing(machines.concurrent_trials if is_candidate(trial_id) else 1)
     return fit_to_device(job, market, machines.device, sharing).batch_size
+
+
+def require_working_code(settings: RunSettings, split: Split, market: Universe, code: Script | None) -> None:
+    """Of every network, reward and loss that a trial may be given."""
+    rehearse((Job(candidate, split.folds, code=code) for candidate in corners(settings)), market)
 
 
 def fitted(settings: RunSettings, split: Split, market: Universe, machines: Machines) -> RunSettings:

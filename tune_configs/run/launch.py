@@ -3,6 +3,8 @@
 import shlex
 from typing import Any
 
+from algos.own.code import code_of
+from algos.own.stored import keep_code
 from algos.rllib.embedded_ray import RayStartError
 from callbacks.nodes import ClusterNodes
 from data.errors import DataError
@@ -17,7 +19,7 @@ from tune_configs.cluster.machines import find_machines, map_files, ray_left_as_
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
-from tune_configs.run.jobs import fitted
+from tune_configs.run.jobs import fitted, require_working_code
 from tune_configs.run.pipeline import Pipeline
 from tune_configs.run.plan import introduce, plan_of, planned_holdout, prepared
 from tune_configs.run.request import Request
@@ -53,6 +55,8 @@ def _conclude(request: Request, summary: dict[str, Any], terminal: Terminal, sto
 
 def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Supervisor) -> dict[str, Any]:
     folder, plan, settings = request.folder, request.plan, request.settings
+    if request.code:
+        code_of(request.code)  # a mistake in it need not wait for the data
     if plan is None:
         loaded = _load(request, terminal)
     elif summary := _finished(request):
@@ -71,6 +75,7 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
     windows = split(loaded, settings.folds, settings.holdout, settings.train.keep)
     loaded = with_micros(loaded, settings.env, windows.folds[0].validation.start)
     market = prepared(loaded, settings, windows)
+    require_working_code(settings, windows, market, request.code)
     machines = find_machines(settings, request.address)
     settings = fitted(settings, windows, market, machines)
     with folder.claimed():
@@ -84,6 +89,8 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
                 file.unlink(missing_ok=True)  # it tells of an ending that this run goes on from
         if plan is None:
             folder.write_plan(plan_of(request, market, settings, windows))
+        if request.code:
+            keep_code(request.code, folder.path)
         keep_market(folder, loaded)
         if plan:
             plan = plan | {"holdout": plan["holdout"] or planned_holdout(request, market, windows)}

@@ -53,7 +53,7 @@ class Pipeline:
         self.folder, self.market, self.settings, self.split = request.folder, market, settings, split
         self.machines, self.terminal, self.stop, self.monitor = machines, terminal, stop, monitor
         self.after_search = [HOLDOUT] * request.judges_holdout + [REFIT] * request.refits
-        self.nodes_see_folder = request.nodes_see_folder
+        self.nodes_see_folder, self.code = request.nodes_see_folder, request.code
         self.records = {record.id: record for record in self.folder.records()}
         self.timing = Timing(machines.concurrent_trials)
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
@@ -185,7 +185,7 @@ class Pipeline:
             return
         yield TrialSpec(
             id=record.id,
-            job=job_for(record.id, settings, self.split),
+            job=job_for(record.id, settings, self.split, self.code),
             epochs=epochs or settings.train.epochs,
             folder=record.folder if self.nodes_see_folder else None,
             market_ref=self.market_ref,

@@ -3,7 +3,9 @@
 import time
 from typing import Any
 
+from algos.own.code import code_of
 from algos.validation import session_edges
+from data.features.beside import Script
 from data.report import counted, listed
 from data.source import Source, is_auto
 from data.times import iso
@@ -19,6 +21,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import Split
 from tune_configs.run.request import Request
 from tune_configs.settings.schema import RunSettings
+from tune_configs.settings.space import corners
 
 DATA_FACTS = ("symbol", "bars", "first_bar", "last_bar")
 
@@ -92,6 +95,8 @@ def introduce(
         terminal.say(f"warning: {warning}")
     for remark in request.remarks:
         terminal.say(remark)
+    if request.code:
+        terminal.say(_about_code(request.code, settings))
     for number, (train, validation) in enumerate(windows.folds, 1):
         terminal.say(f"Fold {number}: train {_dates(market, train)}, validate {_dates(market, validation)}")
     sessions = len(session_edges(market, windows.holdout)) - 1
@@ -113,6 +118,15 @@ def introduce(
         terminal.say("warning: nothing is left to search, so every trial will be the same.")
     copied = f", and copying to {request.mirror.bucket.uri}" if request.mirror else ""
     terminal.say(f"Writing to {request.folder.path}{copied}")
+
+
+def _about_code(script: Script, settings: RunSettings) -> str:
+    code = code_of(script)
+    selected = (pair for corner in corners(settings) for pair in code.selected(corner).items())
+    if used := [f"{setting} = {name}" for setting, name in dict.fromkeys(selected)]:
+        return f"From {script.path.name}: {listed(used, 20)}"
+    flags = [f"--set {setting}={name}" for setting, named in code.parts.items() for name in named]
+    return f"warning: no setting selects anything of {script.path.name}. Add {' or '.join(flags)}."
 
 
 def _dates(market: Universe, window: Window) -> str:

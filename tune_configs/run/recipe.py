@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from algos.job import Job
 from algos.policy import Policy
+from data.features.beside import Script
 from data.instruments.calendars import trade_dates
 from data.report import counted
 from data.times import parse_time_ns
@@ -18,6 +20,7 @@ from ops.run_folder import RunFolder
 from ops.trial_record import TrialRecord
 from tune_configs.run.folds import LEAST_TRAIN_SESSIONS, Layout, usable_edges
 from tune_configs.run.ranking import validation_usd
+from tune_configs.run.request import code_as_planned
 from tune_configs.settings.dotted import build
 from tune_configs.settings.schema import RunSettings
 
@@ -30,9 +33,10 @@ class Recipe:
     settings: RunSettings  # of the search; `policy` has the winner's
     winner: TrialRecord
     policy: Policy
+    code: Script | None
 
     @classmethod
-    def of(cls, folder: RunFolder) -> Self:
+    def of(cls, folder: RunFolder, code: Path | None = None) -> Self:
         plan = folder.read_plan()
         settings = build(plan["settings"])
         if settings.train.algo != "dqn":
@@ -47,7 +51,8 @@ class Recipe:
                 "Let it end, or finish it with --resume."
             )
         winner = TrialRecord.load(folder.trial_folder(summary["best_trial"]))
-        return cls(folder, plan, summary, settings, winner, Policy.load(folder.policy_file))
+        script = code_as_planned(code, plan, folder, "retrain")
+        return cls(folder, plan, summary, settings, winner, Policy.load(folder.policy_file, code), script)
 
     def job(self, market: Universe, say: Callable[[str], None]) -> Job:
         """For a window of the holdout that would start after the last bar."""
@@ -75,7 +80,7 @@ class Recipe:
                 f"warning: The run trained from {start[:10]}, and this data allows only {now[:10]}. Give "
                 "--data the earlier bars too, to learn from as much."
             )
-        return Job(agent, (fold,), best_epoch_per_fold=True)
+        return Job(agent, (fold,), best_epoch_per_fold=True, code=self.code)
 
     def evidence_usd(self) -> NDArray[np.float64]:
         """The sessions of the winner's validation, then those of the holdout at full size."""

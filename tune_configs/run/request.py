@@ -15,8 +15,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from algos.classic.settings import asking_for_classic
+from algos.own.stored import CodeInfo
 from algos.settings import learner_defaults
 from data.commands import source_from
+from data.features.beside import Script
+from data.own_features import read_script
 from data.report import listed
 from data.source import Source
 from evaluation.arguments import with_flags
@@ -24,7 +27,7 @@ from migrations.records import profile_to_resume
 from ops.bucket import Bucket, is_s3
 from ops.errors import RunError
 from ops.mirror import Mirror
-from ops.run_folder import RunFolder
+from ops.run_folder import CODE, RunFolder
 from ops.text import note
 from tune_configs.settings import overrides
 from tune_configs.settings.dotted import SPACE, build, changed, flatten
@@ -50,6 +53,7 @@ class Request:
     plan: dict[str, Any] | None  # the run.json being resumed
     mirror: Mirror | None = None  # for --out s3://, when `folder` is its working copy
     remarks: Sequence[str] = ()  # on its settings
+    code: Script | None = None
 
     @property
     def resume_command(self) -> str:
@@ -62,6 +66,8 @@ class Request:
             flags += ["--set", f"{POD_AT_END}={at_end}"]
         if self.settings.resources.device == "cuda":
             flags += ["--set", f"{DEVICE}=cuda"]
+        if self.code:
+            flags += ["--code", str(self.folder.path / CODE / self.code.path.name)]
         return f"python -m tune_configs.{self.command} {shlex.join(flags)}"
 
     @property
@@ -85,6 +91,7 @@ class Request:
             "settings": flatten(self.settings),
             "source": _SOURCE.dump_python(self.source.resolved(), mode="json"),
             "refit": self.refits,
+            "code": self.code and CodeInfo.of(self.code).model_dump(),
         }
 
 
@@ -131,8 +138,9 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     if plan is None:
         if not source.paths and settings.learner.kind == "forecast":  # the others need the loud market
             source = replace(source, demo=True)
+        judges, code = not args.no_holdout, _read(args.code)
         return Request(
-            command, settings, source, folder, address, not args.no_holdout, args.refit, None, mirror, remarks
+            command, settings, source, folder, address, judges, args.refit, None, mirror, remarks, code
         )
 
     _require_same(flatten(build(plan["settings"])), flatten(settings))
@@ -150,7 +158,25 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
         plan,
         mirror,
         remarks,
+        code_as_planned(args.code, plan, folder, "resume"),
     )
+
+
+def code_as_planned(path: Path | None, plan: dict[str, Any], folder: RunFolder, verb: str) -> Script | None:
+    """To train on with a run, the user names its code again: a folder from elsewhere must run none."""
+    script = _read(path)
+    if not plan.get("code"):
+        if script:
+            raise RunError(f"Cannot {verb} with --code: the run began without it. Leave it out.")
+        return None
+    planned = CodeInfo(**plan["code"])
+    if script is None or script.digest != planned.digest:
+        raise RunError(f"Cannot {verb}: the run trains with {planned.asked_for(path, folder.plan_file)}")
+    return script
+
+
+def _read(path: Path | None) -> Script | None:
+    return read_script(path.expanduser().absolute(), "--code") if path else None
 
 
 def _with_rules(

@@ -16,6 +16,7 @@ from algos.job import Job
 from algos.loop import Loop
 from algos.memory_plan import fit_to_device, this_device
 from algos.model_selection import ModelSelection
+from algos.own.code import blaming
 from algos.policy import FULL_SIZE, Policy
 from algos.trainer import DivergedError
 from data.report import counted
@@ -77,7 +78,7 @@ def train(rules: Pool, job: Job, device: str, say: Say) -> Policy:
     market, epochs = rules.market, job.settings.train.epochs
     start, end = market.span(*job.folds[0].train)
     say(f"Training on {market.symbol}, {start[:10]} to {end[:10]}: {counted(epochs, 'epoch')} on {device}")
-    with tempfile.TemporaryDirectory(prefix="frontmonth-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="frontmonth-") as scratch, blaming(job.code):
         try:
             loop = Loop(place(rules, device, job.settings.train.fast), job)
             selection = ModelSelection(market, job, loop.network, Path(scratch))

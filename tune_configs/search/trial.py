@@ -15,6 +15,7 @@ import torch
 from ray import tune
 from ray.exceptions import RayActorError
 
+from algos.own.code import in_a_line, place_of
 from algos.trainer import DivergedError
 from data.errors import DataError
 from ops.checkpoints import Checkpoints
@@ -109,8 +110,8 @@ class Trial(tune.Trainable):
             # On a CPU, torch has no class of its own for this.
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
                 return {"error": "out of memory", "fatal": {"memory": OUT_OF_MEMORY}}
-            first_line = str(error).strip().partition("\n")[0]
-            return {"error": f"{type(error).__name__}: {first_line}", "traceback": traceback.format_exc()}
+            line = in_a_line(error) + place_of(error, self.spec.job.code)
+            return {"error": line, "traceback": traceback.format_exc()}
 
     def _train_epoch(self) -> dict[str, Any]:
         if self.algorithm is None:

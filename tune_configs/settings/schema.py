@@ -112,6 +112,12 @@ class RunSettings(AgentSettings):
     monitor: MonitorSettings = MonitorSettings()
 
     @model_validator(mode="after")
+    def _schedule_ends_with_the_run(self) -> Self:
+        if any(share > 1 for share, _ in self.learner.lr_schedule):
+            raise ValueError("learner.lr_schedule counts shares of the training, from 0 to 1, and not steps")
+        return self
+
+    @model_validator(mode="after")
     def _can_be_spread(self) -> Self:
         for name, count in self.remote:
             if count and self.train.algo != "dqn":
