@@ -100,7 +100,7 @@ class Payer:
         """And the memory that it leaves."""
         name, memory = self.reward.name, self.memory.clone()
         remembered = dict(zip(self.reward.memory, memory, strict=True))
-        paid = self.reward.function(Step(*facts, remembered))  # type: ignore[call-arg,arg-type]
+        paid = self.reward.function(Step(*facts, remembered))  # type: ignore[call-arg]
         if not isinstance(paid, Tensor) or paid.shape != facts[0].shape:
             raise RunError(
                 f"The reward {name} gave {described(paid)}. Return a tensor with one value for each episode, "

@@ -17,9 +17,14 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from algos.devices import Gpus
+from algos.policy import Policy
 from algos.rllib import C51Learner, FuturesDQN, FuturesDQNConfig, env_runners, fields
 from data.market import PRICE_SCALE
 from data.series.build import with_features
+from data.times import iso
+from evaluation.replay import replay
+from tests.evaluation.made import command
+from tests.own_code import MINE, WITH_RLLIB, forget_code
 from tests.pages import examples
 from tests.training import EVERY_INPUT, SESSION, TWO_FOLDS, forecast_job, market, small_job
 
@@ -227,6 +232,61 @@ def test_the_pages_loss_is_what_is_learned():
     assert own.evaluate()["env_runners"]["episode_return_max"] == 0
     assert set(own.eval_env_runner.latest.activity.action.tolist()) == {1}
     assert stock.evaluate()["env_runners"]["episode_return_max"] != 0
+
+
+def test_the_research_pages_checkpoint_is_judged_and_goes_on(bars_csv, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(bars_csv.parent))
+    Path("bars.csv").symlink_to(bars_csv)
+    Path("mine.py").write_text(MINE)
+    exec(WITH_RLLIB, script := {})
+    algorithm = script["algo"]
+    Path("mine.py").unlink()
+    forget_code()
+    flags = ["checkpoint/policy.safetensors", "--data=bars.csv", "--symbol=ES", "--json"]
+    with pytest.raises(SystemExit, match=r"--code .*checkpoint/code/mine\.py"):
+        command("evaluation.backtest", *flags)
+    capsys.readouterr()
+    start = iso(market().time_ns[2 * SESSION])
+    command("evaluation.backtest", *flags, "--code=checkpoint/code/mine.py", "--start", start)
+    judged, evaluated = json.loads(capsys.readouterr().out), algorithm.evaluate()["env_runners"]
+    assert judged["net_pnl_usd"] == pytest.approx(evaluated["episode_return_mean"])
+
+    forget_code()
+    again = Algorithm.from_checkpoint(str(tmp_path / "checkpoint"))
+    algorithm.train()
+    again.train()
+    np.testing.assert_equal(again.get_weights(), algorithm.get_weights())
+    forget_code()
+
+
+def test_a_checkpoint_of_a_learner_of_ones_own_trades_as_it_was_evaluated(tmp_path):
+    class Doubled(C51Learner):
+        def compute_loss_for_module(self, **arguments):
+            return 2 * super().compute_loss_for_module(**arguments)
+
+    algorithm = config().learners(learner_class=Doubled).build_algo()
+    algorithm.train()
+    algorithm.evaluate()
+    folder = Path(algorithm.save_to_path(tmp_path))
+    (folder / algorithm.CLASS_AND_CTOR_ARGS_FILE_NAME).unlink()
+    window = algorithm.config.job.folds[0].validation
+    dates = (iso(market().time_ns[edge]) for edge in window)
+    summary = replay(Policy.load(folder / "policy.safetensors"), market(), *dates, fold=0).summary
+    assert summary["trades"] > 0
+    assert summary["net_pnl_usd"] == pytest.approx(
+        sum(algorithm.eval_env_runner.latest.session_profit_usd[0])
+    )
+
+
+def test_a_schedule_for_the_rate_counts_env_steps_and_may_outlast_the_plan():
+    steps = 11 * 32 * 2  # in an epoch, of which 4 are planned
+    algorithm = config().training(lr=[[0, 0.001], [steps, 0.01], [6 * steps, 0]]).build_algo()
+    for epoch in range(1, 6):
+        assert algorithm.train()["num_env_steps_sampled_lifetime"] == epoch * steps
+        last_update = steps * (epoch - 1 / 11)
+        expected = np.interp(last_update, [0, steps, 6 * steps], [0.001, 0.01, 0])
+        assert algorithm.on_learners(lambda own: own.trainer.optimizer.lr.item()) == [pytest.approx(expected)]
 
 
 def test_the_logged_loss_is_the_overridden_one():

@@ -15,6 +15,7 @@ import pytest
 
 from ops.run_folder import RunFolder
 from tests.ops.s3_server import relayed, running_server
+from tests.own_code import CLASSIC_PARTS, write_mine
 from tests.own_modules import with_own_modules
 from tests.tune_configs.runs import (
     ROOT,
@@ -126,7 +127,13 @@ def test_a_folder_that_a_node_cannot_see_is_refused_before_training(cluster, bar
 
 
 @pytest.fixture(scope="module")
-def job(cluster, bars, tmp_path_factory):
+def flags(bars):
+    """With a network, a reward and a loss from a file that the second node cannot see."""
+    return [*QUICK, "--code", write_mine(bars.parent / "code"), *(f"--set={part}" for part in CLASSIC_PARTS)]
+
+
+@pytest.fixture(scope="module")
+def job(cluster, bars, flags, tmp_path_factory):
     out = tmp_path_factory.mktemp("job") / "run"
     submit = [
         Path(sys.executable).with_name("ray"),
@@ -137,7 +144,7 @@ def job(cluster, bars, tmp_path_factory):
     ]
     # Ray finds a job's RAY_ADDRESS among this machine's processes, and could pick another test's cluster.
     submit += ["--", "env", f"RAY_ADDRESS={cluster.head.address}"]
-    command = [*submit, sys.executable, "-m", "tune_configs.hyperopt", *tiny(bars, out, *QUICK)]
+    command = [*submit, sys.executable, "-m", "tune_configs.hyperopt", *tiny(bars, out, *flags)]
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,
@@ -160,13 +167,13 @@ def test_ray_job_submit_trains_on_both_nodes_and_writes_the_token_nowhere(cluste
 
 
 def test_on_s3_a_lost_nodes_trial_goes_on_elsewhere_to_the_same_result(
-    cluster, job, bars, tmp_path, monkeypatch
+    cluster, job, bars, flags, tmp_path, monkeypatch
 ):
     """It comes last, since it takes the second node away. No node has the keys, or sees the working copy."""
     with (
         running_server(tmp_path) as server,
         relayed(server, tmp_path, monkeypatch) as s3,
-        on(cluster, tiny(bars, s3.uri, *QUICK), cwd=cluster.private) as driver,
+        on(cluster, tiny(bars, s3.uri, *flags), cwd=cluster.private) as driver,
     ):
         while not all(f"trial {name} epoch 3/" in "".join(driver.lines) for name in ("000", "001")):
             driver.until(" epoch 3/")
@@ -179,4 +186,5 @@ def test_on_s3_a_lost_nodes_trial_goes_on_elsewhere_to_the_same_result(
     assert {name: content for name, content in stored.items() if name.endswith(".safetensors")} == {
         str(name): (job.folder.path / name).read_bytes() for name in weights
     }
+    assert "code/nets/gated.py" in stored
     assert len(weights) == 2 * 4 + 1  # each trial's best, 10th, 20th and last, and the policy
