@@ -1,17 +1,20 @@
 """`--code`, from a search to every command that takes its policy."""
 
+import json
 import shutil
 
 import pytest
 
 from algos.policy import Policy
+from data.market import PRICE_SCALE
+from data.times import MINUTE_NS, iso
 from evaluation.live import LivePolicy
 from evaluation.runs import Run
 from ops.errors import RunError
 from tests.evaluation.made import command
 from tests.own_code import MINE, forget_code, no_code_named, write_mine  # noqa: F401
-from tests.training import SESSION
-from tests.tune_configs.runs import run_here, sets, tiny
+from tests.training import SESSION, market
+from tests.tune_configs.runs import SESSIONS, run_here, sets, tiny
 from tune_configs.stage import stage
 
 pytestmark = pytest.mark.ray
@@ -42,8 +45,20 @@ def test_a_search_trains_with_the_files_parts_and_is_judged(run):
     assert "gate.weight" in Policy.load(run.folder.policy_file, run.folder.path / "code" / "mine.py").weights
 
 
+@pytest.fixture
+def feed(tmp_path_factory, monkeypatch):
+    """One more bar of five minutes, on standard input."""
+    bars, path = market(SESSIONS), tmp_path_factory.mktemp("feed") / "lines"
+    prices = dict.fromkeys(("open", "high", "low", "close"), bars.close[-1] / PRICE_SCALE)
+    time = iso(bars.time_ns[-1] + 61 * MINUTE_NS)
+    path.write_text(json.dumps({"time": time, **prices, "volume": 1, "contract": "ESM4"}) + "\n")
+    with path.open() as lines:
+        monkeypatch.setattr("sys.stdin", lines)
+        yield
+
+
 @pytest.mark.parametrize("name", ["backtest", "report", "paper", "orders", "retrain"])
-def test_each_command_asks_for_the_file_and_takes_the_runs_copy(run, bars, tmp_path, monkeypatch, name):
+def test_each_command_asks_for_the_file_and_takes_the_runs_copy(run, bars, tmp_path, feed, name):
     folder, copy = run.folder, run.folder.path / "code" / "mine.py"
     data = ["--data", bars, "--bar=5m", "--out", tmp_path]
     words, written = {
@@ -53,7 +68,6 @@ def test_each_command_asks_for_the_file_and_takes_the_runs_copy(run, bars, tmp_p
         "orders": (["evaluation.orders", folder.path, *data], None),
         "retrain": (["tune_configs.retrain", folder.path, *data], tmp_path / "policy.safetensors"),
     }[name]
-    monkeypatch.setattr("sys.stdin", open("/dev/null"))  # noqa: SIM115
     with pytest.raises(SystemExit, match=f"--code {copy}"):
         command(*words)
     if written:
@@ -74,8 +88,9 @@ def test_python_asks_for_the_file_too(run):
         LivePolicy(folder.policy_file, "ES", "5m")
     assert LivePolicy(folder.policy_file, "ES", "5m", code=copy).account.position == 0
     forget_code()
-    profit_usd = Run(folder.path, code=copy).holdout.portfolio.profit_usd.sum()
-    assert profit_usd == pytest.approx(run.summary["holdout"]["net_pnl_usd"])
+    judged = run.summary["holdout"]
+    again = Run(folder.path, code=copy).replay("policy.safetensors", judged["start"], judged["end"])
+    assert again.summary["net_pnl_usd"] == pytest.approx(judged["net_pnl_usd"])
 
 
 def test_a_resume_needs_the_same_file(run, refusal, tmp_path):
@@ -107,6 +122,11 @@ def test_what_a_trial_could_not_use_is_refused_before_ray(refusal, bars, tmp_pat
     more = "from data.own_features import rule\nup = rule(lambda bars: bars.close > bars.open)\n"
     write_mine(tmp_path, more + "@reward\ndef broken(step):\n    return 1 / 0")
     assert words in refusal(tiny(bars, tmp_path / "run", "--bar=5m", *flags))
+
+
+def test_a_folder_of_the_users_named_code_is_not_written_over(refusal, bars, tmp_path):
+    write_mine(tmp_path / "code", "# another")
+    assert "write over" in refusal(tiny(bars, tmp_path, "--code", write_mine(tmp_path / "desk")))
 
 
 def test_a_pod_is_sent_the_file_and_its_modules(bars, tmp_path):

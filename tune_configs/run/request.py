@@ -123,6 +123,8 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
     plan = folder.read_plan() if args.resume else None
     if plan is None:
         folder.require_unused()
+        if args.code and (folder.path / CODE).exists():
+            raise RunError(f"A run would write over {folder.path / CODE}. Choose another --out.")
     elif plan["command"] != command:
         raise RunError(f"{folder.path} was started by tune_configs.{plan['command']}. Resume it with that.")
 
