@@ -56,12 +56,15 @@ def _forecast(name: str, job: Job, inputs: int) -> None:
         network = part(FORECASTER, name, job.code)(inputs)
         if not isinstance(network.window, int) or network.window < 1:
             raise RunError(f"The window of the network {name} is {network.window!r}. Give 1 bar or more.")
-        given = network(torch.randn(ENVS, network.window, inputs))
-    if not isinstance(given, Tensor) or given.shape != (ENVS,):
-        raise RunError(
-            f"The network {name} gave {described(given)} for a batch of {ENVS}. Return a tensor of [batch], "
-            "as `.squeeze(-1)` leaves of a last layer with one output."
-        )
+        answers = {
+            size: network(torch.randn(size, network.window, inputs)) for size in (ENVS, 1)
+        }  # 1 is live
+    for size, given in answers.items():
+        if not isinstance(given, Tensor) or given.shape != (size,):
+            raise RunError(
+                f"The network {name} gave {described(given)} for a batch of {size}. Return a tensor of "
+                "[batch], as `.squeeze(-1)` leaves of a last layer with one output."
+            )
     if not given.requires_grad:
         raise RunError(f"The network {name} has no gradient. Work out its forecast from its parameters.")
     given.sum().backward()

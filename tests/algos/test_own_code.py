@@ -231,6 +231,7 @@ NETWORK = """class Bad(Forecaster, name="bad"):
         ("@loss\ndef bad(batch):\n    return batch.q_values[..., 0] / 0", "'bad', .* not finite"),
         ("@loss\ndef bad(batch):\n    raise SystemExit", "line 5 of .*mine.py: SystemExit"),
         (NETWORK + "self.layer(bars[:, -1])", r"the shape \[7, 1\]"),
+        (NETWORK + "self.layer(bars[:, -1]).squeeze()", r"the shape \[\] for a batch of 1"),
         (NETWORK + "self.layer(bars[:, -1, :3])", "line 8 of .*mine.py: RuntimeError"),
         (
             "class Bad(QNetwork, kind='bad'):\n    def embed(self, x):\n        return x",

@@ -1,6 +1,7 @@
 """`--code`, from a search to every command that takes its policy."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -46,15 +47,18 @@ def test_a_search_trains_with_the_files_parts_and_is_judged(run):
 
 
 @pytest.fixture
-def feed(tmp_path_factory, monkeypatch):
+def feed(tmp_path_factory):
     """One more bar of five minutes, on standard input."""
     bars, path = market(SESSIONS), tmp_path_factory.mktemp("feed") / "lines"
     prices = dict.fromkeys(("open", "high", "low", "close"), bars.close[-1] / PRICE_SCALE)
     time = iso(bars.time_ns[-1] + 61 * MINUTE_NS)
     path.write_text(json.dumps({"time": time, **prices, "volume": 1, "contract": "ESM4"}) + "\n")
+    kept = os.dup(0)
     with path.open() as lines:
-        monkeypatch.setattr("sys.stdin", lines)
-        yield
+        os.dup2(lines.fileno(), 0)
+    yield
+    os.dup2(kept, 0)
+    os.close(kept)
 
 
 @pytest.mark.parametrize("name", ["backtest", "report", "paper", "orders", "retrain"])

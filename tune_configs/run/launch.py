@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from algos.own.code import code_of
+from algos.own.code import blaming, code_of
 from algos.own.stored import keep_code
 from algos.rllib.embedded_ray import RayStartError
 from callbacks.nodes import ClusterNodes
@@ -33,7 +33,7 @@ def launch(request: Request) -> int:
     terminal, stop = Terminal(), Stop()
     supervisor = Supervisor(request, terminal, stop)
     try:
-        with ray_left_as_found():
+        with ray_left_as_found(), blaming(request.code):
             summary = _run(request, terminal, stop, supervisor)
         return _conclude(request, summary, terminal, stop)
     finally:
