@@ -17,7 +17,7 @@ from algos.learners import learner_of
 from algos.members import Members
 from algos.network import KINDS, Network
 from algos.own.code import NAMED, code_of, load_code, networks_in, unregistered
-from algos.own.stored import CodeInfo
+from algos.own.stored import CodeInfo, CodeNeededError
 from algos.scoring import Ensemble
 from algos.settings import AgentSettings
 from data.features.built_in import BOUNDS, FEATURES_VERSION
@@ -249,7 +249,7 @@ class Policy:
         else:
             others = [other.script.path for other in NAMED.values() if other.defines_any(names)]
             asked = code.asked_for(others[-1] if others else None, self.file)
-            raise RunError(f"The policy has a network from {asked} From Python, pass it as `code`.")
+            raise CodeNeededError(f"The policy has a network from {asked} From Python, pass it as `code`.")
 
     def _part(self, rows: list[int], **info: Any) -> Self:
         weights = {name: tensor[rows] for name, tensor in self.weights.items()}

@@ -6,8 +6,13 @@ from typing import Self
 from pydantic import BaseModel
 
 from data.features.beside import Script
+from ops.errors import RunError
 from ops.files import write_atomically
 from ops.run_folder import CODE
+
+
+class CodeNeededError(RunError):
+    """A policy's network is in a file that the user has not named."""
 
 
 class CodeInfo(BaseModel, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
+from algos.own.stored import CodeNeededError
 from algos.settings import dotted
 from data.instruments.contracts import CONTRACTS
 from data.universe import by_market
@@ -43,6 +44,8 @@ def write_report(run: Run) -> Path:
         try:
             if result := run.validation:
                 span, notices = "validation", [*result.strategy.notes]
+        except CodeNeededError:
+            raise  # or a whole report would be written over for want of a flag
         except RunError as error:
             notices = [f"The page lacks the winner's trades on validation. {error}"]
             warnings.warn(notices[0], stacklevel=2)

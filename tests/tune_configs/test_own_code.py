@@ -12,6 +12,7 @@ from data.times import MINUTE_NS, iso
 from evaluation.live import LivePolicy
 from evaluation.runs import Run
 from ops.errors import RunError
+from ops.run_folder import RunFolder
 from tests.evaluation.made import command
 from tests.own_code import MINE, forget_code, no_code_named, write_mine  # noqa: F401
 from tests.training import SESSION, market
@@ -81,6 +82,14 @@ def test_each_command_asks_for_the_file_and_takes_the_runs_copy(run, bars, tmp_p
     else:
         with pytest.raises(SystemExit, match="daily bars"):  # which it asks of a policy that has loaded
             command(*words, "--code", copy)
+
+
+def test_the_report_of_a_run_without_a_holdout_asks_too(run, tmp_path):
+    folder = RunFolder(shutil.copytree(run.folder.path, tmp_path / "run"))
+    folder.write_summary(run.summary | {"holdout": None})
+    with pytest.raises(SystemExit, match="--code"):
+        command("evaluation.report", folder.path)
+    assert folder.report_file.read_bytes() == run.folder.report_file.read_bytes()
 
 
 def test_python_asks_for_the_file_too(run):
