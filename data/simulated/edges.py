@@ -17,16 +17,17 @@ from data.features.built_in import FEATURE_NAMES, compute_features
 from data.features.sets import BUILT_IN_BOUNDS, added_columns
 from data.instruments.calendars import PRODUCTS
 from data.rolling import starts_of_runs
-from data.times import CME_DAY, HOUR_NS
+from data.times import CME_DAY, HOUR_NS, MINUTE_NS
 
 Floats = NDArray[np.float64]
 Signals = Generator[float, tuple[float, float], None]  # is sent the move in ticks, and over volatility
-Kind = Literal["trend", "clock", "late", "volume", "conditions", "breakout", "echo", "thin"]
+Kind = Literal["trend", "clock", "late", "volume", "conditions", "breakout", "echo", "thin", "paced"]
 
 USUAL_VOLUME_WEIGHT = 0.1  # of the newest session in the usual volume of a time of day
 BREAKOUT_VOLUME = 1.5  # times the usual
 BREAKOUT_NS = 3 * HOUR_NS
 ECHO_SESSIONS = 5
+PACE_BARS = 5
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,13 @@ def _thin(edge: Edge, bars: Bars) -> Signals:
         yield signal
 
 
+def _paced(edge: Edge, bars: Bars) -> Signals:
+    side = move = 0.0
+    for bar in (CME_DAY.minutes(bars.time_ns).astype(np.int64) * MINUTE_NS // bars.bar_ns).tolist():
+        side = side if bar % PACE_BARS else (move > 0) - (move < 0)
+        move = (yield side)[0]
+
+
 def _excess_volume(bars: Bars) -> list[float]:
     """The logarithm of each bar's volume over the usual one for its time of day, from earlier sessions."""
     usual: dict[int, float] = {}
@@ -147,4 +155,5 @@ _SHAPES: dict[Kind, Callable[[Edge, Bars], Signals]] = {
     "breakout": _breakout,
     "echo": _echo,
     "thin": _thin,
+    "paced": _paced,
 }
