@@ -10,7 +10,7 @@ from torch import Tensor
 from algos.job import Job
 from algos.network import Network
 from algos.policy import Policy
-from algos.validation import Validation, sharpe
+from algos.validation import Validation, sharpe, sharpe_error
 from data.universe import Universe
 
 
@@ -64,6 +64,9 @@ class ModelSelection:
             return None
         return {
             "score": self._score(self.best.session_profit_usd),
+            "score_error": sharpe_error(
+                np.concatenate(self.best.session_profit_usd), self._market.sessions_a_year
+            ),
             "reward": float(np.concatenate(self.best.session_reward).mean()),
             "epoch": max(self.best.epochs),
             "session_profit_usd": self.best.session_profit_usd,

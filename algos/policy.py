@@ -200,8 +200,7 @@ class Policy:
 
     def seed(self, index: int) -> Self:
         """One member of each fold's ensemble."""
-        alone = self.info.settings.updated("network", ensemble=1)
-        return self._part(self.members.rows(seed=index), settings=alone)
+        return self._part(self.members.rows(seed=index), settings=self.info.settings.of_seed(index))
 
     def sized(self, sizes: Sequence[Size]) -> Self:
         """With a size for each fold. The weights stay as they were trained."""

@@ -10,6 +10,7 @@ from algos.forecast import settings as forecast
 from envs.settings import EnvSettings, Section
 
 MAX_BATCH_SIZE = 8192  # of those chosen automatically
+MOST_SEEDS = 64
 
 NotNegative = Annotated[float, Field(ge=0)]
 
@@ -25,7 +26,7 @@ class NetworkSettings(forecast.ForecastNetworkSettings):
     """Split the head into a value and an advantage for each action, atom by atom."""
     atoms: int = Field(21, ge=2, le=1001)
     """Points on which the distribution of returns is predicted."""
-    ensemble: int = Field(1, ge=1, le=64)
+    ensemble: int = Field(1, ge=1, le=MOST_SEEDS)
     """Networks trained on each fold from different seeds. They act as one, by their mean Q."""
 
 
@@ -113,6 +114,26 @@ class AgentSettings(Section):
     def updated(self, section: str, **values: Any) -> Self:
         """With other values in one section. They are not checked."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+    def of_seed(self, index: int) -> Self:
+        """Of one seed of the ensemble, alone."""
+        priors = self.learner.priors_of(index).model_dump(include=set(forecast.PriorSettings.model_fields))
+        return self.updated("network", ensemble=1).updated("learner", blend=(), **priors)
+
+    @model_validator(mode="after")
+    def _blend_is_read_whole(self) -> Self:
+        tables = len(self.learner.blend)
+        if tables and self.network.ensemble % tables:
+            raise ValueError(
+                f"learner.blend has {tables} tables, so make network.ensemble a multiple of that"
+            )
+        for name, field in forecast.PriorSettings.model_fields.items() if tables else ():
+            if getattr(self.learner, name) != field.default:
+                raise ValueError(
+                    f"learner.{name} is not read beside learner.blend; set it in each of the blend's tables, "
+                    "or set learner.blend = []"
+                )
+        return self
 
     @model_validator(mode="before")
     @classmethod

@@ -142,6 +142,16 @@ def sharpe(daily: ArrayLike, sessions_a_year: float) -> Any:
     return (mean / np.where(deviation, deviation, 1) * math.sqrt(sessions_a_year)).tolist()
 
 
+def sharpe_error(daily: ArrayLike, sessions_a_year: float) -> float:
+    """The standard error of `sharpe`, if the days are unrelated (Lo 2002). With no trade it is 0."""
+    days = np.asarray(daily, np.float64)
+    return (
+        math.sqrt((sessions_a_year + sharpe(days, sessions_a_year) ** 2 / 2) / len(days))
+        if days.any()
+        else 0.0
+    )
+
+
 def session_edges(market: Market | Universe, window: Window) -> NDArray[np.int64]:
     """The first bar of each session in `window`, then the window's end."""
     changes = np.flatnonzero(np.diff(market.session[window.start : window.end])) + window.start + 1

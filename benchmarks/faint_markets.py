@@ -102,13 +102,20 @@ class FaintMarket:
         edge, first = edge_for(name, seed, noise), len(noise) // 2 if name == "begins" else 0
         if len(edge.course) > 1:  # NQ's carry changes sign near the middle, and would give the change away
             noise = replace(noise, carry=np.zeros(0))
+        if name == "none":
+            return cls(faint.planted(noise, edge, seed), edge)
+        return cls.tuned(noise, edge, sharpe, seed, first)
+
+    @classmethod
+    def tuned(cls, noise: Bars, edge: Edge, sharpe: float, seed: int, first: int = 0) -> "FaintMarket":
+        """`edge` at the strength that gives the best policy this Sharpe ratio from the bar `first` on."""
         for attempt in range(40):
             task = cls(faint.planted(noise, edge, seed), edge)
-            if name == "none" or abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < 0.02:
+            if abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < 0.02:
                 return task
             power = 0.9 / (1 + attempt // 10)  # a strong trend feeds itself, and a full step overshoots
             edge = replace(edge, strength=edge.strength * ((sharpe + 0.8) / (found + 0.8)) ** power)
-        raise ArithmeticError(f"No strength gives {name} a Sharpe ratio of {sharpe}.")
+        raise ArithmeticError(f"No strength gives {edge.kind} a Sharpe ratio of {sharpe}.")
 
     @cached_property
     def universe(self) -> Universe:

@@ -16,8 +16,11 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ops.alarms import Alarm
 
-# A cell shows a tag's latest value, so the best metrics are logged as running bests.
-COLUMNS = ("best/score", "best/reward", "best/epoch")
+# A cell shows a tag's latest value, so the best metrics are logged as running bests. Five show at first.
+COLUMNS = (
+    *("choice/winner", "choice/share", "best/score", "best/score_error", "best/reward"),
+    *("choice/lead", "choice/lead_error", "best/epoch"),
+)
 TYPES = {
     bool: api_pb2.DATA_TYPE_BOOL,
     int: api_pb2.DATA_TYPE_FLOAT64,
@@ -81,6 +84,13 @@ def log_result(folder: Path, holdout: Mapping[str, Any]) -> None:
         events.add_scalars(session, {"holdout/net_pnl_usd": total})
     events.add_scalars(holdout["sessions"], {f"holdout/{name}": holdout[name] for name in RESULT_METRICS})
     events.add_text(holdout["sessions"], "holdout/verdict", f"{holdout['verdict']}. {holdout['reason']}")
+
+
+def log_choice(folder: Path, epoch: int, standing: Mapping[str, float]) -> None:
+    """A trial's cells in the HPARAMS tab that wait for the search's end."""
+    Events(folder, "standing").add_scalars(
+        epoch, {f"choice/{name}": value for name, value in standing.items()}
+    )
 
 
 class Board(Events):

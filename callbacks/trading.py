@@ -39,7 +39,9 @@ class TradingMetrics(RLlibCallback):
                 "score": result["validation_score"],
                 "net_pnl_usd": np.concatenate(profits).sum(),
             }
-            groups["best"] = {name: result["best"][name] for name in ("score", "reward", "epoch")}
+            groups["best"] = {
+                name: result["best"][name] for name in ("score", "score_error", "reward", "epoch")
+            }
         scalars = result.setdefault("scalars", {})
         for group, metrics in groups.items():
             scalars.update({f"{group}/{name}": float(value) for name, value in metrics.items()})

@@ -98,9 +98,8 @@ class Run:
     @property
     def settings(self) -> dict[str, Any]:
         """By dotted name, with the winner's values once there is one."""
-        return self.plan["settings"] | (
-            self.winner.params if self.winner and self.summary.get("best_trial") else {}
-        )
+        own = self.winner.params if self.winner and self.summary.get("best_trial") else {}
+        return self.plan["settings"] | self.summary.get("best_params", own)
 
     @property
     def trials(self) -> pd.DataFrame:

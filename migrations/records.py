@@ -34,9 +34,10 @@ def upgraded_plan(plan: Record) -> Record:
 
 
 def profile_to_resume(plan: Record, profile: Record) -> Record:
-    """An earlier run's own command resumes it, though its --profile now searches other ranges."""
-    changed = ("search.space.learner.risk_price", "search.space.learner.doubt") if plan["format"] < 5 else ()
-    return {name: value for name, value in profile.items() if name not in changed}
+    """An earlier run's own command resumes it, though its --profile now searches other settings."""
+    if plan["format"] >= 5:
+        return profile
+    return {name: value for name, value in profile.items() if not name.startswith("search.space.")}
 
 
 def with_size(fold: Record) -> Record:
@@ -48,7 +49,7 @@ def with_size(fold: Record) -> Record:
 def upgraded_summary(summary: Record) -> Record:
     """summary.json, of format 1. What it has stays as it is, and what was not measured then is empty."""
     data = {"sessions_a_year": 252} | summary["data"]
-    summary = {"choice": None, "suggestions": []} | summary | {"data": data}
+    summary = {"choice": None, "blend": [], "suggestions": []} | summary | {"data": data}
     if holdout := summary["holdout"]:
         added: Record = {"strategy": "agent", "doubts": [], "breaches": [], "tradable_share": 1}
         added["by_market"] = {summary["symbol"]: {name: holdout[name] for name in holdout["by_side"]["long"]}}

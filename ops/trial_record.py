@@ -35,7 +35,9 @@ class TrialRecord:
     status: Literal["running", "interrupted", "complete", "stopped", "failed"] = "running"
     stop_reason: str | None = None
     epoch: int = 0
-    best: dict[str, Any] | None = None  # score, reward, epoch, and session_profit_usd for each fold
+    best: dict[str, Any] | None = (
+        None  # score, its error, reward, epoch, and session_profit_usd for each fold
+    )
     throughput: dict[str, float] = field(default_factory=dict)
     alarms: list[Alarm] = field(default_factory=list)
 

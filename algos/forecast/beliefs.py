@@ -1,10 +1,11 @@
 """What a fold's networks believe, read from their weights.
 
 A weight is that of a joint regression, given as the Sharpe ratio that its input is taken to earn in one
-market before costs. It is the mean over the members.
+market before costs. It is the mean over the members, which in a blend differ in their priors and signals.
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import TypedDict
 from urllib.parse import unquote_plus
@@ -55,7 +56,7 @@ class Beliefs(TypedDict):
     drift: float  # the constant's weight, beyond what the rules hold on average
     half_life_years: float | None  # of old evidence, if it fades
     break_date: str | None  # before which no bar counts
-    bet_decisions: int  # the horizon whose forecast sizes a bet
+    bet_decisions: int  # the horizon whose forecast sizes most members' bets
     least_sharpe: float  # that a position must promise
     expected_sharpe: float  # its promise, after costs
 
@@ -71,7 +72,7 @@ def beliefs_of(
     scale = network.sharpe_per_slope[0, :, 0]
     if not scale.any():
         return None
-    slopes, first = network.slopes().mean(0), network.first_slopes[0, :, 0]
+    slopes, first = network.slopes().mean(0), network.first_slopes.mean(0)[:, 0]
     mean, deviation = (part[0, 0] for part in network.input_scaling())
     classes = [
         unquote_plus(name.removeprefix(CLASS_PREFIX)) for name in names[len(names) - network.classes :]
@@ -93,34 +94,48 @@ def beliefs_of(
                 after=after,
                 by_class=dict(zip(classes, added, strict=True)) if network.class_prior.any() else {},
             )
-    memory, dates = network.memory[0], network.first_ns[0].double() / DAY_NS
+    memory, dates = network.memory.mean(0), network.first_ns[0].double() / DAY_NS
     return Beliefs(
         rules=rules,
-        signals=list(_signals(network, names, open_minute)),
+        signals=_mean_signals(network, names, open_minute),
         features=dict(sorted(others.items(), key=lambda pair: -abs(pair[1]))[:MOST_FEATURES]),
         drift=drift * float(scale[0]),
         half_life_years=_half_life_years(memory, dates),
         break_date=None if memory[0] else str(np.datetime64(int(dates[memory > 0][0]), "D")),
-        bet_decisions=(1, *HORIZONS)[int(network.bet_weight[0].argmax())],
+        bet_decisions=(1, *HORIZONS)[int((network.bet_weight > 0).sum(0).argmax())],
         least_sharpe=float(network.risk.mean() * scale[0]),
         expected_sharpe=float(network.promise.mean()),
     )
 
 
-def _signals(network: ForecastNetwork, names: Sequence[str], open_minute: int) -> Iterator[SignalBelief]:
-    """The members share their terms and evidence, and a signal's likeliest term comes first."""
-    factors = network.factors[0, 0].view(2, -1)
-    weights = GAIN * network.signal_weight.mean(0)[0] * network.sharpe_per_slope[0, 0]
+def _mean_signals(network: ForecastNetwork, names: Sequence[str], open_minute: int) -> list[SignalBelief]:
+    """Members share a signal if it has the same main term. Its evidence is that of the first that has it."""
+    members, found = len(network.evidence), dict[tuple[str, int], SignalBelief]()
+    for member in range(members):
+        seen = Counter[str]()  # one member may have two signals of a name
+        for signal in _signals(network, member, names, open_minute):
+            seen[term := repr((signal["features"], signal["shape"], signal["side"], signal["hours"]))] += 1
+            mean = found.setdefault((term, seen[term]), {**signal, "weight": 0.0})
+            mean["weight"] += signal["weight"] / members
+    return list(found.values())
+
+
+def _signals(
+    network: ForecastNetwork, member: int, names: Sequence[str], open_minute: int
+) -> Iterator[SignalBelief]:
+    """A signal's likeliest term comes first."""
+    factors = network.factors[member, 0].view(2, -1)
+    weights = GAIN * network.signal_weight[member, 0] * network.sharpe_per_slope[member, 0]
     has_clock = len(network.shape["columns"]) > 2 and network.shape["bar_minutes"] < DAY_MINUTES
-    for index, (chance, t_value, later_t_value, trust, size) in enumerate(network.evidence[0].tolist()):
+    for index, (chance, t_value, later_t_value, trust, size) in enumerate(network.evidence[member].tolist()):
         if not chance:
             return
         term = index * TERMS_A_SIGNAL
-        by_slot = network.hours[0, :, term]
+        by_slot = network.hours[member, :, term]
         peak = by_slot[by_slot.abs().argmax()]
         yield SignalBelief(
             features=[names[column - 1] for column in factors[:, term].tolist() if column],
-            shape=SHAPE_NAMES[int(network.shapes[0, :, term].argmax())],
+            shape=SHAPE_NAMES[int(network.shapes[member, :, term].argmax())],
             side=int(peak.sign()),
             hours=_hours((by_slot * peak >= peak**2 / 2).tolist(), open_minute) if has_clock else [],
             weight=float(weights[index]) * size,
@@ -128,7 +143,9 @@ def _signals(network: ForecastNetwork, names: Sequence[str], open_minute: int) -
             t_value=t_value,
             later_t_value=later_t_value,
             trust=trust,
-            lasting=dict(zip(map(str, HORIZONS), network.signals_lasting[0, index].tolist(), strict=True)),
+            lasting=dict(
+                zip(map(str, HORIZONS), network.signals_lasting[member, index].tolist(), strict=True)
+            ),
         )
 
 

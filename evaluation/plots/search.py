@@ -71,11 +71,12 @@ def validation_equity(run: Run) -> go.Figure:
 
 
 def settings(run: Run) -> go.Figure | None:
-    """The score against each searched setting. None if nothing was searched."""
+    """The score, with its standard error, against each searched setting. None if nothing was searched."""
     trials = _scored(run)
     names = list(trials[0].params) if trials else []
     if not names:
         return None
+    errors = [(trial.best or {}).get("score_error", 0) for trial in trials]
     figure = panels(250, len(names), SETTINGS_A_ROW, shared_yaxes=True)
     for index, name in enumerate(names):
         row, column = (1 + place for place in divmod(index, SETTINGS_A_ROW))
@@ -84,6 +85,7 @@ def settings(run: Run) -> go.Figure | None:
         figure.add_scatter(
             x=list(map(plain, values)) if axis["type"] == "category" else values,
             y=[trial.score for trial in trials],
+            error_y={"array": errors, "color": GREY, "thickness": 1, "width": 0},
             text=[f"trial {trial.id}" for trial in trials],
             name="",
             mode="markers",
@@ -111,11 +113,13 @@ def _scored(run: Run) -> list[TrialRecord]:
 
 
 def _colour(run: Run, trial: TrialRecord) -> str:
-    return BLUE if trial.id == run.summary.get("best_trial") else GREY
+    if trial.id == run.summary.get("best_trial"):
+        return BLUE
+    return ORANGE if trial.id in run.summary.get("blend", ()) else GREY
 
 
 def _curve(run: Run, trial: TrialRecord, x: list[int], y: list[float], mode: str) -> go.Scatter:
     won = trial.id == run.summary.get("best_trial")
-    look = {"color": _colour(run, trial), "width": 2.6 if won else 1}
-    name = f"trial {trial.id}" + ", the winner" * won
-    return go.Scatter(x=x, y=y, name=name, mode=mode, line=look, marker_size=4, showlegend=won)
+    role = ", the winner" if won else ", blended with it" if trial.id in run.summary.get("blend", ()) else ""
+    look, name = {"color": _colour(run, trial), "width": 2.6 if won else 1}, f"trial {trial.id}{role}"
+    return go.Scatter(x=x, y=y, name=name, mode=mode, line=look, marker_size=4, showlegend=bool(role))

@@ -115,6 +115,8 @@ def describe(params: Mapping[str, Any]) -> str:
 
 
 def shown(value: Any) -> str:
+    if value and isinstance(value, list) and isinstance(value[0], dict):
+        return f"[{len(value)} tables]"
     return f"{value:.3g}" if isinstance(value, float) else str(value).replace(" ", "")
 
 

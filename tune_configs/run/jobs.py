@@ -13,6 +13,7 @@ from ops.run_folder import HOLDOUT
 from ops.trial_record import is_candidate
 from tune_configs.cluster.machines import Machines
 from tune_configs.run.folds import Split
+from tune_configs.settings.blends import ENSEMBLE, MOST_BLENDED, blended, can_blend, seeds_for
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import corners
@@ -21,7 +22,7 @@ from tune_configs.settings.space import corners
 def job_for(trial_id: str, settings: RunSettings, split: Split, code: Script | None = None) -> Job:
     if is_candidate(trial_id):
         return Job(settings, split.folds, code=code)
-    seeded = changed(settings, {"network.ensemble": max(settings.network.ensemble, settings.holdout.seeds)})
+    seeded = changed(settings, {ENSEMBLE: seeds_for(settings, settings.holdout.seeds)})
     folds = split.holdout_folds if trial_id == HOLDOUT else (split.refit_fold,)
     return Job(seeded, folds, best_epoch_per_fold=True, code=code)
 
@@ -43,7 +44,7 @@ def require_working_code(settings: RunSettings, split: Split, market: Universe, 
 
 
 def fitted(settings: RunSettings, split: Split, market: Universe, machines: Machines) -> RunSettings:
-    """`settings` with a batch size that fits every corner of the search space, and the holdout too."""
+    """`settings` with a batch size that fits every corner of the search space, and any blend's holdout."""
     candidates = list(corners(settings))
     for env in {candidate.env for candidate in candidates}:
         Pool(market, env).require_margin()  # making it refuses what the markets cannot give
@@ -52,4 +53,7 @@ def fitted(settings: RunSettings, split: Split, market: Universe, machines: Mach
         for candidate in candidates
         for trial_id in ("0", HOLDOUT)
     ]
+    for count in range(2, MOST_BLENDED + 1) if can_blend(settings) else ():
+        blend = changed(settings, blended(settings, [{}] * count))
+        sizes.append(batch_that_fits(HOLDOUT, blend, split, market, machines))
     return changed(settings, {"learner.batch_size": settings.learner.batch_size or min(sizes)})

@@ -26,6 +26,7 @@ from tune_configs.run.request import Request
 from tune_configs.run.summary import show
 from tune_configs.run.supervisor import Supervisor
 from tune_configs.settings.dotted import changed
+from tune_configs.settings.idle import idle_dimensions, without_dimensions
 
 
 def launch(request: Request) -> int:
@@ -76,6 +77,8 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
     loaded = with_micros(loaded, settings.env, windows.folds[0].validation.start)
     market = prepared(loaded, settings, windows)
     require_working_code(settings, windows, market, request.code)
+    idle = idle_dimensions(settings, market)
+    settings = without_dimensions(settings, idle)
     machines = find_machines(settings, request.address)
     settings = fitted(settings, windows, market, machines)
     with folder.claimed():
@@ -98,6 +101,8 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
         with supervisor.running() as monitor, stop.on_signals():
             terminal.log_to(folder.log_file)
             introduce(terminal, request, market, settings, windows, machines)
+            for name, reason in idle.items():
+                terminal.say(f"{name} is not searched, since {reason}.")
             try:
                 start_ray_here()  # unless a cluster has been joined
             except RayStartError as error:

@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 
-from callbacks.board import log_result
+from callbacks.board import log_choice, log_result
 from callbacks.monitor import Monitor
 from data.universe import Universe
 from evaluation.diagnostics.suggestions import suggestions
@@ -18,6 +18,8 @@ from tune_configs.cluster.machines import Machines
 from tune_configs.cluster.nodes import RoomWatch
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
+from tune_configs.run.choice import Choice
+from tune_configs.run.early_stopping import EarlyStopping
 from tune_configs.run.folds import Split
 from tune_configs.run.jobs import batch_that_fits, job_for
 from tune_configs.run.ranking import Ranking
@@ -28,7 +30,7 @@ from tune_configs.search.health_check import HealthCheck
 from tune_configs.search.messages import TrialSpec
 from tune_configs.search.proposals import propose
 from tune_configs.search.recorder import Recorder, Timing
-from tune_configs.search.tuner import Asha, run_trials
+from tune_configs.search.tuner import run_trials
 from tune_configs.settings.dotted import changed, flatten
 from tune_configs.settings.schema import RunSettings
 
@@ -85,10 +87,7 @@ class Pipeline:
                 ending |= {"status": "stopped", "stop_reason": self.stop.reason}
             summary = ending | summarise(self.folder, self.market, self.settings, self.split)
             summary |= self._upkeep() | {"timing": self.timing.figures(self.monitor.cpu_seconds)}
-            best = self.records.get(summary["best_trial"])
-            summary["suggestions"] = suggestions(
-                summary, flatten(self.settings) | (best.params if best else {})
-            )
+            summary["suggestions"] = suggestions(summary, flatten(self.settings) | summary["best_params"])
             with self.stop.on_write_errors():
                 self.folder.write_summary(summary)
         return summary
@@ -103,7 +102,8 @@ class Pipeline:
             self.recorder,
             RoomWatch(self.machines.bundle, self.machines.processes, self.stop),
         ]
-        run_trials(self._specs(), self.machines, callbacks, self.stop, self._asha())
+        early = EarlyStopping(self.settings.search, self.records, self.market.sessions_a_year)
+        run_trials(self._specs(), self.machines, callbacks, self.stop, early.reason)
         for trial in self.ranking.outclassed(self._trials(), self.settings.search.keep_weights):
             drop_weights(trial)
         if self.stop.at_once or (self.stop.reason and not self._all_trained()):
@@ -135,24 +135,19 @@ class Pipeline:
         ended = sum(record.ended for record in self.records.values())
         return ended == self.settings.search.trials + len(self.after_search)
 
-    def _asha(self) -> Asha:
-        asha = Asha(self.settings)
-        for record in self._trials():
-            if record.epoch:
-                asha.recall(record, changed(self.settings, record.params))
-        return asha
-
     def _specs(self) -> Iterator[TrialSpec | None]:
         """The winner's trainings follow in the same stream, so that they too find an actor ready."""
         yield from self._search_specs()
         yield from _until_ended(self._trials())
-        if best := self.ranking.winner(self._trials()):
+        if choice := Choice.of(self.ranking, list(self.records.values())):
+            for trial in choice.scored:
+                log_choice(trial.folder, trial.epoch, choice.standing(trial))
             for name in self.after_search:
-                record = self.records.get(name) or self._new_record(name, best.params)
+                record = self.records.get(name) or self._new_record(name, choice.params)
                 if not record.ended:
-                    self.terminal.say(f"Training trial {best.id}'s settings for the {name}.")
+                    self.terminal.say(f"Training {choice.title} for the {name}.")
                     stops_early = name == REFIT and self.settings.train.keep == "best"
-                    yield from self._spec(record, best.best_epoch if stops_early else None)
+                    yield from self._spec(record, choice.winner.best_epoch if stops_early else None)
                     yield from _until_ended([record])
 
     def _search_specs(self) -> Iterator[TrialSpec | None]:

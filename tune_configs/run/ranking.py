@@ -1,58 +1,97 @@
-"""Which trial wins a search."""
+"""The order of a search's trials, and which of them are good enough to be traded together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from algos.validation import sharpe
 from evaluation.statistics.selection import difference_error, expected_maximum
 from ops.trial_record import TrialRecord
+from tune_configs.settings.blends import MOST_BLENDED, PRIORS, can_blend
 from tune_configs.settings.schema import RunSettings
+
+LEAST_MARGIN = 1.0  # standard errors
+BLOCKS = 10  # of the validation sessions, for the evidence
 
 
 class Ranking:
     """Of the trials that can win, best first; the earlier trial on a tie.
 
     At a real edge's size, most of a difference between two scores is luck. The first trial has the settings'
-    own values, and no score chose it. Another must beat it by standard errors that grow with the tries.
+    own values, and no score chose it. Another must lead it by more than the luckiest of that many would.
     """
 
     def __init__(self, settings: RunSettings, sessions_a_year: float) -> None:
-        self._sessions_a_year, tries = sessions_a_year, max(settings.search.trials - 1, 1)
-        self.margin = 1 + expected_maximum(tries) if settings.train.keep == "last" else 0.0
+        self.settings, self.sessions_a_year = settings, sessions_a_year
+        luck = expected_maximum(max(settings.search.trials - 1, 1))
+        self.margin = max(luck, LEAST_MARGIN) if settings.train.keep == "last" else 0.0
 
     def __call__(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-        scored = [trial for trial in trials if trial.score is not None and trial.status != "failed"]
+        scored = can_win(trials)
 
         def merit(trial: TrialRecord) -> float:
             if not self.margin:
                 return trial.score or 0.0
-            error = difference_error(validation_usd(trial), validation_usd(scored[0]), self._sessions_a_year)
-            return (trial.score or 0.0) - self.margin * error
+            return (trial.score or 0.0) - self.margin * self.lead(trial, scored[0])[1]
 
         return sorted(scored, key=lambda trial: -merit(trial))
 
-    def winner(self, trials: Sequence[TrialRecord]) -> TrialRecord | None:
-        return next(iter(self(trials)), None)
+    def lead(self, trial: TrialRecord, other: TrialRecord) -> tuple[float, float]:
+        """In score, and its standard error on their shared sessions."""
+        error = difference_error(validation_usd(trial), validation_usd(other), self.sessions_a_year)
+        return (trial.score or 0.0) - (other.score or 0.0), error
 
-    def explanation(self, trials: Sequence[TrialRecord]) -> str | None:
-        """If the winner does not have the highest score."""
-        ranked = self(trials)
-        if not ranked or (top := max(ranked, key=lambda trial: trial.score or 0.0)) is ranked[0]:
-            return None
-        return (
-            f"Trial {ranked[0].id} wins though {top.id} scored higher: a lead over the first trial "
-            f"counts only beyond {self.margin:.1f} standard errors, which luck could give."
-        )
+    def good(self, trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+        """The winner, then those that beat the first trial, are within an error of it, and can join it."""
+        ranked = self(trials)[: self.settings.search.keep_weights]
+        good = ranked[:1]
+        for trial in ranked[1:] if can_blend(self.settings) else ():
+            lead, error = self.lead(trial, good[0])
+            is_close = lead > -error and self.lead(trial, can_win(trials)[0])[0] > 0
+            is_new = not any(np.array_equal(validation_usd(trial), validation_usd(own)) for own in good)
+            if is_close and is_new and trial.status == "complete" and _shared(trial) == _shared(good[0]):
+                good.append(trial)
+            if len(good) == MOST_BLENDED:
+                break
+        return good
+
+    def evidence_usd(self, trials: Sequence[TrialRecord]) -> NDArray[np.float64]:
+        """What choosing earns in each validation session: the mean of the trials that other blocks choose.
+
+        The winner's own profits are flattered, since they made it the winner.
+        """
+        daily = {trial.id: validation_usd(trial) for trial in can_win(trials)}
+        evidence, *others = (usd.copy() for usd in daily.values())
+        block = np.arange(len(evidence)) * BLOCKS // len(evidence)
+        for is_left_out in (block == number for number in np.unique(block) if others):
+            rest = [self._scored_on(trial, daily[trial.id][~is_left_out]) for trial in can_win(trials)]
+            evidence[is_left_out] = np.mean([daily[trial.id][is_left_out] for trial in self.good(rest)], 0)
+        return evidence
 
     def outclassed(self, trials: Sequence[TrialRecord], keep: int) -> list[TrialRecord]:
-        """Those that have ended behind `keep` others that have too, and so can never win."""
+        """Those that have ended behind `keep` others that have too, and so can never be traded."""
         first = next((trial for trial in trials if not trial.ended or self([trial])), None)
         if self.margin and first and not first.ended:  # the order is not known yet
             return []
         return self([trial for trial in trials if trial.ended])[keep:]
 
+    def _scored_on(self, trial: TrialRecord, daily_usd: NDArray[np.float64]) -> TrialRecord:
+        score = sharpe(daily_usd, self.sessions_a_year)
+        return replace(trial, best={"score": score, "session_profit_usd": [daily_usd]})
+
+
+def can_win(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    return [trial for trial in trials if trial.score is not None and trial.status != "failed"]
+
 
 def validation_usd(trial: TrialRecord) -> NDArray[np.float64]:
     assert trial.best is not None
-    return np.concatenate(trial.best["session_profit_usd"])
+    return np.concatenate(trial.best["session_profit_usd"], dtype=np.float64)
+
+
+def _shared(trial: TrialRecord) -> dict[str, Any]:
+    """The searched settings that all members of one policy have in common."""
+    return {name: value for name, value in trial.params.items() if name not in PRIORS}

@@ -19,8 +19,9 @@ from ops.errors import RunError
 from ops.run_folder import RunFolder
 from ops.trial_record import TrialRecord
 from tune_configs.run.folds import LEAST_TRAIN_SESSIONS, Layout, usable_edges
-from tune_configs.run.ranking import validation_usd
+from tune_configs.run.ranking import Ranking
 from tune_configs.run.request import code_as_planned
+from tune_configs.settings.blends import seeds_for
 from tune_configs.settings.dotted import build
 from tune_configs.settings.schema import RunSettings
 
@@ -57,7 +58,7 @@ class Recipe:
     def job(self, market: Universe, say: Callable[[str], None]) -> Job:
         """For a window of the holdout that would start after the last bar."""
         agent, folds = self.policy.info.settings, self.settings.folds
-        agent = agent.updated("network", ensemble=max(agent.network.ensemble, self.settings.holdout.seeds))
+        agent = agent.updated("network", ensemble=seeds_for(agent, self.settings.holdout.seeds))
         edges, start = usable_edges(market), self.policy.info.folds[0].train[0]
         assert self.winner.best is not None
         validation = len(self.winner.best["session_profit_usd"][0])
@@ -83,9 +84,12 @@ class Recipe:
         return Job(agent, (fold,), best_epoch_per_fold=True, code=self.code)
 
     def evidence_usd(self) -> NDArray[np.float64]:
-        """The sessions of the winner's validation, then those of the holdout at full size."""
+        """The sessions of the search's validation, then those of the holdout at full size."""
         expected = self.policy.info.expected
-        return np.append(validation_usd(self.winner), expected.daily_pnl_usd if expected else ())
+        ranking = Ranking(self.settings, self.summary["data"]["sessions_a_year"])
+        return np.append(
+            ranking.evidence_usd(self.folder.trials()), expected.daily_pnl_usd if expected else ()
+        )
 
     def _train_sessions(self, market: Universe, edges: list[int]) -> int:
         """Of the run's policy. Those from before this data are counted by the calendar."""

@@ -231,7 +231,8 @@ def read_settings(
     base = plan["settings"] if plan else learner_defaults(file | flags)
     remarks += plan.get("notes", []) if plan else _about_learner(file | flags)
     if plan is None or args.profile:
-        profile = overrides.from_profile(args.profile or "smoke", base["learner.kind"])
+        is_sized = bool((base | file | flags).get("env.target_volatility"))
+        profile = overrides.from_profile(args.profile or "smoke", base["learner.kind"], is_sized)
         base = base | (profile_to_resume(plan, profile) if plan else profile)
     base = base | {POD_AT_END: "keep"} | ({DEVICE: "auto"} if base.get(DEVICE) == "cuda" else {})
     if command == "hyperopt":

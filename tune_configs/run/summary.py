@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from algos.validation import sharpe_error
 from data.universe import Universe
 from evaluation.statistics.metrics import dates_in
 from evaluation.statistics.selection import search_statistics
@@ -10,8 +11,9 @@ from evaluation.wording import result_lines, score_sentence, search_line, size_s
 from ops.run_folder import RunFolder
 from ops.text import spending
 from tune_configs.console.terminal import Terminal, describe
+from tune_configs.run.choice import Choice
 from tune_configs.run.folds import Split
-from tune_configs.run.ranking import Ranking
+from tune_configs.run.ranking import Ranking, validation_usd
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.schema import RunSettings
 
@@ -20,10 +22,10 @@ TABLE_ROWS = 10
 
 def summarise(folder: RunFolder, market: Universe, settings: RunSettings, split: Split) -> dict[str, Any]:
     """All but how the run ended and the holdout's result."""
-    trials, ranking = folder.trials(), Ranking(settings, market.sessions_a_year)
-    best = ranking.winner(trials)
-    chosen = changed(settings, best.params) if best else settings
-    trained = [record.throughput for record in folder.records()]
+    trials, records = folder.trials(), folder.records()
+    choice = Choice.of(Ranking(settings, market.sessions_a_year), records)
+    best, params = (choice.winner, choice.params) if choice else (None, {})
+    chosen, trained = changed(settings, params), [record.throughput for record in records]
     counts = ("updates", "samples", "env_steps", "train_seconds")
     return {
         "symbol": market.symbol,
@@ -36,6 +38,7 @@ def summarise(folder: RunFolder, market: Universe, settings: RunSettings, split:
                 "id": trial.id,
                 "params": trial.params,
                 "score": trial.score,
+                "score_error": trial.best and sharpe_error(validation_usd(trial), market.sessions_a_year),
                 "status": trial.status,
                 "stop_reason": trial.stop_reason,
                 "epochs": trial.epoch,
@@ -44,7 +47,9 @@ def summarise(folder: RunFolder, market: Universe, settings: RunSettings, split:
             for trial in trials
         ],
         "best_trial": best and best.id,
-        "choice": ranking.explanation(trials),
+        "blend": [trial.id for trial in choice.traded] if choice and len(choice.traded) > 1 else [],
+        "best_params": params,
+        "choice": choice and choice.explanation(),
         "beats_staying_out": bool(best and (best.score or 0) > 0),
         "search": search_statistics(trials, market.sessions_a_year),
         "throughput": {
@@ -57,10 +62,11 @@ def summarise(folder: RunFolder, market: Universe, settings: RunSettings, split:
 
 def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None:
     trials = sorted(summary["trials"], key=lambda trial: (trial["score"] is None, -(trial["score"] or 0)))
+    marks = dict.fromkeys(summary["blend"], "+") | {summary["best_trial"]: "*"}
     rows = [
         (
-            trial["id"] + ("*" if trial["id"] == summary["best_trial"] else ""),
-            "-" if trial["score"] is None else f"{trial['score']:.2f}",
+            trial["id"] + marks.get(trial["id"], ""),
+            *("-" if trial.get(name) is None else f"{trial[name]:.2f}" for name in ("score", "score_error")),
             f"{trial['best_epoch'] or '-'}/{trial['epochs']}",
             trial["status"],
             describe(trial["params"]),
@@ -70,7 +76,7 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
     if not trials:
         return
     terminal.say()
-    terminal.table([("trial", "score", "epoch kept", "status", "settings"), *rows])
+    terminal.table([("trial", "score", "error", "epoch kept", "status", "settings"), *rows])
     if len(trials) > TABLE_ROWS:
         terminal.say(f"and {len(trials) - TABLE_ROWS} more in summary.json")
     terminal.say("Score: daily Sharpe after costs on validation. The best of several is optimistic.")

@@ -1,6 +1,10 @@
 """What the search's winner leaves: best.toml, a policy, the holdout's verdict, and a refit if asked."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from algos.policy import FULL_SIZE, Expected, Policy
 from data.universe import Universe
@@ -13,8 +17,9 @@ from ops.errors import RunError
 from ops.files import write_atomically
 from ops.run_folder import HOLDOUT, POLICY, REFIT, REFIT_POLICY, RunFolder
 from ops.trial_record import TrialRecord
+from tune_configs.run.choice import Choice
 from tune_configs.run.folds import Split
-from tune_configs.run.ranking import Ranking, validation_usd
+from tune_configs.run.ranking import Ranking
 from tune_configs.settings.dotted import changed
 from tune_configs.settings.overrides import as_toml
 from tune_configs.settings.schema import RunSettings
@@ -23,24 +28,25 @@ from tune_configs.settings.schema import RunSettings
 def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split: Split) -> dict[str, Any]:
     """Once all training has ended. Returns the summary's `policy`, `refit` and, if it is new, `holdout`."""
     trials, records = folder.trials(), {record.id: record for record in folder.records()}
-    best = Ranking(settings, market.sessions_a_year).winner(trials)
-    if best is None:
+    choice = Choice.of(Ranking(settings, market.sessions_a_year), list(records.values()))
+    if choice is None:
         raise RunError(
             f"No trial gave a result. Trial {trials[0].id} {trials[0].status}: {trials[0].stop_reason}"
         )
-    chosen, is_judged = changed(settings, best.params), bool(folder.judged())
+    chosen, is_judged = changed(settings, choice.params), bool(folder.judged())
     if not is_judged:
         write_atomically(folder.best_settings_file, as_toml(chosen).encode())
 
     results: dict[str, Any] = {"policy": POLICY}
-    source = records.get(HOLDOUT, best)
-    # One window's divergence ends the training of all, so later bars would have shaped an earlier policy.
-    _require_trained(source, source is best or source.status == "complete")
-    policy = Policy.load(source.folder / f"{chosen.train.algo}_best.safetensors")
+    weights = f"{chosen.train.algo}_best.safetensors"
     if HOLDOUT not in records:
-        policy.fold(-1).save(folder.policy_file)
+        last_folds = [Policy.load(trial.folder / weights).fold(-1) for trial in choice.traded]
+        _side_by_side(last_folds, chosen).save(folder.policy_file)
         return results
-    validated = validation_usd(best) if settings.holdout.stay_out else None
+    # One window's divergence ends the training of all, so later bars would have shaped an earlier policy.
+    _require_trained(records[HOLDOUT], records[HOLDOUT].status == "complete")
+    policy = Policy.load(records[HOLDOUT].folder / weights)
+    validated = choice.ranking.evidence_usd(trials) if settings.holdout.stay_out else None
     result, evidence = trade_holdout(market, policy, split.holdout_windows, validated)
     expected = expectation(result).model_copy(update={"tries": result.tries.total})
     if not is_judged:
@@ -48,6 +54,19 @@ def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split:
     if refit := records.get(REFIT):
         results[REFIT] = _keep_refit(folder, refit, market, evidence, expected, chosen.train.algo)
     return results if is_judged else results | {HOLDOUT: judge_holdout(folder, result)}
+
+
+def _side_by_side(policies: Sequence[Policy], blend: RunSettings) -> Policy:
+    """The `blend`'s ensemble, out of those that its trials have trained on one fold."""
+    first = policies[0]
+    if len(policies) == 1:
+        return first
+    seeds = [
+        policies[seed % len(policies)].seed(seed % first.members.seeds)
+        for seed in range(blend.network.ensemble)
+    ]
+    weights = {name: torch.cat([seed.weights[name] for seed in seeds]) for name in first.weights}
+    return replace(first, weights=weights, info=first.info.model_copy(update={"settings": blend}))
 
 
 def _require_trained(record: TrialRecord, usable: bool) -> None:

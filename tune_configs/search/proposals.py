@@ -1,7 +1,7 @@
-"""Optuna's next settings to try, as a function of the trials so far. So a resume has no state to restore."""
+"""The next settings to try, as a function of the trials so far. So a resume has no state to restore."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import optuna
@@ -16,7 +16,38 @@ UNSCORED = -1e6  # a trial that failed or diverged before its first validation i
 
 
 def propose(settings: RunSettings, trials: Sequence[TrialRecord]) -> dict[str, Any]:
-    """The first trial has the settings' own values, wherever the space holds them."""
+    """The first trial has the settings' own values, wherever the space holds them.
+
+    Where every dimension is a list of choices, the next ones change one of those values at a time. They trade
+    much as the first does, so their leads over it have small errors. Optuna proposes the rest.
+    """
+    tried = [trial.params for trial in trials]
+
+    def untried_beside(params: dict[str, Any]) -> dict[str, Any] | None:
+        return next((near for near in _neighbours(settings, params) if near not in tried), None)
+
+    is_finite = all(isinstance(dimension, Choices) for dimension in settings.search.space.values())
+    if tried and is_finite and (single := untried_beside(tried[0])):
+        return single
+    params = _sampled(settings, trials)
+    if params not in tried:
+        return params
+    return next(filter(None, map(untried_beside, (params, *tried))), params)  # or the space is used up
+
+
+def _neighbours(settings: RunSettings, params: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """`params` with each choice of each dimension in turn."""
+    for name, dimension in settings.search.space.items():
+        for value in _choices(settings, name, dimension) if isinstance(dimension, Choices) else ():
+            yield params | {name: value}
+
+
+def _choices(settings: RunSettings, name: str, dimension: Choices) -> list[Any]:
+    """As a record holds them."""
+    return [flatten(changed(settings, {name: choice}))[name] for choice in dimension.choices]
+
+
+def _sampled(settings: RunSettings, trials: Sequence[TrialRecord]) -> dict[str, Any]:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     space = {name: _distribution(settings, name, choices) for name, choices in settings.search.space.items()}
     sampler = optuna.samplers.TPESampler(
@@ -43,8 +74,7 @@ def propose(settings: RunSettings, trials: Sequence[TrialRecord]) -> dict[str, A
 
 def _distribution(settings: RunSettings, name: str, dimension: Range | Choices) -> BaseDistribution:
     if isinstance(dimension, Choices):  # as JSON, since a choice may be a list
-        values = (flatten(changed(settings, {name: choice}))[name] for choice in dimension.choices)
-        return CategoricalDistribution([json.dumps(value) for value in values])
+        return CategoricalDistribution([json.dumps(value) for value in _choices(settings, name, dimension)])
     if takes_whole_numbers(name):
         return IntDistribution(int(dimension.low), int(dimension.high), dimension.log)
     return FloatDistribution(dimension.low, dimension.high, dimension.log)

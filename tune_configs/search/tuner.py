@@ -1,11 +1,9 @@
-"""Trials on Ray Tune. The run's folder is the only state: Optuna and ASHA are rebuilt from it on a resume."""
+"""Trials on Ray Tune. The run's folder is the only state: proposals and early stops follow from it."""
 
 import logging
-import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -13,17 +11,14 @@ from ray import tune
 from ray.air.execution._internal import RayActorManager
 from ray.exceptions import ObjectLostError, RayActorError
 from ray.tune.execution.tune_controller import TuneController
-from ray.tune.schedulers import ASHAScheduler, FIFOScheduler, TrialScheduler
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
 from algos.settings import AgentSettings
-from ops.trial_record import TrialRecord, is_candidate
 from tune_configs.cluster.machines import Machines
 from tune_configs.console.stopping import Stop
 from tune_configs.search.messages import TrialSpec
 from tune_configs.search.trial import SPOILED, Trial
-from tune_configs.settings.schema import RunSettings
-from tune_configs.settings.space import corners
 
 RESTARTS = 3  # of a trial whose process dies
 TUNE_ENVIRONMENT = {
@@ -32,55 +27,22 @@ TUNE_ENVIRONMENT = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner at any verbosity
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # Tune's own state is never read
 }
-
-
-class Asha:
-    """Tune's ASHA on our trial ids, shown only the best scores at validations after the warm-up."""
-
-    def __init__(self, settings: RunSettings) -> None:
-        search, train = settings.search, settings.train
-        self.enabled = search.asha
-        self.last_judged: dict[str, int] = {}  # epochs that are trained again after a crash count once
-        least = max(train.epochs * search.asha_grace_share, settings.learner.c51_warmup_epochs + 1)
-        grace = math.ceil(least / train.validate_every_epochs) * train.validate_every_epochs
-        self.scheduler = ASHAScheduler(
-            time_attr="epoch",
-            metric="score",
-            mode="max",
-            max_t=max(grace, *(corner.train.epochs for corner in corners(settings))) + 1,
-            grace_period=grace,
-            reduction_factor=search.asha_reduction,
-        )
-
-    def stops(self, trial_id: str, settings: AgentSettings, epoch: int, scalars: dict[str, float]) -> bool:
-        after = max(settings.learner.c51_warmup_epochs, self.last_judged.get(trial_id, 0))
-        due = after < epoch < settings.train.epochs and "best/score" in scalars
-        if not (self.enabled and due and is_candidate(trial_id)):
-            return False
-        self.last_judged[trial_id] = epoch
-        trial = SimpleNamespace(trial_id=trial_id)
-        self.scheduler.on_trial_add(None, trial)
-        result = {"epoch": epoch, "score": scalars["best/score"]}
-        behind = self.scheduler.on_trial_result(None, trial, result) == TrialScheduler.STOP
-        is_yardstick = int(trial_id) == 0 and settings.train.keep == "last"  # see `Ranking`
-        return behind and not is_yardstick
-
-    def recall(self, record: TrialRecord, settings: AgentSettings) -> None:
-        for epoch, scalars in enumerate(record.history(), 1):
-            self.stops(record.id, settings, epoch, scalars)
+# From a trial's id, settings, epoch and best validation: why it should stop, if it should.
+WhyStop = Callable[[str, AgentSettings, int, dict[str, Any]], str | None]
 
 
 class _Scheduler(FIFOScheduler):
     """Tune asks the scheduler before it tells the callbacks, so the reason is left in the report."""
 
-    def __init__(self, asha: Asha, stop: Stop) -> None:
+    def __init__(self, why_stop: WhyStop, stop: Stop) -> None:
         super().__init__()
-        self.asha, self.stop = asha, stop
+        self.why_stop, self.stop = why_stop, stop
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         spec, report = trial.config["spec"], result["report"].content
-        if self.asha.stops(spec.id, spec.job.settings, report["epoch"], report["scalars"]):
-            report["stop_reason"] = f"behind the other trials at epoch {report['epoch']} (ASHA)"
+        best = report["best"] if "best/score" in report["scalars"] else None  # if it has just been validated
+        if best and (reason := self.why_stop(spec.id, spec.job.settings, report["epoch"], best)):
+            report["stop_reason"] = reason
             trial.temporary_state.ray_actor.end.remote()
         elif self.stop.reason:
             trial.temporary_state.ray_actor.end.remote(self.stop.reason)
@@ -144,7 +106,11 @@ class _Controller(TuneController):
 @mock.patch("ray.tune.tune.TuneController", _Controller)
 @mock.patch("ray.tune.execution.tune_controller.RayActorManager", _ActorManager)
 def run_trials(
-    specs: Iterator[TrialSpec | None], machines: Machines, callbacks: Sequence[Any], stop: Stop, asha: Asha
+    specs: Iterator[TrialSpec | None],
+    machines: Machines,
+    callbacks: Sequence[Any],
+    stop: Stop,
+    why_stop: WhyStop,
 ) -> None:
     """`specs` gives None while its next spec must wait for those that are running."""
     os.environ.update(TUNE_ENVIRONMENT)
@@ -157,7 +123,7 @@ def run_trials(
             name="trials",
             storage_path=scratch,
             search_alg=_Searcher(specs, stop),
-            scheduler=_Scheduler(asha, stop),
+            scheduler=_Scheduler(why_stop, stop),
             stop=ending,
             num_samples=-1,
             max_concurrent_trials=machines.concurrent_trials,

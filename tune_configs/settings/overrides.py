@@ -13,6 +13,7 @@ from algos.settings import ONLY_READ_BY
 from migrations.formats import require_released
 from migrations.settings import upgraded_settings_file
 from ops.errors import RunError
+from tune_configs.settings.blends import BLEND, PRIORS
 from tune_configs.settings.dotted import FIELDS, SPACE, build, require_known
 from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import check_space, read_dimension
@@ -23,11 +24,18 @@ NOT_OF_A_TRIAL = {"search", "resources", "health", "cost", "monitor"}
 Values = dict[str, Any]  # by dotted name
 
 
-def from_profile(name: str, learner: str = "forecast") -> Values:
-    """A profile has tables for both learners, and under each one's name those for it alone."""
+def from_profile(name: str, learner: str = "forecast", is_sized: bool = False) -> Values:
+    """A profile has tables for both learners, and under each one's name those for it alone.
+
+    Those under `sized` are for the forecast learner with env.target_volatility.
+    """
     table = tomllib.loads((files("tune_configs") / "profiles" / f"{name}.toml").read_text())
     own = {kind: table.pop(kind) for kind in ONLY_READ_BY}.get(learner, {})
-    return _values(_entries(table), f"the {name} profile") | _values(_entries(own), f"the {name} profile")
+    sized = table.pop("sized", {})
+    parts = (table, own, sized) if is_sized and learner == "forecast" else (table, own)
+    return {
+        key: value for part in parts for key, value in _values(_entries(part), f"the {name} profile").items()
+    }
 
 
 def from_file(path: Path) -> tuple[Values, list[str]]:
@@ -72,7 +80,7 @@ def combine(base: Values, file: Values, flags: Values) -> RunSettings:
     if any(map(_searches, file)):
         flat = {name: value for name, value in flat.items() if not _searches(name)}
     for values in (file, flags):
-        for name in values:
+        for name in (*values, *(PRIORS if values.get(BLEND) else ())):
             flat.pop(f"{SPACE}.{name}", None)
         flat |= values
     settings = build(flat)

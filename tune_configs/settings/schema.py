@@ -67,11 +67,11 @@ class SearchSettings(Section):
     trials: int = Field(4, ge=1, le=100_000)
     """Trials to run. `--trials` sets it."""
     asha: bool = True
-    """Stop trials early when they fall behind."""
+    """Stop a trial early on evidence that it will end behind. See docs/runs.md."""
     asha_grace_share: float = Field(0.25, gt=0, le=1)
-    """The share of its epochs that a trial trains before ASHA first judges it."""
+    """The share of its epochs that a trial trains before it is first judged."""
     asha_reduction: int = Field(2, ge=2, le=100)
-    """One trial in this many passes each judgement."""
+    """A trial is judged against the last of the best one in this many that have ended."""
     keep_weights: int = Field(20, ge=1)
     """Only this many trials, the best, keep their weights. Every trial keeps its record and its metrics."""
     space: dict[str, Range | Choices] = {}  # noqa: RUF012 - pydantic copies defaults

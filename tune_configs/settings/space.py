@@ -21,6 +21,7 @@ UNSEARCHABLE = {
     **dict.fromkeys(("folds", "holdout", "start", "end", "date"), _DATES),
     **dict.fromkeys(("feature_", "drop_features"), "decides the features, which all trials share"),
     **dict.fromkeys(("keep", "learner.kind"), "decides how the whole run is set up: compare two runs"),
+    "blend": "is what a search ends in, so search the settings in its tables",
     "algo": "names a baseline to compare with, in a run of its own",
     "seed": "is luck, not a setting: the best seed says nothing about the next one",
     **dict.fromkeys(
