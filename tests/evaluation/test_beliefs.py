@@ -91,6 +91,19 @@ def test_weights_are_sharpe_ratios_and_the_mean_over_the_members():
     )
 
 
+def test_members_of_a_blend_share_a_signal_by_its_term_and_not_by_its_place():
+    network = hand_set()
+    for table in (network.factors, network.shapes, network.hours):
+        table[1, :, TERMS_A_SIGNAL] = table[1, :, 0]
+    network.factors[1, 0, 0], network.evidence[1, 1] = 4, network.evidence[1, 0]
+    network.signal_weight[1, 0] = torch.tensor([5.0, 3.0]) / GAIN
+    network.first_slopes[1], network.memory[1, :4] = 0, 0  # it trusts no rule, and has seen a break
+    beliefs = believed(network)
+    weights = {signal["features"][0]: signal["weight"] for signal in beliefs["signals"]}
+    assert weights == pytest.approx({"rsi_14": (1 + 3) / 2 * 0.2, "mine": 5 / 2 * 0.2})
+    assert (beliefs["rules"]["mine"]["before"], beliefs["break_date"]) == (pytest.approx(0.7 / 2), None)
+
+
 def test_nothing_is_said_of_classes_that_were_not_allowed_to_differ():
     network = hand_set()
     network.linear_weight[..., 1] = 0

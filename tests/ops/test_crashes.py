@@ -8,6 +8,7 @@ from ops.checkpoints import Checkpoints
 from tests.ops.runs import add_trial, start_run
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
+from tune_configs.run.choice import Choice
 from tune_configs.run.ranking import Ranking
 from tune_configs.search.health_check import HealthCheck
 from tune_configs.search.recorder import Recorder, Timing
@@ -35,7 +36,7 @@ def test_a_trial_that_crashes_again_and_again_fails_with_an_alarm_and_keeps_its_
     assert said.count("warning: trial 000: Its process died") == 1
     assert "ALARM: trial 000: Its process died again and again" in said
     assert "The actor died unexpectedly." in said
-    assert (record.status, Ranking(RunSettings(), 252).winner([record]), stop.reason) == (
+    assert (record.status, Choice.of(Ranking(RunSettings(), 252), [record]), stop.reason) == (
         "failed",
         None,
         None,

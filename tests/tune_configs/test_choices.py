@@ -1,25 +1,25 @@
-"""Which learner a run gets, and which trial wins it."""
+"""Which learner and which search space a run gets."""
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 from algos.forecast.scoring import ForecastEnsemble
 from algos.policy import Policy
 from algos.settings import AgentSettings, dotted
-from algos.validation import sharpe
+from data.universe import as_universe
+from envs.rules import observed
 from envs.settings import EnvSettings
 from evaluation.runs import Run
 from ops.errors import RunError
-from ops.trial_record import TrialRecord
+from tests.training import market
 from tests.tune_configs.runs import ROOT, run_here, sets
-from tune_configs.command import parser_for
-from tune_configs.run.ranking import Ranking
+from tune_configs.command import PROFILES, parser_for
 from tune_configs.run.request import read_request
-from tune_configs.settings.dotted import build, flatten
+from tune_configs.search.proposals import propose
+from tune_configs.settings.dotted import flatten
+from tune_configs.settings.idle import idle_dimensions
 from tune_configs.settings.overrides import as_toml
 
 RELEASED_BEST = next((ROOT / "tests" / "released" / "0.1.0").rglob("best.toml"))
@@ -127,35 +127,27 @@ def test_a_new_best_toml_gives_its_settings_back(flags, tmp_path):
     ) == settings.model_dump(exclude="search")
 
 
-def trials(*gains, first_lr=1e-3):
-    """A year each, much alike. A gain is added to the Sharpe ratio."""
-    random = np.random.default_rng(0)
-    market, own = random.standard_normal(252), 0.5 * random.standard_normal((len(gains), 252))
-    daily = market + own - own.mean(1, keepdims=True) + np.array(gains)[:, None] * 1.12 / 252**0.5
-    return [
-        TrialRecord(
-            Path(),
-            f"{n:03}",
-            {"learner.lr": first_lr + n * 1e-4},
-            "complete",
-            best={"score": sharpe(days, 252), "session_profit_usd": [days.tolist()]},
-        )
-        for n, days in enumerate(daily)
-    ]
-
-
-def test_the_defaults_win_unless_another_trial_leads_by_more_than_luck():
-    # Two trials differ by a standard error of sqrt(2 * 0.25 / 1.25) = 0.63, and four give a margin of 1.85.
-    ranking = Ranking(build({"train.keep": "last", "search.trials": 4}), 252)
-    assert ranking.winner(trials(0, 0.8, -1, 0.5)).id == "000"
-    assert "Trial 000 wins though 001 scored higher" in ranking.explanation(trials(0, 0.8, -1, 0.5))
-    assert ranking.winner(trials(0, 0.8, -1, 1.6)).id == "003"
-    assert ranking.explanation(trials(0, 0.8, -1, 1.6)) is None
-    assert ranking.winner(trials(0, 0.8, -1, 0.5, first_lr=2e-3)).id == "000"
-    assert (
-        Ranking(build({"train.keep": "best", "search.trials": 4}), 252).winner(trials(0, 0.8, -1, 0.5)).id
-        == "001"
+def test_the_portfolios_settings_are_searched_only_under_sizing():
+    plain, sized = (
+        request("--profile=local", *flags).settings for flags in ([], sets(env__target_volatility=0.1))
     )
+    added = {"learner.horizon", "env.cost_aversion", "env.correlation_strength"}
+    assert sized.search.space.keys() - plain.search.space.keys() == added
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_each_profile_starts_at_the_defaults(profile):
+    settings = request(f"--profile={profile}", *sets(env__target_volatility=0.1)).settings
+    assert propose(settings, []).items() <= flatten(settings).items()
+
+
+def test_a_setting_that_cannot_matter_on_the_data_is_not_searched():
+    def idle(*flags):
+        settings = request("--profile=local", *flags).settings
+        return {*idle_dimensions(settings, observed(as_universe(market()), settings.env))}
+
+    assert idle(*sets(search__space__learner__horizon=[0, 4])) == {"learner.rule_trust", "learner.horizon"}
+    assert idle("--rule=noise_area", *sets(env__target_volatility=0.1)) == {"env.correlation_strength"}
 
 
 @pytest.mark.ray

@@ -43,10 +43,10 @@ def test_a_score_is_the_daily_sharpe_pooled_over_the_folds_and_the_best_one_wins
     assert search.summary["best_trial"] == max(trials, key=lambda trial: trial.score).id
 
 
-def test_asha_stops_a_trial_but_not_during_its_warm_up(search):
+def test_a_trial_that_is_far_behind_stops_but_not_during_its_warm_up(search):
     stopped = [trial for trial in search.summary["trials"] if trial["status"] == "stopped"]
     assert stopped
-    assert all("ASHA" in trial["stop_reason"] and trial["epochs"] in (4, 8) for trial in stopped)
+    assert all("behind" in trial["stop_reason"] and trial["epochs"] in (4, 6, 8) for trial in stopped)
 
 
 def test_throughput_counts_every_member_of_every_training(search):
@@ -81,15 +81,21 @@ def test_training_has_every_figure_in_every_epoch_and_evaluation_in_its_own(sear
     assert all(math.isfinite(value) for series in found.values() for _, value in series)
 
 
-def test_hparams_has_a_row_for_each_trial_with_the_checkpoint_kept(search):
+def test_hparams_has_a_row_for_each_trial_with_the_checkpoint_kept_and_marks_the_winner(search):
     with tensorboard(search.folder.path) as address:
-        assert eventually(lambda: sum("best/score" in row for row in hparams_rows(address).values()) == 4)
+        assert eventually(lambda: sum("choice/winner" in row for row in hparams_rows(address).values()) == 4)
         rows = hparams_rows(address)
     assert sorted(rows) == ["000", "001", "002", "003"]
     for trial in search.folder.trials():
         row = rows[trial.id]
         scores = dict(scalars(trial.folder)["evaluation/score"])
         assert (row["best/score"], row["best/epoch"]) == (scores[max(scores)], max(scores))
+        assert row["choice/winner"] == row["choice/share"] == (trial.id == search.summary["best_trial"])
+        assert row["choice/lead"] == pytest.approx(trial.score - search.summary["trials"][0]["score"])
+        years = sum(map(len, trial.best["session_profit_usd"])) / (year := 365.25 * 5 / 7)
+        error = bool(trial.score) * math.sqrt((1 + trial.score**2 / year / 2) / years)
+        assert row["best/score_error"] == pytest.approx(error)
+        assert search.summary["trials"][int(trial.id)]["score_error"] == pytest.approx(error)
         assert row["best/reward"] == pytest.approx(trial.best["reward"])
         assert row["learner.lr"] == trial.params["learner.lr"]
         assert (row["network.hidden"], row["learner.batch_size"]) == (

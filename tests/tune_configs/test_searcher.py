@@ -1,8 +1,15 @@
-"""Proposals and ASHA, which a resume rebuilds from the trials' records."""
+"""Proposals and early stops, which a resume rebuilds from the trials' records."""
+
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
 
 from ops.trial_record import TrialRecord
+from tune_configs.run.early_stopping import EarlyStopping
 from tune_configs.search.proposals import propose
-from tune_configs.search.tuner import Asha
 from tune_configs.settings.dotted import build
 
 SPACE = {
@@ -35,41 +42,63 @@ def test_one_seed_gives_one_search():
     assert searched(6) == searched(6) != searched(6, seed=1)
 
 
-def asha_for(**values):
-    flat = {"train.epochs": 16, "train.validate_every_epochs": 1, "search.asha_grace_share": 0.125}
-    settings = build(flat | values)
-    return Asha(settings), settings
+def proposed(space, count):
+    settings, trials = build({f"search.space.{name}": {"choices": own} for name, own in space.items()}), []
+    for number in range(count):
+        params = propose(settings, trials)
+        trials.append(TrialRecord(None, str(number), params, "complete", best={"score": number % 3}))
+    return [tuple(trial.params.values()) for trial in trials]
 
 
-def stopped_at(asha, settings, trial_id, score):
-    return next((e for e in range(1, 17) if asha.stops(trial_id, settings, e, {"best/score": score})), None)
+def test_choices_are_changed_one_at_a_time_and_none_is_repeated_until_all_are_used_up():
+    found = proposed({"learner.doubt": [1, 2, 3], "env.decision_bars": [1, 5, 15]}, 10)
+    assert found[:5] == [(2, 1), (1, 1), (3, 1), (2, 5), (2, 15)]
+    assert set(found[:9]) == set(found) == set(product((1, 2, 3), (1, 5, 15)))
 
 
-def test_asha_waits_for_its_grace_and_for_the_warm_up():
-    for warm_up, first_judged in ((0, 2), (5, 6)):
-        judge = asha_for(**{"learner.c51_warmup_epochs": warm_up})
-        assert stopped_at(*judge, "0", score=2) is None
-        assert stopped_at(*judge, "1", score=1) == first_judged
-        assert stopped_at(*judge, "holdout", score=1) is None
+# Four years of two series with a deviation of 1, a mean of 0 and nothing in common. So the difference of
+# their Sharpe ratios has a standard error of sqrt(2 / 4) = 0.71, and 2.5 of those are 1.77.
+ONE, OTHER = np.tile([1.0, -1, 1, -1], 252), np.tile([1.0, 1, -1, -1], 252)
 
 
-def test_a_searched_warm_up_protects_its_own_trial():
-    asha, settings = asha_for()
-    stopped_at(asha, settings, "0", score=2)
-    assert stopped_at(asha, asha_for(**{"learner.c51_warmup_epochs": 9})[1], "1", score=1) == 10
+@pytest.fixture
+def stopped_at(tmp_path):
+    def first_stop(score, *histories, trial_id="009", **values):
+        """Each of `histories` is an ended trial's score in its first 15 epochs, and in its last."""
+        flat = {"train.epochs": 16, "search.asha_grace_share": 0.125, "learner.kind": "classic"}
+        settings, records = build(flat | {"learner.c51_warmup_epochs": 0} | values), {}
+        for number, (early, last) in enumerate(histories):
+            best = {"score": last, "session_profit_usd": [ONE]}
+            folder = Path(tempfile.mkdtemp(dir=tmp_path))
+            record = records[number] = TrialRecord(folder, f"{number:03}", {}, "complete", best=best)
+            for own in (*[early] * 15, last):
+                record.add_epoch({"best/score": own})
+        judge, best = (
+            EarlyStopping(settings.search, records, 252),
+            {"score": score, "session_profit_usd": [OTHER]},
+        )
+        return next((epoch for epoch in range(1, 17) if judge.reason(trial_id, settings, epoch, best)), None)
+
+    return first_stop
 
 
-def test_asha_rebuilt_from_the_records_remembers_its_rungs(tmp_path):
-    record = TrialRecord(tmp_path, "0", {})
-    for _ in range(16):
-        record.add_epoch({"best/score": 2})
-    asha, settings = asha_for()
-    asha.recall(record, settings)
-    assert stopped_at(asha, settings, "1", score=1) == 2
-    assert stopped_at(*asha_for(), "1", score=1) is None
+def test_a_trial_stops_only_when_it_trails_by_more_than_the_luck_of_its_sessions(stopped_at):
+    assert [stopped_at(score, (2, 2)) for score in (0.3, 0.2)] == [None, 2]
 
 
-def test_asha_spares_the_first_trial_which_the_others_are_measured_against():
-    asha, settings = asha_for(**{"train.keep": "last"})
-    scores = {"001": 2, "000": 1, "002": 0}
-    assert [stopped_at(asha, settings, *each) for each in scores.items()] == [None, None, 2]
+def test_scores_that_moved_late_in_other_trials_call_for_a_wider_gap(stopped_at):
+    # 2.5 * sqrt(0.5 + 1) = 3.06, whether the other rose or fell.
+    for early in (1, 3):
+        assert [stopped_at(score, (early, 2)) for score in (-1, -1.1)] == [None, 2]
+
+
+def test_the_reduction_sets_the_rival(stopped_at):
+    ended = [(score, score) for score in (1, 3, 0, 2)]
+    assert [stopped_at(0.5, *ended, **{"search.asha_reduction": n}) for n in (2, 4)] == [None, 2]
+
+
+def test_no_trial_stops_before_its_grace_its_warm_up_or_any_evidence_and_the_first_never(stopped_at):
+    assert stopped_at(-9, (2, 2), **{"search.asha_grace_share": 0.5}) == 8
+    assert stopped_at(-9, (2, 2), **{"learner.c51_warmup_epochs": 5}) == 6
+    assert stopped_at(-9, (2, 2), **{"search.asha": False}) is stopped_at(-9) is None
+    assert [stopped_at(-9, (2, 2), trial_id=name) for name in ("000", "holdout")] == [None, None]
