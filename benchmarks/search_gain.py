@@ -47,13 +47,16 @@ def main() -> None:
     add(
         "--edges", nargs="+", choices=(*UNSUITED, *EDGES), default=usual, help=f"(default: {' '.join(usual)})"
     )
-    add("--seeds", nargs="+", type=int, default=range(3), metavar="N", help="(default: 0 to 2)")
+    add("--seeds", nargs="+", type=int, metavar="N", help="(default: 0 to 4 for the first two, else 0 to 2)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of the runs")
     args = parser.parse_args()
-    if min(args.seeds) < 0:
+    if min(args.seeds or [0]) < 0:
         parser.error("a seed is 0 or more")
     torch.set_num_threads(1)
-    rows = [_row(name, [measure(name, seed, args.set) for seed in args.seeds]) for name in args.edges]
+    rows = []
+    for name in args.edges:
+        seeds = args.seeds or range(5 if name in UNSUITED else 3)  # their gains differ far more
+        rows.append(_row(name, [measure(name, seed, args.set) for seed in seeds]))
     headings = "Edge", "Defaults", "Search", "Gain", "By seed", "Blends", "Stopped early", "Target"
     print(markdown(headings, rows))
 
@@ -70,7 +73,7 @@ def market_for(name: str, seed: int) -> FaintMarket:
         sessions, phase = np.arange(SESSIONS), np.random.default_rng(seed).random()
         tide = np.sin(2 * np.pi * (sessions / TIDE_SESSIONS + phase))
         course = zip((sessions * len(noise) // SESSIONS).tolist(), tide.tolist(), strict=True)
-        edge = replace(edge_for("trend", seed, noise), weight=0.2, course=tuple(course))
+        edge = replace(edge_for("trend", seed, noise), weight=0.2, wildest=10, course=tuple(course))
     return FaintMarket.tuned(noise, edge, SHARPE, seed)
 
 

@@ -14,7 +14,7 @@ from tune_configs.settings.blends import MOST_BLENDED, PRIORS, can_blend
 from tune_configs.settings.schema import RunSettings
 
 LEAST_MARGIN = 1.0  # standard errors
-BLOCKS = 10  # of the validation sessions, for the evidence
+PARTS = 10  # to which the validation sessions are dealt in turn, for the evidence
 
 
 class Ranking:
@@ -59,14 +59,14 @@ class Ranking:
         return good
 
     def evidence_usd(self, trials: Sequence[TrialRecord]) -> NDArray[np.float64]:
-        """What choosing earns in each validation session: the mean of the trials that other blocks choose.
+        """What choosing earns in each validation session: the mean of the trials that the other parts choose.
 
         The winner's own profits are flattered, since they made it the winner.
         """
         daily = {trial.id: validation_usd(trial) for trial in can_win(trials)}
         evidence, *others = (usd.copy() for usd in daily.values())
-        block = np.arange(len(evidence)) * BLOCKS // len(evidence)
-        for is_left_out in (block == number for number in np.unique(block) if others):
+        part = np.arange(len(evidence)) % PARTS
+        for is_left_out in (part == number for number in np.unique(part) if others):
             rest = [self._scored_on(trial, daily[trial.id][~is_left_out]) for trial in can_win(trials)]
             evidence[is_left_out] = np.mean([daily[trial.id][is_left_out] for trial in self.good(rest)], 0)
         return evidence
