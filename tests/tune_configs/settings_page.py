@@ -34,19 +34,28 @@ def table(*rows):
     return "".join([lines[0], "|---" * len(rows[0]) + "|\n", *lines[1:]])
 
 
+def profile_cells(kind, is_sized=False):
+    profiles = [
+        flatten(build({"learner.kind": kind} | from_profile(name, kind, is_sized))) for name in PROFILES
+    ]
+    return {
+        name: [shown(own.get(f"{SPACE}.{name}", own[name])) for own in profiles]
+        for name in flatten(build({}))
+    }
+
+
 def tables():
     defaults = flatten(build({}))
     text = HEADING
     for kind in ("forecast", "classic"):
-        chosen = {"learner.kind": kind}
-        profiles = [flatten(build(chosen | from_profile(name, kind))) for name in PROFILES]
-        cells = {
-            name: [shown(each.get(f"{SPACE}.{name}", each[name])) for each in profiles] for name in defaults
-        }
+        cells = profile_cells(kind)
         differing = (
             (f"`{name}`", *row) for name, row in cells.items() if set(row) != {shown(defaults[name])}
         )
         text += f"\n{table((f'With the {kind} learner', *PROFILES), *differing)}"
+    plain, sized = profile_cells("forecast"), profile_cells("forecast", is_sized=True)
+    added = ((f"`{name}`", *row) for name, row in sized.items() if row != plain[name])
+    text += f"\n{table(('With the forecast learner under sizing, also', *PROFILES), *added)}"
     for section, names in groupby(FIELDS, lambda name: name.rpartition(".")[0]):
         rows = (
             (

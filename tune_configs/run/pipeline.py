@@ -111,9 +111,10 @@ class Pipeline:
         results = hand_over(self.folder, self.market, self.settings, self.split)
         if holdout := results.get(HOLDOUT):
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
-        if not self.after_search and (best := self.ranking.winner(self._trials())):
-            algo = changed(self.settings, best.params).train.algo
-            results[VALIDATION] = keep_validation(self.folder, self.market, best, algo)
+        if not self.after_search and (choice := Choice.of(self.ranking, self._trials())):
+            results[VALIDATION] = keep_validation(
+                self.folder, self.market, choice.winner, self.settings.train.algo
+            )
         for record in self.records.values():  # failed trials kept theirs, to be tried again
             Checkpoints(record.folder).clear()
             record.drop_unrecorded()
