@@ -13,6 +13,7 @@ from benchmarks.faint import trained
 from benchmarks.faint_markets import EDGES, FaintMarket, edge_for, noise_for
 from benchmarks.in_process import train_in_process
 from data.simulated import faint
+from data.simulated.edges import Edge
 from data.times import CME_DAY
 
 
@@ -46,6 +47,14 @@ def planted(name):
     noise = noise_for(0)[:20_000]
     edge = edge_for(name, 0, noise)
     return noise, faint.planted(noise, edge, 0), edge
+
+
+def test_a_paced_edge_follows_the_bar_before_every_fifth_of_the_session():
+    edge = Edge("paced", 0.1)
+    bars = faint.planted(noise_for(0)[:2760], edge, 0)
+    bar = np.arange(5, len(bars))
+    last = bar - bar % 276 % 5 - 1  # a session has 276 bars
+    assert (np.sign(faint.drift_of(bars, edge)[0][bar]) == np.sign(ticks(bars))[last]).all()
 
 
 @pytest.mark.parametrize("name", [name for name in EDGES if name != "none"])
