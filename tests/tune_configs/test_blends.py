@@ -62,6 +62,12 @@ def test_the_defaults_win_unless_another_trial_leads_by_more_than_luck():
     assert traded(trials(0, 0.8, -1, 0.5), **{"train.keep": "best"}) == [1]
 
 
+def test_a_tiny_lead_counts_for_nothing_however_sure_it_is():
+    daily = validation_usd(trials(0)[0])
+    for gain, expected in ((0.04, [0]), (0.06, [1])):
+        assert traded([trial(0, daily), trial(1, daily + gain * daily.std() / 252**0.5)]) == expected
+
+
 def test_the_winner_is_blended_with_those_that_beat_the_defaults_and_are_within_an_error_of_it():
     assert traded(trials(0, 0.8, -0.3, 0.5)) == [0, 1, 3]
     assert traded(trials(0, 1.7, 0.7, 2)) == [3, 1]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from data.report import listed
+from evaluation.wording import joined
 from ops.trial_record import TrialRecord, is_candidate
 from tune_configs.run.ranking import Ranking, can_win
 from tune_configs.settings.blends import blended, unblended
@@ -36,7 +36,7 @@ class Choice:
     @property
     def title(self) -> str:
         ids = [trial.id for trial in self.traded]
-        return f"a blend of trials {listed(ids)}" if len(ids) > 1 else f"trial {ids[0]}'s settings"
+        return f"a blend of trials {joined(ids)}" if len(ids) > 1 else f"trial {ids[0]}'s settings"
 
     def standing(self, trial: TrialRecord) -> dict[str, float]:
         """Of a trial that was `scored`. Its lead is over the first of those."""
@@ -58,8 +58,8 @@ class Choice:
         lead, error = self.ranking.lead(top, self.winner)
         if lead > 0:
             yield (
-                f"Trial {self.winner.id} wins though {top.id} scored higher: that lead of {lead:.2f} has a "
-                f"standard error of {error:.2f}, so luck could give it."
+                f"Trial {self.winner.id} wins though {top.id} scored higher: that lead of {lead:.2f} is too "
+                f"little to count, with a standard error of {error:.2f}."
             )
         if len(self.traded) > 1:
             yield f"The policy is {self.title}, which validation cannot tell apart."

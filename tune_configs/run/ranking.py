@@ -14,6 +14,7 @@ from tune_configs.settings.blends import MOST_BLENDED, PRIORS, can_blend
 from tune_configs.settings.schema import RunSettings
 
 LEAST_MARGIN = 1.0  # standard errors
+LEAST_LEAD = 0.05  # in score. Trials that differ in a few sessions have tiny errors, which mean little
 PARTS = 10  # to which the validation sessions are dealt in turn, for the evidence
 
 
@@ -33,9 +34,9 @@ class Ranking:
         scored = can_win(trials)
 
         def merit(trial: TrialRecord) -> float:
-            if not self.margin:
+            if not self.margin or trial is scored[0]:
                 return trial.score or 0.0
-            return (trial.score or 0.0) - self.margin * self.lead(trial, scored[0])[1]
+            return (trial.score or 0.0) - max(self.margin * self.lead(trial, scored[0])[1], LEAST_LEAD)
 
         return sorted(scored, key=lambda trial: -merit(trial))
 
@@ -50,7 +51,7 @@ class Ranking:
         good = ranked[:1]
         for trial in ranked[1:] if can_blend(self.settings) else ():
             lead, error = self.lead(trial, good[0])
-            is_close = lead > -error and self.lead(trial, can_win(trials)[0])[0] > 0
+            is_close = lead > -error and self.lead(trial, can_win(trials)[0])[0] > LEAST_LEAD
             is_new = not any(np.array_equal(validation_usd(trial), validation_usd(own)) for own in good)
             if is_close and is_new and trial.status == "complete" and _shared(trial) == _shared(good[0]):
                 good.append(trial)
