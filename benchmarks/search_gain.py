@@ -79,7 +79,10 @@ def market_for(name: str, seed: int) -> FaintMarket:
 
 def measure(name: str, seed: int, settings: Sequence[str]) -> Outcome:
     """The same steps as `hyperopt --profile local`, and as `walk-forward` with that profile."""
-    task, started = market_for(name, seed), time.process_time()
+    try:
+        task, started = market_for(name, seed), time.process_time()
+    except ArithmeticError:  # an edge that feeds itself can run away in the first bars
+        raise RunError(f"The {name} edge cannot be planted with seed {seed}. Give other --seeds.") from None
     flags = ["--profile=local", f"--seed={seed}", *(f"--set={own}" for own in (HOLDOUT, *settings))]
     steps = InProcess(task.universe, request_of(flags, "hyperopt").settings)
 
