@@ -6,24 +6,16 @@ import torch
 from torch import Tensor
 
 from algos import graphs
+from algos.activity import Activity
 from algos.devices import restore_generator
 from algos.job import Job
+from algos.learners import Observer, learner_of
 from algos.network import Network
 from algos.scaling import reward_unit_usd
 from algos.scoring import Scorer, scorer
 from envs.pool import Pool
 from envs.tensors import Episodes, TensorRules
 from envs.vector import FuturesVectorEnv
-
-
-class Activity(NamedTuple):
-    """A stretch of training or validation, in the one form that callbacks read."""
-
-    action: Tensor  # [steps] of all episodes
-    reward: Tensor  # [steps] in reward units
-    q_values: Tensor  # [steps, actions]
-    net_worth_usd: Tensor  # [episodes] at the end of those that ended, and now for those still running
-    is_free: Tensor | None = None  # [steps] whether the hours and the limits let the action count; None: all
 
 
 class Rollout(NamedTuple):
@@ -71,6 +63,7 @@ class Actor:
         self._rollout = _empty_rollout(job, len(self.env.state), device)
         self._row = torch.zeros(1, dtype=torch.int64, device=device)  # of the rollout, for the next step
         self._q_values: Scorer
+        self._observe: Observer | None = None
         self.graphed_step = graphs.Graphed(
             self.step,
             [self.env.state, self.observation, self._row, *self._rollout],
@@ -81,6 +74,9 @@ class Actor:
     def collect(self, network: Network, epochs_done: int) -> Rollout:
         """The next call writes over what this one returns. Give the same network every time."""
         self._q_values = scorer(network, fast=self.job.settings.train.fast)
+        self._observe = self._observe or learner_of(self.job.settings).observer(
+            network, self.tensors, self.job
+        )
         steps = self.job.steps_per_epoch
         for step in range(steps):
             self.epsilon.fill_(self.job.epsilon(epochs_done + step / steps))
@@ -92,7 +88,9 @@ class Actor:
         """One step of every episode. Its shapes are fixed and it reads nothing back from a GPU."""
         env = self.env
         state = env.state.clone()
-        q_values = self._q_values(self.observation.unflatten(0, (len(self.job.members), -1))).flatten(0, 1)
+        seen = (field.unflatten(0, (len(self.job.members), -1)) for field in (self.observation, state[0]))
+        assert self._observe is not None
+        q_values = self._q_values(self._observe(*seen)).flatten(0, 1)
         chance, choice = torch.rand(2, env.num_envs, generator=self.generator, device=state.device)
         action = torch.where(chance < self.epsilon, (choice * q_values.shape[-1]).long(), q_values.argmax(-1))
         observation, reward, terminated, truncated, info = env.step(action)

@@ -1,7 +1,9 @@
 """The two learners, as the one trainer sees them. Nothing else asks which it is."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from algos.classic import network as classic
 from algos.classic.loss import ClassicLoss
@@ -10,6 +12,7 @@ from algos.classic.validation import ClassicValidator
 from algos.forecast import fitting as forecast
 from algos.forecast.loss import ForecastLoss
 from algos.forecast.scoring import ForecastEnsemble
+from algos.forecast.tables import observer
 from algos.forecast.validation import ForecastValidator
 from algos.job import Job
 from algos.loss import Loss
@@ -19,12 +22,16 @@ from algos.scoring import Ensemble
 from algos.settings import AgentSettings
 from algos.validation import Validator
 from envs.pool import Pool
+from envs.tensors import TensorRules
+
+Observer = Callable[[Tensor, Tensor], Tensor]  # from observations and their bars to what a network is shown
 
 
 class Learner(NamedTuple):
     empty_network: Callable[[Pool, Job], Network]  # for weights to be loaded into
     new_network: Callable[[Pool, Job], Network]
     loss: type[Loss]
+    observer: Callable[[Any, TensorRules, Job], Observer]  # of a network, in training
     validator: type[Validator]
     ensemble: type[Ensemble]
     cpu_batch: int  # beyond which a sample is no quicker on a CPU
@@ -37,6 +44,7 @@ LEARNERS = {
         classic.empty_network,
         classic.new_network,
         ClassicLoss,
+        lambda *_: lambda observation, bar: observation,
         ClassicValidator,
         ClassicEnsemble,
         cpu_batch=512,
@@ -47,6 +55,7 @@ LEARNERS = {
         forecast.empty_network,
         forecast.new_network,
         ForecastLoss,
+        observer,
         ForecastValidator,
         ForecastEnsemble,
         cpu_batch=2048,

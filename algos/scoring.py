@@ -17,6 +17,7 @@ from algos.settings import AgentSettings
 from data.own_features import STRONGEST_FORECAST
 from data.rolling import Integers
 from envs.ledger import Account, Terms, wanted_position
+from envs.pool import Pool
 from envs.record import Followed, Orders
 from envs.rules import Rules, Tables, Window
 from envs.sizing import Floats
@@ -81,6 +82,23 @@ class Ensemble(ABC):
         network = self.network.of_members(self.members.rows())
         return type(self)(network, self.settings, self.is_pooled, exact=False)
 
+    @property
+    def window(self) -> int:
+        """The bars whose features a decision reads."""
+        return 1
+
+    def observations(self, rules: Tables, closes: Integers, accounts: Account | None = None) -> Observations:
+        """What it is shown at the rising `closes`, with `accounts` or new ones."""
+        return rules.observations(closes, accounts)
+
+    def shuffled(
+        self, seen: Observations, pool: Pool, closes: Integers, sources: Integers, columns: list[int]
+    ) -> Observations:
+        """What it would have `seen` at `closes`, had these features come from the closes `sources`."""
+        seen = seen.copy()
+        seen[..., columns] = pool.market.features[sources[:, None], columns]
+        return seen
+
     def scores(self, seen: Observations) -> NDArray[np.float32]:  # [batch, observation] -> [batch, actions]
         return self._mean(self._score, seen)
 
@@ -95,13 +113,13 @@ class Ensemble(ABC):
         """The `sides` that it gave in `window`, and its forecasts. With a `closing` account, one more."""
         side = sides.wanted
         if closing:
-            action = self.scores(rules.observe(window.end - 1, closing)[None]).argmax()
+            action = self.scores(self.observations(rules, np.array([window.end - 1]), closing)).argmax()
             side = np.append(side, wanted_position(action, closing.position, rules.terms))
             window = window.with_next
         forecast = np.zeros(window.bars)
         rows = np.flatnonzero((side != 0) & rules.decided(window) & self.has_strength)
         for part in filter(len, np.array_split(rows, 1 + len(rows) // MOST_FORECASTS)):
-            forecast[part] = self.forecast(rules.observations(window.start - 1 + part))
+            forecast[part] = self.forecast(self.observations(rules, window.start - 1 + part))
         return Orders(side, rules.decided(window)), forecast.clip(-STRONGEST_FORECAST, STRONGEST_FORECAST)
 
     def bets(self, sides: Orders, forecast: Floats) -> Orders:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from algos import graphs
-from algos.acting import Activity
+from algos.activity import Activity
 from algos.job import Job
 from algos.scoring import Ensemble
 from data.market import Market
@@ -102,7 +102,7 @@ class Validator(ABC):
         rows = np.flatnonzero(rules.decided(window) | starts_of_runs(rules.market.session[slice(*window)]))
         closes, before, firsts = window.start - 1 + rows, record.at(rows).before, rows.searchsorted(edges)
         seen = watched.at(rows).before if delay else before
-        q_values = ensemble.scores(rules.observations(closes, seen))
+        q_values = ensemble.scores(ensemble.observations(rules, closes, seen))
         action = np.where(rules.decides[closes], q_values.argmax(-1), standing_action(seen, terms))
         profit = np.add.reduceat(record.profit, rows)
         reached = np.maximum.reduceat(record.account.session_profit, rows) >= terms.goal

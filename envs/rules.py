@@ -206,9 +206,11 @@ class Rules(Tables):
         )
         return _whole(price * (point_usd * MICRO / PRICE_SCALE))
 
-    def ticks_away(self, ticks: int | None, moves: float | None) -> Integers:
+    def ticks_away(
+        self, ticks: int | None, moves: float | None, closes: Integers | slice = slice(None)
+    ) -> Integers:
         """Of the stop or the target of a trade that is ordered at each close: one at least, or 0 for none."""
-        count = self.market.volatility.astype(np.float64) * (moves or 0) / self.tick_size
+        count = self.market.volatility[closes].astype(np.float64) * (moves or 0) / self.tick_size[closes]
         return _whole(count + (ticks or 0)).clip(min=int(bool(ticks or moves)))
 
     def _hours(self) -> Hours:

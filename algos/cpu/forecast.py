@@ -16,17 +16,17 @@ from algos.cpu.products import multiply
 from algos.forecast.network import (
     GAIN,
     HORIZONS,
-    INPUT_EDGE,
     LEAST_COST,
-    SLOTS,
     STATE_INPUTS,
     TERMS_A_SIGNAL,
     ForecastNetwork,
 )
+from algos.forecast.readings import INPUT_EDGE, READINGS
+from algos.forecast.spread import SLOTS
+from algos.forecast.tables import COST, RISK, SCALE, SIGNALS, SLOT, SURVIVAL
 from data.times import SESSION_MINUTES
 
 FORECASTS = 1 + len(HORIZONS)
-SLOT, COST, REMEMBERED, SIGNALS = range(4)  # the rows of a block's state, as in the table of `ForecastLoss`
 PARAMETERS = ("signal_weight", "linear_weight", "clock_bias", "trunk", "keeping")
 
 
@@ -36,7 +36,7 @@ class Fitted(NamedTuple):
     shape: Shape  # of the trunk, with the continuation as the head of its one action
     features: int
     classes: int
-    signals: int
+    signals: int  # with the forecaster
     gamma: float
     only: int
     takes_orders: bool
@@ -54,13 +54,11 @@ class Fitted(NamedTuple):
 
     @classmethod
     def of(cls, network: ForecastNetwork) -> "Fitted":
-        widths = np.array(
-            [STATE_INPUTS + network.signals + len(HORIZONS), *network.shape["hidden"]], np.int64
-        )
+        widths = np.array([network.trunk[0].weight.shape[1], *network.shape["hidden"]], np.int64)
         sizes = (
             network.features,
             network.classes,
-            network.signals,
+            network.signals + 1,
             float(network.gamma),
             network.shape["only"],
         )
@@ -102,6 +100,7 @@ class CompiledForecast:
         clock = np.array(shape["columns"]), shape["bar_minutes"], float(shape["decision_bars"])
         scratch = Weights.empty(fitted), fitted.shape.empty_block()
         self._arguments, self._actions = (fitted, flat, *terms, *clock, *scratch), shape["actions"]
+        self._with_readings = network.with_readings
 
     def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
         return self._from(observation, 1)[:, :, 0]
@@ -111,6 +110,7 @@ class CompiledForecast:
         return self._from(observation, len(self._arguments[0].positions))
 
     def _from(self, observation: Tensor, positions: int) -> Tensor:
+        observation = self._with_readings(observation)
         out = np.empty((*observation.shape[:2], positions, self._actions), np.float32)
         _q_values(*self._arguments, np.ascontiguousarray(observation.numpy()), out)
         return torch.from_numpy(out)
@@ -148,6 +148,10 @@ def _q_values(
                     )
                 cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
                 state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
+                readings = seen[i, -READINGS:]
+                for row in range(SIGNALS - SCALE):
+                    state[SCALE + row, i] = readings[row]
+                state[-1, i] = readings[-1]
             _signals(fitted, member, factors[member, 0], shapes[member], hours[member], seen, state)
             add_signals(weights, state, len(seen), FORECASTS, forecasts)
             values = continuation_logits(fitted, member, weights, state, forecasts, len(seen), block)
@@ -172,7 +176,7 @@ def _signals(
     state: NDArray,
 ) -> None:
     terms, inputs = len(factors) // 2, np.empty((4, BLOCK), np.float32)
-    for row in range(SIGNALS, len(state)):
+    for row in range(SIGNALS, len(state) - 1):
         for i in range(len(seen)):
             state[row, i] = 0
     for term in range(terms):
@@ -294,6 +298,9 @@ def continuation_logits(
         horizon, row = fitted.horizons[h - 1], block[0, STATE_INPUTS + fitted.signals + h - 1]
         for i in range(count):
             row[i] = within(forecasts[h, i] * horizon / state[COST, i], edge)
+    row = block[0, widths[0] - 1]
+    for i in range(count):
+        row[i] = within(log((state[RISK, i] + state[RISK + 1, i]) / float32(2)), edge)
     first = block[1]
     for i in range(count):
         slot = uint64(state[SLOT, i])
@@ -311,11 +318,15 @@ def to_position_values(
 ) -> None:
     """Writes G over the continuation's logits."""
     for p, position in enumerate(fitted.positions):
-        risk, carried = fitted.risk[member, 0, 0] * position * position, float32(fitted.gamma) * abs(position)
+        price, gamma = fitted.risk[member, 0, 0] * position * position, float32(fitted.gamma)
         row, is_allowed = logits[p], float32(position * fitted.only >= 0)
+        risk, survival = state[RISK + (position > 0)], state[SURVIVAL + (position > 0)]
         for i in range(count):
-            ahead = carried * state[COST, i] * (float32(2) * sigmoid(row[i]) - float32(1))
-            row[i] = is_allowed * (forecast[i] * position - risk + ahead)
+            kept = gamma * survival[i] * (float32(2) * sigmoid(row[i]) - float32(1)) + (
+                survival[i] - float32(1)
+            )
+            gain = (float32(1) + survival[i]) / float32(2) * (forecast[i] * position - price * risk[i])
+            row[i] = is_allowed * (gain + state[COST, i] * abs(position) * kept)
 
 
 @inner

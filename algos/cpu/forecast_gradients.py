@@ -10,25 +10,27 @@ from torch import Tensor
 
 from algos.cpu import forecast as network
 from algos.cpu.distributions import exp, expect, log
-from algos.cpu.forecast import COST, FORECASTS, REMEMBERED, SIGNALS, SLOT, Fitted, Weights
+from algos.cpu.forecast import FORECASTS, Fitted, Weights
 from algos.cpu.gradients import learn_alike
 from algos.cpu.jit import for_each_member, inner, kernel, thread_count
 from algos.cpu.layers import BLOCK, Backward, aligned, backward, clear, to_parameters
 from algos.cpu.optimizer import Flat
+from algos.forecast.distribution import SUPPORT_EDGE
 from algos.forecast.loss import ForecastLoss
-from algos.forecast.network import GAIN, SUPPORT_EDGE
+from algos.forecast.network import GAIN
+from algos.forecast.tables import COST, REMEMBERED, SCALE, SIGNALS, SLOT
 from algos.loss import Loss
 from envs.prefetch import AHEAD, prefetch
 
 METRICS = ("loss_c51", "loss_continuation", "loss_prior", "loss_mse", "edge_mass", "loss")
 C51, CONTINUATION, PRIOR, MSE, EDGE_MASS, LOSS = range(len(METRICS))
-STANDARD_RETURN, NOISE, HOLDS, CARRIES = range(4)  # the columns of the outcomes
+MOVE, HOLDS, CARRIES = range(3)  # the columns of the outcomes
 
 
 class Tables(NamedTuple):
     features: NDArray  # [bars, features]
-    states: NDArray  # [members, bars, 3 + signals]
-    outcomes: NDArray  # [bars, 4]
+    states: NDArray  # [members, bars, state]
+    outcomes: NDArray  # [bars, 3]
     following: NDArray  # [bars]
     decisions: NDArray  # [members]
     log_histogram: NDArray  # [members, 1, atoms]
@@ -45,7 +47,7 @@ class Scratch(NamedTuple):
     state: NDArray
     forecasts: NDArray
     weight: NDArray  # 0 where the outcome is not known
-    outcome: NDArray  # [4, BLOCK]
+    outcome: NDArray  # [3, BLOCK]
     logits: NDArray  # [atoms, BLOCK]
     wanted: NDArray  # [positions, BLOCK] the continuation's targets
     work: NDArray  # [5, BLOCK]
@@ -64,7 +66,7 @@ class CompiledForecastLoss:
             (SIGNALS + fitted.signals,),
             (FORECASTS,),
             (),
-            (4,),
+            (3,),
             online.support.shape,
             online.positions.shape,
             (5,),
@@ -144,7 +146,7 @@ def _gradients(
             _continuation(fitted, member, few, scratch)
         _at(fitted, member, tables, scratch.online, bars[start:], count, FORECASTS if few > 0 else 1, scratch)
         for i in range(count):
-            for column in range(4):
+            for column in range(3):
                 scratch.outcome[column, i] = tables.outcomes[uint64(bars[start + i]), column]
             is_known = scratch.outcome[HOLDS, i] * float32(ahead[start + i] < last_bars[start + i])
             scratch.weight[i], error[start + i] = weights[start + i] / total_weight * is_known, is_known
@@ -218,12 +220,13 @@ def _learn_move(
 ) -> None:
     """C51 on the move. `error` comes as 1 where the outcome is known, and leaves as the priority."""
     histogram, support, work = tables.log_histogram[member, 0], tables.support, scratch.work
-    standard, noise, tilt, slope = scratch.outcome[STANDARD_RETURN], scratch.outcome[NOISE], work[3], work[4]
+    standard, scale, tilt, slope = scratch.outcome[MOVE], scratch.state[SCALE], work[3], work[4]
     variance, last = float32(0), len(support) - 1
     for j in range(len(support)):
         variance += exp(histogram[j]) * support[j] * support[j]
     for i in range(count):
-        tilt[i] = scratch.forecasts[0, i] / noise[i] / variance
+        standard[i] = network.within(standard[i] / scale[i], float32(SUPPORT_EDGE))
+        tilt[i] = scratch.forecasts[0, i] / scale[i] / variance
     for j in range(len(support)):
         row = scratch.logits[j]
         for i in range(count):
@@ -242,7 +245,7 @@ def _learn_move(
         own = lower * (log(lower) - at_lower) + upper * (log(upper) - at_upper)
         divergence = own - tilt[i] * standard[i] + work[2, i] + log(work[1, i])
         error[i] = divergence if error[i] > 0 else float32(1)
-        slope[i] = weight * (work[0, i] - standard[i]) / (noise[i] * variance)
+        slope[i] = weight * (work[0, i] - standard[i]) / (scale[i] * variance)
         c51 += weight * divergence
         mse += weight * (standard[i] - tilt[i] * variance) ** 2
         edge_mass += weight * float32(abs(standard[i]) == SUPPORT_EDGE)

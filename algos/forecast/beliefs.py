@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from algos.forecast.network import GAIN, HORIZONS, SLOTS, TERMS_A_SIGNAL, ForecastNetwork
+from algos.forecast.network import GAIN, HORIZONS, TERMS_A_SIGNAL, ForecastNetwork
+from algos.forecast.spread import SLOTS
 from data.features.sets import CLASS_PREFIX
 from data.library.idle import MIXES
 from data.library.rules import PREFIX, RULES

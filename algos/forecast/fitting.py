@@ -2,21 +2,21 @@
 
 import math
 from collections import defaultdict
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 
 from algos.forecast.network import LEAST_COST, TERMS_A_SIGNAL, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of, units
-from algos.forecast.priors import known_of
-from algos.forecast.sample import periods_of, sample_of
+from algos.forecast.readings import READINGS
+from algos.forecast.sample import periods_of
 from algos.forecast.settings import PriorSettings
-from algos.forecast.weighing import Weighed, weighed
-from algos.formulas import two_hot
+from algos.forecast.spread import student_loss
+from algos.forecast.study import WindowStudy
+from algos.forecast.weighing import Weighed
 from algos.job import Job
 from algos.network import seed_weights, set_scaling
-from data.features.sets import is_class, rule_features
+from data.features.sets import is_class
 from data.times import MINUTE_NS
 from envs.pool import Pool
 from envs.rules import Window
@@ -24,8 +24,6 @@ from envs.rules import Window
 CLOCK = ("session_sin", "session_cos")
 FIRST_CONTINUATION = -2.0  # a position starts out as a burden, so that none is held without a reason
 LEAST_DECISIONS = 20
-# Kept for later trials, which have the same windows.
-_WEIGHED: WeakKeyDictionary[Pool, dict[tuple, Weighed]] = WeakKeyDictionary()
 
 
 def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
@@ -47,6 +45,9 @@ def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
         decision_bars=settings.env.decision_bars,
         only=pool.terms.only,
         classes=sum(map(is_class, names)),
+        forecaster=settings.network.forecaster,
+        spread_hidden=settings.network.spread_hidden,
+        tail_aversion=settings.learner.tail_aversion,
     )
 
 
@@ -65,20 +66,16 @@ def new_network(pool: Pool, job: Job) -> ForecastNetwork:
 
 
 def bar_bytes(job: Job, observation: int) -> int:
-    """The outcomes, the sample's copy of the features, and each member's signals, held twice."""
-    return 120 + 4 * observation + 2 * 4 * len(job.members) * (3 + job.settings.learner.signals)
+    """The outcomes, two copies of the features, and each member's signals and readings, held twice."""
+    return (
+        120 + 8 * observation + 2 * 4 * len(job.members) * (3 + job.settings.learner.signals + 2 * READINGS)
+    )
 
 
 def _fit(
     network: ForecastNetwork, members: list[int], pool: Pool, window: Window, job: Job, priors: PriorSettings
 ) -> None:
-    learner, outcomes = job.settings.learner, outcomes_of(pool)
-    rows, extent = outcomes.known_in(pool, pool.pieces(window)), extent_of(pool, window)
-    returns = torch.from_numpy(outcomes.standard_return()[rows])
-    # Mirrored, so that a drift too must be learned, and be selected.
-    counts = torch.stack([two_hot(part, network.support).sum(0) for part in returns.split(8192)]).sum(0)
-    counts += 0.01
-    network.log_histogram[members] = ((counts + counts.flip(0)) / (2 * counts.sum())).log()
+    rows, extent = outcomes_of(pool).known_in(pool, pool.pieces(window)), extent_of(pool, window)
     # A portfolio's Sharpe ratio grows with the root of its markets, so each need promise that much less.
     network.risk[members] = risk = priors.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
     costs = pool.order_cost / units(pool)
@@ -86,21 +83,23 @@ def _fit(
     network.typical[members] = torch.tensor([1.0, max(float(costs.mean()), LEAST_COST)])
     network.memory[members] = 1
     if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
+        network.log_histogram[members] = (-student_loss(network.support)).log_softmax(0)
         return
 
     network.first_ns[members] = torch.from_numpy(periods_of(pool, rows))
-    given = tuple(rule_features(pool.market.markets[0], pool.settings.rules))
-    believed = priors.doubt, priors.rule_trust, priors.half_life_years, priors.horizon
-    asked = window, learner.signals, believed, learner.library, given, len(network.support)
-    if asked not in (done := _WEIGHED.setdefault(pool, {})):
-        known = known_of(pool.market.feature_names, given, learner.library, extent.markets, priors.rule_trust)
-        sample = sample_of(network, members[0], pool, rows, extent)
-        done[asked] = weighed(
-            sample, known, learner.signals, priors, float(np.median(costs)), pool.terms.only
-        )
-    _set_priors(network, members, done[asked])
+    study = WindowStudy(network, members[0], pool, window, job)
+    spread, (found, forecasters, usual_variance) = (
+        study.spread(),
+        study.weighed(priors, float(np.median(costs))),
+    )
+    network.is_read[members], network.spread_weights[members] = spread.is_read, spread.weights
+    network.log_histogram[members], network.usual_variance[members] = spread.log_histogram, usual_variance
+    _set_priors(network, members, found)
+    network.gate[members] = torch.tensor(found.gate[:2])
+    if found.gate.weight:
+        network.forecaster_weights[members] = forecasters
 
-    promise = done[asked].promise
+    promise = found.promise
     network.promise[members] = promise.sharpe
     network.typical[members, 0, 0] = math.hypot(promise.sizes[0], risk, 1e-6)
     network.bet_weight[members, promise.horizon] = 1 / max(promise.sizes[promise.horizon], 1e-9)
@@ -116,7 +115,8 @@ def _set_priors(network: ForecastNetwork, members: list[int], found: Weighed) ->
     network.first_slopes[members] = found.first_slopes[:, None].float()
     network.sharpe_per_slope[members] = found.sharpe_per_slope[:, None].float()
     network.lasting[members] = found.lasting.linear.float()
-    network.signals_lasting[members, : len(found.signals)] = found.lasting.signals.float()
+    network.signals_lasting[members, : len(found.signals)] = found.lasting.signals[:-1].float()
+    network.signals_lasting[members, -1] = found.lasting.signals[-1].float()
     terms = network.signals * TERMS_A_SIGNAL
     for index, signal in enumerate(found.signals):
         place = index * TERMS_A_SIGNAL + torch.arange(len(signal.terms.first))

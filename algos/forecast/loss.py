@@ -1,23 +1,19 @@
 """The forecast learner's loss: C51 on the next move, and a Bellman target for every position at once."""
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from algos.forecast.network import GAIN, SUPPORT_EDGE, ForecastNetwork, State, View
+from algos.forecast.distribution import SUPPORT_EDGE
+from algos.forecast.network import GAIN, ForecastNetwork, State, View
 from algos.forecast.outcomes import outcomes_of
-from algos.forecast.sample import moments_of
+from algos.forecast.tables import STATE_COLUMNS, states_of
 from algos.formulas import kl_divergence, two_hot
 from algos.job import Job
 from algos.loss import Forward, Loss, Losses
 from algos.replay_buffer import Transitions
 from envs.tensors import TensorRules, rows
-
-_CHUNK = 4096
-_LAST_STATES: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary()
 
 
 class ForecastLoss(Loss):
@@ -35,21 +31,20 @@ class ForecastLoss(Loss):
         super().__init__(network, target, tensors, job)
         outcomes, device = outcomes_of(tensors.rules), tensors.device
         self.following = torch.from_numpy(outcomes.following).to(device)
-        columns = outcomes.standard_return(), outcomes.noise, outcomes.holds, outcomes.carries
+        columns = outcomes.move, outcomes.holds, outcomes.carries
         self.outcomes = torch.from_numpy(np.stack(columns, 1)).to(device)
-        end = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
-        self.states = _shared_states(network, tensors, end)
+        self.states = states_of(network, tensors, job).clone()
         self._first_state = self.states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
         windows, step = job.member_windows, job.settings.env.decision_bars
         decisions = [window.bars / step for window in windows]
         self.decisions = torch.tensor(decisions, dtype=torch.float32, device=device)
 
     def network_replaced(self) -> None:
-        self.states.copy_(_states(self.network, self.tensors, self.states.shape[1]))
+        self.states.copy_(states_of(self.network, self.tensors, self.job))
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
         network, following = self.network, self.following.take(batch.bar)
-        standard_return, noise, holds, carries = rows(self.outcomes, batch.bar).unbind(-1)
+        move, holds, carries = rows(self.outcomes, batch.bar).unbind(-1)
         # The prior is weighed against the mean of the samples, so their weights must have a mean of 1.
         last_bar = self.last_bar(batch.bar)
         known = holds * (following < last_bar)  # the window's last outcomes lie beyond it
@@ -61,7 +56,9 @@ class ForecastLoss(Loss):
 
         forecasts, state, remembered = self._at(network, batch.bar)
         forecast, evidence = forecasts[..., 0], weight * remembered
-        loss, divergence, logits = self.move_loss(forecast, noise, standard_return)
+        scale = state.scale
+        standard_return = (move / scale).clamp(-SUPPORT_EDGE, SUPPORT_EDGE)
+        loss, divergence, logits = self.move_loss(forecast, scale, standard_return)
         view = network.view(forecasts[few], State(*(field[few] for field in state)))
         misses = binary_cross_entropy_with_logits(view.continuation_logits, wanted, reduction="none")
         squares = network.signal_weight.square().sum((1, 2)) + network.linear_weight.square().sum((1, 2))
@@ -71,53 +68,30 @@ class ForecastLoss(Loss):
             "loss_prior": GAIN**2 * squares / 2 / self.decisions,
         }
         metrics["loss"] = torch.stack(list(metrics.values())).sum(0)
-        metrics["loss_mse"] = (evidence * (standard_return - forecast.detach() / noise).square()).mean(1)
+        metrics["loss_mse"] = (evidence * (standard_return - forecast.detach() / scale).square()).mean(1)
         metrics["edge_mass"] = (evidence * (standard_return.abs() == SUPPORT_EDGE)).mean(1)
         priority = torch.where(known > 0, divergence.detach(), 1)
         return Losses(metrics, priority, Forward(batch, weight, view.embedding, logits))
 
     def move_loss(
-        self, forecast: Tensor, noise: Tensor, standard_return: Tensor
+        self, forecast: Tensor, scale: Tensor, standard_return: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Each sample's loss and priority, and its logits."""
-        logits = self.network.logits(forecast, noise)
+        logits = self.network.logits(forecast, scale)
         divergence = kl_divergence(two_hot(standard_return, self.network.support), logits.log_softmax(-1))
         return divergence, divergence, logits
 
     def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State, Tensor]:
         """The forecasts, the state, and how much each bar counts for its age."""
         table = rows(self.states.flatten(0, 1), bar + self._first_state)
-        state = State(table[..., 3:], table[..., 0].long(), table[..., 1])
-        return network.forecasts(rows(self.tensors.features, bar), state), state, table[..., 2]
-
-
-def _shared_states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
-    """The trials of a search mostly have the same signals, so a CPU keeps the last one's."""
-    if type(network) is not ForecastNetwork or not network.mean.is_cpu:
-        return _states(network, tensors, bars)
-    fitted = (network.mean, network.deviation, network.factors, network.shapes, network.hours)
-    asked = bars, *(tensor.numpy().tobytes() for tensor in (*fitted, network.first_ns, network.memory))
-    if _LAST_STATES.get(tensors, (None,))[0] != asked:
-        _LAST_STATES.pop(tensors, None)  # before the new one takes its memory
-        _LAST_STATES[tensors] = asked, _states(network, tensors, bars)
-    return _LAST_STATES[tensors][1].clone()
-
-
-@torch.no_grad()
-def _states(network: ForecastNetwork, tensors: TensorRules, bars: int) -> Tensor:
-    """[members, bars, 3 + signals]. No weight has a say in them, so they are worked out once."""
-    parts, moments_ns = [], torch.tensor(moments_of(tensors.rules), device=tensors.device)
-    for bar in torch.arange(bars, device=tensors.device).split(_CHUNK):
-        seen = tensors.observe(tensors.new_state(bar, bar)).expand(len(network.mean), -1, -1)
-        signals, slot, cost = network.state(seen)
-        remembered = network.memory.gather(1, network.period(moments_ns[bar]))
-        parts.append(torch.cat((slot[..., None], cost[..., None], remembered[..., None], signals), -1))
-    return torch.cat(parts, 1)
+        slot, cost, remembered, scale, risk, survival, signals = (table[..., at] for at in STATE_COLUMNS)
+        state = State(signals, slot.long(), cost, scale, risk, survival)
+        return network.forecasts(rows(self.tensors.features, bar), state), state, remembered
 
 
 def continuation(network: ForecastNetwork, view: View) -> Tensor:  # [members, batch, positions]
     """What arriving with each position is worth beside arriving flat, over the cost of trading it."""
-    held, cost, positions = network.position_values(view), view.cost[..., None], network.positions
+    held, cost, positions = network.position_values(view), view.state.cost[..., None], network.positions
     if network.takes_orders:
         padded = torch.nn.functional.pad(held, (1, 1), value=-torch.inf)
         value = held.maximum(padded[..., 2:].maximum(padded[..., :-2]) - cost / network.max_position)

@@ -1,10 +1,12 @@
-"""The forecast learner's Q-network. Only a forecast and a continuation are learned; the rest is known.
+"""The forecast learner's Q-network. A move's distribution and a continuation are learned; the rest is known.
 
 With `a` as a share of the largest position, and all in units of recent volatility:
 
-    G(s, a)       = a * forecast(s) - risk * a**2 + gamma * cost * |a| * continuation(s, a)
+    G(s, a)       = (1 + survival) / 2 * (a * forecast(s) - price * a**2 * risk(s, a))
+                    + cost * |a| * (gamma * survival * continuation(s, a) - (1 - survival))
     Q(s, held, a) = G(s, a) - cost * |a - held|
 
+`survival` is the chance that no stop or target ends the trade, which would on average be halfway.
 So staying out is worth exactly 0. The continuation lies within ±1: a position that is already held can
 save the cost of entering it at the next decision, or cost that of leaving it, and no more.
 """
@@ -16,35 +18,42 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from algos.forecast.descent import flat_weights, load_flat, seeded
+from algos.forecast.distribution import support_of
+from algos.forecast.forecasters import FORECASTERS, Forecaster
 from algos.forecast.memory import PERIODS
+from algos.forecast.readings import INPUT_EDGE, LEARNED, READINGS, RISK, SCALE, SURVIVAL, Reader, Scaler
+from algos.forecast.spread import SLOTS, SpreadHead
 from algos.network import Layer, Network
 from data.times import SESSION_MINUTES
 from envs.tensors import rows
 
-SUPPORT_EDGE = 4.0  # deviations; a larger move counts as this
 GAIN = 20.0  # Adam moves every weight at one rate, and a forecast's have this much further to go
 LEAST_COST = 1e-6
-STATE_INPUTS = 3  # that the trunk reads before the signals and the horizons
+STATE_INPUTS = 3  # that the trunk reads before the signals, the horizons and the risk
 HORIZONS = (4, 16, 64)  # decisions, over which the forecast's mean is forecast too
-SLOTS = 46  # half hours of a session
 SHAPES = 3  # see `shaped`
 TERMS_A_SIGNAL = 6
-INPUT_EDGE = 6.0  # deviations
+NO_FORECASTER = "none"
+CROSS_FOLDS = 3  # forecasters of a member. The kth did not learn from every third period, from the kth on
 
 
 class State(NamedTuple):
     """What no weight has a say in. Each is [members, batch, ...]."""
 
-    signals: Tensor  # [..., signals]
+    signals: Tensor  # [..., signals + 1] the last is the forecaster's output
     slot: Tensor  # the half hour of the next bar's open
     cost: Tensor  # of trading the largest position once
+    scale: Tensor  # of the move
+    risk: Tensor  # [..., 2] of a short position and of a long one, where 1 is usual
+    survival: Tensor  # [..., 2] likewise
 
 
 class View(NamedTuple):
     """What the network makes of a state. Each is [members, batch, ...]."""
 
     forecast: Tensor
-    cost: Tensor
+    state: State
     embedding: Tensor
     continuation_logits: Tensor  # [..., positions] of (1 + continuation) / 2
 
@@ -52,7 +61,8 @@ class View(NamedTuple):
 class ForecastNetwork(Network, kind="forecast"):
     """`columns` are those of the position and the cost, then of the clock's sine and cosine, if any.
 
-    The last of the features are flags for so many asset `classes`.
+    The last of the features are flags for so many asset `classes`. An observation may end with its bar's
+    readings. Without them it is read alone, with no earlier bars and no stops.
     """
 
     factors: Tensor  # [members, 1, 2 * terms] each term's first input, then each one's second
@@ -67,12 +77,17 @@ class ForecastNetwork(Network, kind="forecast"):
     first_ns: Tensor  # [members, PERIODS] of its training window's periods
     memory: Tensor  # [members, PERIODS] how much the bars of each count
     lasting: Tensor  # [members, horizons, inputs, inputs] from the slopes of one step to each horizon's
-    signals_lasting: Tensor  # [members, signals, horizons] likewise
+    signals_lasting: Tensor  # [members, signals + 1, horizons] likewise
     bet_weight: Tensor  # [members, 1 + horizons] from the forecasts to a bet, where ±1 is an average one
     typical: Tensor  # [members, 1, 2] the size of a forecast and of a cost
     risk: Tensor  # [members, 1, 1]
     promise: Tensor  # [members, 1, 1] the net Sharpe ratio that its priors and its training lead it to expect
-    log_histogram: Tensor  # [members, 1, atoms] of the moves over their deviations
+    log_histogram: Tensor  # [members, 1, atoms] of the moves over their scales
+    is_read: Tensor  # [members, features] 1 if the spread head and the forecasters see it
+    spread_weights: Tensor  # [members, weights] of the spread head, end to end
+    forecaster_weights: Tensor  # [members, CROSS_FOLDS, weights] likewise
+    gate: Tensor  # [members, 2] the forecasters' t-value, and the weight that it speaks for; 0 keeps it shut
+    usual_variance: Tensor  # [members] of the moves that it has a view on
 
     def __init__(
         self,
@@ -91,16 +106,19 @@ class ForecastNetwork(Network, kind="forecast"):
         decision_bars: int,
         only: int = 0,
         classes: int = 0,
+        forecaster: str = NO_FORECASTER,
+        spread_hidden: int = 0,
+        tail_aversion: float = 0.0,
     ) -> None:
         shape = {
             name: value for name, value in locals().items() if name not in ("self", "members", "__class__")
         }
-        super().__init__(members, observation, hidden, actions, STATE_INPUTS + signals + len(HORIZONS))
+        super().__init__(members, observation, hidden, actions, STATE_INPUTS + signals + len(HORIZONS) + 2)
         self.shape = shape | {"hidden": list(hidden), "columns": list(columns)}
         self.features, self.signals, self.gamma, self.max_position = features, signals, gamma, max_position
         self.classes, self.takes_orders = classes, actions < 2 * max_position + 1
         terms, inputs = signals * TERMS_A_SIGNAL, 1 + features
-        self.signal_weight = nn.Parameter(torch.zeros(members, 1, signals))
+        self.signal_weight = nn.Parameter(torch.zeros(members, 1, signals + 1))  # the last is the gate
         self.linear_weight = nn.Parameter(torch.zeros(members, inputs, 1 + classes))
         self.clock_bias = nn.Parameter(torch.zeros(members, SLOTS, hidden[0]))
         self.keeping = Layer(members, hidden[-1], 2 * max_position + 1)  # the continuation, as files name it
@@ -115,12 +133,20 @@ class ForecastNetwork(Network, kind="forecast"):
             "sharpe_per_slope": (inputs, 1),
             "memory": (PERIODS,),
             "lasting": (len(HORIZONS), inputs, inputs),
-            "signals_lasting": (signals, len(HORIZONS)),
+            "signals_lasting": (signals + 1, len(HORIZONS)),
             "bet_weight": (1 + len(HORIZONS),),
             "typical": (1, 2),
             "risk": (1, 1),
             "promise": (1, 1),
             "log_histogram": (1, atoms),
+            "is_read": (features,),
+            "spread_weights": (len(flat_weights(self.new_head())) if spread_hidden else 0,),
+            "forecaster_weights": (
+                CROSS_FOLDS,
+                len(flat_weights(self.new_forecaster())) if self.has_forecaster else 0,
+            ),
+            "gate": (2,),
+            "usual_variance": (),
         }.items():
             self.register_buffer(name, torch.zeros(members, *size))
         self.register_buffer("factors", torch.zeros(members, 1, 2 * terms, dtype=torch.int64))
@@ -131,8 +157,44 @@ class ForecastNetwork(Network, kind="forecast"):
         self.register_buffer("of_signal", torch.eye(signals).repeat_interleave(TERMS_A_SIGNAL, 0), False)
         self.support: Tensor  # [atoms]
         self.positions: Tensor  # [positions] as shares of the largest
-        self.register_buffer("support", torch.linspace(-SUPPORT_EDGE, SUPPORT_EDGE, atoms), persistent=False)
+        self.register_buffer("support", support_of(atoms), persistent=False)
         self.register_buffer("positions", torch.arange(-max_position, max_position + 1) / max_position, False)
+
+    @property
+    def has_forecaster(self) -> bool:
+        return self.shape["forecaster"] != NO_FORECASTER
+
+    def new_head(self, seed: int = 0) -> SpreadHead:
+        with seeded(seed):
+            return SpreadHead(self.features, self.shape["spread_hidden"], self.shape["atoms"])
+
+    def new_forecaster(self, seed: int = 0) -> Forecaster:
+        with seeded(seed):
+            return FORECASTERS[self.shape["forecaster"]](self.features)
+
+    def scaler(self, member: int) -> Scaler:
+        mean, deviation = (table[member, 0, : self.features] for table in (self.mean, self.deviation))
+        return Scaler(mean, self.is_read[member] / deviation)
+
+    def reader(self, member: int) -> Reader:
+        """With copies of its weights."""
+        head, by_fold = self.spread_weights[member], self.forecaster_weights[member]
+        return Reader(
+            self.scaler(member),
+            load_flat(self.new_head(), head) if head.any() else None,
+            [load_flat(self.new_forecaster(), weights) for weights in by_fold if self.gate[member, 1]],
+            self.log_histogram[member, 0],
+            self.usual_variance[member],
+            self.shape["tail_aversion"],
+            (1, *HORIZONS)[int(self.bet_weight[member].argmax())],
+        )
+
+    def with_readings(self, observation: Tensor) -> Tensor:
+        if observation.shape[-1] > self.shape["observation"]:
+            return observation
+        own = enumerate(zip(observation[..., : self.features], self.slot(observation), strict=True))
+        readings = torch.stack([self.reader(member).of_bars_alone(*bars) for member, bars in own])
+        return torch.cat((observation, readings), -1)
 
     def forward(self, observation: Tensor) -> Tensor:
         held = observation[..., self.shape["columns"][0], None]
@@ -154,7 +216,10 @@ class ForecastNetwork(Network, kind="forecast"):
     def state(self, observation: Tensor) -> State:
         share, slot = observation[..., self.shape["columns"][1]], self.slot(observation)
         cost = share / (1 - share).clamp(min=LEAST_COST) / self.shape["decision_bars"] ** 0.5
-        return State(self._signals(observation, slot), slot, cost.clamp(min=LEAST_COST))
+        readings = self.with_readings(observation)[..., -READINGS:]
+        signals = torch.cat((self._signals(observation, slot), readings[..., LEARNED:]), -1)
+        of_move = (readings[..., columns] for columns in (SCALE, RISK, SURVIVAL))
+        return State(signals, slot, cost.clamp(min=LEAST_COST), *of_move)
 
     def slopes(self) -> Tensor:  # [members, inputs, 1 + classes]
         """The linear path's, on the standardised inputs: those of all markets, then what each class adds."""
@@ -190,26 +255,35 @@ class ForecastNetwork(Network, kind="forecast"):
         in_costs = forecasts[..., 1:] * self.horizons / cost[..., None]
         sizes = torch.stack((forecast / size, 4 * forecast / cost, (cost / usual_cost).log()), -1)
         signals = state.signals * (GAIN * self.signal_weight / size[..., None])
-        seen = torch.cat((sizes, signals, in_costs), -1).detach().clamp(-INPUT_EDGE, INPUT_EDGE)
+        risk = state.risk.mean(-1, keepdim=True).log()
+        seen = torch.cat((sizes, signals, in_costs, risk), -1).detach().clamp(-INPUT_EDGE, INPUT_EDGE)
         embedding = (self.trunk[0](seen) + _of_slot(self.clock_bias, state.slot)).relu_()
         for layer in self.trunk[1:]:
             embedding = layer(embedding).relu_()
-        return View(forecast, cost, embedding, self.keeping(embedding))
+        return View(forecast, state, embedding, self.keeping(embedding))
 
     def position_values(self, view: View) -> Tensor:  # [members, batch, positions] G
         continuation = (view.continuation_logits / 2).tanh()
-        ahead = (self.gamma * view.cost)[..., None] * self.positions.abs() * continuation
-        values = view.forecast[..., None] * self.positions - self.risk * self.positions**2 + ahead
+        state, positions = view.state, self.positions
+        risk, survival = (
+            torch.where(positions > 0, sides[..., 1:], sides[..., :1])
+            for sides in (state.risk, state.survival)
+        )
+        gain = view.forecast[..., None] * positions - self.risk * positions**2 * risk
+        ahead = (
+            state.cost[..., None] * positions.abs() * (self.gamma * survival * continuation + survival - 1)
+        )
+        values = (1 + survival) / 2 * gain + ahead
         # A side that is not allowed is worth what staying out is, and has a cost on top.
         return values * (self.positions * self.shape["only"] >= 0) if self.shape["only"] else values
 
-    def logits(self, forecast: Tensor, noise: Tensor) -> Tensor:  # [members, batch, atoms]
-        """C51 on the move over its deviation `noise`: the histogram, tilted so that its mean is the forecast.
+    def logits(self, forecast: Tensor, scale: Tensor) -> Tensor:  # [members, batch, atoms]
+        """C51 on the move over its `scale`: the histogram, tilted so that its mean is the forecast.
 
         A free logit for each atom would spend the few bits that there are on the shape.
         """
         variance = self.log_histogram.exp() @ self.support**2
-        return self.log_histogram + (forecast / noise / variance)[..., None] * self.support
+        return self.log_histogram + (forecast / scale / variance)[..., None] * self.support
 
     def input_scaling(self) -> tuple[Tensor, Tensor]:  # [members, 1, inputs]
         """The inputs are a constant, which is 0 standardised to 1, and then the features."""

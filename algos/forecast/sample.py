@@ -9,9 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.forecast.distribution import SUPPORT_EDGE
 from algos.forecast.memory import PERIODS
-from algos.forecast.network import SLOTS, ForecastNetwork, shaped, standardised
+from algos.forecast.network import ForecastNetwork, shaped, standardised
 from algos.forecast.outcomes import Extent, outcomes_of
+from algos.forecast.spread import SLOTS
 from data.instruments.calendars import CME_WEEKDAYS
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS, MINUTE_NS
@@ -21,6 +23,7 @@ STOCK_MARKET_SLOTS = (31, 44)  # the NYSE's hours, in CME's session
 ALL = slice(None)
 CHUNK = 2048  # rows that stay in the processor's cache
 MOST_STRETCHES = 48
+MOST_BETWEEN_PERIODS = 0.25  # of an input's variance
 _PIECES = 64  # in which the features are copied, so that there is never a second whole copy
 
 
@@ -45,6 +48,24 @@ class Sample(NamedTuple):
             return values
         index = self.cluster[rows] - self.cluster[rows][0]
         return values.new_zeros(int(index[-1]) + 1, *values.shape[1:]).index_add_(0, index, values)
+
+    def regression(self, value: Tensor, returns: Tensor, counts: Tensor) -> tuple[float, float, float]:
+        """The score, the information, and the score's variance, when each row `counts` so much."""
+        products, information = value * returns, float(counts @ value**2)
+        spread = float(self.clustered(products * counts.sqrt()).square().sum())
+        return float(counts @ products), information, max(information, spread, 1e-12)
+
+    def is_slow(self) -> Tensor:  # [inputs]
+        """Whether its means in the periods explain so much of its variance that it stands in for the date."""
+        counts = torch.bincount(self.period, minlength=PERIODS)[:, None]
+        sums = torch.stack([self.raw[self.rows_of(period)].sum(0) for period in range(PERIODS)])
+        means = (sums / counts.clamp(min=1) - sums.sum(0) / counts.sum()) / self.deviation
+        return (counts * means**2).sum(0) / counts.sum() >= MOST_BETWEEN_PERIODS
+
+    def scaled(self, scale: Tensor, spread: Tensor) -> "Sample":
+        """From one whose noise is 1. A move over its `scale` [rows] has the deviation `spread`."""
+        standard = (self.standard_return / scale).clamp(-SUPPORT_EDGE, SUPPORT_EDGE)
+        return self._replace(noise=scale * spread, standard_return=standard / spread)
 
     def inputs(self, rows: slice | Tensor) -> Tensor:
         """Standardised, as the linear path reads them."""
@@ -84,8 +105,10 @@ def periods_of(pool: Pool, rows: Integers) -> Integers:
     return np.sort(moments_of(pool)[rows])[np.arange(PERIODS) * len(rows) // PERIODS]
 
 
-def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers, extent: Extent) -> Sample:
-    """`member` has its scaling, its histogram and its periods."""
+def sample_of(
+    network: ForecastNetwork, member: int, pool: Pool, rows: Integers, extent: Extent
+) -> tuple[Sample, Integers]:
+    """With a noise of 1, and `rows` in its order. `member` has its scaling and its periods."""
     features, outcomes, moment_ns = pool.market.features, outcomes_of(pool), moments_of(pool)[rows]
     slot = torch.cat(
         [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
@@ -97,23 +120,23 @@ def sample_of(network: ForecastNetwork, member: int, pool: Pool, rows: Integers,
     ordered, raw = rows[order.numpy()], np.zeros((len(rows), 1 + network.features), np.float32)
     for part, out in zip(np.array_split(ordered, _PIECES), np.array_split(raw, _PIECES), strict=True):
         out[:, 1:] = features[part]
-    spread = (network.log_histogram[member, 0].exp() @ network.support**2).sqrt()
     mean, deviation = (tensor[member, 0] for tensor in network.input_scaling())
     markets = order.argsort().tensor_split(rows.searchsorted(pool.starts[1:]).tolist())
     stretches = [stretch for market in markets if len(market) for stretch in market.split(CHUNK)]
-    return Sample(
+    sample = Sample(
         torch.from_numpy(raw),
         mean,
         deviation,
         period[order],
         slot[order],
-        torch.from_numpy(outcomes.noise[ordered]) * spread,
-        torch.from_numpy(outcomes.standard_return()[ordered]) / spread,
+        torch.ones(len(rows)),
+        torch.from_numpy(outcomes.move[ordered]),
         [stretches[index] for index in np.random.default_rng(0).permutation(len(stretches))[:MOST_STRETCHES]],
         extent,
         key[order].unique_consecutive(return_inverse=True)[1] if len(pool.starts) > 1 else None,
         _cash_slots(pool),
     )
+    return sample, ordered
 
 
 def _cash_slots(pool: Pool) -> tuple[int, int]:

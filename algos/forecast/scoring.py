@@ -6,15 +6,18 @@ from numpy.typing import NDArray
 
 from algos.forecast.network import ForecastNetwork
 from algos.forecast.outcomes import market_outcomes, units
+from algos.forecast.readings import READINGS, by_market, forecasts_at
 from algos.scoring import Ensemble, Observations, Predictions, sampled
 from algos.settings import AgentSettings
 from data.rolling import Integers
 from envs.ledger import MICRO, Account
+from envs.pool import Pool
 from envs.record import Followed, Orders
 from envs.rules import Rules, Tables, Window
 from envs.sizing import Floats
 
 MOST_SCORES = 2**16  # in one batch
+RISK_POWER = 0.5
 
 
 class ForecastEnsemble(Ensemble):
@@ -29,13 +32,44 @@ class ForecastEnsemble(Ensemble):
         self._orders: dict[tuple[Rules, Window], Orders] = {}
         # Without horizons it bets its sides alone: one step's forecast is too fleeting to size a bet by.
         self.has_strength = bool(network.lasting.any())
+        # The members of a fold have the same head, and the same forecasters behind any gate that is open.
+        self._reader = self.network.reader(int(self.network.gate[:, 1].argmax()))
 
     @property
     def promised_sharpe(self) -> float:
         return self.network.promise.mean().item()
 
+    @property
+    def window(self) -> int:
+        return self._reader.window
+
+    def observations(self, rules: Tables, closes: Integers, accounts: Account | None = None) -> Observations:
+        """They end with their bars' readings."""
+        seen = rules.observations(closes, accounts)
+        slot, readings = self._slot(seen), np.zeros((len(seen), READINGS), np.float32)
+        for own, first, rows in by_market(rules, closes):
+            readings[rows] = self._reader.at(own, closes[rows] - first, slot[rows]).cpu().numpy()
+        return np.hstack((seen, readings))
+
+    def shuffled(
+        self, seen: Observations, pool: Pool, closes: Integers, sources: Integers, columns: list[int]
+    ) -> Observations:
+        """The forecasters see the change, in their whole windows. The risk stays as it was."""
+        seen, reader = super().shuffled(seen, pool, closes, sources, columns), self._reader
+        if reader.forecasters and reader.scaler.gain[columns].any():
+            for _, first, rows in by_market(pool, closes):
+                back = np.arange(reader.window)
+                bars, last = np.unique((closes[rows, None] - back).clip(min=first), return_index=True)
+                features, moved = pool.market.features[bars], (sources[rows, None] - back).clip(min=first)
+                features[:, columns] = pool.market.features[moved.ravel()[last, None], columns]
+                found = forecasts_at(
+                    reader.forecasters, reader.scaler, features, bars.searchsorted(closes[rows])
+                )
+                seen[rows, -1] = found.mean(0).cpu().numpy()
+        return seen
+
     def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
-        return rules.observations(closes, accounts)
+        return self.observations(rules, closes, accounts)
 
     def orders(self, rules: Rules, window: Window, account: Account) -> Orders:
         """They have a column for each position, and so hold for any `account`."""
@@ -43,14 +77,23 @@ class ForecastEnsemble(Ensemble):
             rows, positions = rules.decisions(window), len(self.network.positions)
             wanted: NDArray = np.zeros((window.bars, positions), np.int8)
             for part in filter(len, np.array_split(rows, 1 + len(rows) * positions**2 // MOST_SCORES)):
-                wanted[part] = self.answers(rules.observations(window.start - 1 + part), rules.terms)
+                wanted[part] = self.answers(self.observations(rules, window.start - 1 + part), rules.terms)
             self._orders[rules, window] = Orders(wanted, rules.decided(window))
         return self._orders[rules, window]
 
     def forecast(self, seen: Observations) -> Floats:
-        """The mean move that it expects over its bets' horizon, over that one's usual size in training."""
+        """The mean move that it expects over its bets' horizon, over that one's usual size in training.
+
+        It is smaller where the move's distribution is wider than usual, on the side that it would take.
+        """
         weights = self.network.bet_weight[..., None]
-        return self._mean(lambda batch: (self._moves(batch) @ weights)[..., 0], seen).astype(np.float64)
+
+        def bet(batch: torch.Tensor) -> torch.Tensor:
+            state = self.network.state(batch)
+            mean = (self.network.forecasts(batch, state) @ weights)[..., 0]
+            return mean / torch.where(mean > 0, state.risk[..., 1], state.risk[..., 0]) ** RISK_POWER
+
+        return self._mean(bet, seen).astype(np.float64)
 
     def unit_usd(self, rules: Rules, closes: Integers) -> Floats:
         """The recent volatility of the largest position."""
@@ -62,16 +105,22 @@ class ForecastEnsemble(Ensemble):
         closes = sampled(outcomes.known_in(rules, [Window(window.start - 1, window.end)]), most)
         if not len(closes):
             return None
-        move = self._moves(self._for_members(rules.observations(closes)))[..., 0]
-        noise = outcomes.noise[closes]
-        mass = self.network.logits(move, torch.from_numpy(noise)).softmax(-1).mean(0).numpy()
-        unit = self.unit_usd(rules, closes)
-        support = np.outer(noise * unit, self.network.support.numpy())
-        return Predictions(move.mean(0).numpy() * unit, outcomes.move[closes] * unit, support, mass)
+        seen = self.observations(rules, closes)
+        forecast = self._moves(self._for_members(seen))[..., 0].mean(0)
+        move = self._reader.distribution(seen[:, : self.network.features], self._slot(seen)).with_mean(
+            forecast
+        )
+        unit, support = self.unit_usd(rules, closes), move.scale.outer(move.support).cpu().numpy()
+        expected, realised = forecast.cpu().numpy() * unit, outcomes.move[closes] * unit
+        return Predictions(expected, realised, support * unit[:, None], move.mass.cpu().numpy())
 
     @property
     def microseconds(self) -> float:
-        return 0.3 * len(self.members)
+        weights = self.network.forecaster_weights[0].numel() if self._reader.forecasters else 0
+        return 0.3 * len(self.members) + weights / 3000
+
+    def _slot(self, seen: Observations) -> torch.Tensor:
+        return self.network.slot(torch.from_numpy(seen).to(self.network.mean))
 
     def _from_every_position(self, seen: Observations) -> NDArray[np.float32]:
         return self._mean(self._score.from_every_position, seen)

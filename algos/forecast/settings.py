@@ -27,6 +27,8 @@ class ForecastSettings(PriorSettings):
     """Start from the library's rules at their published weights. Off: they are features like any other."""
     signals: int = Field(4, ge=0, le=32)
     """Most signals that may be selected for the network. With 0 there is only the linear path."""
+    tail_aversion: float = Field(0.0, ge=0, le=1000)
+    """In the price on risk, a loss of over two usual deviations counts this many times more."""
     blend: tuple[PriorSettings, ...] = Field((), max_length=64)
     """Tables of the five settings above `library`. The seeds of an ensemble take them in turn instead."""
 

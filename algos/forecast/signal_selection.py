@@ -13,8 +13,9 @@ from torch import Tensor
 
 from algos.forecast.evidence import log_bayes_factor
 from algos.forecast.memory import PERIODS, Memory, log_bayes_factors
-from algos.forecast.network import SHAPES, SLOTS, TERMS_A_SIGNAL
+from algos.forecast.network import SHAPES, TERMS_A_SIGNAL
 from algos.forecast.sample import ALL, Sample
+from algos.forecast.spread import SLOTS
 
 LONGEST_SPAN = 16  # half hours
 # The prior's shares: any shape at all hours; the clock alone; any shape during some hours; products.
@@ -24,8 +25,6 @@ LEAST_T = 3.0  # that is expected of one, however short the window
 LEAST_CHANCE = 0.05  # that a signal is real, to be handed on
 FIRST_TRUST, TRUST_DEVIATION = 0.5, 0.5  # the share of its forecasts that come true, before any is tried
 FIRST_TRIED = 2  # period
-# Of a factor's variance. One that moves more slowly stands in for the date, and would hide a break.
-MOST_BETWEEN_PERIODS = 0.25
 _LIKELIEST = 256  # terms, which choose the memory
 
 
@@ -64,7 +63,7 @@ class TermSearch:
         prior = SPANS * span_prior[:, None] * shapes
         prior[0], prior[:, 0] = 0.9 * ALL_DAY * shapes, CLOCK * span_prior
         prior[0, 0] = 0.1 * ALL_DAY  # the drift
-        is_factor = _share_between_periods(sample) < MOST_BETWEEN_PERIODS
+        is_factor = ~sample.is_slow()  # or it would hide a break
         is_factor[0] = False
         products = is_factor.outer(is_factor).float().triu(1)
         prior = torch.cat((prior.flatten(), (PRODUCTS * products / products.sum().clamp(min=1)).flatten()))
@@ -106,7 +105,7 @@ class TermSearch:
             scores = self.scores(residual)
             terms, chance = self._single_effect(scores, memory, PERIODS)
             value = _value(terms, sample).double() / sample.noise
-            score, information, variance = _regression(value, residual, counts, sample)
+            score, information, variance = sample.regression(value, residual, counts)
             if chance < LEAST_CHANCE or not information:
                 break
             t_value = score / variance**0.5
@@ -136,7 +135,7 @@ class TermSearch:
             terms, chance = self._single_effect(scores, memory, period)
             rows = sample.rows_of(period)
             value[rows] = chance * _value(terms, sample, rows) / sample.noise[rows]
-        score, information, variance = _regression(value, returns, counts, sample)
+        score, information, variance = sample.regression(value, returns, counts)
         weight = information / variance * TRUST_DEVIATION**2
         trust = (FIRST_TRUST + weight * score) / (1 + weight * information)
         return score / variance**0.5, min(max(trust, 0), 1)
@@ -204,21 +203,6 @@ class TermSearch:
             for sums, weight in zip(products, weights, strict=True):
                 sums[period] += shapes[0].T @ (shapes[0] * weight[rows, None])
         return torch.cat(((self.spans @ by_slot).flatten(2), products.flatten(2)), 2)
-
-
-def _regression(value: Tensor, returns: Tensor, counts: Tensor, sample: Sample) -> tuple[float, float, float]:
-    """The score, the information, and the score's variance, when each row `counts` so much."""
-    products, information = value * returns, float(counts @ value**2)
-    spread = float(sample.clustered(products * counts.sqrt()).square().sum())
-    return float(counts @ products), information, max(information, spread, 1e-12)
-
-
-def _share_between_periods(sample: Sample) -> Tensor:  # [inputs]
-    """Of each input's variance, the part that its means in the periods explain."""
-    counts = torch.bincount(sample.period, minlength=PERIODS)[:, None]
-    sums = torch.stack([sample.raw[sample.rows_of(period)].sum(0) for period in range(PERIODS)])
-    means = (sums / counts.clamp(min=1) - sums.sum(0) / counts.sum()) / sample.deviation
-    return (counts * means**2).sum(0) / counts.sum()
 
 
 def _prior_deviation(kept: float, information: float) -> float:

@@ -1,11 +1,13 @@
 """What a training window says before the DQN learns from it: which bars count, and each weight's prior."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from algos.forecast.asset_classes import class_prior
+from algos.forecast.gate import Gate, gate_of
 from algos.forecast.horizons import Lasting, lasting_of
 from algos.forecast.linear_path import LinearPath, LinearPrior
 from algos.forecast.memory import PERIODS, Memory, likeliest_memory
@@ -23,14 +25,25 @@ class Weighed(NamedTuple):
     class_deviation: Tensor  # [inputs]
     sharpe_per_slope: Tensor  # [inputs]
     signals: list[Signal]
-    lasting: Lasting
-    promise: Promise  # at the posterior mean of the weights
+    gate: Gate
+    lasting: Lasting  # with the forecaster as one more signal
+    view: Tensor  # [rows] the forecast at the posterior mean of the weights, but for the classes'
+    promise: Promise  # of that forecast
 
 
 def weighed(
-    sample: Sample, known: Known, most_signals: int, priors: PriorSettings, cost: float, only: int = 0
+    sample: Sample,
+    known: Known,
+    most_signals: int,
+    priors: PriorSettings,
+    cost: float,
+    only: int = 0,
+    learn: Callable[[Memory], Tensor | None] = lambda _: None,
 ) -> Weighed:
-    """`cost` is a trade's usual one, in the units of the forecast. `only` is the one allowed side."""
+    """`cost` is a trade's usual one, in the units of the forecast. `only` is the one allowed side.
+
+    `learn` gives a forecaster's output at each row, from the periods that the row is not in.
+    """
     path, half_life = LinearPath(sample, known, priors.doubt), priors.half_life_years
     given = Memory(half_life * PERIODS / sample.extent.years) if half_life else None
     if most_signals:
@@ -42,10 +55,15 @@ def weighed(
     linear = path.prior(residual, memory.weights())
     residual -= sample.linear(linear.expected) / sample.noise
     classes = class_prior(sample, known, residual, memory.weights(), path.unit)
+    view, gate, learned = parts.sum(1) + sample.linear(linear.expected), Gate(), torch.zeros(len(parts))
+    if (found := learn(memory)) is not None:
+        gate = gate_of(sample, view, found, memory.weights()[sample.period])
+        learned = gate.weight * found
+    parts = torch.column_stack((gate.linear_share * parts, learned))
     lasting = lasting_of(sample, parts)
 
     rows = torch.cat(sample.stretches)
-    slopes = torch.column_stack((linear.expected, classes.expected))
+    slopes = gate.linear_share * torch.column_stack((linear.expected, classes.expected))
     slopes = torch.cat((slopes[None], lasting.linear @ slopes))  # [1 + horizons, inputs, 1 + classes]
     counts = torch.column_stack((torch.ones(len(rows)), sample.raw[rows, len(sample.mean) - known.classes :]))
     left = torch.nn.functional.pad(lasting.signals, (1, 0), value=1.0)
@@ -59,7 +77,9 @@ def weighed(
         classes.deviation,
         path.sharpe_per_slope(),
         signals,
+        gate,
         lasting,
+        gate.linear_share * view + learned,
         promise,
     )
 

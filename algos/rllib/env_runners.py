@@ -19,7 +19,8 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED, NUM_ENV_STEPS_SAMPLED
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from algos.acting import Activity, Actor, Rollout
+from algos.acting import Actor, Rollout
+from algos.activity import Activity
 from algos.learners import learner_of
 from algos.rllib.episodes import Played, Tally, Totals, shown, summary
 from algos.rllib.fields import HOOKS

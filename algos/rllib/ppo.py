@@ -18,7 +18,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, EVALUATION_RESULTS, LEARNER_RESULTS
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
-from algos.acting import Activity
+from algos.activity import Activity
 from algos.classic.validation import ClassicValidator
 from algos.job import Job
 from algos.model_selection import ModelSelection

@@ -89,7 +89,9 @@ class _Shuffler:
         self.accounts = Account(
             *map(np.concatenate, zip(*(choices.accounts for choices in markets), strict=True))
         )
-        work = np.count_nonzero(rules.may_trade[self.closes]) * self.ensembles[0].microseconds
+        work = np.count_nonzero(rules.may_trade[self.closes]) * max(
+            own.microseconds for own in self.ensembles
+        )
         count = min(max(int(blocks * WORK / work), 4 * LEAST_BLOCKS), blocks)
         self.used = np.linspace(0, blocks - 1, count).round().astype(int)  # blocks
         self.counted = np.isin(self.block, self.used)  # [sessions]
@@ -107,12 +109,11 @@ class _Shuffler:
         answers = {key: self.usual.copy() for key in inputs}
         pool = self.traded.pool
         for rows, ensemble, seen in self._chunks(self.shuffled):
-            same_time, any_time = (pool.market.features[closes[rows]] for closes in sources)
+            same_time, any_time = (closes[rows] for closes in sources)
             for key, columns in inputs.items():
-                own = seen[..., columns]
-                seen[..., columns] = (any_time if key == CLOCK else same_time)[:, columns]
-                answers[key][rows] = self._answers(ensemble, seen)
-                seen[..., columns] = own
+                source = any_time if key == CLOCK else same_time
+                mixed = ensemble.shuffled(seen, pool, self.closes[rows], source, columns)
+                answers[key][rows] = self._answers(ensemble, mixed)
         return {
             key: np.zeros(len(self.dates))
             if np.array_equal(answer, self.usual)

@@ -78,7 +78,9 @@ def scores_behind(
     closes, found = windows[0].start - 1 + rows, [np.zeros((0, rules.settings.num_actions))]
     for ensemble, window in zip(strategy.ensembles, windows, strict=True):
         if (is_own := (window.start <= closes + 1) & (closes + 1 < window.end)).any():
-            scores = ensemble.scores(rules.observations(closes[is_own], record.at(rows[is_own]).before))
+            scores = ensemble.scores(
+                ensemble.observations(rules, closes[is_own], record.at(rows[is_own]).before)
+            )
             found.append(scores * ensemble.unit_usd(rules, closes[is_own])[:, None])
     return np.concatenate(found)
 

@@ -52,7 +52,7 @@ class Agent(Strategy):
 
     def forecast(self, rules: Rules, window: Window) -> Floats:
         """Of its last fold, at full size."""
-        seen = rules.observations(np.arange(window.start, window.end) - 1)
+        seen = self.ensembles[-1].observations(rules, np.arange(window.start, window.end) - 1)
         return cut(self.ensembles[-1].forecast(seen) / self.folds[-1].forecast_scale)
 
     def orders(self, rules: Rules, windows: Sequence[Window]) -> Orders:
@@ -81,8 +81,8 @@ class Agent(Strategy):
         return bet_on(side, forecast if self.ensembles[-1].has_strength else side)
 
     def decide(self, rules: Rules, account: Account) -> Decision:
-        last = len(rules.market)
-        scores = self.ensembles[-1].scores(rules.observe(-1, account)[None])[0]
+        ensemble, last = self.ensembles[-1], len(rules.market)
+        scores = ensemble.scores(ensemble.observations(rules, np.array([last - 1]), account))[0]
         wanted = (
             wanted_position(int(scores.argmax()), account.position, rules.terms) if self.size.share else 0
         )

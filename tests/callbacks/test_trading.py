@@ -4,7 +4,7 @@ import pytest
 import torch
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
-from algos.acting import Activity
+from algos.activity import Activity
 from callbacks.trading import TradingMetrics, averages, totals
 
 

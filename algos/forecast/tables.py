@@ -1,0 +1,77 @@
+"""What no update changes, worked out once for each member and each bar that it may learn from."""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from algos.forecast.network import CROSS_FOLDS, ForecastNetwork
+from algos.forecast.sample import moments_of
+from algos.job import Job
+from envs.tensors import TensorRules, rows
+
+# The columns of a state. From SCALE up to SIGNALS they are the readings', whose last is the last signal.
+SLOT, COST, REMEMBERED, SCALE, RISK, SURVIVAL, SIGNALS = 0, 1, 2, 3, 4, 6, 8
+STATE_COLUMNS = (
+    SLOT,
+    COST,
+    REMEMBERED,
+    SCALE,
+    slice(RISK, SURVIVAL),
+    slice(SURVIVAL, SIGNALS),
+    slice(SIGNALS, None),
+)
+_CHUNK = 4096
+_READ_FROM = (
+    *("mean", "deviation", "factors", "shapes", "hours", "first_ns", "memory"),
+    *("is_read", "spread_weights", "forecaster_weights", "usual_variance"),
+)
+_LAST: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary()
+
+
+def states_of(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Tensor:  # [members, bars, state]
+    """The trials of a search often have the same, so the last is kept. Do not write to it."""
+    bars = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
+    fitted = *(getattr(network, name) for name in _READ_FROM), network.bet_weight.argmax(1)
+    members = [
+        tuple(tensor[member].cpu().numpy().tobytes() for tensor in fitted)
+        for member in range(len(network.mean))
+    ]
+    asked = type(network), bars, network.shape, members
+    if _LAST.get(tensors, (None,))[0] != asked:
+        _LAST.pop(tensors, None)  # before the new one takes its memory
+        unlike = {own: members.index(own) for own in members}
+        found = {own: _states(network, first, tensors, bars) for own, first in unlike.items()}
+        _LAST[tensors] = asked, torch.stack([found[own] for own in members])
+    return _LAST[tensors][1]
+
+
+def observer(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Callable[[Tensor, Tensor], Tensor]:
+    """Adds their readings to observations [members, batch, observation] of those bars [members, batch]."""
+    states = states_of(network, tensors, job)
+    first = states.shape[1] * torch.arange(len(states), device=states.device)[:, None]
+
+    def observe(observation: Tensor, bar: Tensor) -> Tensor:
+        state = rows(states.flatten(0, 1), bar.clamp(max=states.shape[1] - 1) + first)
+        return torch.cat((observation, state[..., SCALE:SIGNALS], state[..., -1:]), -1)
+
+    return observe
+
+
+@torch.no_grad()
+def _states(network: ForecastNetwork, member: int, tensors: TensorRules, bars: int) -> Tensor:
+    """Each bar is read by the forecaster that did not learn from it, or the gate would open too wide."""
+    pool, network, parts = tensors.rules, network.of_members([member]), []
+    moments_ns, reader = torch.tensor(moments_of(pool), device=tensors.device), network.reader(0)
+    for rules, first in zip(pool.market_rules, pool.starts, strict=True):
+        for start in range(first, end := min(first + len(rules.market), bars), _CHUNK):
+            closes = np.arange(start, min(start + _CHUNK, end))
+            bar = torch.from_numpy(closes).to(tensors.device)
+            seen, period = tensors.observe(tensors.new_state(bar, bar)), network.period(moments_ns[bar])[0]
+            readings = reader.at(rules, closes - first, network.slot(seen), period % CROSS_FOLDS)
+            state = network.state(torch.cat((seen, readings), -1)[None])
+            known = state.slot[0], state.cost[0], network.memory[0, period]
+            parts.append(torch.column_stack((*known, readings[:, :-1], state.signals[0])))
+    return torch.cat(parts)
