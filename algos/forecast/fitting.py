@@ -97,7 +97,7 @@ def _fit(
     _set_priors(network, members, found)
     network.gate[members] = torch.tensor(found.gate[:2])
     if found.gate.weight:
-        network.forecaster_weights[members] = forecasters
+        network.forecaster_weights[members] = torch.stack(forecasters)
 
     promise = found.promise
     network.promise[members] = promise.sharpe

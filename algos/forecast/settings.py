@@ -37,7 +37,7 @@ class ForecastSettings(PriorSettings):
 
 
 class ForecastNetworkSettings(Section):
-    forecaster: str = "mlp"
+    forecaster: str = "window"
     """The network behind the gate: `mlp`, `window`, `none`, or the name of your own."""
     spread_hidden: int = Field(32, ge=0, le=1024)
     """Width of the layer from which C51 learns each move's spread and tails. With 0 it learns neither."""

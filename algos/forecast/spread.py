@@ -13,7 +13,8 @@ SLOTS = 46  # half hours of a session
 DEGREES = 6  # of the Student's t by which the scale is learned, so that no single move sways it
 SCALES = 0.05, 16.0  # the least and the most, in recent volatilities
 PRIOR_MOVES = 30  # of the usual size, that each half hour starts with
-UPDATES, BATCH, LR, WEIGHT_DECAY = 150, 1024, 0.02, 1.0
+BATCH, LR, WEIGHT_DECAY = 1024, 0.02, 1.0
+PASSES, MOST_UPDATES = 8, 150
 TILT_GAIN = 0.2
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
@@ -80,8 +81,9 @@ def fit_spread(head: SpreadHead, inputs: Tensor, slot: Tensor, move: Tensor, is_
         return float(head(inputs[is_held_out], slot[is_held_out]).log_density(move[is_held_out]).sum())
 
     match_histogram()
+    updates = min(math.ceil(PASSES * len(learned) / BATCH), MOST_UPDATES)
     descend(
-        head, lambda _: loss_at(learned[torch.randint(len(learned), (BATCH,))]), UPDATES, LR, WEIGHT_DECAY
+        head, lambda _: loss_at(learned[torch.randint(len(learned), (BATCH,))]), updates, LR, WEIGHT_DECAY
     )
     head.share.fill_(max(SHARES, key=score_with))
     match_histogram()

@@ -1,18 +1,18 @@
 """All that is learned from a training window before the DQN starts. Later trials find it done."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from algos.forecast.cross_fitting import CrossFit, CrossFitting
+from algos.forecast.cross_fitting import CrossFitting, Trial
 from algos.forecast.descent import flat_weights, seeded
 from algos.forecast.distribution import Distribution
 from algos.forecast.memory import Memory
-from algos.forecast.network import ForecastNetwork
+from algos.forecast.network import CROSS_FOLDS, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of
 from algos.forecast.priors import known_of
 from algos.forecast.readings import CHUNK, Scaler
@@ -29,6 +29,7 @@ from envs.pool import Pool
 from envs.rules import Window
 
 MOST_SPREAD_ROWS = 100_000
+LEAST_LEARNED_ROWS = 5000  # of a forecaster
 HELD_OUT_EVERY = 6  # periods, the last of which the spread head does not learn from
 _DONE: WeakKeyDictionary[Pool, dict[tuple, Any]] = WeakKeyDictionary()
 _OF_PEERS = {PREFIX + name for name, rule in RULES.items() if rule.reads_peers}
@@ -45,7 +46,7 @@ class Spread(NamedTuple):
 
 class Findings(NamedTuple):
     weighed: Weighed
-    forecasters: Tensor  # their weights, if the gate is open
+    forecasters: list[Tensor]  # the weights of those that were tried
     usual_variance: float
 
 
@@ -61,25 +62,26 @@ class WindowStudy:
         return self._once(self._spread)
 
     def weighed(self, priors: PriorSettings, cost: float) -> Findings:
-        """A blend has the forecasters and the usual variance of its first priors, so one reading serves all."""
+        """A blend has the forecasters and the usual variance of its first priors, so that one reader serves."""
         learner, pool = self._job.settings.learner, self._pool
         first = None if priors == learner.priors_of(0) else self.weighed(learner.priors_of(0), cost)
         taught_by = first and first.weighed.memory
         given = tuple(rule_features(pool.market.markets[0], pool.settings.rules))
 
         def findings() -> Findings:
-            sample, fits = self._scaled, list[CrossFit]()
+            sample, weights = self._scaled, []
 
-            def learn(memory: Memory) -> Tensor | None:
-                fits.extend(filter(None, [self._cross_fit(taught_by or memory)]))
-                return fits[0].forecast if fits else None
+            def learn(memory: Memory) -> Iterator[Tensor]:
+                for trial in self._trials(taught_by or memory):
+                    weights.insert(0, trial.weights)
+                    yield trial.forecast
 
             names, markets = pool.market.feature_names, sample.extent.markets
             known = known_of(names, given, learner.library, markets, priors.rule_trust)
             found = weighed(sample, known, learner.signals, priors, cost, pool.terms.only, learn)
             counts = found.view.double() ** 2 + 1e-30
             usual_variance = float(counts @ self.spread().variance.double() / counts.sum())
-            return Findings(found, fits[0].weights if fits else torch.zeros(0), usual_variance)
+            return Findings(found, weights, usual_variance)
 
         believed = priors.doubt, priors.rule_trust, priors.half_life_years, priors.horizon
         found = self._once(findings, self._kind, believed, learner.signals, learner.library, given, taught_by)
@@ -137,12 +139,22 @@ class WindowStudy:
             is_read, weights, ((counts + counts.flip(0)) / (2 * counts.sum())).log(), scale, variance
         )
 
-    def _cross_fit(self, memory: Memory) -> CrossFit | None:
-        def fit() -> CrossFit | None:
-            sample, scaler = self._scaled, self._scaler(self.spread().is_read)
-            fitting = CrossFitting(
-                self._pool, self._sample[1], sample, scaler, memory.weights()[sample.period]
-            )
-            return fitting.fitted(self._network.new_forecaster, self._seed)
+    def _trials(self, memory: Memory) -> Iterator[Trial]:
+        """From the last forecaster to the first. There are none with too few bars."""
+        period, seed = self._sample[0].period, self._seed
+        counts, folds = memory.weights()[period], period % CROSS_FOLDS
 
-        return self._once(fit, self._kind, memory) if self._kind else None
+        def trial(fold: int) -> Trial:
+            with seeded(seed + fold):
+                return self._cross_fitting.trial(
+                    self._network.new_forecaster(seed + fold), counts, folds == fold
+                )
+
+        if self._kind and counts.sum() - torch.bincount(folds, counts).max() >= LEAST_LEARNED_ROWS:
+            for fold in reversed(range(CROSS_FOLDS)):
+                yield self._once(partial(trial, fold), self._kind, memory, fold)
+
+    @cached_property
+    def _cross_fitting(self) -> CrossFitting:
+        scaler, window = self._scaler(self.spread().is_read), self._network.new_forecaster().window
+        return CrossFitting(self._pool, self._sample[1], self._scaled, scaler, window)

@@ -1,6 +1,6 @@
 """What a training window says before the DQN learns from it: which bars count, and each weight's prior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -38,11 +38,11 @@ def weighed(
     priors: PriorSettings,
     cost: float,
     only: int = 0,
-    learn: Callable[[Memory], Tensor | None] = lambda _: None,
+    learn: Callable[[Memory], Iterable[Tensor]] = lambda _: (),
 ) -> Weighed:
     """`cost` is a trade's usual one, in the units of the forecast. `only` is the one allowed side.
 
-    `learn` gives a forecaster's output at each row, from the periods that the row is not in.
+    `learn` gives forecasters' outputs, each at the third of the rows that it did not learn from.
     """
     path, half_life = LinearPath(sample, known, priors.doubt), priors.half_life_years
     given = Memory(half_life * PERIODS / sample.extent.years) if half_life else None
@@ -55,10 +55,8 @@ def weighed(
     linear = path.prior(residual, memory.weights())
     residual -= sample.linear(linear.expected) / sample.noise
     classes = class_prior(sample, known, residual, memory.weights(), path.unit)
-    view, gate, learned = parts.sum(1) + sample.linear(linear.expected), Gate(), torch.zeros(len(parts))
-    if (found := learn(memory)) is not None:
-        gate = gate_of(sample, view, found, memory.weights()[sample.period])
-        learned = gate.weight * found
+    view = parts.sum(1) + sample.linear(linear.expected)
+    gate, learned = gate_of(sample, view, learn(memory), memory.weights()[sample.period])
     parts = torch.column_stack((gate.linear_share * parts, learned))
     lasting = lasting_of(sample, parts)
 
