@@ -1,6 +1,7 @@
 """The two learners, as the one trainer sees them. Nothing else asks which it is."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -12,7 +13,7 @@ from algos.classic.validation import ClassicValidator
 from algos.forecast import fitting as forecast
 from algos.forecast.loss import ForecastLoss
 from algos.forecast.scoring import ForecastEnsemble
-from algos.forecast.tables import observer
+from algos.forecast.tables import states_of, with_readings
 from algos.forecast.validation import ForecastValidator
 from algos.job import Job
 from algos.loss import Loss
@@ -55,7 +56,7 @@ LEARNERS = {
         forecast.empty_network,
         forecast.new_network,
         ForecastLoss,
-        observer,
+        lambda *arguments: partial(with_readings, states_of(*arguments)),
         ForecastValidator,
         ForecastEnsemble,
         cpu_batch=2048,

@@ -59,5 +59,9 @@ class Loss(ABC):
         """The last that each member may learn from, in the market of each of its `bar` [members, batch]."""
         return self.tensors.in_market_of(bar, self._last_bars)
 
+    def observe(self, observation: Tensor, bar: Tensor) -> Tensor:
+        """What the network is shown of an `observation` [members, batch, ...] at `bar`."""
+        return observation
+
     def network_replaced(self) -> None:  # noqa: B027 - most losses keep nothing of the network
         """Call when the network has taken a stored state."""

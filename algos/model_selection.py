@@ -45,11 +45,13 @@ class ModelSelection:
         """What an epoch's result says of the training so far. Counts are summed over the members."""
         assert self._latest is not None
         job, epoch = self._job, self._latest.info.folds[0].epoch
+        calibration = self._validation and self._validation.calibration
         updates = epoch * job.updates_per_epoch * len(job.members)
         return {
             "epoch": epoch,
             "session_profit_usd": self._validation and self._validation.session_profit_usd,
             "validation_score": self._validation and self._score(self._validation.session_profit_usd),
+            "calibration": calibration and calibration.scalars(),
             "best": self.best_figures(),
             "throughput": {
                 "updates": updates,

@@ -1,8 +1,8 @@
 """What a network thinks of each action. Acting, validation, backtests and the live policy all ask here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -49,6 +49,11 @@ class Predictions(NamedTuple):
     realised: Floats  # [decisions]
     support: Floats  # [decisions, atoms]
     mass: Floats  # [decisions, atoms]
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self | None]) -> Self | None:
+        fields = list(zip(*filter(None, parts), strict=True))
+        return cls(*map(np.concatenate, fields)) if fields else None
 
 
 class Ensemble(ABC):

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from algos import graphs
 from algos.activity import Activity
+from algos.calibration import Calibration
 from algos.job import Job
-from algos.scoring import Ensemble
+from algos.scoring import Ensemble, Predictions
 from data.market import Market
 from data.rolling import Integers, starts_of_runs
 from data.universe import Universe
@@ -26,6 +27,8 @@ from envs.rules import Rules, Window
 from envs.sizing import Floats
 from envs.tensors import TensorRules, account_rows
 
+CALIBRATED_DECISIONS = 20_000
+
 
 class Validation(NamedTuple):
     session_profit_usd: list[list[float]]  # [folds][sessions] of the one real account, after costs
@@ -33,6 +36,7 @@ class Validation(NamedTuple):
     activity: Activity  # episode after episode
     start: Tensor  # [state fields, episodes]
     steps: Tensor  # [episodes]
+    calibration: Calibration | None  # of some of the decisions, if it predicts a distribution
 
 
 class _Episodes(NamedTuple):
@@ -67,6 +71,7 @@ class Validator(ABC):
     def __call__(self) -> Validation:
         """The first order of a window is placed at the close before it, so each of its bars is traded."""
         pool, profits, rewards, found = self.tensors.rules, [], [], []
+        predicted, share = [], CALIBRATED_DECISIONS / sum(fold.validation.bars for fold in self.job.folds)
         for index, (_, window) in enumerate(self.job.folds):
             ensemble = self._ensemble(self.network.of_members(self.job.members.rows(fold=index)))
             orders, episodes = [], []
@@ -76,6 +81,7 @@ class Validator(ABC):
                 orders.append(answers.given(record, rules.terms))
                 if rows.bars:
                     episodes.append(self._episodes(ensemble, rules, first, rows, record, orders[-1]))
+                    predicted.append(ensemble.predictions(rules, rows, record, math.ceil(share * rows.bars)))
                     if pool.settings.target_volatility:
                         views = ensemble.views(rules, rows, orders[-1], record.closing)
                         orders[-1] = ensemble.bets(*views)
@@ -87,7 +93,10 @@ class Validator(ABC):
         )
         free = is_free if pool.settings.bars_trading else None
         activity = Activity(action, reward, q_values, net_worth_usd, free)
-        return Validation(profits, rewards, activity, start.T, steps)
+        predictions = Predictions.joined(predicted)
+        return Validation(
+            profits, rewards, activity, start.T, steps, predictions and Calibration.of(predictions)
+        )
 
     def _episodes(
         self, ensemble: Ensemble, rules: Rules, first: int, window: Window, watched: Followed, orders: Orders

@@ -26,12 +26,21 @@ class Part(NamedTuple):
 
 
 def _squared_error(
-    self: ForecastLoss, forecast: Tensor, noise: Tensor, standard_return: Tensor
+    self: ForecastLoss, forecast: Tensor, scale: Tensor, standard_return: Tensor
 ) -> tuple[Tensor, ...]:
     """A normal distribution's log-likelihood, with C51's own priorities."""
-    _, divergence, logits = _C51(self, forecast.detach(), noise, standard_return)
+    _, divergence, logits = _C51(self, forecast.detach(), scale, standard_return)
     variance = self.network.log_histogram.exp() @ self.network.support**2
-    return (standard_return - forecast / noise).square() / (2 * variance), divergence, logits
+    return (standard_return - forecast / scale).square() / (2 * variance), divergence, logits
+
+
+def _learnable(
+    self: ForecastLoss, forecast: Tensor, scale: Tensor, standard_return: Tensor
+) -> tuple[Tensor, ...]:
+    """The priority is the part of the loss that the forecast expects to remove, over its usual size."""
+    loss, _, logits = _C51(self, forecast, scale, standard_return)
+    expected_gain = (forecast.detach() / scale / self.network.typical[..., 0]).square()
+    return loss, 0.3 + expected_gain.clamp(max=16), logits
 
 
 def _all_lasting(sample: Sample, signals: Tensor) -> Lasting:
@@ -45,6 +54,10 @@ PARTS = {
     "nothing": Part(),
     "c51": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _squared_error)),
     "priorities": Part(("learner.priority_alpha=0",)),
+    "divergence": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _learnable)),
+    "network": Part(("network.forecaster=none",)),
+    "window": Part(("network.forecaster=mlp",)),
+    "spread": Part(("network.spread_hidden=0",)),
     "signals": Part(("learner.signals=0",)),
     "linear": Part(patched=partial(patch, "algos.forecast.linear_path.SHARPES", SHARPES * 1e-6)),
     "priors": Part(("learner.library=false",)),
@@ -53,9 +66,6 @@ PARTS = {
     "memory": Part(patched=partial(patch, "algos.forecast.weighing.likeliest_memory", lambda _: Memory())),
     "later_bars": Part(patched=partial(patch.object, TermSearch, "_on_later_bars", lambda *_: (0.0, 1.0))),
     "size": Part(("holdout.stay_out=false",)),
-    "rhythm": Part(
-        patched=partial(patch, "algos.forecast.outcomes._expected_size", lambda _, move: 1 + 0 * move)
-    ),
     "risk": Part(("learner.risk_price=0",), partial(patch, "algos.forecast.promise.AMPLE_SHARPE", 1e-9)),
     "continuation": Part(("learner.gamma=0",)),
     "second_set": Part(("env.feature_set=1",)),

@@ -42,6 +42,7 @@ class TradingMetrics(RLlibCallback):
             groups["best"] = {
                 name: result["best"][name] for name in ("score", "score_error", "reward", "epoch")
             }
+            groups["calibration"] = result["calibration"] or {}
         scalars = result.setdefault("scalars", {})
         for group, metrics in groups.items():
             scalars.update({f"{group}/{name}": float(value) for name, value in metrics.items()})

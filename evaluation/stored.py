@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from algos.calibration import Calibration
 from data.rolling import Integers, starts_of_runs
 from envs.pool import Pool
 from envs.rules import Window
@@ -61,7 +62,9 @@ def read_accounts(path: Path, strategy: Strategy, pool: Pool) -> Result:
     if stored["thoughts"]:
         (packed, *arrays, returns), shown = stored["thoughts"], result.statement
         watched = Statement(shown.rules, shown.window, *_unpacked(packed, [shown.window]))
-        thoughts = Thoughts._make((watched, *arrays, returns and Returns(*returns)))
+        thoughts = Thoughts._make(
+            (watched, *arrays, returns and Returns._make((*returns[:-1], Calibration(*returns[-1]))))
+        )
     return result.knowing(
         without_staying_out=portfolio(stored["without_staying_out"]) or result.portfolio,
         best_possible=portfolio(stored["best_possible"]),

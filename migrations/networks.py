@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 _MARK = "linear_prior"  # a buffer that only a forecast network has
 _FIRST_LAYER = "trunk.0.weight"
-HORIZONS, PERIODS = 3, 12
+HORIZONS, PERIODS, CROSS_FOLDS = 3, 12, 3
 
 
 def upgraded_networks(stored: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -14,17 +14,20 @@ def upgraded_networks(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     prefixes = (name.removesuffix(_MARK) for name in stored if name.endswith(_MARK))
     if not (earlier := [prefix for prefix in prefixes if prefix + "lasting" not in stored]):
         return stored
-    # The trunk reads the horizons too. Its weights on them are 0, as are Adam's moments of those.
-    upgraded = {
-        name: pad(tensor, (0, 0, 0, HORIZONS)) if _FIRST_LAYER in name else tensor
-        for name, tensor in stored.items()
-    }
+    upgraded = {name: _widened(name, tensor) for name, tensor in stored.items()}
     for prefix in earlier:
         own = {
             name.removeprefix(prefix): tensor for name, tensor in stored.items() if name.startswith(prefix)
         }
         upgraded |= {prefix + name: tensor for name, tensor in _buffers(own).items()}
     return upgraded
+
+
+def _widened(name: str, tensor: Tensor) -> Tensor:
+    """By a gate, and by the trunk's inputs of that, the horizons and the risk. Adam's moments are 0 too."""
+    if _FIRST_LAYER in name:
+        return pad(tensor, (0, 0, 0, 1 + HORIZONS + 1))
+    return pad(tensor, (0, 1)) if "signal_weight" in name else tensor
 
 
 def _buffers(network: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -37,7 +40,12 @@ def _buffers(network: dict[str, Tensor]) -> dict[str, Tensor]:
         "first_ns": torch.zeros(members, PERIODS, dtype=torch.int64),
         "memory": torch.ones(members, PERIODS),
         "lasting": torch.zeros(members, HORIZONS, inputs, inputs),
-        "signals_lasting": torch.zeros(members, signals, HORIZONS),
+        "signals_lasting": torch.zeros(members, signals + 1, HORIZONS),
         "bet_weight": pad(1 / network["typical"][:, 0, :1], (0, HORIZONS)),
         "promise": torch.ones(members, 1, 1),
+        "is_read": torch.zeros(members, inputs - 1),
+        "spread_weights": torch.zeros(members, 0),
+        "forecaster_weights": torch.zeros(members, CROSS_FOLDS, 0),
+        "gate": torch.zeros(members, 2),
+        "usual_variance": torch.ones(members),
     }

@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from migrations.settings import AGENT_OF_0_1_0, ENV_OF_0_2_0, upgraded_settings, upgraded_tables
+from migrations.settings import (
+    AGENT_OF_0_1_0,
+    ENV_OF_0_2_0,
+    upgraded_settings,
+    upgraded_tables,
+    with_its_networks,
+)
 
 Record = dict[str, Any]
 
@@ -29,7 +35,7 @@ def upgraded_plan(plan: Record) -> Record:
         settings = AGENT_OF_0_1_0 | {"holdout.stay_out": False} | plan["settings"]
         added = {"calendar": None, "symbols": [plan["symbol"]], "auto_rolls": []}
         plan = plan | added | {"settings": settings}
-    settings, notes = upgraded_settings({"env.delay_bars": 0} | plan["settings"])
+    settings, notes = upgraded_settings({"env.delay_bars": 0} | with_its_networks(plan["settings"]))
     return plan | {"settings": settings, "notes": notes}
 
 
@@ -69,6 +75,8 @@ def upgraded_job(job: Record) -> Record:
 
 def upgraded_live_state(state: Record) -> Record:
     """A `LivePolicy`'s saved state or a paper account's state.bin, of format 1."""
+    import numpy as np
+
     account = state.get("desk", state)
     account["recipe"] = {"the strategy": "agent"} | upgraded_settings(ENV_OF_0_2_0 | account["recipe"])[0]
     if "desk" in state:
@@ -90,7 +98,8 @@ def upgraded_live_state(state: Record) -> Record:
         history = trader["history"]
         for kept in filter(None, (history, history.get("sessions"), trader["sizes"])):
             kept["rows"] = _without_carry(kept["rows"])
-        history |= {"carry": {}, "has_roll_moves": False}
+        features = np.zeros((0, len(account["recipe"]["the features"])), np.float32)
+        history |= {"carry": {}, "has_roll_moves": False, "features": features}
         past = history["rows"][:, :9]
         flags = [bool(past[:, 5].any()), False, int((past[:, 0] * past[:, 6]).max(initial=0)), True]
         trader |= {

@@ -75,12 +75,18 @@ def upgraded_settings(stored: Values) -> tuple[Values, list[str]]:
     return values, notes
 
 
+def with_its_networks(stored: Values) -> Values:
+    """For what has weights. A forecast learner's had no spread head and no forecaster."""
+    linear = {"network.forecaster": "none", "network.spread_hidden": 0}
+    return stored | linear if stored.get("learner.kind") == "forecast" else stored
+
+
 def upgraded_tables(tables: Values, beneath: Values) -> tuple[Values, list[str]]:
     """Likewise for a table of each section. The values `beneath` stand for those that it lacks."""
     upgraded = {name: value for name, value in tables.items() if not isinstance(value, dict)}
     sections = (name for name in tables if name not in upgraded)
     stored = {f"{section}.{key}": value for section in sections for key, value in tables[section].items()}
-    values, notes = upgraded_settings(beneath | stored)
+    values, notes = upgraded_settings(with_its_networks(beneath | stored))
     for name, value in values.items():
         section, key = name.split(".")
         upgraded.setdefault(section, {})[key] = value

@@ -25,7 +25,6 @@ from envs.prefetch import AHEAD, prefetch
 METRICS = ("loss_c51", "loss_continuation", "loss_prior", "loss_mse", "edge_mass", "loss")
 C51, CONTINUATION, PRIOR, MSE, EDGE_MASS, LOSS = range(len(METRICS))
 MOVE, HOLDS, CARRIES = range(3)  # the columns of the outcomes
-LEARNABLE = 0
 
 
 class Tables(NamedTuple):
@@ -36,7 +35,6 @@ class Tables(NamedTuple):
     decisions: NDArray  # [members]
     log_histogram: NDArray  # [members, 1, atoms]
     support: NDArray  # [atoms]
-    typical: NDArray
 
 
 class Scratch(NamedTuple):
@@ -61,10 +59,7 @@ class CompiledForecastLoss:
     def __init__(self, flat: Flat, plain: ForecastLoss) -> None:
         fitted, online, self._plain = Fitted.of(plain.network), plain.network, plain
         tables = (plain.tensors.features, plain.states, plain.outcomes, plain.following, plain.decisions)
-        arrays = (
-            tensor.numpy()
-            for tensor in (*tables, online.log_histogram, online.support, online.typical * LEARNABLE)
-        )
+        arrays = (tensor.numpy() for tensor in (*tables, online.log_histogram, online.support))
         self._shared = flat, fitted, Tables(*arrays)
         self._rows = [plain.metrics.index(name) for name in METRICS]
         rows = (
@@ -115,7 +110,7 @@ def twin_of(plain: Loss, flat: Flat) -> CompiledForecastLoss | None:
     flat.online[:] += random.normal(0, 0.03, kept.shape)  # a new network forecasts nothing
     agrees = learn_alike(twin, plain, flat, packed, weight, False)
     flat.online[:] = kept
-    return twin
+    return twin if agrees else None
 
 
 @kernel
@@ -249,9 +244,7 @@ def _learn_move(
         at_lower, at_upper = histogram[uint64(below)], histogram[uint64(below + 1)]
         own = lower * (log(lower) - at_lower) + upper * (log(upper) - at_upper)
         divergence = own - tilt[i] * standard[i] + work[2, i] + log(work[1, i])
-        size = tables.typical[member, 0, 0]
-        own = float32(0.3) + min((tilt[i] * variance / size) ** 2, float32(16)) if size else divergence
-        error[i] = own if error[i] > 0 else float32(0.3 if size else 1)
+        error[i] = divergence if error[i] > 0 else float32(1)
         slope[i] = weight * (work[0, i] - standard[i]) / (scale[i] * variance)
         c51 += weight * divergence
         mse += weight * (standard[i] - tilt[i] * variance) ** 2

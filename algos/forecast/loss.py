@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from algos.forecast.distribution import SUPPORT_EDGE
 from algos.forecast.network import GAIN, ForecastNetwork, State, View
 from algos.forecast.outcomes import outcomes_of
-from algos.forecast.tables import STATE_COLUMNS, states_of
+from algos.forecast.tables import STATE_COLUMNS, states_at, states_of, with_readings
 from algos.formulas import kl_divergence, two_hot
 from algos.job import Job
 from algos.loss import Forward, Loss, Losses
@@ -34,13 +34,15 @@ class ForecastLoss(Loss):
         columns = outcomes.move, outcomes.holds, outcomes.carries
         self.outcomes = torch.from_numpy(np.stack(columns, 1)).to(device)
         self.states = states_of(network, tensors, job).clone()
-        self._first_state = self.states.shape[1] * torch.arange(len(job.members), device=device)[:, None]
         windows, step = job.member_windows, job.settings.env.decision_bars
         decisions = [window.bars / step for window in windows]
         self.decisions = torch.tensor(decisions, dtype=torch.float32, device=device)
 
     def network_replaced(self) -> None:
         self.states.copy_(states_of(self.network, self.tensors, self.job))
+
+    def observe(self, observation: Tensor, bar: Tensor) -> Tensor:
+        return with_readings(self.states, observation, bar)
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:
         network, following = self.network, self.following.take(batch.bar)
@@ -83,7 +85,7 @@ class ForecastLoss(Loss):
 
     def _at(self, network: ForecastNetwork, bar: Tensor) -> tuple[Tensor, State, Tensor]:
         """The forecasts, the state, and how much each bar counts for its age."""
-        table = rows(self.states.flatten(0, 1), bar + self._first_state)
+        table = states_at(self.states, bar)
         slot, cost, remembered, scale, risk, survival, signals = (table[..., at] for at in STATE_COLUMNS)
         state = State(signals, slot.long(), cost, scale, risk, survival)
         return network.forecasts(rows(self.tensors.features, bar), state), state, remembered

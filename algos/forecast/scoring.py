@@ -17,7 +17,7 @@ from envs.rules import Rules, Tables, Window
 from envs.sizing import Floats
 
 MOST_SCORES = 2**16  # in one batch
-RISK_POWER = 0.5
+RISK_POWER = 0.5  # about half of what sets one move's deviation apart lasts as long as a bet
 
 
 class ForecastEnsemble(Ensemble):

@@ -1,6 +1,5 @@
 """What no update changes, worked out once for each member and each bar that it may learn from."""
 
-from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -48,16 +47,14 @@ def states_of(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Tenso
     return _LAST[tensors][1]
 
 
-def observer(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Callable[[Tensor, Tensor], Tensor]:
-    """Adds their readings to observations [members, batch, observation] of those bars [members, batch]."""
-    states = states_of(network, tensors, job)
-    first = states.shape[1] * torch.arange(len(states), device=states.device)[:, None]
+def states_at(states: Tensor, bar: Tensor) -> Tensor:  # [members, batch] -> [members, batch, state]
+    members, bars, _ = states.shape
+    return rows(states.flatten(0, 1), bar + bars * torch.arange(members, device=bar.device)[:, None])
 
-    def observe(observation: Tensor, bar: Tensor) -> Tensor:
-        state = rows(states.flatten(0, 1), bar.clamp(max=states.shape[1] - 1) + first)
-        return torch.cat((observation, state[..., SCALE:SIGNALS], state[..., -1:]), -1)
 
-    return observe
+def with_readings(states: Tensor, observation: Tensor, bar: Tensor) -> Tensor:
+    state = states_at(states, bar)
+    return torch.cat((observation, state[..., SCALE:SIGNALS], state[..., -1:]), -1)
 
 
 @torch.no_grad()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from algos.forecast.distribution import SUPPORT_EDGE
 from algos.forecast.outcomes import outcomes_of
 from algos.loss import Forward, Loss, Losses
 from algos.own.code import LOSS, part
@@ -24,7 +25,7 @@ class Batch:
 
     def __init__(self, loss: Loss, forward: Forward, moves: Tensor) -> None:
         self._loss, self._sampled = loss, forward.batch
-        self.moves = moves  # that followed, over their expected size
+        self.moves = moves  # that followed, in recent volatilities
         self.actions, self.rewards = forward.batch.action, forward.batch.reward
         self.discounts, self.weights = forward.batch.discount, forward.weight
         self.logits, self.embeddings = forward.logits, forward.embedding
@@ -39,12 +40,12 @@ class Batch:
 
     @cached_property
     def q_values(self) -> Tensor:  # [..., actions]
-        return self._loss.network(self.obs)
+        return self._loss.network(self._loss.observe(self.obs, self._sampled.bar))
 
     @cached_property
     def next_q_values(self) -> Tensor:
         """The target network's."""
-        return self._loss.target(self.new_obs)
+        return self._loss.target(self._loss.observe(self.new_obs, self._sampled.next_bar))
 
 
 class OwnLoss(Loss):
@@ -58,7 +59,9 @@ class OwnLoss(Loss):
         self.own = part(LOSS, self.job.settings.learner.loss, self.job.code)
         self.metrics = (*self.metrics, METRIC)
         outcomes = outcomes_of(self.tensors.rules)
-        self._moves = torch.from_numpy(outcomes.standard_return() * outcomes.holds).to(self.tensors.device)
+        self._moves = torch.from_numpy(outcomes.move.clip(-SUPPORT_EDGE, SUPPORT_EDGE) * outcomes.holds).to(
+            self.tensors.device
+        )
         self._following = torch.from_numpy(outcomes.following).to(self.tensors.device)
 
     def losses(self, batch: Transitions, weight: Tensor, warming_up: bool) -> Losses:

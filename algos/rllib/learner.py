@@ -79,7 +79,7 @@ class LearnerLoss(Loss):
             },
             fwd_out={
                 "loss": stock,
-                "q_values": self.network(seen),
+                "q_values": self.network(self.observe(seen, batch.bar)),
                 "logits": forward.logits,
                 Columns.EMBEDDINGS: forward.embedding,
             },

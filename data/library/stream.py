@@ -73,6 +73,13 @@ class LibraryStream:
             self._latest[symbol] = keys, {name: as_feature(forecast(view, name))[-1] for name in self._names}
         return self._latest[symbol][1]
 
+    def latest_alone(self, symbol: str) -> dict[str, np.float32]:
+        """Those that read no other market, and so are known while the others still lag behind."""
+        view = self._markets[symbol].view()
+        return {
+            name: as_feature(forecast(view, name))[-1] for name in self._names if not RULES[name].reads_peers
+        }
+
     def sessions(self, symbol: str) -> int:
         """That it has seen of this market."""
         own = self._markets[symbol]

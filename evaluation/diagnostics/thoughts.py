@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from algos.calibration import Calibration
 from algos.scoring import Predictions, sampled
 from data.rolling import Integers, starts_of_runs
 from envs.record import Followed, delayed, followed
@@ -26,6 +27,7 @@ class Returns(NamedTuple):
     edges: Floats  # [BINS + 1] the outer bins also hold all that lies beyond them
     predicted_share: Floats  # [BINS]
     realised_share: Floats  # [BINS]
+    calibration: Calibration
 
 
 class Thoughts(NamedTuple):
@@ -89,13 +91,11 @@ def _returns(strategy: Strategy, rules: Rules, windows: Sequence[Window], record
     parts = []
     for ensemble, window in zip(strategy.ensembles, windows, strict=True):
         own = record.at(slice(window.start - windows[0].start, window.end - windows[0].start))
-        if window.bars and (
-            found := ensemble.predictions(rules, window, own, MOST_DECISIONS // len(windows))
-        ):
-            parts.append(found)
-    if not parts:
+        if window.bars:
+            parts.append(ensemble.predictions(rules, window, own, MOST_DECISIONS // len(windows)))
+    if not (predictions := Predictions.joined(parts)):
         return None
-    expected, realised, support, mass = Predictions(*map(np.concatenate, zip(*parts, strict=True)))
+    expected, realised, support, mass = predictions
     contract, (low, high) = rules.market.contract, np.median(support[:, [0, -1]], 0)
     tick = (
         contract.tick_size
@@ -106,7 +106,7 @@ def _returns(strategy: Strategy, rules: Rules, windows: Sequence[Window], record
     edges = (np.arange(BINS + 1) - BINS / 2) * width + tick * np.rint((low + high) / 2 / tick)
     predicted = np.mean([_spread(*decision, edges) for decision in zip(support, mass, strict=True)], 0)
     happened = np.histogram(realised.clip(edges[0], edges[-1]), edges)[0] / len(realised)
-    return Returns(expected, realised, edges, predicted, happened)
+    return Returns(expected, realised, edges, predicted, happened, Calibration.of(predictions))
 
 
 def _spread(support: Floats, mass: Floats, edges: Floats) -> Floats:

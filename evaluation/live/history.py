@@ -1,11 +1,11 @@
-"""The bars that a strategy's features read, and those features at the newest close."""
+"""The bars that a strategy's features read, and those features at the latest closes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from algos.policy import MarketInfo
 from data.bars import BAR_COLUMNS, ROW_COLUMNS, Bars, bars_of
@@ -34,7 +34,9 @@ RECENT_BARS = 64  # the book's features read 60, and the hours and the decision 
 
 class History:
     def __init__(self, strategy: Strategy, traded: MarketInfo, bar_ns: int, own: SharedInputs) -> None:
-        tick_size, self._recent_bars = traded.contract.tick_size, max(RECENT_BARS, strategy.history_bars)
+        self._window = strategy.ensembles[-1].window if strategy.ensembles else 1
+        tick_size = traded.contract.tick_size
+        self._recent_bars = max(RECENT_BARS, strategy.history_bars, self._window)
         self._strategy, self._traded, self._bar_ns, self._own = strategy, traded, bar_ns, own
         reads_book, reads_sessions = (
             not bounds.keys().isdisjoint(strategy.feature_names) for bounds in (BOOK_BOUNDS, ADDED_BOUNDS)
@@ -44,6 +46,7 @@ class History:
         built_in = BOUNDS | ADDED_BOUNDS  # the others come clipped
         self._bounds = np.array([built_in.get(name, np.inf) for name in strategy.feature_names], np.float32)
         self._rows = np.zeros((0, len(ROW_COLUMNS) + SUMMARY.itemsize // 8 * reads_book), np.int64)
+        self._features = np.zeros((0, len(self._bounds)), np.float32)  # of the last rows; NaN if not known
         self._carry = CarryWatch()
         self.has_roll_moves = False  # whether its source gives any, as a `Market` with a `roll_move` does
 
@@ -87,23 +90,25 @@ class History:
             self._own.library.add(bars)
 
     def add(self, rows: ArrayLike, is_warm_up: bool = False) -> None:
+        """Bars at which nothing is decided. Those that a network's window will hold get their features."""
         rows = np.asarray(rows, np.int64).reshape(-1, self._rows.shape[1])
-        self._rows = np.vstack((self._rows[-self.kept_bars :], rows[-self.kept_bars :]))[-self.kept_bars :]
-        if self._stream:
-            self._stream.add(rows)
-        bars = self._bars(rows)
-        if self._own.library:
-            self._own.library.add(bars)
-        if is_warm_up:
-            self._carry.warm_up(bars)
-        else:
-            self._carry.add(bars.carry.item())
+        unseen = max(len(rows) - self._window + 1, 0)
+        if unseen:
+            self._add(rows[:unseen], is_warm_up)
+            self._keep(np.full((min(unseen, self._recent_bars), len(self._bounds)), np.nan, np.float32))
+        for row in rows[unseen:]:
+            self.add_last(self.market_with(tuple(row.tolist())), row, is_warm_up, with_peers=False)
 
-    def add_rules_to(self, market: Market) -> None:
-        """Fills in the library's features of `market_with`, once its row has been added."""
-        if self._own.library:
-            for name, value in self._own.library.latest(self._traded.symbol).items():
+    def add_last(
+        self, market: Market, row: ArrayLike, is_warm_up: bool = False, with_peers: bool = True
+    ) -> None:
+        """The `row` of `market_with`, whose library's features it then fills in."""
+        self._add(np.asarray(row, np.int64)[None], is_warm_up)
+        if library := self._own.library:
+            rules = (library.latest if with_peers else library.latest_alone)(self._traded.symbol)
+            for name, value in rules.items():
                 market.features[-1, market.feature_names.index(PREFIX + name)] = value
+        self._keep(market.features[-1:])
 
     def has_just_lost_carry(self) -> bool:
         """Whether the feed has gone without the warm-up's carry for too long, and a feature reads it."""
@@ -120,7 +125,7 @@ class History:
         )
 
     def market_with(self, row: Row, assumed_roll: bool = False, assumed_gap: float = 0.0) -> Market:
-        """The latest bars up to `row`, which is not added yet. Only that one has features, and no rules."""
+        """The latest bars up to `row`, which is not added yet. That one has no rules."""
         rows, traded = np.vstack((self._rows[1 - self.kept_bars :], row)), self._traded
         values, volatility = latest_values(self._bars(rows[-LOOKBACK:]))
         values |= self._stream.latest(row) if self._stream else {}
@@ -164,6 +169,8 @@ class History:
         values |= class_flags(names, traded.contract.asset_class)
         features = np.full((len(recent), len(names)), np.nan, np.float32)
         latest = [np.nan if name.startswith(PREFIX) else values[name] for name in names]
+        earlier = self._features[1 - self._recent_bars :]
+        features[-1 - len(earlier) : -1] = earlier
         features[-1] = np.array(latest, np.float32).clip(-self._bounds, self._bounds)
         return replace(market, features=features, feature_names=tuple(names))
 
@@ -200,6 +207,7 @@ class History:
         streams = {name: stream.state() for name, stream in self._streams()}
         return {
             "rows": self._rows,
+            "features": self._features,
             "carry": dict(vars(self._carry)),
             "has_roll_moves": self.has_roll_moves,
             **streams,
@@ -207,9 +215,25 @@ class History:
 
     def load_state(self, state: dict[str, Any]) -> None:
         self._rows, self._carry = state["rows"], CarryWatch(**state["carry"])
-        self.has_roll_moves = state["has_roll_moves"]
+        self._features, self.has_roll_moves = state["features"], state["has_roll_moves"]
         for name, stream in self._streams():
             stream.load_state(state[name])
+
+    def _add(self, rows: Integers, is_warm_up: bool) -> None:
+        self._rows = np.vstack((self._rows[-self.kept_bars :], rows[-self.kept_bars :]))[-self.kept_bars :]
+        if self._stream:
+            self._stream.add(rows)
+        bars = self._bars(rows)
+        if self._own.library:
+            self._own.library.add(bars)
+        if is_warm_up:
+            self._carry.warm_up(bars)
+        else:
+            self._carry.add(bars.carry.item())
+
+    def _keep(self, features: NDArray[np.float32]) -> None:
+        """Whether or not this strategy reads them: the next that takes over the account may."""
+        self._features = np.vstack((self._features, features))[1 - self._recent_bars :]
 
     def _streams(self) -> list[tuple[str, Any]]:
         return [

@@ -111,8 +111,9 @@ class Trader:
             return None
         watched, self.rules = self.placed(self._size()), self._rules_with(row, *assumed)
         order, date = self._real_order(), self.rules.market.session.item(-1)
-        self._add(row)
-        self.history.add_rules_to(self.rules.market)
+        self.history.add_last(self.rules.market, row)
+        if self._sizes:
+            self._sizes.add(row)
         bar, before = self.rules.bar(-1), self.filled
         if self.bars_traded:  # else the account begins at this close
             due = self._queue.due(order, bar)

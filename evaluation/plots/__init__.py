@@ -1,7 +1,7 @@
 """The report's plots, as Plotly figures. Those of an account take a `Result`, and the others a `Run`."""
 
 from evaluation.plots.account import costs, drawdown, equity, hours, trades
-from evaluation.plots.agent import actions, close_up, return_distribution
+from evaluation.plots.agent import actions, calibration, close_up, return_distribution
 from evaluation.plots.portfolio import correlation, markets
 from evaluation.plots.reasons import importance, importance_by_window, positions, time_of_day
 from evaluation.plots.risk import volatility
@@ -9,6 +9,7 @@ from evaluation.plots.search import learning, settings, time_line, validation_eq
 
 __all__ = [
     "actions",
+    "calibration",
     "close_up",
     "correlation",
     "costs",

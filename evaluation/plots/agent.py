@@ -3,6 +3,7 @@
 import numpy as np
 import plotly.graph_objects as go
 
+from algos.calibration import LEVELS
 from data.market import PRICE_SCALE
 from data.times import parse_time_ns
 from evaluation.accounts.tables import statement_trades
@@ -83,6 +84,28 @@ def return_distribution(result: Result, symbol: str | None = None) -> go.Figure 
     figure.update_yaxes(title="Share of decisions", tickformat=".0%", col=1)
     figure.update_xaxes(title="Mean predicted", col=2, **DOLLARS)
     return figure.update_yaxes(title="Mean that happened", col=2, **DOLLARS)
+
+
+def calibration(result: Result, symbol: str | None = None) -> go.Figure | None:
+    """C51's spread against the one that followed, and how often each of its tails was passed."""
+    if not (thoughts := _thoughts(result, symbol)) or not thoughts.returns:
+        return None
+    found, figure = thoughts.returns.calibration, panels(340, 2, horizontal_spacing=0.15)
+    predicted, dotted = found.predicted_deviation, {"color": GREY, "dash": "dot"}
+    figure.add_scatter(
+        x=predicted, y=predicted, name="a perfect forecast", mode="lines", line=dotted, row=1, col=1
+    )
+    tenths = {"name": "tenths of the decisions", "mode": "markers", "marker": {"color": INK, "size": 8}}
+    figure.add_scatter(x=predicted, y=found.realised_deviation, **tenths, row=1, col=1)
+    tails = [f"{level:.0%} tail" for level in LEVELS]
+    for name, shares, colour in (("lower tail", found.below, RED), ("upper tail", found.above, BLUE)):
+        bars = {"name": name, "marker_color": colour, "texttemplate": "%{y:.1%}", "textposition": "outside"}
+        figure.add_bar(x=tails, y=shares, cliponaxis=False, **bars, row=1, col=2)
+    figure.update_xaxes(title="Deviation predicted", col=1, **DOLLARS)
+    figure.update_yaxes(title="Deviation that happened", col=1, **DOLLARS)
+    return figure.update_yaxes(title="Share that fell in it", tickformat=".0%", col=2).update_layout(
+        barmode="group"
+    )
 
 
 def _thoughts(result: Result, symbol: str | None, start: Time | None = None) -> Thoughts | None:

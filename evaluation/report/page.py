@@ -27,7 +27,7 @@ from ops.files import write_atomically
 MOST_ROWS = 200  # of trials, and of alarms
 OF_METRICS = (plots.costs, plots.importance, plots.importance_by_window)
 OF_BARS = (plots.equity, plots.drawdown, plots.trades, plots.volatility, plots.positions, plots.time_of_day)
-OF_THOUGHTS = (plots.close_up, plots.actions, plots.return_distribution)
+OF_THOUGHTS = (plots.close_up, plots.actions, plots.return_distribution, plots.calibration)
 
 
 def write_report(run: Run) -> Path:

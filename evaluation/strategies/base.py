@@ -55,7 +55,7 @@ class Strategy(ABC):
     folds: Sequence[FoldInfo] = ()  # one for each window
     ensembles: Sequence[Ensemble] = ()  # likewise, if it is a network
     markets: Sequence[MarketInfo] = ()
-    feature_names: Sequence[str] = ()  # live, it is given these alone, and only at the newest close
+    feature_names: Sequence[str] = ()  # live, it is given these alone, and for sure only at the newest close
     bar_ns: int | None = None
     simulated = False  # it learned from a simulated market
     inputs = Inputs()

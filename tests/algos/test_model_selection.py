@@ -20,7 +20,7 @@ def keep(job, folder, profits):
     selection = ModelSelection(as_universe(market()), job, network, folder)
     for epoch, profit in enumerate(profits, 1):
         torch.nn.init.constant_(network.advantage.bias, epoch)
-        selection.end_epoch(epoch, profit and Validation(profit, profit, None, None, None))
+        selection.end_epoch(epoch, profit and Validation(profit, profit, None, None, None, None))
     selection.finish()
     return selection
 
