@@ -50,7 +50,7 @@ check: lint
 
 # What `python -m benchmarks` compares us with. No TorchRL wheel is built for our torch.
 peers: dev nautilus
-	$(INSTALL) cpprb==11.0.0 gym-trading-env==0.3.5 lightgbm==4.7.0
+	$(INSTALL) arch==9.0.0 cpprb==11.0.0 gym-trading-env==0.3.5 lightgbm==4.7.0
 	$(PYTHON) -m venv .venv-torchrl
 	.venv-torchrl/bin/pip install --quiet torch==2.12.1 torchrl==0.13.3
 

@@ -54,7 +54,7 @@ class Fitted(NamedTuple):
 
     @classmethod
     def of(cls, network: ForecastNetwork) -> "Fitted":
-        widths = np.array([network.trunk[0].weight.shape[1], *network.shape["hidden"]], np.int64)
+        widths = np.array([network.trunk_inputs, *network.shape["hidden"]], np.int64)
         sizes = (
             network.features,
             network.classes,

@@ -48,7 +48,7 @@ class Distribution(NamedTuple):
         return density.log() - (standard.abs() - SUPPORT_EDGE).clamp(min=0)
 
     def risk(self, usual_variance: Tensor, tail_aversion: float) -> Tensor:  # [bars, 2] of a short and a long
-        """The deviation over the usual one. The square of a loss in the tail counts `1 + tail_aversion` times."""
+        """The deviation over the usual one. A squared loss in the tail counts `1 + tail_aversion` times."""
         variance, support = self.variance()[:, None].expand(-1, 2), self.support
         if tail_aversion:
             edge = TAIL * usual_variance.sqrt() / self.scale[:, None]

@@ -113,7 +113,9 @@ class ForecastNetwork(Network, kind="forecast"):
         shape = {
             name: value for name, value in locals().items() if name not in ("self", "members", "__class__")
         }
-        super().__init__(members, observation, hidden, actions, STATE_INPUTS + signals + len(HORIZONS) + 2)
+        trunk_inputs = STATE_INPUTS + (signals + 1) + len(HORIZONS) + 1
+        super().__init__(members, observation, hidden, actions, trunk_inputs)
+        self.trunk_inputs = trunk_inputs
         self.shape = shape | {"hidden": list(hidden), "columns": list(columns)}
         self.features, self.signals, self.gamma, self.max_position = features, signals, gamma, max_position
         self.classes, self.takes_orders = classes, actions < 2 * max_position + 1
@@ -189,11 +191,15 @@ class ForecastNetwork(Network, kind="forecast"):
             (1, *HORIZONS)[int(self.bet_weight[member].argmax())],
         )
 
-    def with_readings(self, observation: Tensor) -> Tensor:
+    def with_readings(self, observation: Tensor, earlier: Tensor | None = None) -> Tensor:
+        """`earlier` [members, batch, bars, observation] are those before it, oldest first."""
         if observation.shape[-1] > self.shape["observation"]:
             return observation
-        own = enumerate(zip(observation[..., : self.features], self.slot(observation), strict=True))
-        readings = torch.stack([self.reader(member).of_bars_alone(*bars) for member, bars in own])
+        windows = (
+            observation[:, :, None] if earlier is None else torch.cat((earlier, observation[:, :, None]), 2)
+        )
+        own = enumerate(zip(windows[..., : self.features], self.slot(observation), strict=True))
+        readings = torch.stack([self.reader(member).of_windows(*bars) for member, bars in own])
         return torch.cat((observation, readings), -1)
 
     def forward(self, observation: Tensor) -> Tensor:

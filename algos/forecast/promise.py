@@ -13,7 +13,7 @@ from envs.sizing import Floats
 ROUND_TRIPS = 3  # that a usual forecast must earn over the horizon which sizes its bets
 LONGEST_BET = 16  # decisions
 EXITS = (0.0, 0.5)  # as shares of the entry
-AMPLE_SHARPE = 2.5  # an agent that promises more asks no more of a position than one with this ratio would
+AMPLE_SHARPE = 5.0  # an agent that promises more asks no more of a position than one with this ratio would
 
 
 class Promise(NamedTuple):

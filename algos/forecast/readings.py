@@ -103,13 +103,15 @@ class Reader:
             readings[:, LEARNED] = found.mean(0) if taught is None else found.gather(0, taught[None])[0]
         return readings
 
-    def of_bars_alone(self, features: Tensor, slot: Tensor) -> Tensor:
-        """[batch, READINGS] with no earlier bars known, and no stop."""
+    def of_windows(self, features: Tensor, slot: Tensor) -> Tensor:
+        """[batch, bars, features] -> [batch, READINGS] at the last. No other bar is known, nor a stop."""
         readings = self._neutral(len(slot))
         if self.head:
-            self._write_risk(self.distribution(features, slot), readings)
+            self._write_risk(self.distribution(features[:, -1], slot), readings)
         if self.forecasters:
-            windows = torch.nn.functional.pad(self.scaler(features)[:, None], (0, 0, self.window - 1, 0))
+            windows = torch.nn.functional.pad(
+                self.scaler(features), (0, 0, self.window - features.shape[1], 0)
+            )
             found = torch.stack([forecaster.along(windows)[:, 0] for forecaster in self.forecasters])
             readings[:, LEARNED] = FORECASTER_UNIT * found.mean(0)
         return readings

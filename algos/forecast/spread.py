@@ -15,7 +15,7 @@ SCALES = 0.05, 16.0  # the least and the most, in recent volatilities
 PRIOR_MOVES = 30  # of the usual size, that each half hour starts with
 BATCH, LR, WEIGHT_DECAY = 1024, 0.02, 1.0
 PASSES, MOST_UPDATES = 8, 150
-TILT_GAIN = 0.2
+TILT_GAIN = 0.5
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -33,9 +33,8 @@ class SpreadHead(nn.Module):
         for parameter in self.layers[-1].parameters():
             nn.init.zeros_(parameter)
         support = support_of(atoms)
-        tilts = torch.stack(
-            (support.abs() - support**2 / 3, support**2 / 4, support * (support.abs() - 2) / 4)
-        )
+        one_tail = nn.functional.softshrink(support, 1.5)
+        tilts = torch.stack((support.abs() - support**2 / 3, support**2 / 4, one_tail))
         self.register_buffer("by_slot", torch.zeros(SLOTS))
         self.register_buffer("log_histogram", -student_loss(support))
         self.register_buffer("share", torch.ones(()))

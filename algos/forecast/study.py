@@ -62,14 +62,14 @@ class WindowStudy:
         return self._once(self._spread)
 
     def weighed(self, priors: PriorSettings, cost: float) -> Findings:
-        """A blend has the forecasters and the usual variance of its first priors, so that one reader serves."""
+        """A blend has the forecasters and the usual variance of its first priors, and so one reader."""
         learner, pool = self._job.settings.learner, self._pool
         first = None if priors == learner.priors_of(0) else self.weighed(learner.priors_of(0), cost)
         taught_by = first and first.weighed.memory
         given = tuple(rule_features(pool.market.markets[0], pool.settings.rules))
 
         def findings() -> Findings:
-            sample, weights = self._scaled, []
+            sample, weights = self._scaled, list[Tensor]()
 
             def learn(memory: Memory) -> Iterator[Tensor]:
                 for trial in self._trials(taught_by or memory):

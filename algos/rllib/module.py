@@ -6,10 +6,13 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from algos.forecast.network import ForecastNetwork
 from algos.learners import learner_of
 from algos.own.code import require_parts
 from algos.rllib.markets import market_rules
 from migrations.networks import upgraded_networks
+
+EARLIER_OBS = "earlier_obs"  # [..., bars, observation] before each one, oldest first
 
 
 class C51Module(TorchRLModule):
@@ -35,7 +38,10 @@ class C51Module(TorchRLModule):
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         observation, members = batch[Columns.OBS], self.model_config["job"].members
-        q_values = self.network(observation.expand(len(members), -1, -1))
+        seen = observation.expand(len(members), -1, -1)
+        if EARLIER_OBS in batch and isinstance(self.network, ForecastNetwork):
+            seen = self.network.with_readings(seen, batch[EARLIER_OBS].expand(len(members), -1, -1, -1))
+        q_values = self.network(seen)
         if observation.dim() == 2:
             q_values = members.fold_means(q_values)[-1]
         return {"q_values": q_values, Columns.ACTIONS: q_values.argmax(-1)}

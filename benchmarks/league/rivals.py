@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from benchmarks.league.standing import LONG
+from benchmarks.plain_mlp import PlainMlp
 from benchmarks.trees import Trees
 from data.features.sets import rules_among
 from data.library.columns import forecasts
@@ -17,7 +18,7 @@ from evaluation.strategies.rivals import RivalRule
 
 def all_rivals(result: Result) -> Iterator[tuple[str, Portfolio]]:
     pool = result.portfolio.pool
-    for kind in (Ridge, Trees):
+    for kind in (Ridge, Trees, PlainMlp):
         if rival := kind.against(result.contest):
             yield rival.name, trade(rival, pool, result.windows, ends=False)
     yield LONG, trade(BuyAndHold(pool.settings), pool, result.windows, ends=False)

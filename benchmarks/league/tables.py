@@ -54,7 +54,9 @@ def _real(standings: Sequence[Standing]) -> Iterator[str]:
 
 
 def _planted(standings: Sequence[Standing], sharpe: float) -> Iterator[str]:
-    rivals = [name for name in ("ridge", "LightGBM", LONG) if any(name in own.scores for own in standings)]
+    rivals = [
+        name for name in ("ridge", "LightGBM", "MLP", LONG) if any(name in own.scores for own in standings)
+    ]
     rows = []
     for own in standings:
         row = [own.row, _score(own), f"{own.verdicts.count('edge')} of {len(own.seeds)}"]

@@ -26,6 +26,7 @@ WITHIN_THE_ERROR = {"curves": ("library",), "futures": ("trend_12_months", "libr
 LEAST_LEADS = {"curves": ("trend_carry", 0.15), "nq_rth": ("ridge", 0.0)}
 LEAST_KEPT = {"nq_rth": ("noise_area", 0.7), "nq_rule": ("noise_area", 0.9), "good_rule": (OWN_RULE, 0.9)}
 LEAST_SHARES = {"turned": 0.4, "echo": 0.4}
+LOUD_SHARPE, MODELS, MOST_BEHIND = 10, ("ridge", "LightGBM", "MLP"), 0.03
 MOST_USELESS_TRADES = 0.1  # as a share of the rule's
 MOST_LOSS_USD = 15
 MOST_FALSE_EDGES = 0.1
@@ -43,6 +44,8 @@ def targets_of(standing: Standing, sharpe: float) -> list[Target]:
     found = [*_beside_rivals(standing), *_without_an_edge(standing)]
     if sharpe == SHARPE:
         found += _shares(standing)
+    if sharpe == LOUD_SHARPE and standing.row in EARLIER_SHARES | LEAST_SHARES:
+        found += _beside_models(standing)
     return [Target(standing.row, wanted, measured, bool(met)) for wanted, measured, met in found]
 
 
@@ -67,6 +70,13 @@ def _beside_rivals(standing: Standing) -> Checks:
     if rival in gaps:
         share = standing.share_of(rival)
         yield f"{least:.0%} of the Sharpe ratio of {rival}", f"{share:.0%}", share >= least
+
+
+def _beside_models(standing: Standing) -> Checks:
+    if leads := [(standing.gaps[rival].lead, rival) for rival in MODELS if rival in standing.gaps]:
+        lead, rival = min(leads)
+        wanted = f"At most {100 * MOST_BEHIND:.0f} points behind any model"
+        yield wanted, f"{100 * lead:+.0f}, to {rival}", lead >= -MOST_BEHIND
 
 
 def _without_an_edge(standing: Standing) -> Checks:

@@ -8,8 +8,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
-from algos.forecast import fitting
+from algos.forecast.fitting import new_network
 from algos.forecast.sample import moments_of
+from algos.forecast.study import WindowStudy
 from algos.job import Fold
 from algos.loop import Loop
 from algos.replay_buffer import Transitions
@@ -48,7 +49,8 @@ def slopes_by_class(slope):
 def test_the_trained_slopes_come_near_the_posterior_mean(slope):
     universe = daily_markets(slope)
     loop = trained(job_on(universe, epochs=80), universe)
-    [weighed] = fitting._WEIGHED[loop.tensors.rules].values()
+    study = WindowStudy(loop.network, 0, loop.tensors.rules, loop.job.folds[0].train, loop.job)
+    weighed = study.weighed(loop.job.settings.learner, 0).weighed
     expected = weighed.linear.expected
     assert (loop.network.slopes()[0, :, 0] - expected).norm() < 0.12 * expected.norm()
     assert np.sign(float(expected[1])) == np.sign(slope(0, 1199))
@@ -96,7 +98,7 @@ def test_the_loss_ignores_the_bars_before_a_break():
 def test_without_the_library_a_new_network_forecasts_nothing():
     universe = daily_markets(steady)
     pool = Pool(universe, job_on(universe).settings.env)
-    with_it, without = (fitting.new_network(pool, job_on(universe, library=on)) for on in (True, False))
+    with_it, without = (new_network(pool, job_on(universe, library=on)) for on in (True, False))
     assert (with_it.slopes()[0, 1:3, 0] > 0).all()
     assert not without.slopes().any() and not without.class_prior.any()
 

@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 
 from algos.forecast.loss import ForecastLoss, continuation
-from algos.forecast.network import View
+from algos.forecast.network import State, View
 from algos.forecast.outcomes import market_outcomes, units
 from algos.formulas import two_hot
 from algos.job import Fold
@@ -96,7 +96,13 @@ def test_the_continuation_equals_a_search_over_every_next_position(mode):
         torch.randn(1, 200, generator=random) / 10,
         torch.rand(1, 200, generator=random) / 5 + 0.01,
     )
-    view = View(forecast, cost, None, torch.randn(1, 200, 7, generator=random))
+    risk, survival = torch.rand(2, 1, 200, 2, generator=random)
+    view = View(
+        forecast,
+        State(None, None, cost, None, risk, survival),
+        None,
+        torch.randn(1, 200, 7, generator=random),
+    )
     contracts = torch.arange(-3, 4)
     traded = (contracts - contracts[:, None]).abs()
     q_values = network.position_values(view)[..., None, :] - cost[..., None, None] * traded / 3
@@ -224,6 +230,9 @@ def test_an_epoch_runs_wholly_on_another_device(monkeypatch):
     job = forecast_job(
         TWO_FOLDS, env={"action_mode": "order", "max_position": 2}, learner={"batch_size": 1024}
     )
+    states = loop_for(job).trainer.loss.states.to("meta")  # they are read from the weights, before the epochs
+    for module in ("algos.forecast.loss", "algos.learners"):
+        monkeypatch.setattr(f"{module}.states_of", lambda *_: states)
     loop = loop_for(job, device="meta")
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *args, **kwargs: None)  # it has no meta kernel
     monkeypatch.setattr(loop.trainer, "_read_metrics", lambda epoch: {})

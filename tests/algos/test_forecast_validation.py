@@ -53,6 +53,11 @@ def restless_loop(name):
     return loop
 
 
+def observed_alone(reader, network, rules, close, account):
+    seen = torch.from_numpy(rules.observe(close, account))
+    return torch.cat((seen, reader.at(rules, np.array([close]), network.slot(seen[None]))[0]))
+
+
 @torch.no_grad()
 def stepped(loop, fold, rules, window):
     """A row for each bar of one market. The last one pays to close.
@@ -61,8 +66,12 @@ def stepped(loop, fold, rules, window):
     """
     terms, rows, waiting = rules.terms, [], [None] * rules.settings.delay_bars
     account = real = terms.new_account()
+    reader = loop.network.reader(2 * fold)
     for close in range(window.start - 1, window.end - 1):
-        seen, bar = torch.from_numpy(rules.observe(close, account)), read_bar(rules.table, close + 1)
+        seen, bar = (
+            observed_alone(reader, loop.network, rules, close, account),
+            read_bar(rules.table, close + 1),
+        )
         q_values = loop.network(seen.expand(len(loop.job.members), 1, -1))[2 * fold : 2 * fold + 2, 0].mean(0)
         action, order = ledger.standing_action(account, terms), ledger.standing_order(account, terms)
         wanted = None
@@ -97,15 +106,18 @@ def stepped(loop, fold, rules, window):
 
 @torch.no_grad()
 def bets(loop, fold, rules, window, bars):
-    """At each close, the last too: the side that it takes, times its forecast, from 0.25 to 2."""
+    """At each close, the last too: its side, times its forecast over the root of its risk, from 0.25 to 2."""
     network, closes = (
         loop.network.of_members(loop.job.members.rows(fold=fold)),
         range(window.start - 1, window.end),
     )
-    seen = [rules.observe(*state) for state in zip(closes, [*bars.before, bars.after.iloc[-1]], strict=True)]
-    seen, decided = torch.from_numpy(np.stack(seen)).expand(2, -1, -1), rules.decides[closes]
+    states, reader = zip(closes, [*bars.before, bars.after.iloc[-1]], strict=True), network.reader(0)
+    seen = torch.stack([observed_alone(reader, network, rules, *state) for state in states]).expand(2, -1, -1)
+    decided, state = rules.decides[closes], network.state(seen)
     side = network(seen).mean(0).argmax(-1).numpy() - 1
-    forecast = (network.forecasts(seen, network.state(seen)) * network.bet_weight[:, None]).sum(-1)
+    forecast = (network.forecasts(seen, state) * network.bet_weight[:, None]).sum(-1) / state.risk[
+        ..., 0
+    ].sqrt()
     return Orders(side * (side * forecast.mean(0).numpy()).clip(0.25, 2), decided)
 
 

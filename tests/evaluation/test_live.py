@@ -5,7 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from algos.forecast import fitting
+from algos.forecast.descent import flat_weights
 from algos.job import Fold
+from algos.policy import Policy
 from data.bars import BAR_COLUMNS, PRICE_SCALE
 from data.errors import DataError
 from data.load import load_market
@@ -13,12 +16,14 @@ from data.own_features import load_features
 from data.series.build import build_market, with_features
 from data.source import Source
 from data.times import iso
-from envs.rules import Window
+from data.universe import as_universe
+from envs.pool import Pool
+from envs.rules import Rules, Window, observed
 from evaluation.live import LivePolicy
 from evaluation.replay import replay
 from ops.errors import RunError
 from tests.evaluation.made import restless_policy
-from tests.training import SESSION, market
+from tests.training import SESSION, forecast_job, market
 
 ROLL = 4 * SESSION
 REAL = Path(__file__).parents[3] / "shared" / "data" / "bars" / "nq_batch_csv_2025-03"
@@ -71,6 +76,33 @@ def assert_same_as_backtest(live, policy, on, start, end, tell_next_time=False, 
 def test_it_repeats_the_backtest_across_a_session_break_and_a_roll(saved, env):
     policy = restless_policy(market(), env=env, network={"ensemble": 2})
     assert_same_as_backtest(LivePolicy(saved(policy), "ES", "1m"), policy, market(), ROLL - 100, ROLL + 100)
+
+
+@pytest.mark.parametrize("env", [{"feature_set": 3}, {"decision_bars": 3, "stop_loss_ticks": 6}])
+def test_a_network_over_a_window_repeats_the_backtest_after_a_warm_up_and_a_restart(saved, env, tmp_path):
+    on = observed(as_universe(market()), (job := forecast_job(env=env)).settings.env)
+    network = fitting.new_network(Pool(on, job.settings.env), job).requires_grad_(False)
+    network.forecaster_weights[:] = flat_weights(network.new_forecaster())
+    network.gate[:, 1], network.signal_weight[..., -1] = 1, 20
+    policy, bars = Policy.of(network, on, job, 0), feed(market())
+    live = [LivePolicy(saved(policy), "ES", "1m") for _ in range(2)]
+    live[0].warm_up(bars[: ROLL - 20], trading_since=bars[ROLL - 20][0])
+    scores = {}
+    for row in range(ROLL - 20, ROLL + 30):
+        if row == ROLL + 10:
+            live[0].save_state(tmp_path / "state")
+            live.pop(0)
+            live[0].load_state(tmp_path / "state")
+        live[0].on_bar(*bars[row])
+        scores[row] = live[0].scores, live[0].account.position
+    rules, ensemble = Rules(on.markets[0], job.settings.env), policy.ensemble(0)
+    closes = np.array([row for row in scores if rules.decides[row]])
+    found, held = map(np.array, zip(*(scores[row] for row in closes), strict=True))
+    accounts = rules.terms.new_account()._replace(position=held)
+    assert ensemble.window == 64
+    np.testing.assert_allclose(
+        found, ensemble.scores(ensemble.observations(rules, closes, accounts)), 1e-5, 1e-6
+    )
 
 
 def test_without_history_it_stays_out_and_starts_where_a_backtest_does(saved):
