@@ -46,6 +46,6 @@ def _buffers(network: dict[str, Tensor]) -> dict[str, Tensor]:
         "is_read": torch.zeros(members, inputs - 1),
         "spread_weights": torch.zeros(members, 0),
         "forecaster_weights": torch.zeros(members, CROSS_FOLDS, 0),
-        "gate": torch.zeros(members, 2),
+        "gate": torch.zeros(members, 3),
         "usual_variance": torch.ones(members),
     }

@@ -50,9 +50,17 @@ class SignalBelief(TypedDict):
     lasting: dict[str, float]  # the share of it that is left, on average over so many decisions
 
 
+class NetworkBelief(TypedDict):
+    name: str
+    t_value: float  # beside the linear forecast, on bars that it did not learn from; 0 with too few bars
+    gate: float  # the share of its output that is added to the forecast
+    weight: float
+
+
 class Beliefs(TypedDict):
     rules: dict[str, RuleBelief]  # by feature; those with a view in the hours traded
     signals: list[SignalBelief]
+    network: NetworkBelief | None  # None if it has no forecaster
     features: dict[str, float]  # the largest weights of the others
     drift: float  # the constant's weight, beyond what the rules hold on average
     half_life_years: float | None  # of old evidence, if it fades
@@ -99,6 +107,7 @@ def beliefs_of(
     return Beliefs(
         rules=rules,
         signals=_mean_signals(network, names, open_minute),
+        network=_network(network) if network.has_forecaster else None,
         features=dict(sorted(others.items(), key=lambda pair: -abs(pair[1]))[:MOST_FEATURES]),
         drift=drift * float(scale[0]),
         half_life_years=_half_life_years(memory, dates),
@@ -106,6 +115,16 @@ def beliefs_of(
         bet_decisions=(1, *HORIZONS)[int((network.bet_weight > 0).sum(0).argmax())],
         least_sharpe=float(network.risk.mean() * scale[0]),
         expected_sharpe=float(network.promise.mean()),
+    )
+
+
+def _network(network: ForecastNetwork) -> NetworkBelief:
+    (t_value, _, size), gate = network.gate.T, GAIN * network.signal_weight[:, 0, -1]
+    return NetworkBelief(
+        name=network.shape["forecaster"],
+        t_value=float(t_value.mean()),
+        gate=float(gate.mean()),
+        weight=float((gate * size * network.sharpe_per_slope[:, 0, 0]).mean()),
     )
 
 

@@ -95,7 +95,7 @@ def _fit(
     network.is_read[members], network.spread_weights[members] = spread.is_read, spread.weights
     network.log_histogram[members], network.usual_variance[members] = spread.log_histogram, usual_variance
     _set_priors(network, members, found)
-    network.gate[members] = torch.tensor(found.gate[:2])
+    network.gate[members] = torch.tensor(found.gate[:3])
     if found.gate.weight:
         network.forecaster_weights[members] = torch.stack(forecasters)
 

@@ -16,6 +16,7 @@ LEAST_WEIGHT = 0.25, 0.4, 0.5  # from a half, it is the better of the two foreca
 class Gate(NamedTuple):
     t_value: float = 0.0  # of the forecaster beside the linear forecast; 0 if none was tried
     weight: float = 0.0  # that the DQN should come near; 0 if the gate stays shut
+    size: float = 0.0  # the root mean square of its output, as the C51 head weighs the rows
     linear_share: float = 1.0  # of the linear forecast that is then left
 
 
@@ -39,4 +40,5 @@ def _regression(sample: Sample, linear: Tensor, learned: Tensor, counts: Tensor)
         learned - overlap * linear, returns - fit * linear, counts
     )
     weight = score / max(information, 1e-12)
-    return Gate(score / variance**0.5, weight, min(max(fit - weight * overlap, 0), 1))
+    typical = float(learned.norm() / (1 / sample.noise).norm())
+    return Gate(score / variance**0.5, weight, typical, min(max(fit - weight * overlap, 0), 1))

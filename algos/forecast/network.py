@@ -86,7 +86,7 @@ class ForecastNetwork(Network, kind="forecast"):
     is_read: Tensor  # [members, features] 1 if the spread head and the forecasters see it
     spread_weights: Tensor  # [members, weights] of the spread head, end to end
     forecaster_weights: Tensor  # [members, CROSS_FOLDS, weights] likewise
-    gate: Tensor  # [members, 2] the forecasters' t-value, and the weight that it speaks for; 0 keeps it shut
+    gate: Tensor  # [members, 3] its t-value, weight and size, as in `Gate`
     usual_variance: Tensor  # [members] of the moves that it has a view on
 
     def __init__(
@@ -147,7 +147,7 @@ class ForecastNetwork(Network, kind="forecast"):
                 CROSS_FOLDS,
                 len(flat_weights(self.new_forecaster())) if self.has_forecaster else 0,
             ),
-            "gate": (2,),
+            "gate": (3,),
             "usual_variance": (),
         }.items():
             self.register_buffer(name, torch.zeros(members, *size))

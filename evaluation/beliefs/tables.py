@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from evaluation.beliefs.record import BeliefRecord
-from evaluation.beliefs.titles import family_of, memory_title, rule_title, signal_title
+from evaluation.beliefs.titles import family_of, memory_title, network_title, rule_title, signal_title
 
 _SIGNAL_COLUMNS = ("weight", "chance", "t_value", "later_t_value", "trust")
 _WINDOW_COLUMNS = ("expected_sharpe", "least_sharpe", "bet_decisions")
@@ -72,8 +72,12 @@ class BeliefTables:
 
     @property
     def windows(self) -> pd.DataFrame:
-        rows = [{**beliefs, "old_evidence": memory_title(beliefs)} for beliefs in self._windows.values()]
-        return pd.DataFrame(rows, pd.Index(self._windows, name="window"), ["old_evidence", *_WINDOW_COLUMNS])
+        rows = [
+            {**beliefs, "network": network_title(beliefs["network"]), "old_evidence": memory_title(beliefs)}
+            for beliefs in self._windows.values()
+        ]
+        columns = ["network", "old_evidence", *_WINDOW_COLUMNS]
+        return pd.DataFrame(rows, pd.Index(self._windows, name="window"), columns)
 
     @property
     def added(self) -> pd.DataFrame:

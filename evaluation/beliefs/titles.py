@@ -1,6 +1,6 @@
 """What a rule, a family of rules, a signal and a memory are called."""
 
-from algos.forecast.beliefs import Beliefs, SignalBelief
+from algos.forecast.beliefs import Beliefs, NetworkBelief, SignalBelief
 from data.library.rules import PREFIX, RULES
 from data.times import place_of
 from evaluation.wording import joined
@@ -32,6 +32,12 @@ def signal_title(signal: SignalBelief, zone: str | None) -> str:
         return what
     hours = joined([f"from {start} to {end}" for start, end in signal["hours"]])
     return f"{what} {hours} {f'in {place_of(zone)}' if zone else 'after the open'}"
+
+
+def network_title(network: NetworkBelief | None) -> str:
+    if not (network and network["t_value"]):
+        return "too few bars" if network else "none"
+    return f"adds {network['weight']:z.2f} (t = {network['t_value']:.1f})" if network["gate"] else "not used"
 
 
 def memory_title(beliefs: Beliefs) -> str:

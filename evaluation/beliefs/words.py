@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypedDict
 
-from algos.forecast.beliefs import Beliefs, RuleBelief, SignalBelief
+from algos.forecast.beliefs import Beliefs, NetworkBelief, RuleBelief, SignalBelief
 from evaluation.accounts.limits import ended_on
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.beliefs.added import Added, Gain
@@ -24,6 +24,7 @@ class Words(TypedDict):
     relies_on: str
     moved: str  # what the data raised or cut
     found: str  # its own signals
+    network: str  # whether its gate opened
     memory: str
     classes: str
     features: str
@@ -46,6 +47,7 @@ def words_for(windows: Mapping[str, Beliefs], zone: str | None, added: str) -> W
     weights = [(family.title, family.after) for family in families]
     weights += [(f'its own signal "{signal_title(own, zone)}"', own["weight"]) for own in last["signals"]]
     weights += others.items()
+    weights += [("its network", last["network"]["weight"])] if last["network"] else []
     least = max(LEAST_WEIGHT, LEAST_SHARE * max(abs(weight) for _, weight in weights))
     who = f"In window {[*windows][-1]} it" if earlier else "It"
     leading, features = _largest(weights, least), _largest([*others.items()], LEAST_WEIGHT)
@@ -55,6 +57,7 @@ def words_for(windows: Mapping[str, Beliefs], zone: str | None, added: str) -> W
         else f"{who} gives next to no weight to anything.",
         moved=_moved(families),
         found=_found(last["signals"], zone, sum(bool(window["signals"]) for window in earlier)),
+        network=_network(last["network"]),
         memory=_memory(last),
         classes=_classes(families),
         features=features and f"Beside rules and signals, its largest weights are on {features}.",
@@ -141,6 +144,17 @@ def _on_later_bars(t_value: float) -> str:
         return "had no later bars to try that search on"
     outcome = "held" if t_value >= HELD_T else "held only faintly" if t_value >= FAINT_T else "did not hold"
     return f"on later bars of the training such finds {outcome} (t = {t_value:z.1f})"
+
+
+def _network(network: NetworkBelief | None) -> str:
+    if not network:
+        return ""
+    called, t_value = f"Its network ({network['name']})", f"t = {network['t_value']:z.1f}"
+    if not network["t_value"]:
+        return f"{called} had too few bars to learn from."
+    if not network["gate"]:
+        return f"{called} is not used: it did not clearly beat the linear forecast on unseen bars."
+    return f"{called} beat the linear forecast on unseen bars ({t_value}), and adds to it."
 
 
 def _memory(beliefs: Beliefs) -> str:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from algos.forecast.beliefs import beliefs_of
 from algos.forecast.descent import seeded
 from algos.forecast.forecasters import FORECASTERS, Forecaster
 from algos.forecast.gate import gate_of
@@ -19,6 +20,7 @@ from algos.policy import Policy
 from data.series.build import market_from_bars
 from data.universe import as_universe
 from envs.rules import Window
+from evaluation.beliefs.words import words_for
 from tests.algos.samples import made_up, nothing
 from tests.training import forecast_job, loop_for, trained
 
@@ -109,10 +111,21 @@ def test_only_the_window_finds_an_edge_in_earlier_bars():
     assert skill("past", "mlp") < 0.5 and skill("past", "window") > 0.8
 
 
-def test_the_lasso_silences_the_inputs_that_say_nothing():
-    network = loop_on("past", "window").network.reader(0).forecasters[0]
-    now, earlier = (layer.weight.norm(dim=0) for layer in (network.first, network.earlier))
-    assert now[0] > 3 * now[2:].max() and earlier[1] > 3 * earlier[2:].max()
+def test_the_lasso_shrinks_the_inputs_that_say_nothing(monkeypatch):
+    def idle_share(network):
+        lengths = [own.first.weight.norm(dim=0) for own in network.reader(0).forecasters]
+        return float(sum(lengths)[2:].sum() / sum(lengths).sum())
+
+    selecting = idle_share(loop_on("past", "window").network)
+    monkeypatch.setattr("algos.forecast.forecasters.LASSO", 0)
+    assert selecting < 0.9 * idle_share(loop_for(forecast_job(FOLDS), market_with("past")).network)
+
+
+def test_the_beliefs_say_whether_the_network_is_used():
+    used, unused = (beliefs_of(loop_on(edge, "window").network, "abcdef", (), 0) for edge in ("past", "none"))
+    assert used["network"]["gate"] == pytest.approx(1, abs=0.4) and used["network"]["t_value"] > 10
+    assert "relies most on its network" in words_for({"1": used}, None, "")["relies_on"]
+    assert not unused["network"]["weight"] and "not used" in words_for({"1": unused}, None, "")["network"]
 
 
 def test_the_dqn_sees_each_bar_through_the_forecaster_that_did_not_learn_from_it():

@@ -96,7 +96,7 @@ def test_members_of_a_blend_share_a_signal_by_its_term_and_not_by_its_place():
     for table in (network.factors, network.shapes, network.hours):
         table[1, :, TERMS_A_SIGNAL] = table[1, :, 0]
     network.factors[1, 0, 0], network.evidence[1, 1] = 4, network.evidence[1, 0]
-    network.signal_weight[1, 0] = torch.tensor([5.0, 3.0]) / GAIN
+    network.signal_weight[1, 0, :2] = torch.tensor([5.0, 3.0]) / GAIN
     network.first_slopes[1], network.memory[1, :4] = 0, 0  # it trusts no rule, and has seen a break
     beliefs = believed(network)
     weights = {signal["features"][0]: signal["weight"] for signal in beliefs["signals"]}
