@@ -69,9 +69,12 @@ class Network(nn.Module):
 
     def of_members(self, rows: list[int]) -> Self:
         """A copy that has only these, and learns nothing."""
-        part = type(self)(len(rows), **self.shape).to(self.mean.device)
+        part = self._like(len(rows)).to(self.mean.device)
         part.load_state_dict({name: values[rows] for name, values in self.state_dict().items()})
         return part.requires_grad_(False)
+
+    def _like(self, members: int) -> Self:
+        return type(self)(members, **self.shape)
 
 
 class ActorNetwork(Network, kind="ppo_actor"):

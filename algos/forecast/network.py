@@ -13,7 +13,7 @@ save the cost of entering it at the next decision, or cost that of leaving it, a
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -109,14 +109,18 @@ class ForecastNetwork(Network, kind="forecast"):
         forecaster: str = NO_FORECASTER,
         spread_hidden: int = 0,
         tail_aversion: float = 0.0,
+        forecaster_class: type[Forecaster] | None = None,
     ) -> None:
         shape = {
             name: value for name, value in locals().items() if name not in ("self", "members", "__class__")
         }
+        del shape["forecaster_class"]
         trunk_inputs = STATE_INPUTS + (signals + 1) + len(HORIZONS) + 1
         super().__init__(members, observation, hidden, actions, trunk_inputs)
         self.trunk_inputs = trunk_inputs
         self.shape = shape | {"hidden": list(hidden), "columns": list(columns)}
+        # It is kept, since another file, or an edit to this one, may take the name later.
+        self._forecaster_class = forecaster_class or FORECASTERS.get(forecaster, Forecaster)
         self.features, self.signals, self.gamma, self.max_position = features, signals, gamma, max_position
         self.classes, self.takes_orders = classes, actions < 2 * max_position + 1
         terms, inputs = signals * TERMS_A_SIGNAL, 1 + features
@@ -172,7 +176,10 @@ class ForecastNetwork(Network, kind="forecast"):
 
     def new_forecaster(self, seed: int = 0) -> Forecaster:
         with seeded(seed):
-            return FORECASTERS[self.shape["forecaster"]](self.features)
+            return self._forecaster_class(self.features)
+
+    def _like(self, members: int) -> Self:
+        return type(self)(members, **self.shape, forecaster_class=self._forecaster_class)
 
     def scaler(self, member: int) -> Scaler:
         mean, deviation = (table[member, 0, : self.features] for table in (self.mean, self.deviation))

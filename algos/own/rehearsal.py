@@ -56,6 +56,8 @@ def _forecast(name: str, job: Job, inputs: int) -> None:
         network = part(FORECASTER, name, job.code)(inputs)
         if not isinstance(network.window, int) or network.window < 1:
             raise RunError(f"The window of the network {name} is {network.window!r}. Give 1 bar or more.")
+        stretches = torch.randn(ENVS, network.window + 2, inputs)
+        network.prepare(stretches)
         answers = {
             size: network(torch.randn(size, network.window, inputs)) for size in (ENVS, 1)
         }  # 1 is live
@@ -67,7 +69,16 @@ def _forecast(name: str, job: Job, inputs: int) -> None:
             )
     if not given.requires_grad:
         raise RunError(f"The network {name} has no gradient. Work out its forecast from its parameters.")
-    given.sum().backward()
+    (given.sum() + network.penalty()).backward()
+    network.eval()
+    windows = torch.stack([network(stretches[:, bar : bar + network.window]) for bar in range(3)], 1)
+    if not windows.isfinite().all():
+        raise RunError(f"The network {name} gave a number that is not finite. Look for a division by 0.")
+    if not torch.allclose(network.along(stretches), windows, atol=1e-4):
+        raise RunError(
+            f"The network {name} forecasts a window otherwise in another batch, so it could read later bars. "
+            "Let no row of a batch see another, and let `along` agree with `forward`."
+        )
 
 
 def _train(job: Job, market: Universe) -> None:

@@ -198,6 +198,15 @@ def test_a_policy_runs_no_code_until_its_own_file_is_named(tmp_path):
     assert_close(policy.network()(seen), network(seen))
 
 
+def test_a_forecaster_stays_the_policys_when_another_file_takes_its_name(mine, tmp_path):
+    job = with_code(forecast_job(network={"forecaster": "lstm"}), mine)
+    save_policy(job, path := tmp_path / "policy.safetensors")
+    network = Policy.load(path, mine).network()
+    mine.write_text(mine.read_text().replace("window = 32", "window = 5"))
+    assert load_code(mine).parts["network.forecaster"]["lstm"].window == 5
+    assert network.of_members([0]).new_forecaster().window == 32
+
+
 def test_a_policy_of_only_a_reward_and_a_loss_needs_no_file(mine, tmp_path):
     job = with_code(small_job(learner={"reward": "calm", "loss": "sharpe"}), mine)
     network = save_policy(job, path := tmp_path / "policy.safetensors")
@@ -232,6 +241,7 @@ NETWORK = """class Bad(Forecaster, name="bad"):
         ("@loss\ndef bad(batch):\n    raise SystemExit", "line 5 of .*mine.py: SystemExit"),
         (NETWORK + "self.layer(bars[:, -1])", r"the shape \[7, 1\]"),
         (NETWORK + "self.layer(bars[:, -1]).squeeze()", r"the shape \[\] for a batch of 1"),
+        (NETWORK + "self.layer(bars[:, -1] - bars.mean((0, 1)))[:, 0]", "could read later bars"),
         (NETWORK + "self.layer(bars[:, -1, :3])", "line 8 of .*mine.py: RuntimeError"),
         (
             "class Bad(QNetwork, kind='bad'):\n    def embed(self, x):\n        return x",

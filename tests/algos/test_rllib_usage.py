@@ -244,6 +244,8 @@ def test_the_research_pages_checkpoint_is_judged_and_goes_on(bars_csv, tmp_path,
     Path("mine.py").unlink()
     forget_code()
     flags = ["checkpoint/policy.safetensors", "--data=bars.csv", "--symbol=ES", "--json"]
+    with pytest.raises(SystemExit, match=r"--code .*checkpoint/code/mine\.py"):
+        command("evaluation.backtest", *flags)
     capsys.readouterr()
     start = iso(market().time_ns[2 * SESSION])
     command("evaluation.backtest", *flags, "--code=checkpoint/code/mine.py", "--start", start)
