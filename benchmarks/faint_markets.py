@@ -94,7 +94,7 @@ class FaintMarket:
 
     @classmethod
     def of(cls, name: str, sharpe: float, seed: int, real: Bars | None = None) -> "FaintMarket":
-        """With the strength at which the best policy has this Sharpe ratio, to within 2%.
+        """With the strength at which the best policy has this Sharpe ratio, to within 2% if one has.
 
         That is over all bars, but over the second half for the edge that `begins` there.
         """
@@ -111,7 +111,8 @@ class FaintMarket:
         """`edge` at the strength that gives the best policy this Sharpe ratio from the bar `first` on."""
         for attempt in range(40):
             task = cls(faint.planted(noise, edge, seed), edge)
-            if abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < 0.02:
+            # A loud edge feeds itself, so that its ratio jumps with the strength and may skip the mark.
+            if abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < (0.02 if attempt < 30 else 0.1):
                 return task
             power = 0.9 / (1 + attempt // 10)  # a strong trend feeds itself, and a full step overshoots
             edge = replace(edge, strength=edge.strength * ((sharpe + 0.8) / (found + 0.8)) ** power)
