@@ -79,9 +79,6 @@ class RunFolder:
         summary = self.read_summary() if self.summary_file.exists() else {}
         return {name: summary[name] for name in ("policy", HOLDOUT)} if summary.get(HOLDOUT) else {}
 
-    def is_complete(self) -> bool:
-        return self.summary_file.exists() and self.read_summary()["status"] == "complete"
-
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.summary_file, {"format": SUMMARY_FORMAT, **summary})
 

@@ -37,8 +37,8 @@ def _of_validation(summary: Metrics) -> Iterator[str]:
         yield f"{best}, no more than luck gives. Keep the holdout unseen, and add {NEW_INPUTS}."
     elif not doubts:
         yield (
-            f"{best}. Set it against your other runs with `frontmonth compare`, and resume only the one "
-            "that you settle on without --no-holdout."
+            f"{best}. Set it against your other runs with `frontmonth compare`, and run only the one that "
+            "you settle on without --no-holdout."
         )
 
 

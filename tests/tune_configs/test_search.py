@@ -137,20 +137,14 @@ def test_a_trial_on_a_reused_actor_learns_exactly_what_it_learns_alone(search, b
     )
 
 
-def test_a_run_that_left_its_holdout_unseen_shows_its_validation_and_can_be_judged_later(bars, tmp_path):
+def test_a_run_that_left_its_holdout_unseen_shows_its_validation_and_no_resume_spends_it(bars, tmp_path):
     run = run_here("train", tiny(bars, tmp_path, "--no-holdout", "--bar=5m", *sets(train__epochs=2)))
     explored, resume = run.succeeded().summary, ["--out", tmp_path, "--resume"]
     assert explored["validation"]["sharpe"] == pytest.approx(explored["trials"][0]["score"])
     assert all(words in run.output for words in ("Trial 000 on validation", "Baselines:", FLATTERED))
     assert FLATTERED in run.folder.report_file.read_text()
-    assert "already complete" in run_here("train", [*resume, "--no-holdout"]).succeeded().output
-
-    judged = run_here("train", resume).succeeded().summary
-    assert (judged["trials"], judged["validation"]) == (explored["trials"], None)
-    assert explored["validation"]["end"] <= judged["holdout"]["start"]
-    assert run.folder.read_plan()["holdout"]["start"] == judged["holdout"]["start"]
-    page = run.folder.report_file.read_text()
-    assert "Verdict: too little data" in page and FLATTERED not in page
+    assert "already complete" in run_here("train", resume).succeeded().output
+    assert run.folder.read_summary()["holdout"] is None
 
 
 def test_other_prices_in_the_holdout_change_no_trial_score_or_winner(search, tmp_path):

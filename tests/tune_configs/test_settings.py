@@ -169,19 +169,6 @@ def test_a_resume_insists_on_a_gpu_only_if_it_says_so_itself(tmp_path):
     assert request(*shlex.split(first.resume_command)[3:]).settings.resources.device == "cuda"
 
 
-def test_only_a_complete_run_is_given_the_holdout_that_it_left_unseen(tmp_path):
-    def request(*flags):
-        return read_request("train", parser_for("train", None).parse_args([f"--out={tmp_path}", *flags]))
-
-    first = request("--no-holdout")
-    first.folder.write_plan(first.recorded() | {"holdout": None})
-    first.folder.write_summary({"status": "stopped"})
-    assert not request("--resume").judges_holdout
-    first.folder.write_summary({"status": "complete"})
-    assert request("--resume").judges_holdout
-    assert not request(*shlex.split(first.resume_command)[3:]).judges_holdout
-
-
 def test_no_setting_is_dead():
     packages = ("algos", "callbacks", "envs", "evaluation", "ops", "tune_configs")
     source = "".join(file.read_text() for package in packages for file in (ROOT / package).rglob("*.py"))

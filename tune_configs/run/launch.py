@@ -21,7 +21,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
 from tune_configs.run.jobs import fitted, require_working_code
 from tune_configs.run.pipeline import Pipeline
-from tune_configs.run.plan import introduce, plan_of, planned_holdout, prepared
+from tune_configs.run.plan import introduce, plan_of, prepared
 from tune_configs.run.request import Request
 from tune_configs.run.summary import show
 from tune_configs.run.supervisor import Supervisor
@@ -96,7 +96,6 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
             keep_code(request.code, folder.path)
         keep_market(folder, loaded)
         if plan:
-            plan = plan | {"holdout": plan["holdout"] or planned_holdout(request, market, windows)}
             folder.write_plan(plan | {name: request.recorded()[name] for name in ("settings", "refit")})
         with supervisor.running() as monitor, stop.on_signals():
             terminal.log_to(folder.log_file)
@@ -146,8 +145,8 @@ def _resumed(request: Request, plan: dict[str, Any], terminal: Terminal) -> Univ
 
 def _finished(request: Request) -> dict[str, Any] | None:
     """The summary, if the run has done all that is asked."""
-    if not request.folder.is_complete():
+    folder = request.folder
+    if not folder.summary_file.exists():
         return None
-    summary = request.folder.read_summary()
-    asked = request.judges_holdout, request.refits
-    return summary if (bool(summary["holdout"]), bool(summary["refit"])) == asked else None
+    summary = folder.read_summary()
+    return summary if summary["status"] == "complete" and bool(summary["refit"]) == request.refits else None

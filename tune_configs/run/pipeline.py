@@ -127,7 +127,7 @@ class Pipeline:
         return {"alarms": [*of_trials, *beat.alarms], "cost": beat.cost}
 
     def _winner_is_chosen(self) -> bool:
-        return self.folder.policy_file.exists() or not all(map(is_candidate, self.records))
+        return not all(map(is_candidate, self.records))
 
     def _trials(self) -> list[TrialRecord]:
         return [record for record in self.records.values() if is_candidate(record.id)]

@@ -43,6 +43,7 @@ def prepared(market: Universe, settings: RunSettings, windows: Split) -> Univers
 
 
 def plan_of(request: Request, market: Universe, settings: RunSettings, windows: Split) -> dict[str, Any]:
+    start, end = market.span(*windows.holdout)
     return {
         **{name: market.description.get(name) for name in (*DATA_FACTS, "fingerprint")},
         "simulated": market.simulated,
@@ -50,17 +51,12 @@ def plan_of(request: Request, market: Universe, settings: RunSettings, windows: 
         "calendar": market.description.get("calendar", {}),
         "started": iso(time.time_ns()),
         "folds": windows.fold_times(market),
-        "holdout": planned_holdout(request, market, windows),
+        "holdout": {"start": start, "end": end} if request.judges_holdout else None,
         "batch_size": settings.learner.batch_size,
         **(recorded := request.recorded()),
         "source": recorded["source"] | {"rolls": _rolls_as_times(request.source, market)},
         "auto_rolls": [*filter(is_auto, request.source.rolls)],
     }
-
-
-def planned_holdout(request: Request, market: Universe, windows: Split) -> dict[str, str] | None:
-    start, end = market.span(*windows.holdout)
-    return {"start": start, "end": end} if request.judges_holdout else None
 
 
 def _rolls_as_times(source: Source, market: Universe) -> list[str]:

@@ -60,8 +60,6 @@ class Request:
         out = [self.mirror.bucket.uri, *self.mirror.bucket.flags] if self.mirror else [str(self.folder.path)]
         address = ["--address", self.address] if self.address else []
         flags = ["--out", *out, "--resume", *address]
-        if not self.judges_holdout:
-            flags.append("--no-holdout")
         if (at_end := self.settings.cost.pod_at_end) != "keep":
             flags += ["--set", f"{POD_AT_END}={at_end}"]
         if self.settings.resources.device == "cuda":
@@ -134,8 +132,7 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
         source = with_flags(_SOURCE.validate_python(plan["source"]), args)
     if args.rules:
         settings, source = _with_rules(args.rules, settings, source, is_resumed=bool(plan))
-    is_exploring = plan and plan["holdout"] is None and not folder.is_complete()
-    if args.refit and (args.no_holdout or is_exploring):
+    if args.refit and (args.no_holdout or (plan and plan["holdout"] is None)):
         raise RunError("--refit trains on the holdout's bars, which --no-holdout leaves unseen. Choose one.")
     if plan is None:
         if not source.paths and settings.learner.kind == "forecast":  # the others need the loud market
@@ -146,9 +143,9 @@ def read_request(command: str, args: argparse.Namespace) -> Request:
         )
 
     _require_same(flatten(build(plan["settings"])), flatten(settings))
-    judges_holdout = not (args.no_holdout or is_exploring)
-    if plan["holdout"] and args.no_holdout:
-        raise RunError("Cannot resume with --no-holdout: the run has been given its holdout. Leave it out.")
+    judges_holdout = plan["holdout"] is not None
+    if judges_holdout and args.no_holdout:
+        raise RunError("Cannot resume with --no-holdout: the run began without it. Leave it out.")
     return Request(
         command,
         settings,

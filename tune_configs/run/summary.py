@@ -95,7 +95,7 @@ def show(summary: dict[str, Any], folder: RunFolder, terminal: Terminal) -> None
             terminal.say("\n".join(result_lines(validation, f"Trial {best['id']} on validation")))
             if difference := score_sentence(validation, best["score"]):
                 terminal.say(difference)
-        terminal.say("The holdout was left unseen. For a verdict, resume the run without --no-holdout.")
+        terminal.say("The holdout was left unseen. For a verdict, run it again without --no-holdout.")
     for suggestion in summary.get("suggestions", ()):
         terminal.say(f"Next: {suggestion}")
     if refit := summary["refit"]:
