@@ -112,7 +112,9 @@ class FaintMarket:
         for attempt in range(40):
             task = cls(faint.planted(noise, edge, seed), edge)
             # A loud edge feeds itself, so that its ratio jumps with the strength and may skip the mark.
-            if abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < (0.02 if attempt < 30 else 0.1):
+            if abs((found := task.score(task.best[first:])[0]) / sharpe - 1) < (
+                0.02 if attempt < 30 else 0.1
+            ):
                 return task
             power = 0.9 / (1 + attempt // 10)  # a strong trend feeds itself, and a full step overshoots
             edge = replace(edge, strength=edge.strength * ((sharpe + 0.8) / (found + 0.8)) ** power)

@@ -9,10 +9,10 @@ import torch
 
 from algos.calibration import LEVELS
 from algos.forecast.distribution import Distribution
+from algos.forecast.expected_size import expected_size
 from algos.forecast.fitting import new_network
 from algos.forecast.outcomes import outcomes_of, units
 from algos.formulas import two_hot
-from benchmarks.expected_size import expected_size
 from benchmarks.in_process import settings_of
 from benchmarks.league.real import NQ, WINDOWS
 from data.commands import run
@@ -66,7 +66,7 @@ def scored(universe: Universe) -> tuple[dict[str, Floats], dict[str, Floats], In
         train, test = (outcomes.known_in(pool, pool.pieces(part)) for part in (fold.train, window))
         reader = network.reader(job.members.rows(fold=index)[0])
         forecasts = {HEAD: reader.distribution(features[test], slot[test])}
-        sizes = {"The expected size": expected_size(pool.market_rules[0], moves)}
+        sizes = {"The expected size": expected_size(pool.market_rules[0]).astype(np.float64)}
         for name, size in (sizes | _from_arch(moves, unit, slot.numpy(), train)).items():
             scale = torch.from_numpy(size).float()
             scale *= (move / scale)[train].clamp(-4, 4).std()

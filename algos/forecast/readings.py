@@ -69,7 +69,7 @@ def forecasts_at(
 @dataclass(frozen=True)
 class Reader:
     scaler: Scaler
-    head: SpreadHead | None  # without one, every move is taken to be alike
+    head: SpreadHead | None  # without one, every move has the same risk, and no stop is foreseen
     forecasters: Sequence[Forecaster]  # none behind a gate that is shut
     log_histogram: Tensor  # [atoms]
     usual_variance: Tensor  # []
@@ -89,18 +89,22 @@ class Reader:
 
     def at(self, rules: Rules, closes: Integers, slot: Tensor, taught: Tensor | None = None) -> Tensor:
         """[closes, READINGS]. They rise. The forecasters count alike, or with `taught` that one alone."""
-        features, readings = rules.market.features, self._neutral(len(closes))
-        distances = exit_distances(rules, closes)
-        for start in range(0, len(closes) if self.head else 0, CHUNK):
-            rows = slice(start, start + CHUNK)
-            move = self.distribution(features[closes[rows]], slot[rows])
-            self._write_risk(move, readings[rows])
-            if distances is not None:
-                stop, target = torch.from_numpy(distances[:, rows]).to(readings)
-                readings[rows, SURVIVAL] = move.survival(stop, target, self.bet_decisions)
+        features = rules.market.features
+        readings = self.of_risk(rules, closes, features[closes], slot)
         if self.forecasters and len(closes):
             found = forecasts_at(self.forecasters, self.scaler, features, closes)
             readings[:, LEARNED] = found.mean(0) if taught is None else found.gather(0, taught[None])[0]
+        return readings
+
+    def of_risk(self, rules: Rules, closes: Integers, features: NDArray, slot: Tensor) -> Tensor:
+        """Likewise from these `features` [closes, features], but with nothing LEARNED."""
+        readings, distances = self._neutral(len(closes)), exit_distances(rules, closes)
+        for start in range(0, len(closes) if self.head else 0, CHUNK):
+            rows = slice(start, start + CHUNK)
+            self._write_risk(move := self.distribution(features[rows], slot[rows]), readings[rows])
+            if distances is not None:
+                stop, target = torch.from_numpy(distances[:, rows]).to(readings)
+                readings[rows, SURVIVAL] = move.survival(stop, target, self.bet_decisions)
         return readings
 
     def of_windows(self, features: Tensor, slot: Tensor) -> Tensor:

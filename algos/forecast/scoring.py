@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from algos.forecast.expected_size import expected_size
 from algos.forecast.network import ForecastNetwork
 from algos.forecast.outcomes import market_outcomes, units
-from algos.forecast.readings import READINGS, by_market, forecasts_at
+from algos.forecast.readings import LEARNED, READINGS, by_market, forecasts_at
 from algos.scoring import Ensemble, Observations, Predictions, sampled
 from algos.settings import AgentSettings
 from data.rolling import Integers
@@ -54,18 +55,22 @@ class ForecastEnsemble(Ensemble):
     def shuffled(
         self, seen: Observations, pool: Pool, closes: Integers, sources: Integers, columns: list[int]
     ) -> Observations:
-        """The forecasters see the change, in their whole windows. The risk stays as it was."""
+        """The head sees the change too, and the forecasters do in their whole windows."""
         seen, reader = super().shuffled(seen, pool, closes, sources, columns), self._reader
-        if reader.forecasters and reader.scaler.gain[columns].any():
-            for _, first, rows in by_market(pool, closes):
-                back = np.arange(reader.window)
-                bars, last = np.unique((closes[rows, None] - back).clip(min=first), return_index=True)
-                features, moved = pool.market.features[bars], (sources[rows, None] - back).clip(min=first)
-                features[:, columns] = pool.market.features[moved.ravel()[last, None], columns]
-                found = forecasts_at(
-                    reader.forecasters, reader.scaler, features, bars.searchsorted(closes[rows])
-                )
-                seen[rows, -1] = found.mean(0).cpu().numpy()
+        if not reader.scaler.gain[columns].any():
+            return seen
+        for own, first, rows in by_market(pool, closes):
+            features, slot = seen[rows, : self.network.features], self._slot(seen[rows])
+            readings = reader.of_risk(own, closes[rows] - first, features, slot)
+            if reader.forecasters:
+                ends = closes[rows], sources[rows]
+                windows, moved = ((end[:, None] - np.arange(reader.window)).clip(min=first) for end in ends)
+                bars, place = np.unique(windows, return_index=True)
+                features = pool.market.features[bars]
+                features[:, columns] = pool.market.features[moved.ravel()[place, None], columns]
+                found = forecasts_at(reader.forecasters, reader.scaler, features, bars.searchsorted(ends[0]))
+                readings[:, LEARNED] = found.mean(0)
+            seen[rows, -READINGS:] = readings.cpu().numpy()
         return seen
 
     def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
@@ -107,9 +112,10 @@ class ForecastEnsemble(Ensemble):
             return None
         seen = self.observations(rules, closes)
         forecast = self._moves(self._for_members(seen))[..., 0].mean(0)
-        move = self._reader.distribution(seen[:, : self.network.features], self._slot(seen)).with_mean(
-            forecast
-        )
+        move = self._reader.distribution(seen[:, : self.network.features], self._slot(seen))
+        if not self._reader.head:
+            move = move._replace(scale=torch.from_numpy(expected_size(rules)[closes]).to(forecast))
+        move = move.with_mean(forecast)
         unit, support = self.unit_usd(rules, closes), move.scale.outer(move.support).cpu().numpy()
         expected, realised = forecast.cpu().numpy() * unit, outcomes.move[closes] * unit
         return Predictions(expected, realised, support * unit[:, None], move.mass.cpu().numpy())
@@ -117,7 +123,7 @@ class ForecastEnsemble(Ensemble):
     @property
     def microseconds(self) -> float:
         weights = self.network.forecaster_weights[0].numel() if self._reader.forecasters else 0
-        return 0.3 * len(self.members) + weights / 3000
+        return 0.3 * (len(self.members) + bool(self._reader.head)) + weights / 3000
 
     def _slot(self, seen: Observations) -> torch.Tensor:
         return self.network.slot(torch.from_numpy(seen).to(self.network.mean))

@@ -5,12 +5,14 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from algos.forecast.cross_fitting import CrossFitting, Trial
 from algos.forecast.descent import flat_weights, seeded
 from algos.forecast.distribution import Distribution
+from algos.forecast.expected_size import expected_size
 from algos.forecast.memory import Memory
 from algos.forecast.network import CROSS_FOLDS, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of
@@ -119,7 +121,6 @@ class WindowStudy:
         sample, network = self._sample[0], self._network
         is_own = torch.tensor([name not in _OF_PEERS for name in self._pool.market.feature_names])
         is_read, move = (is_own & ~sample.is_slow()[1:]).float(), sample.standard_return
-        weights, scale, variance = torch.zeros(0), sample.noise, sample.noise
         if network.shape["spread_hidden"]:
             head, scaler = network.new_head(self._seed), self._scaler(is_read)
             with seeded(self._seed):
@@ -131,6 +132,9 @@ class WindowStudy:
                 *map(torch.cat, zip(*(head(scaler(raw), slot) for raw, slot in chunks), strict=True))
             )
             weights, scale, variance = flat_weights(head), moves.scale, moves.variance()
+        else:
+            sizes = np.concatenate([*map(expected_size, self._pool.market_rules)])
+            weights, scale, variance = torch.zeros(0), torch.from_numpy(sizes[self._sample[1]]), sample.noise
         # Mirrored, so that a drift too must be learned, and be selected.
         counts = sum(
             two_hot(part, network.support).sum(0) for part in (move / scale).split(CHUNK)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.forecast.expected_size import expected_size
 from algos.forecast.network import CROSS_FOLDS, ForecastNetwork
 from algos.forecast.sample import moments_of
 from algos.job import Job
@@ -63,11 +64,14 @@ def _states(network: ForecastNetwork, member: int, tensors: TensorRules, bars: i
     pool, network, parts = tensors.rules, network.of_members([member]), []
     moments_ns, reader = torch.tensor(moments_of(pool), device=tensors.device), network.reader(0)
     for rules, first in zip(pool.market_rules, pool.starts, strict=True):
+        sizes = None if reader.head else torch.from_numpy(expected_size(rules))
         for start in range(first, end := min(first + len(rules.market), bars), _CHUNK):
             closes = np.arange(start, min(start + _CHUNK, end))
             bar = torch.from_numpy(closes).to(tensors.device)
             seen, period = tensors.observe(tensors.new_state(bar, bar)), network.period(moments_ns[bar])[0]
             readings = reader.at(rules, closes - first, network.slot(seen), period % CROSS_FOLDS)
+            if sizes is not None:
+                readings[:, 0] = sizes[closes - first]
             state = network.state(torch.cat((seen, readings), -1)[None])
             known = state.slot[0], state.cost[0], network.memory[0, period]
             parts.append(torch.column_stack((*known, readings[:, :-1], state.signals[0])))

@@ -20,7 +20,7 @@ def q_values_then(old, seen, state):
     """The signals, the slot and the cost are worked out as they were."""
     standard = ((seen - old["mean"]) / old["deviation"])[..., :FEATURES]
     linear = torch.nn.functional.pad(standard, (1, 0), value=1.0) @ old["linear_weight"] * old["linear_prior"]
-    parts, cost = 20 * state.signals * old["signal_weight"], state.cost[..., None]
+    parts, cost = 20 * state.signals[..., :-1] * old["signal_weight"], state.cost[..., None]
     forecast, (size, usual_cost) = 20 * linear + parts.sum(-1, keepdim=True), old["typical"][0, 0]
     inputs = torch.cat((forecast / size, 4 * forecast / cost, (cost / usual_cost).log(), parts / size), -1)
     hidden = (
