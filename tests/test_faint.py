@@ -146,12 +146,12 @@ def test_horizons_hours_and_signs_follow_the_seed():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("name", "least"), [("reversion", 0.8), ("clock", 0.4)])
-def test_a_run_finds_an_edge_with_the_evidence_of_a_sharpe_ratio_of_three_over_five_years(name, least):
-    task = FaintMarket.of(name, 3 * (1390 / 200) ** 0.5, seed=0)
-    assert task.share(task.best[-5000:]) == 1
-    traded = trained(task, ["--profile=local", "--set=holdout.seeds=1", "--set=learner.batch_size=512"])
-    assert task.share(traded.position) > least
+@pytest.mark.parametrize(("name", "seeds", "least"), [("reversion", 3, 0.85), ("clock", 1, 0.4)])
+def test_a_run_finds_an_edge_with_the_evidence_of_a_sharpe_ratio_of_three_over_five_years(name, seeds, least):
+    tasks = [FaintMarket.of(name, 3 * (1390 / 200) ** 0.5, seed) for seed in range(seeds)]
+    assert tasks[0].share(tasks[0].best[-5000:]) == 1
+    flags = ["--profile=local", "--set=holdout.seeds=1", "--set=learner.batch_size=512"]
+    assert np.mean([task.share(trained(task, flags).position) for task in tasks]) > least
 
 
 def test_the_correlated_markets_are_as_they_are_described():
