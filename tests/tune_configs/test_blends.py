@@ -152,7 +152,8 @@ def test_a_blend_reaches_the_policy_best_toml_the_holdout_and_a_retraining(
     again = request("--config", folder.best_settings_file, command="walk_forward").settings
     assert again.learner == policy.info.settings.learner
 
-    summary = run_here("hyperopt", ["--out", folder.path, "--resume"]).succeeded().summary
+    outcome = run_here("hyperopt", [*flags, "--out", tmp_path / "judged"]).succeeded()
+    summary, folder = outcome.summary, outcome.folder
     assert (summary["blend"], len(summary["holdout"]["seeds"])) == (["001", "000"], 4)
     fades = (Policy.load(folder.policy_file).weights["memory"][:, 0] < 0.2).tolist()
     assert fades == [True, False, True, False]

@@ -15,6 +15,7 @@ from tune_configs.settings.schema import RunSettings
 
 LEAST_MARGIN = 1.0  # standard errors
 LEAST_LEAD = 0.05  # in score. Trials that differ in a few sessions have tiny errors, which mean little
+HALF_LIFE = "learner.half_life_years"  # a short one loses most of the evidence, so only a winner changes it
 PARTS = 10  # to which the validation sessions are dealt in turn, for the evidence
 
 
@@ -94,5 +95,5 @@ def validation_usd(trial: TrialRecord) -> NDArray[np.float64]:
 
 
 def _shared(trial: TrialRecord) -> dict[str, Any]:
-    """The searched settings that all members of one policy have in common."""
-    return {name: value for name, value in trial.params.items() if name not in PRIORS}
+    """The searched settings that all members of a blend have in common."""
+    return {name: value for name, value in trial.params.items() if name not in PRIORS or name == HALF_LIFE}
