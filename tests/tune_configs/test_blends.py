@@ -82,6 +82,17 @@ def test_no_trial_joins_that_has_another_env_was_stopped_repeats_another_or_has_
     assert traded([first, second, third], **{"search.keep_weights": 2}) == [0, 1]
 
 
+def test_only_a_winner_brings_another_half_life():
+    def with_half_lives(*gains):
+        records = trials(*gains)
+        for record, years in zip(records, (0, 0.1, 0, 0.1), strict=True):
+            record.params["learner.half_life_years"] = years
+        return traded(records)
+
+    assert with_half_lives(0, 0.8, 0.6, 0.5) == [0, 2]
+    assert with_half_lives(0, 1.7, 1.8, 2) == [3, 1]
+
+
 def test_a_blend_has_each_trials_priors_and_as_many_seeds_for_each():
     choice = Choice.of(ranking(**{"learner.rule_trust": 3}), trials(0, 0.8))
     settings = changed(choice.ranking.settings, choice.params)
