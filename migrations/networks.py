@@ -47,5 +47,6 @@ def _buffers(network: dict[str, Tensor]) -> dict[str, Tensor]:
         "spread_weights": torch.zeros(members, 0),
         "forecaster_weights": torch.zeros(members, CROSS_FOLDS, 0),
         "gate": torch.zeros(members, 3),
+        "trade_decisions": torch.ones(members),
         "usual_variance": torch.ones(members),
     }

@@ -88,10 +88,8 @@ def _fit(
 
     network.first_ns[members] = torch.from_numpy(periods_of(pool, rows))
     study = WindowStudy(network, members[0], pool, window, job)
-    spread, (found, forecasters, usual_variance) = (
-        study.spread(),
-        study.weighed(priors, float(np.median(costs))),
-    )
+    found, forecasters, usual_variance, trade_decisions = study.weighed(priors, float(np.median(costs)))
+    spread, network.trade_decisions[members] = study.spread(), trade_decisions
     network.is_read[members], network.spread_weights[members] = spread.is_read, spread.weights
     network.log_histogram[members], network.usual_variance[members] = spread.log_histogram, usual_variance
     _set_priors(network, members, found)

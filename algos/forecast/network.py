@@ -88,6 +88,7 @@ class ForecastNetwork(Network, kind="forecast"):
     forecaster_weights: Tensor  # [members, CROSS_FOLDS, weights] likewise
     gate: Tensor  # [members, 3] its t-value, weight and size, as in `Gate`
     usual_variance: Tensor  # [members] of the moves that it has a view on
+    trade_decisions: Tensor  # [members] over which a stop may be touched
 
     def __init__(
         self,
@@ -153,6 +154,7 @@ class ForecastNetwork(Network, kind="forecast"):
             ),
             "gate": (3,),
             "usual_variance": (),
+            "trade_decisions": (),
         }.items():
             self.register_buffer(name, torch.zeros(members, *size))
         self.register_buffer("factors", torch.zeros(members, 1, 2 * terms, dtype=torch.int64))
@@ -195,7 +197,7 @@ class ForecastNetwork(Network, kind="forecast"):
             self.log_histogram[member, 0],
             self.usual_variance[member],
             self.shape["tail_aversion"],
-            (1, *HORIZONS)[int(self.bet_weight[member].argmax())],
+            int(self.trade_decisions[member]),
         )
 
     def with_readings(self, observation: Tensor, earlier: Tensor | None = None) -> Tensor:

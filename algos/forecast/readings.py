@@ -74,7 +74,7 @@ class Reader:
     log_histogram: Tensor  # [atoms]
     usual_variance: Tensor  # []
     tail_aversion: float
-    bet_decisions: int
+    trade_decisions: int
 
     @property
     def window(self) -> int:
@@ -104,7 +104,7 @@ class Reader:
             self._write_risk(move := self.distribution(features[rows], slot[rows]), readings[rows])
             if distances is not None:
                 stop, target = torch.from_numpy(distances[:, rows]).to(readings)
-                readings[rows, SURVIVAL] = move.survival(stop, target, self.bet_decisions)
+                readings[rows, SURVIVAL] = move.survival(stop, target, self.trade_decisions)
         return readings
 
     def of_windows(self, features: Tensor, slot: Tensor) -> Tensor:

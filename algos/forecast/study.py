@@ -14,7 +14,7 @@ from algos.forecast.descent import flat_weights, seeded
 from algos.forecast.distribution import Distribution
 from algos.forecast.expected_size import expected_size
 from algos.forecast.memory import Memory
-from algos.forecast.network import CROSS_FOLDS, ForecastNetwork
+from algos.forecast.network import CROSS_FOLDS, HORIZONS, ForecastNetwork
 from algos.forecast.outcomes import extent_of, outcomes_of
 from algos.forecast.priors import known_of
 from algos.forecast.readings import CHUNK, Scaler
@@ -50,6 +50,7 @@ class Findings(NamedTuple):
     weighed: Weighed
     forecasters: list[Tensor]  # the weights of those that were tried
     usual_variance: float
+    trade_decisions: int  # over which a stop may be touched
 
 
 class WindowStudy:
@@ -64,7 +65,7 @@ class WindowStudy:
         return self._once(self._spread)
 
     def weighed(self, priors: PriorSettings, cost: float) -> Findings:
-        """A blend has the forecasters and the usual variance of its first priors, and so one reader."""
+        """A blend has the forecasters and the last two fields of its first priors, and so one reader."""
         learner, pool = self._job.settings.learner, self._pool
         first = None if priors == learner.priors_of(0) else self.weighed(learner.priors_of(0), cost)
         taught_by = first and first.weighed.memory
@@ -83,11 +84,11 @@ class WindowStudy:
             found = weighed(sample, known, learner.signals, priors, cost, pool.terms.only, learn)
             counts = found.view.double() ** 2 + 1e-30
             usual_variance = float(counts @ self.spread().variance.double() / counts.sum())
-            return Findings(found, weights, usual_variance)
+            return Findings(found, weights, usual_variance, (1, *HORIZONS)[found.promise.horizon])
 
         believed = priors.doubt, priors.rule_trust, priors.half_life_years, priors.horizon
         found = self._once(findings, self._kind, believed, learner.signals, learner.library, given, taught_by)
-        return found._replace(usual_variance=(first or found).usual_variance)
+        return Findings(*found[:2], *(first or found)[2:])
 
     @property
     def _kind(self) -> type | None:
@@ -120,7 +121,8 @@ class WindowStudy:
         """A network would learn the date from a slow feature. Peers are not known while a feed warms up."""
         sample, network = self._sample[0], self._network
         is_own = torch.tensor([name not in _OF_PEERS for name in self._pool.market.feature_names])
-        is_read, move = (is_own & ~sample.is_slow()[1:]).float(), sample.standard_return
+        varies = sample.raw.amax(0) > sample.raw.amin(0)  # or its weights would stay as they were drawn
+        is_read, move = (is_own & (varies & ~sample.is_slow())[1:]).float(), sample.standard_return
         if network.shape["spread_hidden"]:
             head, scaler = network.new_head(self._seed), self._scaler(is_read)
             with seeded(self._seed):

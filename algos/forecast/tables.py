@@ -26,7 +26,7 @@ STATE_COLUMNS = (
 _CHUNK = 4096
 _READ_FROM = (
     *("mean", "deviation", "factors", "shapes", "hours", "first_ns", "memory"),
-    *("is_read", "spread_weights", "forecaster_weights", "usual_variance"),
+    *("is_read", "spread_weights", "forecaster_weights", "usual_variance", "trade_decisions"),
 )
 _LAST: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary()
 
@@ -34,7 +34,7 @@ _LAST: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary(
 def states_of(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Tensor:  # [members, bars, state]
     """The trials of a search often have the same, so the last is kept. Do not write to it."""
     bars = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
-    fitted = *(getattr(network, name) for name in _READ_FROM), network.bet_weight.argmax(1)
+    fitted = [getattr(network, name) for name in _READ_FROM]
     members = [
         tuple(tensor[member].cpu().numpy().tobytes() for tensor in fitted)
         for member in range(len(network.mean))

@@ -34,10 +34,8 @@ RECENT_BARS = 64  # the book's features read 60, and the hours and the decision 
 
 class History:
     def __init__(self, strategy: Strategy, traded: MarketInfo, bar_ns: int, own: SharedInputs) -> None:
-        self._window = strategy.ensembles[-1].window if strategy.ensembles else 1
-        tick_size = traded.contract.tick_size
-        self._recent_bars = max(RECENT_BARS, strategy.history_bars, self._window)
-        self._strategy, self._traded, self._bar_ns, self._own = strategy, traded, bar_ns, own
+        self.use(strategy)
+        self._traded, self._bar_ns, self._own, tick_size = traded, bar_ns, own, traded.contract.tick_size
         reads_book, reads_sessions = (
             not bounds.keys().isdisjoint(strategy.feature_names) for bounds in (BOOK_BOUNDS, ADDED_BOUNDS)
         )
@@ -50,6 +48,11 @@ class History:
         self._carry = CarryWatch()
         self.has_roll_moves = False  # whether its source gives any, as a `Market` with a `roll_move` does
 
+    def use(self, strategy: Strategy) -> None:
+        """A later one differs from the first only in what it has learned, which may open its gate."""
+        self._strategy, self._window = strategy, strategy.ensembles[-1].window if strategy.ensembles else 1
+        self._recent_bars = max(RECENT_BARS, strategy.history_bars, self._window)
+
     def __len__(self) -> int:
         return len(self._rows)
 
@@ -58,7 +61,7 @@ class History:
         """The user's features get all there are, unless they were measured to read fewer intraday bars."""
         measured = self._bar_ns < DAY_NS and self._strategy.inputs.own_history_bars
         read = (measured or 2**62) if self._own.features else LOOKBACK
-        return max(read, self._recent_bars)
+        return max(read + self._window - 1, self._recent_bars)
 
     @property
     def times(self) -> Integers:
@@ -92,6 +95,8 @@ class History:
     def add(self, rows: ArrayLike, is_warm_up: bool = False) -> None:
         """Bars at which nothing is decided. Those that a network's window will hold get their features."""
         rows = np.asarray(rows, np.int64).reshape(-1, self._rows.shape[1])
+        if is_warm_up:
+            self._carry.warm_up(self._bars(rows))
         unseen = max(len(rows) - self._window + 1, 0)
         if unseen:
             self._add(rows[:unseen], is_warm_up)
@@ -184,10 +189,18 @@ class History:
                 f"The policy's features look back up to {needed} sessions, and it has seen fewer. Warm it up "
                 "with that many, or it may trade otherwise than a backtest of a longer file."
             )
-        elif len(self) < LOOKBACK and not {*BOUNDS}.isdisjoint(strategy.feature_names):
+        elif len(self) < (read := LOOKBACK + self._window - 1) and not {*BOUNDS}.isdisjoint(
+            strategy.feature_names
+        ):
             yield (
-                f"The policy's features look back up to {LOOKBACK:,} bars, and it has seen {len(self):,}. "
+                f"The policy's features look back up to {read:,} bars, and it has seen {len(self):,}. "
                 "Warm it up with that many, or it may trade otherwise than a backtest of a longer file."
+            )
+        known = np.count_nonzero(~np.isnan(self._features[-self._window :]).all(1))
+        if known < self._window - 1:
+            yield (
+                f"The policy's network reads the last {self._window} bars, and has the features of {known}. "
+                "Until it has seen the others, it may trade otherwise than a backtest."
             )
         library, needed = self._own.library, max((rule.sessions for rule in self._own.rules), default=0)
         if library and library.sessions(self._traded.symbol) < needed:
@@ -226,9 +239,7 @@ class History:
         bars = self._bars(rows)
         if self._own.library:
             self._own.library.add(bars)
-        if is_warm_up:
-            self._carry.warm_up(bars)
-        else:
+        if not is_warm_up:
             self._carry.add(bars.carry.item())
 
     def _keep(self, features: NDArray[np.float32]) -> None:

@@ -123,10 +123,10 @@ class LivePolicy:
         """Earlier bars, oldest first, each as `on_bar`'s arguments.
 
         The first set of features reads the last 1,441 bars, the second up to 252 sessions, and the library's
-        rules all there are. The book is read for the last 60 bars, and older ones may leave it out. For a
-        restart without a saved state, give the time of the first bar that `on_bar` ever had as
-        `trading_since`: the account is then rebuilt. Without either, a policy with a daily limit stays flat
-        for a session that has begun already.
+        rules all there are. The book is read for the last 60 bars, and older ones may leave it out. A network
+        over a window needs so many more of each. For a restart without a saved state, give the time of the
+        first bar that `on_bar` ever had as `trading_since`: the account is then rebuilt. Without either, a
+        policy with a daily limit stays flat for a session that has begun already.
         """
         trader, reader, rows = self._trader, self._reader, []
         if trader.bars_traded:

@@ -138,6 +138,7 @@ class Desk:
         self.strategy = strategy
         for trader in self.traders.values():
             trader.strategy = strategy
+            trader.history.use(strategy)
 
     def is_between_sessions(self, bars: Sequence[FedBar]) -> bool:
         """Whether these bars begin a date, or leave no market inside a session."""

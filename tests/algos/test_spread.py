@@ -1,6 +1,7 @@
 """C51's distribution: its arithmetic, what the head learns, and what Q does with it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 from torch.testing import assert_close
 
 from algos.calibration import LEVELS, Calibration
+from algos.forecast import tables
 from algos.forecast.descent import seeded
 from algos.forecast.distribution import Distribution, support_of
 from algos.forecast.network import State, View
@@ -153,3 +155,19 @@ def test_aversion_to_the_tail_raises_the_risk_and_holds_less(policy):
 
     (plain, readings), (averse, feared) = with_aversion(0), with_aversion(100)
     assert (feared[:, RISK] >= readings[:, RISK]).all() and averse < 0.8 * plain
+
+
+def test_the_members_of_a_blend_read_a_bar_alike():
+    blend = [{"horizon": 1}, {"horizon": 64}]
+    job = forecast_job(env={"stop_loss_ticks": 8}, network={"ensemble": 2}, learner={"blend": blend})
+    first, second = loop_for(job).trainer.loss.states[..., tables.SCALE : tables.SIGNALS]
+    assert first[:, -1].mean() < 1 and torch.equal(first, second)
+
+
+def test_a_feature_that_never_moved_in_training_is_not_read():
+    features = market().features.copy()
+    features[: sessions(0, 3).end, 0] = 0
+    assert loop_for(forecast_job(), replace(market(), features=features)).network.is_read[0, :2].tolist() == [
+        0,
+        1,
+    ]

@@ -100,6 +100,9 @@ def test_a_network_over_a_window_repeats_the_backtest_after_a_warm_up_and_a_rest
     found, held = map(np.array, zip(*(scores[row] for row in closes), strict=True))
     accounts = rules.terms.new_account()._replace(position=held)
     assert ensemble.window == 64
+    short = LivePolicy(saved(policy), "ES", "1m")
+    short.warm_up(bars[:30])
+    assert any("last 64 bars" in doubt for doubt in short._trader.doubts())
     np.testing.assert_allclose(
         found, ensemble.scores(ensemble.observations(rules, closes, accounts)), 1e-5, 1e-6
     )
