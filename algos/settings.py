@@ -1,6 +1,6 @@
 """The settings of the network, the learner and the training loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -15,6 +15,12 @@ MOST_SEEDS = 64
 NotNegative = Annotated[float, Field(ge=0)]
 
 ONLY_READ_BY = {"classic": classic.READS, "forecast": forecast.READS}
+
+
+def _require_rising(schedule: Sequence[tuple[float, float]], name: str) -> None:
+    shares = [share for share, _ in schedule]
+    if shares != sorted(set(shares)):
+        raise ValueError(f"the shares of training in {name} must rise from pair to pair")
 
 
 class NetworkSettings(forecast.ForecastNetworkSettings):
@@ -64,9 +70,7 @@ class LearnerSettings(classic.ClassicSettings, forecast.ForecastSettings):
 
     @model_validator(mode="after")
     def _schedule_runs_forwards(self) -> Self:
-        shares = [share for share, _ in self.lr_schedule]
-        if shares != sorted(set(shares)):
-            raise ValueError("the shares of training in learner.lr_schedule must rise from pair to pair")
+        _require_rising(self.lr_schedule, "learner.lr_schedule")
         return self
 
 
@@ -95,9 +99,7 @@ class TrainSettings(Section):
 
     @model_validator(mode="after")
     def _exploration_runs_forwards(self) -> Self:
-        shares = [share for share, _ in self.exploration]
-        if shares != sorted(set(shares)):
-            raise ValueError("the shares of training in train.exploration must rise from pair to pair")
+        _require_rising(self.exploration, "train.exploration")
         return self
 
 

@@ -121,7 +121,7 @@ class ForecastNetwork(Network, kind="forecast"):
         self.trunk_inputs = trunk_inputs
         self.shape = shape | {"hidden": list(hidden), "columns": list(columns)}
         # It is kept, since another file, or an edit to this one, may take the name later.
-        self._forecaster_class = forecaster_class or FORECASTERS.get(forecaster, Forecaster)
+        self.forecaster_class = forecaster_class or FORECASTERS.get(forecaster, Forecaster)
         self.features, self.signals, self.gamma, self.max_position = features, signals, gamma, max_position
         self.classes, self.takes_orders = classes, actions < 2 * max_position + 1
         terms, inputs = signals * TERMS_A_SIGNAL, 1 + features
@@ -178,10 +178,10 @@ class ForecastNetwork(Network, kind="forecast"):
 
     def new_forecaster(self, seed: int = 0) -> Forecaster:
         with seeded(seed):
-            return self._forecaster_class(self.features)
+            return self.forecaster_class(self.features)
 
     def _like(self, members: int) -> Self:
-        return type(self)(members, **self.shape, forecaster_class=self._forecaster_class)
+        return type(self)(members, **self.shape, forecaster_class=self.forecaster_class)
 
     def scaler(self, member: int) -> Scaler:
         mean, deviation = (table[member, 0, : self.features] for table in (self.mean, self.deviation))

@@ -60,6 +60,7 @@ class WindowStudy:
         self._network, self._member, self._pool, self._window, self._job = network, member, pool, window, job
         self._seed, shape = job.seed("study"), network.shape
         self._asked = window, self._seed, shape["spread_hidden"], shape["atoms"]
+        self._kind = network.forecaster_class if network.has_forecaster else None
 
     def spread(self) -> Spread:
         return self._once(self._spread)
@@ -89,10 +90,6 @@ class WindowStudy:
         believed = priors.doubt, priors.rule_trust, priors.half_life_years, priors.horizon
         found = self._once(findings, self._kind, believed, learner.signals, learner.library, given, taught_by)
         return Findings(*found[:2], *(first or found)[2:])
-
-    @property
-    def _kind(self) -> type | None:
-        return type(self._network.new_forecaster()) if self._network.has_forecaster else None
 
     def _once(self, work: Callable[[], Found], *asked: Any) -> Found:
         done, key = _DONE.setdefault(self._pool, {}), (*self._asked, *asked)
