@@ -35,7 +35,7 @@ class Learner(NamedTuple):
     observer: Callable[[Any, TensorRules, Job], Observer]  # of a network, in training
     validator: type[Validator]
     ensemble: type[Ensemble]
-    cpu_batch: int  # beyond which a sample is no quicker on a CPU
+    batch_size: int  # unless one is set, or the windows are short
     bar_bytes: Callable[[Job, int], int]  # that it keeps of each bar, given the observation's size
     mostly_stays_out: bool  # at a Q of 0, so that neither is a sign of ill health
 
@@ -48,7 +48,7 @@ LEARNERS = {
         lambda *_: lambda observation, bar: observation,
         ClassicValidator,
         ClassicEnsemble,
-        cpu_batch=512,
+        batch_size=512,
         bar_bytes=lambda job, observation: 0,
         mostly_stays_out=False,
     ),
@@ -59,7 +59,7 @@ LEARNERS = {
         lambda *arguments: partial(with_readings, states_of(*arguments)),
         ForecastValidator,
         ForecastEnsemble,
-        cpu_batch=2048,
+        batch_size=2048,
         bar_bytes=forecast.bar_bytes,
         mostly_stays_out=True,
     ),

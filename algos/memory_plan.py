@@ -10,7 +10,6 @@ import torch
 from algos.job import Job
 from algos.learners import learner_of
 from algos.priorities import level_sizes
-from algos.settings import MAX_BATCH_SIZE
 from data.features.targets import TARGET_NAMES
 from data.universe import Universe
 from envs.ledger import Account, Bar, kept_fields
@@ -86,12 +85,10 @@ def plan(job: Job, market: Universe) -> Plan:
 
 def fit_to_device(job: Job, market: Universe, device: Device, trials: int = 1) -> Job:
     """`job` with its batch size chosen if unset. Refuses it if `trials` of it cannot share `device`."""
+    job = replace(job, settings=job.settings.updated("learner", batch_size=_batch_size(job)))
     budget = USABLE_SHARE * device.memory_bytes / trials - PROCESS_BYTES[device.kind]
-    for size in _batch_sizes(job, device):
-        sized = replace(job, settings=job.settings.updated("learner", batch_size=size))
-        needs = plan(sized, market)
-        if sum(needs) <= budget:
-            return sized
+    if sum(needs := plan(job, market)) <= budget:
+        return job
     parts = needs._asdict()
     largest = max(parts, key=parts.__getitem__)
     shared = f", or resources.max_concurrent_trials ({trials} trials share it)" if trials > 1 else ""
@@ -102,10 +99,9 @@ def fit_to_device(job: Job, market: Universe, device: Device, trials: int = 1) -
     )
 
 
-def _batch_sizes(job: Job, device: Device) -> list[int]:
-    """The one that is set, or else powers of two, largest first."""
+def _batch_size(job: Job) -> int:
+    """The device has no say: a larger batch makes fewer updates in an epoch, which learn less."""
     if job.settings.learner.batch_size:
-        return [job.batch_size]
-    most = learner_of(job.settings).cpu_batch if device.kind == "cpu" else MAX_BATCH_SIZE
-    largest = min(most, job.longest_window_bars // LEAST_UPDATES_PER_EPOCH)
-    return [size for size in (2**power for power in range(13, 5, -1)) if size <= largest] + [SMALLEST_BATCH]
+        return job.batch_size
+    most = max(job.longest_window_bars // LEAST_UPDATES_PER_EPOCH, SMALLEST_BATCH)
+    return min(learner_of(job.settings).batch_size, 2 ** (most.bit_length() - 1))

@@ -9,7 +9,6 @@ from algos.classic import settings as classic
 from algos.forecast import settings as forecast
 from envs.settings import EnvSettings, Section
 
-MAX_BATCH_SIZE = 8192  # of those chosen automatically
 MOST_SEEDS = 64
 
 NotNegative = Annotated[float, Field(ge=0)]
@@ -40,7 +39,7 @@ class LearnerSettings(classic.ClassicSettings, forecast.ForecastSettings):
     kind: Literal["classic", "forecast"] = "forecast"
     """`forecast` learns all actions from each bar, `classic` the one that it took."""
     batch_size: int | None = Field(None, ge=1, le=1_048_576)
-    """Transitions in one update of one member. Unset: chosen from the device and the data, 8192 at most."""
+    """Transitions in one update of one member. Unset: 2048 (classic: 512), or less for short windows."""
     updates_per_step: float = Field(1.0, ge=0.001, le=1000)
     """Updates for each step of the vector env."""
     lr: float = Field(3e-3, gt=0)

@@ -13,8 +13,8 @@ import torch
 
 from algos.devices import find_gpus
 from algos.job import Job
+from algos.learners import LEARNERS
 from algos.loop import Loop
-from algos.settings import MAX_BATCH_SIZE
 from benchmarks.figures import HEADINGS, Figure, in_turn, markdown, rate
 from benchmarks.planted import PlantedEdge, profile_settings
 from data.universe import as_universe
@@ -59,7 +59,7 @@ def core_loop(
             "production",
             kind=kind,
             network={"ensemble": members},
-            learner={"batch_size": MAX_BATCH_SIZE},
+            learner={"batch_size": LEARNERS[kind].batch_size},
             train={"fast": fast, "epochs": epochs},
         )
         pool = Pool(observed(as_universe(task.market), settings.env), settings.env)

@@ -21,7 +21,7 @@ from envs.rules import Window, observed
 from envs.vector import place
 
 BATCH, ENVS = 1024, 256  # of every racer
-FORECAST_BATCH = LEARNERS["forecast"].cpu_batch
+FORECAST_BATCH = LEARNERS["forecast"].batch_size
 NEVER = 10**6  # epochs: no validation, no saving, and a learning rate that stays put
 SESSIONS = 252
 _PRODUCTS = ("mm", "bmm", "mv", "addmm", "baddbmm")

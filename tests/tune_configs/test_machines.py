@@ -139,8 +139,8 @@ def batch_size(device, sharing=1, **flat):
     return fitted(settings, windows, market(160), machines).learner.batch_size
 
 
-def test_the_batch_size_follows_the_device_unless_it_is_set():
-    assert batch_size(CARD) == 8192
+def test_the_batch_size_is_the_same_on_a_gpu_as_on_a_cpu_unless_it_is_set():
+    assert batch_size(CARD) == batch_size(Device("cpu", 16 * 10**9)) == 2048
     assert batch_size(CARD, **{"learner.batch_size": 100}) == 100
 
 
