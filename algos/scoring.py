@@ -160,7 +160,7 @@ class Ensemble(ABC):
         """The scores, as [closes, positions, actions]."""
 
     def _for_members(self, seen: Observations) -> Tensor:  # [members, batch, observation]
-        return torch.from_numpy(seen).to(self.network.mean).expand(len(self.members), -1, -1)
+        return torch.as_tensor(seen).to(self.network.mean).expand(len(self.members), -1, -1)
 
     def _mean(self, score: Callable[[Tensor], Tensor], seen: Observations) -> NDArray[np.float32]:
         return self.members.fold_means(score(self._for_members(seen)))[0].float().cpu().numpy()

@@ -60,7 +60,7 @@ class Validator(ABC):
         self.graphed_steps: list[graphs.Graphed] = []
 
     @abstractmethod
-    def _ensemble(self, network: Any) -> Ensemble:
+    def _ensemble(self, network: Any, fold: int) -> Ensemble:
         """Of one fold's members."""
 
     def _orders(self, ensemble: Any, fold: int, rules: Rules, first: int, window: Window) -> Orders:
@@ -73,7 +73,7 @@ class Validator(ABC):
         pool, profits, rewards, found = self.tensors.rules, [], [], []
         predicted, share = [], CALIBRATED_DECISIONS / sum(fold.validation.bars for fold in self.job.folds)
         for index, (_, window) in enumerate(self.job.folds):
-            ensemble = self._ensemble(self.network.of_members(self.job.members.rows(fold=index)))
+            ensemble = self._ensemble(self.network.of_members(self.job.members.rows(fold=index)), index)
             orders, episodes = [], []
             for rules, first, rows in zip(pool.market_rules, pool.starts, pool.own_rows(window), strict=True):
                 answers = self._orders(ensemble, index, rules, first, rows)

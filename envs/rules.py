@@ -116,10 +116,13 @@ class Tables:
 
     def observations(self, bars: Integers, accounts: Account | None = None) -> NDArray[np.float32]:
         """At these closes, of `accounts` or of new ones."""
+        return np.hstack((self.market.features[bars], self.account_inputs_at(bars, accounts)), dtype="f4")
+
+    def account_inputs_at(self, bars: Integers, accounts: Account | None = None) -> NDArray:
+        """[bars, account features] the part of those observations that follows the features."""
         move, cost = self.seen
         inputs = self.account_features(accounts or self.terms.new_account(), move[bars], cost[bars])
-        columns = np.array(np.broadcast_arrays(bars, *inputs)[1:]).T
-        return np.hstack((self.market.features[bars], columns), dtype=np.float32)
+        return np.array(np.broadcast_arrays(bars, *inputs)[1:]).T
 
     def decided(self, window: Window) -> NDArray[np.bool_]:
         """Whether each bar's order comes from a new decision."""

@@ -53,7 +53,7 @@ class ClassicValidator(Validator):
         self._guesses = [(at[ran], held[ran]) for at, held, ran in zip(bar, wanted, running, strict=True)]
         return super().__call__()
 
-    def _ensemble(self, network: Network) -> ClassicEnsemble:
+    def _ensemble(self, network: Network, fold: int) -> ClassicEnsemble:
         return ClassicEnsemble(network, self.job.settings, len(self.tensors.rules.market_rules) > 1)
 
     def _orders(

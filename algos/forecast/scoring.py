@@ -1,9 +1,12 @@
 """The forecast learner as it trades. Of an account it reads the position alone, so it can answer ahead."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from algos.forecast.distribution import Distribution
 from algos.forecast.expected_size import expected_size
 from algos.forecast.network import ForecastNetwork
 from algos.forecast.outcomes import market_outcomes, units
@@ -19,6 +22,15 @@ from envs.sizing import Floats
 
 MOST_SCORES = 2**16  # in one batch
 RISK_POWER = 0.5  # about half of what sets one move's deviation apart lasts as long as a bet
+
+
+class Observed(NamedTuple):
+    """The part of some decisions' predictions that no update changes."""
+
+    closes: Integers
+    distribution: Distribution  # before the forecast tilts it
+    move: NDArray[np.float32]  # that followed, in recent volatilities
+    unit_usd: Floats
 
 
 class ForecastEnsemble(Ensemble):
@@ -106,24 +118,29 @@ class ForecastEnsemble(Ensemble):
 
     def predictions(self, rules: Rules, window: Window, record: Followed, most: int) -> Predictions | None:
         """Of the largest long position's profit."""
-        outcomes = market_outcomes(rules)
-        closes = sampled(outcomes.known_in(rules, [Window(window.start - 1, window.end)]), most)
-        if not len(closes):
+        if not (observed := self._observed(rules, window, most)):
             return None
-        seen = self.observations(rules, closes)
-        forecast = self._moves(self._for_members(seen))[..., 0].mean(0)
-        move = self._reader.distribution(seen[:, : self.network.features], self._slot(seen))
-        if not self._reader.head:
-            move = move._replace(scale=torch.from_numpy(expected_size(rules)[closes]).to(forecast))
+        closes, move, realised, unit = observed
+        forecast = self._moves(self._for_members(self.observations(rules, closes)))[..., 0].mean(0)
         move = move.with_mean(forecast)
-        unit, support = self.unit_usd(rules, closes), move.scale.outer(move.support).cpu().numpy()
-        expected, realised = forecast.cpu().numpy() * unit, outcomes.move[closes] * unit
-        return Predictions(expected, realised, support * unit[:, None], move.mass.cpu().numpy())
+        support, mass = move.scale.outer(move.support).cpu().numpy(), move.mass.cpu().numpy()
+        return Predictions(forecast.cpu().numpy() * unit, realised * unit, support * unit[:, None], mass)
 
     @property
     def microseconds(self) -> float:
         weights = self.network.forecaster_weights[0].numel() if self._reader.forecasters else 0
         return 0.3 * (len(self.members) + bool(self._reader.head)) + weights / 3000
+
+    def _observed(self, rules: Rules, window: Window, most: int) -> Observed | None:
+        outcomes = market_outcomes(rules)
+        closes = sampled(outcomes.known_in(rules, [Window(window.start - 1, window.end)]), most)
+        if not len(closes):
+            return None
+        features = rules.market.features[closes]
+        move = self._reader.distribution(features, self._slot(features))
+        if not self._reader.head:
+            move = move._replace(scale=torch.from_numpy(expected_size(rules)[closes]).to(move.mass))
+        return Observed(closes, move, outcomes.move[closes], self.unit_usd(rules, closes))
 
     def _slot(self, seen: Observations) -> torch.Tensor:
         return self.network.slot(torch.from_numpy(seen).to(self.network.mean))

@@ -31,14 +31,16 @@ _READ_FROM = (
 _LAST: WeakKeyDictionary[TensorRules, tuple[tuple, Tensor]] = WeakKeyDictionary()
 
 
+def fitted_part(network: ForecastNetwork) -> list[tuple[bytes, ...]]:
+    """For each member, the buffers from which its signals and readings follow."""
+    fitted = [getattr(network, name).cpu().numpy() for name in _READ_FROM]
+    return [tuple(table[member].tobytes() for table in fitted) for member in range(len(network.mean))]
+
+
 def states_of(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Tensor:  # [members, bars, state]
     """The trials of a search often have the same, so the last is kept. Do not write to it."""
     bars = max(tensors.rules.pieces(fold.train)[-1].end for fold in job.folds)
-    fitted = [getattr(network, name) for name in _READ_FROM]
-    members = [
-        tuple(tensor[member].cpu().numpy().tobytes() for tensor in fitted)
-        for member in range(len(network.mean))
-    ]
+    members = fitted_part(network)
     asked = type(network), bars, network.shape, members
     if _LAST.get(tensors, (None,))[0] != asked:
         _LAST.pop(tensors, None)  # before the new one takes its memory

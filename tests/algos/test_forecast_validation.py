@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+from algos.forecast.spread import SpreadHead
 from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import ACCOUNT
@@ -173,6 +174,19 @@ def test_validation_equals_a_backtest_of_its_window(name):
         assert portfolio.contracts.sum() > 2
         exits = any(part.holdings.exit.any() for part in portfolio.statements)
         assert exits or not pool.settings.has_stops
+
+
+def test_later_validations_run_no_spread_head_until_it_is_replaced(monkeypatch):
+    loop = trained(forecast_job(FOLDS, env=ACCOUNT, train={"epochs": 1, "fast": False}))
+    first, forward, bars = loop.validate(), SpreadHead.forward, []
+    monkeypatch.setattr(SpreadHead, "forward", lambda *given: bars.append(len(given[1])) or forward(*given))
+    assert loop.validate().calibration.deviation_ratio == pytest.approx(first.calibration.deviation_ratio)
+    assert not bars
+    loop.network.spread_weights.mul_(0.5)
+    replaced, fresh = loop.validate(), type(loop.validator)(loop.network, loop.tensors, loop.job)()
+    assert bars and torch.equal(replaced.activity.q_values, fresh.activity.q_values)
+    assert replaced.calibration.deviation_ratio == fresh.calibration.deviation_ratio
+    assert replaced.calibration.deviation_ratio != pytest.approx(first.calibration.deviation_ratio)
 
 
 def test_a_step_is_free_only_in_the_trading_hours_and_before_a_daily_halt():
