@@ -178,6 +178,13 @@ class Result:
         """In the market with the most trades."""
         return self.thoughts_in(None, None)
 
+    @cached_property
+    def other_thoughts(self) -> dict[str, Thoughts | None]:
+        """In each of a portfolio's other markets, by symbol."""
+        shown = self.statement
+        symbols = (other.rules.market.symbol for other in self.portfolio.statements if other is not shown)
+        return {symbol: self.thoughts_in(symbol, None) for symbol in symbols}
+
     def thoughts_in(self, symbol: str | None, start_ns: int | None) -> Thoughts | None:
         """None unless the strategy is a network."""
         if not self.strategy.ensembles:

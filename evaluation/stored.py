@@ -38,14 +38,15 @@ def store_accounts(path: Path, result: Result) -> None:
     def packed(portfolio: Portfolio | None) -> Integers | None:
         return _packed(portfolio.statements) if portfolio else None
 
-    free, thoughts = result.without_staying_out, result.thoughts
+    free = result.without_staying_out
     stored = {
         "windows": result.windows,
         "portfolio": packed(result.portfolio),
         "without_staying_out": None if free is result.portfolio else packed(free),
         "best_possible": packed(result.best_possible),
         "baselines": {name: packed(portfolio) for name, portfolio in result.baselines.items()},
-        "thoughts": thoughts and (_packed([thoughts.statement]), *thoughts[1:]),
+        "thoughts": _packed_thoughts(result.thoughts),
+        "other_thoughts": {symbol: _packed_thoughts(own) for symbol, own in result.other_thoughts.items()},
     }
     write_arrays(path, FORMAT, stored)
 
@@ -58,18 +59,31 @@ def read_accounts(path: Path, strategy: Strategy, pool: Pool) -> Result:
     def portfolio(packed: Any) -> Any:
         return None if packed is None else Portfolio.of(pool, whole, _unpacked(packed, pool.own_rows(whole)))
 
-    result, thoughts = Result(strategy, windows, portfolio(stored["portfolio"])), None
-    if stored["thoughts"]:
-        (packed, *arrays, returns), shown = stored["thoughts"], result.statement
-        watched = Statement(shown.rules, shown.window, *_unpacked(packed, [shown.window]))
-        thoughts = Thoughts._make(
-            (watched, *arrays, returns and Returns._make((*returns[:-1], Calibration(*returns[-1]))))
+    result = Result(strategy, windows, portfolio(stored["portfolio"]))
+    statements = {statement.rules.market.symbol: statement for statement in result.portfolio.statements}
+    if others := stored.get("other_thoughts"):
+        result.knowing(
+            other_thoughts={name: _unpacked_thoughts(own, statements[name]) for name, own in others.items()}
         )
     return result.knowing(
         without_staying_out=portfolio(stored["without_staying_out"]) or result.portfolio,
         best_possible=portfolio(stored["best_possible"]),
         baselines={name: portfolio(packed) for name, packed in stored["baselines"].items()},
-        thoughts=thoughts,
+        thoughts=_unpacked_thoughts(stored["thoughts"], result.statement),
+    )
+
+
+def _packed_thoughts(thoughts: Thoughts | None) -> tuple[Any, ...] | None:
+    return thoughts and (_packed([thoughts.statement]), *thoughts[1:])
+
+
+def _unpacked_thoughts(stored: list[Any] | None, traded: Statement) -> Thoughts | None:
+    if not stored:
+        return None
+    packed, *arrays, returns = stored
+    watched = Statement(traded.rules, traded.window, *_unpacked(packed, [traded.window]))
+    return Thoughts._make(
+        (watched, *arrays, returns and Returns._make((*returns[:-1], Calibration(*returns[-1]))))
     )
 
 

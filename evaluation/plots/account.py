@@ -36,6 +36,7 @@ from evaluation.wording import baseline_title, dollars, strategy_title, whole_do
 MOST_CANDLES = 3000
 MOST_MARKS, MOST_MARKS_OF_ALL = 2000, 200  # trades that are all marked: in a stretch, and in the whole
 MARKED_TRADES = 60  # among more: of the best, and as many of the worst
+ENTRY_KINDS = (("long", "won"), ("long", "lost"), ("short", "won"), ("short", "lost"))
 BASELINE_COLOURS = {"flat": GREY, "buy_and_hold": INK, "random": ORANGE, "momentum": GREEN, "reversion": PINK}
 RIVAL_COLOURS = {"ridge": RED, "noise_area": ORANGE, "trend_12_months": GREEN, "best_possible": BLUE}
 RIVAL_COLOURS |= {"trend_carry": PINK, "library": GREY}
@@ -112,7 +113,7 @@ def trades(
         table = table.loc[profit.nlargest(MARKED_TRADES).index.union(profit.nsmallest(MARKED_TRADES).index)]
     if not is_whole:
         figure.update_xaxes(range=times(np.array([first_ns, end_ns])))
-    figure.add_traces([*_prices(bars), *_exit_marks(table), *entry_marks(table)])
+    figure.add_traces([*_prices(bars), *_exit_marks(table), *entry_marks(entry_points(table))])
     figure.update_layout(meta={"mostMarks": MOST_MARKS_OF_ALL, "legendEntries": 5})
     return figure.update_xaxes(rangeslider_visible=False).update_yaxes(
         title="Price, as traded", tickformat=",~f"
@@ -193,23 +194,23 @@ def _outcomes(table: pd.DataFrame) -> list[str]:
     return [f"{dollars(trade.net_pnl_usd)} in {trade.bars:,} bars" for trade in table.itertuples()]
 
 
-def entry_marks(table: pd.DataFrame) -> list[go.Scatter]:
-    """A triangle points the way of the trade. It is filled if the trade won."""
+def entry_points(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """The entries of the trades in `table`, for each of `ENTRY_KINDS`."""
+    is_long, has_won = table["side"].to_numpy() == "long", table["net_pnl_usd"].to_numpy() > 0
+    when = np.array(times(table["entry_time"].to_numpy("datetime64[ns]")), str)
+    prices, outcomes = table["entry_price"].to_numpy(), np.array(_outcomes(table), str)
+    kinds = ((is_long == (side == "long")) & (has_won == (outcome == "won")) for side, outcome in ENTRY_KINDS)
+    return [{"x": when[rows].tolist(), "y": prices[rows], "text": outcomes[rows].tolist()} for rows in kinds]
+
+
+def entry_marks(entries: list[dict[str, Any]]) -> list[go.Scatter]:
+    """Of `entry_points`. A triangle points the way of the trade. It is filled if the trade won."""
     marks = []
-    for side, symbol, colour in (("long", "triangle-up", BLUE), ("short", "triangle-down", RED)):
-        for outcome, won in (("won", True), ("lost", False)):
-            part = table[(table["side"] == side) & ((table["net_pnl_usd"] > 0) == won)]
-            marks.append(
-                go.Scatter(
-                    x=times(part["entry_time"].to_numpy("datetime64[ns]")),
-                    y=part["entry_price"].to_numpy(),
-                    text=_outcomes(part),
-                    meta=f"{side}, {outcome}",
-                    name=f"{side}, {outcome}",
-                    mode="markers",
-                    marker={"symbol": symbol if won else f"{symbol}-open", "color": colour, "size": 9},
-                )
-            )
+    for (side, outcome), points in zip(ENTRY_KINDS, entries, strict=True):
+        symbol, colour = ("triangle-up", BLUE) if side == "long" else ("triangle-down", RED)
+        marker = {"symbol": symbol if outcome == "won" else f"{symbol}-open", "color": colour, "size": 9}
+        name = f"{side}, {outcome}"
+        marks.append(go.Scatter(**points, meta=name, name=name, mode="markers", marker=marker))
     return marks
 
 

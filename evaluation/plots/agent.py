@@ -1,41 +1,39 @@
 """Plots of what the network thought."""
 
-import numpy as np
 import plotly.graph_objects as go
 
 from algos.calibration import LEVELS
-from data.market import PRICE_SCALE
 from data.times import parse_time_ns
-from evaluation.accounts.tables import statement_trades
 from evaluation.diagnostics.thoughts import Thoughts
-from evaluation.plots.account import entry_marks
-from evaluation.plots.style import BLUE, DOLLARS, GREY, INK, ORANGE, RED, frame, line, panels
+from evaluation.plots.account import ENTRY_KINDS, entry_marks
+from evaluation.plots.style import BLUE, DOLLARS, GREY, INK, ORANGE, RED, frame, line_through, panels
+from evaluation.plots.thoughts import (
+    action_points,
+    calibration_points,
+    close_up_points,
+    distribution_points,
+    position_axis,
+)
 from evaluation.replay import Time
 from evaluation.result import Result
 
-GROUPS = 10  # of decisions, by what was expected of them
+PERFECT = {"name": "a perfect forecast", "mode": "lines", "line": {"color": GREY, "dash": "dot"}}
+TENTHS = {"name": "tenths of the decisions", "mode": "markers", "marker": {"color": INK, "size": 8}}
 
 
 def close_up(result: Result, start: Time | None = None, symbol: str | None = None) -> go.Figure | None:
     """Every entry, the position and each action's Q, bar by bar: from `start`, or around the middle trade."""
     if not (thoughts := _thoughts(result, symbol, start)):
         return None
-    statement, (first, end) = thoughts.statement, thoughts.stretch
-    market = statement.rules.market
-    table = statement_trades(statement)
-    rows = slice(first, end)
-    time_ns = statement.time_ns
-
+    opens, *rest = close_up_points(thoughts)
+    entries, (position, *scores) = rest[: len(ENTRY_KINDS)], rest[len(ENTRY_KINDS) :]
     figure = frame(560, rows=3, shared_xaxes=True, row_heights=[5, 1.5, 3.5], vertical_spacing=0.04)
-    figure.add_trace(line(time_ns[rows], market.open[statement.rows][rows] / PRICE_SCALE, "open", GREY))
-    figure.add_traces(entry_marks(table[table["entry_bar"].between(first, end - 1)]))
-    position = line(time_ns[rows], statement.position[rows], "position", INK, shape="hv")
-    figure.add_trace(position.update(showlegend=False), 2, 1)
-    for q, (name, colour) in zip(thoughts.scores.T, _actions(result), strict=True):
-        figure.add_trace(line(time_ns[thoughts.rows], q, name, colour), 3, 1)
-    most = max(statement.rules.terms.max_position, int(np.abs(statement.position[rows]).max()))
+    figure.add_traces([line_through(opens, "open", GREY), *entry_marks(entries)])
+    figure.add_trace(line_through(position, "position", INK, shape="hv").update(showlegend=False), 2, 1)
+    for points, (name, colour) in zip(scores, _actions(result), strict=True):
+        figure.add_trace(line_through(points, name, colour), 3, 1)
     figure.update_yaxes(title="Price", tickformat=",~f", row=1)
-    figure.update_yaxes(title="Position", range=[-1.3 * most, 1.3 * most], dtick=most, row=2)
+    figure.update_yaxes(title="Position", row=2, **position_axis(thoughts))
     return figure.update_yaxes(row=3, **_q_axis(result))
 
 
@@ -43,17 +41,11 @@ def actions(result: Result, symbol: str | None = None) -> go.Figure | None:
     """Where it may trade: how often each action was chosen, and its Q at 5%, the quartiles and 95%."""
     if not (thoughts := _thoughts(result, symbol)):
         return None
-    q = thoughts.sampled_scores
+    shares, *boxes = action_points(thoughts)
     names, colours = zip(*_actions(result), strict=True)
     figure = panels(280, 2, horizontal_spacing=0.15)
-    shares = np.bincount(q.argmax(1), minlength=len(names)) / len(q)
-    figure.add_bar(x=names, y=shares, name="", marker_color=colours, texttemplate="%{y:.1%}", row=1, col=1)
-    for name, colour, spread in zip(
-        names, colours, np.quantile(q, (0.05, 0.25, 0.5, 0.75, 0.95), 0).T, strict=True
-    ):
-        box = dict(
-            zip(("lowerfence", "q1", "median", "q3", "upperfence"), spread[:, None].tolist(), strict=True)
-        )
+    figure.add_bar(x=names, **shares, name="", marker_color=colours, texttemplate="%{y:.1%}", row=1, col=1)
+    for name, colour, box in zip(names, colours, boxes, strict=True):
         figure.add_box(x=[name], name=name, marker_color=colour, **box, row=1, col=2)
     figure.update_yaxes(title="Share of decisions", tickformat=".0%", col=1)
     return figure.update_yaxes(col=2, **_q_axis(result)).update_layout(showlegend=False)
@@ -64,22 +56,11 @@ def return_distribution(result: Result, symbol: str | None = None) -> go.Figure 
     if not (thoughts := _thoughts(result, symbol)) or not (returns := thoughts.returns):
         return None
     figure = panels(340, 2, horizontal_spacing=0.15)
-    centres = (returns.edges[1:] + returns.edges[:-1]) / 2
-    figure.add_bar(x=centres, y=returns.realised_share, name="happened", marker_color=ORANGE, row=1, col=1)
-    figure.add_scatter(x=centres, y=returns.predicted_share, name="predicted", line_color=BLUE, row=1, col=1)
-
-    groups = np.array_split(np.argsort(returns.expected), min(GROUPS, len(returns.expected)))
-    expected, realised = (
-        [values[rows].mean() for rows in groups] for values in (returns.expected, returns.realised)
-    )
-    dotted = {"color": GREY, "dash": "dot"}
-    figure.add_scatter(
-        x=expected, y=expected, name="a perfect forecast", mode="lines", line=dotted, row=1, col=2
-    )
-    mark = {"color": INK, "size": 8}
-    figure.add_scatter(
-        x=expected, y=realised, name="tenths of the decisions", mode="markers", marker=mark, row=1, col=2
-    )
+    happened, predicted, perfect, tenths = distribution_points(returns)
+    figure.add_bar(**happened, name="happened", marker_color=ORANGE, row=1, col=1)
+    figure.add_scatter(**predicted, name="predicted", line_color=BLUE, row=1, col=1)
+    figure.add_scatter(**perfect, **PERFECT, row=1, col=2)
+    figure.add_scatter(**tenths, **TENTHS, row=1, col=2)
     figure.update_xaxes(title=result.strategy.ensembles[0].predicts, col=1, **DOLLARS)
     figure.update_yaxes(title="Share of decisions", tickformat=".0%", col=1)
     figure.update_xaxes(title="Mean predicted", col=2, **DOLLARS)
@@ -90,17 +71,14 @@ def calibration(result: Result, symbol: str | None = None) -> go.Figure | None:
     """C51's spread against the one that followed, and how often each of its tails was passed."""
     if not (thoughts := _thoughts(result, symbol)) or not thoughts.returns:
         return None
-    found, figure = thoughts.returns.calibration, panels(340, 2, horizontal_spacing=0.15)
-    predicted, dotted = found.predicted_deviation, {"color": GREY, "dash": "dot"}
-    figure.add_scatter(
-        x=predicted, y=predicted, name="a perfect forecast", mode="lines", line=dotted, row=1, col=1
-    )
-    tenths = {"name": "tenths of the decisions", "mode": "markers", "marker": {"color": INK, "size": 8}}
-    figure.add_scatter(x=predicted, y=found.realised_deviation, **tenths, row=1, col=1)
+    perfect, tenths, below, above = calibration_points(thoughts.returns)
+    figure = panels(340, 2, horizontal_spacing=0.15)
+    figure.add_scatter(**perfect, **PERFECT, row=1, col=1)
+    figure.add_scatter(**tenths, **TENTHS, row=1, col=1)
     tails = [f"{level:.0%} tail" for level in LEVELS]
-    for name, shares, colour in (("lower tail", found.below, RED), ("upper tail", found.above, BLUE)):
+    for name, shares, colour in (("lower tail", below, RED), ("upper tail", above, BLUE)):
         bars = {"name": name, "marker_color": colour, "texttemplate": "%{y:.1%}", "textposition": "outside"}
-        figure.add_bar(x=tails, y=shares, cliponaxis=False, **bars, row=1, col=2)
+        figure.add_bar(x=tails, **shares, cliponaxis=False, **bars, row=1, col=2)
     figure.update_xaxes(title="Deviation predicted", col=1, **DOLLARS)
     figure.update_yaxes(title="Deviation that happened", col=1, **DOLLARS)
     return figure.update_yaxes(title="Share that fell in it", tickformat=".0%", col=2).update_layout(

@@ -46,11 +46,18 @@ def panels(height: int, count: int, a_row: int = 3, **grid: Any) -> go.Figure:
 
 
 def line(time_ns: NDArray[np.int64], values: NDArray, name: str, colour: str, **style: Any) -> go.Scatter:
+    return line_through(line_points(time_ns, values), name, colour, **style)
+
+
+def line_through(points: dict[str, Any], name: str, colour: str, **style: Any) -> go.Scatter:
+    return go.Scatter(**points, name=name, mode="lines", line={"color": colour, "width": 1.3} | style)
+
+
+def line_points(time_ns: NDArray[np.int64], values: NDArray) -> dict[str, Any]:
     steps = np.diff(time_ns, append=time_ns[-1])
     pauses = np.flatnonzero(steps > DAY_NS)[:MOST_POINTS]  # both ends are drawn, or a weekend would slope
     rows = np.unique(np.r_[thinned(values), pauses, pauses + 1])
-    look = {"color": colour, "width": 1.3} | style
-    return go.Scatter(x=times(time_ns[rows]), y=values[rows], name=name, mode="lines", line=look)
+    return {"x": times(time_ns[rows]), "y": values[rows]}
 
 
 def thinned(values: NDArray, points: int = MOST_POINTS) -> NDArray[np.int64]:

@@ -1,7 +1,8 @@
-"""Every bar and trade of the holdout, packed small, from which zoom.js draws any stretch."""
+"""Every bar and trade of the holdout, packed small, from which zoom.js draws any stretch and any market."""
 
 import base64
 import json
+import math
 import zlib
 from typing import Any
 
@@ -14,8 +15,16 @@ from data.times import SECOND_NS
 from envs.ledger import MICRO
 from evaluation.accounts.statement import Statement, drawdown
 from evaluation.accounts.tables import statement_trades
+from evaluation.diagnostics.thoughts import Thoughts
 from evaluation.plots.account import MARKED_TRADES, MOST_CANDLES, MOST_MARKS, drawdown_span
 from evaluation.plots.style import MOST_POINTS
+from evaluation.plots.thoughts import (
+    action_points,
+    calibration_points,
+    close_up_points,
+    distribution_points,
+    position_axis,
+)
 from evaluation.result import Result
 
 MOST_BYTES = 14_000_000  # beyond which neighbouring bars are merged
@@ -34,9 +43,14 @@ def detail(result: Result) -> dict[str, Any]:
     ]
     profit, merged = np.cumsum(record.profit), 1
     peak = profit + drawdown(record.profit)
+    thoughts = result.other_thoughts and result.other_thoughts | {
+        result.statement.rules.market.symbol: result.thoughts
+    }
+    plots = {symbol: _plots_of(own) for symbol, own in thoughts.items() if own}
     while True:
         ends = np.append(np.arange(merged, len(record.profit), merged), len(record.profit)) - 1
         packed = {
+            "thoughts": plots,
             "account": {
                 "time": _packed(record.time_ns[ends], SECOND_NS, 10**6),
                 "profit": _packed(profit[ends], MICRO // 100, MICRO),
@@ -62,6 +76,27 @@ def detail(result: Result) -> dict[str, Any]:
             "marked": MARKED_TRADES,
         },
     }
+
+
+def _plots_of(thoughts: Thoughts) -> str:
+    """What each figure of one market's thoughts has of its own, as deflated JSON."""
+    returns = thoughts.returns
+    figures = {
+        "close_up": {"data": close_up_points(thoughts), "layout": {"yaxis2": position_axis(thoughts)}},
+        "actions": {"data": action_points(thoughts)},
+        "return_distribution": returns and {"data": distribution_points(returns)},
+        "calibration": returns and {"data": calibration_points(returns)},
+    }
+    return _deflated(json.dumps(figures, default=_numbers).encode())
+
+
+def _numbers(values: NDArray) -> list[float | None]:
+    """With no more digits than a price has."""
+    return [float(f"{value:.10g}") if math.isfinite(value) else None for value in values.tolist()]
+
+
+def _deflated(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content, 4)).decode()
 
 
 def _finest(statement: Statement) -> int:
@@ -112,5 +147,5 @@ def _packed(values: Integers, finest: int, scale: int, in_steps: bool = True) ->
     planes = (
         ((counts << 1) ^ (counts >> 63)).astype("<u4").view(np.uint8).reshape(-1, 4).T
     )  # small sizes first
-    data = base64.b64encode(zlib.compress(planes.tobytes(), 4)).decode()
+    data = _deflated(planes.tobytes())
     return {"first": first, "unit": unit, "scale": scale, "inSteps": in_steps, "data": data}

@@ -1,4 +1,4 @@
-// Zooms equity, drawdown and price together, and redraws the stretch from every bar and trade in `detail`.
+// Zooms equity, drawdown and price together, and redraws the stretch and the chosen market from `detail`.
 
 const LINKED = ["equity", "drawdown", "trades"];
 const whole = structuredClone(Object.fromEntries(LINKED.map((name) => [name, figures[name]])));
@@ -7,13 +7,19 @@ const asText = (ms) => new Date(Math.round(ms)).toISOString().slice(0, 19);
 const asTime = (text) => Date.parse(text.length > 10 ? `${text.replace(" ", "T")}Z` : text);
 const EXTENT = whole.equity.layout.xaxis.range.map(asTime);
 const unpacked = new Map();
+const DAY_MS = 86_400_000;
+const pickers = [...document.querySelectorAll("select.market")];
+const chosenMarket = () => pickers[0]?.value ?? Object.keys(detail.markets)[0];
 let stretch = EXTENT;
+
+function inflated(text) {
+  const deflated = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  return new Response(new Blob([deflated]).stream().pipeThrough(new DecompressionStream("deflate")));
+}
 
 // The reverse of `_packed` in detail.py.
 async function column({first, unit, scale, inSteps, data}) {
-  const deflated = Uint8Array.from(atob(data), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([deflated]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const bytes = new Uint8Array(await inflated(data).arrayBuffer());
   const count = bytes.length / 4;
   const values = new Float64Array(count);
   for (let row = 0, sum = 0; row < count; row++) {
@@ -117,25 +123,81 @@ function fillTrades(trades, most) {
   return `${number(all.length)}${kept} trades, ${marked}`;
 }
 
-async function show(start, end) {
+// A stretch that reaches past either end is moved back inside.
+function fitted(start, end) {
   const length = Math.min(Math.max(end - start, 5 * detail.barMs), EXTENT[1] - EXTENT[0]);
   const from = Math.min(Math.max((start + end - length) / 2, EXTENT[0]), EXTENT[1] - length);
-  stretch = [from, from + length];
-  const market = detail.markets[element("market")?.value ?? Object.keys(detail.markets)[0]];
+  return [from, from + length];
+}
+
+async function redraw() {
+  const symbol = chosenMarket();
+  const market = detail.markets[symbol];
   const [account, bars, trades] = await Promise.all([detail.account, market.bars, market.trades].map(table));
+  if (symbol !== chosenMarket()) return; // another was picked while this one was unpacked
   const isWhole = stretch[1] - stretch[0] >= EXTENT[1] - EXTENT[0];
   Object.assign(figures, structuredClone(whole));
   if (!isWhole) fillAccount(account);
   const most = isWhole ? whole.trades.layout.meta.mostMarks : detail.most.marks;
   element("in-view").textContent = `In view: ${fillPrice(bars)}; ${fillTrades(trades, most)}.`;
-  [element("from").value, element("to").value] = stretch.map((ms) => asText(ms).slice(0, 10));
   for (const name of LINKED) {
     figures[name].layout.xaxis.range = stretch.map(asText);
+    figures[name].layout.yaxis.fixedrange = true; // it fits whatever is in view, so a drag chooses only the dates
     draw(name);
   }
 }
 
+function writeDates() {
+  [element("from").value, element("to").value] = stretch.map((ms) => asText(ms).slice(0, 10));
+  element("date-fault").textContent = "";
+}
+
+function show(start, end) {
+  stretch = fitted(start, end);
+  writeDates();
+  redraw();
+}
+
+// It runs at every key, so it leaves the boxes as they are: a half-typed date is not yet what the reader means.
+function showTyped() {
+  element("date-fault").textContent = "";
+  if (!["from", "to"].every((id) => element(id).value && element(id).validity.valid)) return;
+  const [first, last] = [asTime(element("from").value), asTime(element("to").value) + DAY_MS - 1000];
+  const [start, end] = [Math.max(first, EXTENT[0]), Math.min(last, EXTENT[1])];
+  if (start < end) {
+    stretch = fitted(start, end);
+    redraw();
+  } else {
+    const [from, to] = EXTENT.map((ms) => asText(ms).slice(0, 10));
+    element("date-fault").textContent = first > last ? "The first date is after the last." : `Choose dates from ${from} to ${to}.`;
+  }
+}
+
+// The reverse of `_plots_of` in detail.py.
+async function showThoughts() {
+  const symbol = chosenMarket();
+  const own = await inflated(detail.thoughts[symbol]).json();
+  if (symbol !== chosenMarket()) return;
+  if (element("returns")) [element("returns").hidden, element("no-returns").hidden] = [!own.calibration, !!own.calibration];
+  for (const [name, figure] of Object.entries(own)) {
+    if (!figure || !(name in figures)) continue;
+    figure.data.forEach((points, trace) => Object.assign(figures[name].data[trace], points));
+    for (const [axis, look] of Object.entries(figure.layout ?? {})) Object.assign(figures[name].layout[axis], look);
+    draw(name);
+  }
+}
+
+function pick(symbol) {
+  for (const picker of pickers) picker.value = symbol;
+  redraw();
+  if (symbol in detail.thoughts) showThoughts();
+}
+
 function follow(change) {
+  if (change.dragmode) {
+    for (const name of LINKED) dragModes[name] = change.dragmode;
+    redraw();
+  }
   const range = change["xaxis.range"] ?? [change["xaxis.range[0]"], change["xaxis.range[1]"]];
   if (change["xaxis.autorange"]) show(...EXTENT);
   else if (range[0] !== undefined) show(...range.map((end) => (typeof end === "string" ? asTime(end) : end)));
@@ -145,7 +207,6 @@ const moved = (before, after) => {
   const length = stretch[1] - stretch[0];
   return [stretch[0] + before * length, stretch[1] + after * length];
 };
-const typed = () => [asTime(element("from").value), asTime(element("to").value) + 86_400_000 - 1000];
 const buttons = {
   all: () => EXTENT,
   "largest-drawdown": () => detail.drawdown,
@@ -155,12 +216,7 @@ const buttons = {
   later: () => moved(0.8, 0.8),
 };
 for (const [id, chosen] of Object.entries(buttons)) element(id)?.addEventListener("click", () => show(...chosen()));
-for (const id of ["from", "to"]) {
-  element(id).addEventListener("change", () => {
-    const [start, end] = typed();
-    if (element(id).validity.valid && start < end) show(start, end);
-  });
-}
-element("market")?.addEventListener("change", () => show(...stretch));
+for (const id of ["from", "to"]) element(id).addEventListener("change", showTyped);
+for (const picker of pickers) picker.addEventListener("change", () => pick(picker.value));
 for (const name of LINKED) element(name).on("plotly_relayout", follow).on("plotly_doubleclick", () => show(...EXTENT));
 show(...EXTENT);
