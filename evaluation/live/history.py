@@ -193,8 +193,8 @@ class History:
             strategy.feature_names
         ):
             yield (
-                f"The policy's features look back up to {read:,} bars, and it has seen {len(self):,}. "
-                "Warm it up with that many, or it may trade otherwise than a backtest of a longer file."
+                f"The policy's features look back up to {read:,} bars, and it has seen fewer. Warm it up "
+                "with that many, or it may trade otherwise than a backtest of a longer file."
             )
         known = np.count_nonzero(~np.isnan(self._features[-self._window :]).all(1))
         if known < self._window - 1:

@@ -113,7 +113,7 @@ def test_a_number_is_a_time_since_1970(given):
 def test_a_short_warm_up_is_named(saved):
     live, bars = LivePolicy(saved(restless_policy(market())), "ES", "1m"), feed(market())
     live.warm_up(bars[:299])
-    with pytest.warns(UserWarning, match="up to 1,441 bars, and it has seen 300"):
+    with pytest.warns(UserWarning, match="up to 1,441 bars, and it has seen fewer"):
         live.on_bar(*bars[299])
 
 
