@@ -44,6 +44,8 @@ def main() -> None:
     if out:
         _require_free(out)
 
+    from pydantic import TypeAdapter
+
     from evaluation.accounts.tables import write_tables
     from evaluation.changes import assigned
 
@@ -59,6 +61,7 @@ def main() -> None:
         "set": {f"env.{name}": value for name, value in settings.items() if name in changed},
         "settings": {f"env.{name}": value for name, value in settings.items()},
         "fingerprint": universe.description["fingerprint"],
+        "source": TypeAdapter(Source).dump_python(source.resolved(), mode="json"),
         "sessions_a_year": universe.sessions_a_year,
         **about,
         **result.summary,

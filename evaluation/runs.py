@@ -1,8 +1,9 @@
-"""A run's folder as DataFrames and replays: what a notebook starts from."""
+"""A run's or a backtest's folder as DataFrames and replays: what a notebook starts from."""
 
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pydantic import TypeAdapter
 from algos.own.code import load_code
 from algos.policy import Policy, Size
 from data.errors import DataError
+from data.library.rules import PREFIX
 from data.market import Market
 from data.source import Source
 from data.store import cache
@@ -20,15 +22,18 @@ from data.universe import Universe
 from envs.pool import Pool
 from envs.rules import observed
 from envs.settings import EnvSettings
-from evaluation.replay import Time, replay
+from evaluation.backtest import FILES, FORMAT
+from evaluation.replay import Time, backtest_rule, replay
 from evaluation.result import Result
 from evaluation.stored import read_accounts, store_accounts
 from evaluation.strategies.agent import Agent
 from evaluation.validation import Winner
+from evaluation.wording import dollars
 from migrations.bars import recovered_market
 from migrations.holdouts import HoldoutWithoutBars, upgraded_holdout
 from migrations.records import with_size
 from ops.errors import RunError
+from ops.files import read_json
 from ops.run_folder import HOLDOUT, VALIDATION, RunFolder
 from ops.trial_record import TrialRecord
 
@@ -60,6 +65,8 @@ class Run:
         if code is not None:
             load_code(code)
         self.folder = RunFolder(path)
+        if (self.folder.path / FILES[0]).exists() and not (self.folder.path / "run.json").exists():
+            raise RunError(f"{self.folder.path} holds a backtest, and no run. Open it with Backtest(path).")
         self.plan = self.folder.read_plan()
         self.summary: dict[str, Any] = (
             self.folder.read_summary() if self.folder.summary_file.exists() else dict(UNFINISHED)
@@ -182,6 +189,77 @@ class Run:
     ) -> Result:
         """One of `checkpoints` on the run's data. For other data, see `evaluation.replay.replay`."""
         return replay(Policy.load(self.folder.path / checkpoint), self.universe, start, end, fold)
+
+
+class Backtest:
+    """The folder of `backtest --out`. It keeps no bars, so its `result` is traded again on its files.
+
+    `source` says where those lie now. `rule` is the file of your own rule, which is run only if it is named.
+    """
+
+    def __init__(
+        self, path: Path | str, source: Source | None = None, rule: Path | str | None = None
+    ) -> None:
+        self.path = Path(path).expanduser()
+        self.summary = read_json(self.path / FILES[0], FORMAT)
+        self._source, self._rule = source, rule
+
+    def __repr__(self) -> str:
+        return f"<Backtest {self.path.name}: {self.summary['symbol']}>"
+
+    @property
+    def trades(self) -> pd.DataFrame:
+        return self._table("trades", "entry_time", "exit_time")
+
+    @property
+    def fills(self) -> pd.DataFrame:
+        return self._table("fills", "time")
+
+    @property
+    def equity(self) -> pd.DataFrame:
+        return self._table("equity", "time").set_index("time")
+
+    @cached_property
+    def result(self) -> Result:
+        """Of a rule. It has the stored metrics and verdict, unless it now comes to another profit."""
+        stored = self.summary
+        if not (rule := stored.get("rule")):
+            raise RunError(
+                f"{self.path} is a policy's backtest. To trade it again, use Run(RUN).replay or "
+                "evaluation.replay.replay."
+            )
+        if not (self._rule or rule["built_in"]):
+            raise RunError(
+                f"{self.path} traded {rule['name']}, a rule of your own, and no file is run unless you name "
+                'it. Give it as in Backtest(path, rule="mine.py").'
+            )
+        given = str(self._rule or PREFIX + rule["name"])
+        result = backtest_rule(
+            f"{given}:{rule['name']}" if given.endswith(".py") else given,
+            self._source or replace(planned_source(stored), features=()),
+            stored["start"],
+            stored["end"],
+            fitted=rule["fitted"],
+            tries=stored["tries"],
+            **dict(env_settings(stored["settings"])),
+        )
+        then, now = dollars(stored["net_pnl_usd"]), dollars(result.portfolio.net_pnl_usd)
+        if then == now:
+            return result.knowing(summary=stored)
+        warnings.warn(
+            f"{self.path} made {then}, and this result makes {now}: its files, its rule or frontmonth have "
+            "changed since. Its `summary`, `trades`, `fills` and `equity` are as they were stored.",
+            stacklevel=3,
+        )
+        return result
+
+    def _table(self, name: str, *times: str) -> pd.DataFrame:
+        try:
+            return pd.read_csv(self.path / f"{name}.csv", parse_dates=list(times))
+        except OSError as error:
+            raise RunError(
+                f"Cannot read {error.filename} ({error.strerror}). Copy the whole folder."
+            ) from None
 
 
 def planned_source(plan: dict[str, Any]) -> Source:
