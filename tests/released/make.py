@@ -1,7 +1,7 @@
 """Stores what this release writes, for later ones to open: `python -m tests.released.make FOLDER`."""
 
-import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,11 +13,11 @@ from data.bars import PRICE_SCALE
 from data.load import load_market
 from data.simulated.files import write_dbn
 from data.simulated.market import Simulation
-from data.source import Source
+from data.source import Source, default_cache_dir
 from data.store import cache
 from data.times import iso
 from tests.evaluation.made import command
-from tests.tune_configs.runs import Driver, sets, tiny
+from tests.tune_configs.runs import ROOT, Driver, sets, tiny
 
 SMALL = sets(env__num_envs=8, learner__batch_size=64, learner__replay_capacity=200, train__epochs=4)
 # The default learner, eager enough to trade on so few bars.
@@ -74,6 +74,20 @@ def store_runs(folder, data, data_flags=(), settings=()):
     subprocess.run([sys.executable, "-m", "evaluation.backtest", *backtest], check=True)
 
 
+def tidy(folder):
+    """Takes out what is not kept, and this machine's paths: the files are then named from `folder`."""
+    for name in ("cache/index", "__pycache__"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    for pattern in LEFT_OUT:
+        for path in folder.rglob(pattern):
+            path.unlink()
+    for path in folder.rglob("*.json"):
+        path.write_text(path.read_text().replace(f"{folder}/", "").replace(str(default_cache_dir()), "cache"))
+    places = [f"{place}/".encode() for place in (folder, ROOT, Path.home(), tempfile.gettempdir())]
+    for path in filter(Path.is_file, folder.rglob("*")):
+        assert not any(place in path.read_bytes() for place in places), f"{path} has a path of this machine"
+
+
 def make(folder):
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
@@ -82,14 +96,7 @@ def make(folder):
 
     store_runs(folder, folder / "market")
     paper(folder, folder / "paper", slice(-PAPER_BARS, -PAPER_BARS // 2))
-
-    for pattern in LEFT_OUT:
-        for path in folder.rglob(pattern):
-            path.unlink()
-    for path in folder.rglob("run.json"):
-        plan = json.loads(path.read_text())
-        plan["source"] |= {"paths": ["market"], "cache_dir": "cache"}  # in place of this machine's
-        path.write_text(json.dumps(plan, indent=1))
+    tidy(folder)
 
 
 if __name__ == "__main__":

@@ -4,15 +4,13 @@ It has a context, a features file with a module beside it, a micro contract, siz
 cache entries that its runs read.
 """
 
-import json
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tests.released.make import LEFT_OUT, PAPER_BARS, signals_of, store_runs
+from tests.released.make import PAPER_BARS, signals_of, store_runs, tidy
 from tests.tune_configs.runs import sets
 
 DAYS = pd.bdate_range("2023-01-02", periods=400)
@@ -66,18 +64,15 @@ def paper(folder, out, rows, data=None):
     return signals_of(flags, pd.concat(tables).sort_values("time", kind="stable"), out)
 
 
-def make(folder):
+def store(folder):
     write_files(folder)
     store_runs(folder, folder / "bars", data_flags(folder), ACCOUNT)
     paper(folder, folder / "paper", slice(-PAPER_BARS, -PAPER_BARS // 2))
 
-    for name in ("cache/index", "__pycache__"):
-        shutil.rmtree(folder / name, ignore_errors=True)
-    for pattern in LEFT_OUT:
-        for path in folder.rglob(pattern):
-            path.unlink()
-    for path in folder.rglob("run.json"):  # in place of this machine's paths
-        path.write_text(json.dumps(json.loads(path.read_text().replace(f"{folder}/", "")), indent=1))
+
+def make(folder):
+    store(folder)
+    tidy(folder)
 
 
 if __name__ == "__main__":
