@@ -1,12 +1,17 @@
-"""Whether torch can use this machine's GPUs, and random state that moves between a GPU and a CPU."""
+"""Whether torch can use this machine's GPUs, and what differs between a GPU and a CPU."""
 
 import hashlib
 import re
 import warnings
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor
+
+# To work on at once: as many as stay in a processor's cache, and as keep a GPU busy.
+CPU_ROWS, GPU_ROWS = 2048, 16_384
 
 
 class Gpus(NamedTuple):
@@ -32,6 +37,28 @@ def find_gpus() -> Gpus:
                 name = torch.cuda.get_device_name(index)
                 return Gpus(0, f"The {name} is too old for this torch. Install one that is built for it")
     return Gpus(count)
+
+
+def chunk_rows(device: torch.device) -> int:
+    return CPU_ROWS if device.type == "cpu" else GPU_ROWS
+
+
+def moved(value: Any, device: torch.device | str) -> Any:
+    """With every tensor in it, through lists and tuples, on `device`."""
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(moved(part, device) for part in value)
+    return value.to(device) if isinstance(value, Tensor) else value
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Products in full float32, whatever an earlier trial in this process has set."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)
 
 
 def restore_generator(generator: Generator, state: Tensor) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from algos.classic import network as classic
@@ -30,7 +31,7 @@ Observer = Callable[[Tensor, Tensor], Tensor]  # from observations and their bar
 
 class Learner(NamedTuple):
     empty_network: Callable[[Pool, Job], Network]  # for weights to be loaded into
-    new_network: Callable[[Pool, Job], Network]
+    new_network: Callable[[Pool, Job, torch.device], Network]  # on the CPU, though fitted on that device
     loss: type[Loss]
     observer: Callable[[Any, TensorRules, Job], Observer]  # of a network, in training
     validator: type[Validator]
@@ -43,7 +44,7 @@ class Learner(NamedTuple):
 LEARNERS = {
     "classic": Learner(
         classic.empty_network,
-        classic.new_network,
+        lambda pool, job, device: classic.new_network(pool, job),
         ClassicLoss,
         lambda *_: lambda observation, bar: observation,
         ClassicValidator,

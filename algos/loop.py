@@ -14,7 +14,7 @@ class Loop:
         self.tensors, self.job = tensors, job
         require_parts(job.settings, job.code)
         learner = learner_of(job.settings)
-        self.network = learner.new_network(tensors.rules, job).to(tensors.device)
+        self.network = learner.new_network(tensors.rules, job, tensors.device).to(tensors.device)
         self.actor, self.trainer = Actor(tensors, job), Trainer(self.network, tensors, job)
         self.validator = learner.validator(self.network, tensors, job)
         self.epochs_done = 0

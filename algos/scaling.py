@@ -1,12 +1,13 @@
 """What is fitted to a training window, and to nothing else."""
 
 import math
+from functools import partial
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from algos.shared_work import once_for
 from data.features.classes import is_class
 from data.rolling import Integers
 from envs.ledger import MICRO, Bar
@@ -24,28 +25,27 @@ class Scaling(NamedTuple):
     reward_unit_usd: float
 
 
-_FITTED: WeakKeyDictionary[Pool, dict[Window, Scaling]] = WeakKeyDictionary()  # for later trials
-
-
 def fit_scaling(pool: Pool, window: Window) -> Scaling:
     """Market features are standardised, but a class's only centred. The account's stay within ±1."""
-    if window in (known := _FITTED.setdefault(pool, {})):
-        return known[window]
+    mean, deviation = once_for(pool.market, window)(partial(_moments, pool, window), "moments")
+    least = LEAST_DEVIATION * np.array(pool.market.feature_bounds)
+    least[[*map(is_class, pool.market.feature_names)]] = 1  # a class's markets may all start after `window`
+    account = len(pool.settings.account_features)
+    return Scaling(
+        np.pad(mean, (0, account)).astype(np.float32),
+        np.pad(np.maximum(deviation, least), (0, account), constant_values=1).astype("f4"),
+        reward_unit_usd(pool, window),
+    )
+
+
+def _moments(pool: Pool, window: Window) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each feature's mean and deviation."""
     parts = [pool.market.features[slice(*piece)] for piece in pool.pieces(window)]
     count = sum(map(len, parts))
     mean = np.sum([part.sum(0, np.float64) for part in parts], 0) / count
     # A few rows at a time, which stay in the processor's cache.
     chunks = (part[start : start + 1024] - mean for part in parts for start in range(0, len(part), 1024))
-    deviation = np.sqrt(np.sum([np.einsum("ij,ij->j", chunk, chunk) for chunk in chunks], 0) / count)
-    least = LEAST_DEVIATION * np.array(pool.market.feature_bounds)
-    least[[*map(is_class, pool.market.feature_names)]] = 1  # a class's markets may all start after `window`
-    account = len(pool.settings.account_features)
-    known[window] = Scaling(
-        np.pad(mean, (0, account)).astype(np.float32),
-        np.pad(np.maximum(deviation, least), (0, account), constant_values=1).astype("f4"),
-        reward_unit_usd(pool, window),
-    )
-    return known[window]
+    return mean, np.sqrt(np.sum([np.einsum("ij,ij->j", chunk, chunk) for chunk in chunks], 0) / count)
 
 
 def reward_unit_usd(pool: Pool, window: Window) -> float:

@@ -43,7 +43,7 @@ def _learnable(
     return loss, 0.3 + expected_gain.clamp(max=16), logits
 
 
-def _all_lasting(sample: Sample, signals: Tensor) -> Lasting:
+def _all_lasting(sample: Sample, signals: Tensor, once: object) -> Lasting:
     """Every horizon's forecast is that of one step."""
     same = torch.eye(len(sample.mean), dtype=torch.float64).expand(len(HORIZONS), -1, -1)
     return Lasting(same, torch.ones(signals.shape[1], len(HORIZONS), dtype=torch.float64))

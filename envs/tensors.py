@@ -122,9 +122,7 @@ class TensorRules:
         return last_bar.minimum(self.next_decision.take(bar)) if self.terms.step_bars > 1 else last_bar
 
     def _place(self, array: NDArray) -> Tensor:
-        # The cache and Ray's object store are read-only. Nothing writes to these, so the CPU shares them.
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return torch.from_numpy(array).to(self.device)
+        return placed(array, self.device)
 
 
 class QueuedRules(TensorRules):
@@ -144,6 +142,12 @@ class QueuedRules(TensorRules):
         step, waiting = queued_step(bar, until, account, orders, _read_bar, self._fills, self.terms)
         after = torch.stack((step.bar, last_bar, *step.account, *watched, *waiting))
         return after, self.weighted(step.reward.double(), bar), step.terminated
+
+
+def placed(array: NDArray, device: torch.device) -> Tensor:
+    """The cache and Ray's object store are read-only. Nothing writes to these, so the CPU shares them."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array).to(device)
 
 
 def rows(table: Tensor, index: Tensor) -> Tensor:

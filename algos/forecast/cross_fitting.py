@@ -16,6 +16,8 @@ from envs.pool import Pool
 LR, PASSES = 0.01, 8  # over the bars
 LEAST_UPDATES, MOST_UPDATES = 100, 600
 STRETCHES, STRETCH_BARS = 16, 128  # of a batch. Neighbours share their windows, and their moves still differ
+PREPARING_BATCHES = 8
+UNKNOWN = -1
 HUBER = 1.5  # deviations, beyond which a miss counts by its size and not its square
 
 
@@ -25,53 +27,70 @@ class Trial(NamedTuple):
 
 
 class CrossFitting:
-    """`rows` are the pool's, in the order of the `sample`. No bar after a market's last of them is read."""
+    """`rows` are the pool's, in the order of the `sample`. No bar after a market's last of them is read.
 
-    def __init__(self, pool: Pool, rows: Integers, sample: Sample, scaler: Scaler, window: int) -> None:
-        self._pool, self._sample, self._scaler, self._window = pool, sample, scaler, window
-        self._order, self._rows = torch.from_numpy(rows.argsort()), np.sort(rows)
+    `features` are the pool's too, on the sample's device.
+    """
+
+    def __init__(
+        self, pool: Pool, features: Tensor, rows: Integers, sample: Sample, scaler: Scaler, window: int
+    ) -> None:
+        self._pool, self._features, self._sample, self._scaler = pool, features, sample, scaler
+        self._order, self._window = rows.argsort(), window
+        self._rows = rows[self._order]
+        # The markets' bars are laid end to end, with UNKNOWN before a market's first and after its last.
         stretches, places, length = [], [], 0
-        for rules, first, own in by_market(pool, self._rows):
-            closes = self._rows[own] - first
-            stretches.append(scaler.stretch(rules.market.features, closes[0] - window + 1, closes[-1] + 1))
-            stretches.append(torch.zeros(STRETCH_BARS, len(scaler.mean)))
+        for _, first, own in by_market(pool, self._rows):
+            closes = self._rows[own]
+            bars = np.arange(closes[0] - window + 1, closes[-1] + 1 + STRETCH_BARS)
+            stretches.append(np.where((first <= bars) & (bars <= closes[-1]), bars, UNKNOWN))
             places.append(length + closes - closes[0])
-            length += len(stretches[-2]) + STRETCH_BARS
-        self._inputs = torch.cat(stretches)
-        self._place = torch.from_numpy(np.concatenate(places))[self._order.argsort()]  # of each row's window
+            length += len(bars)
+        place = np.empty_like(rows)  # of each row's window
+        place[self._order] = np.concatenate(places)
+        self._bars, self._place = self._placed(np.concatenate(stretches)), self._placed(place)
 
     def trial(self, forecaster: Forecaster, counts: Tensor, is_held_out: Tensor) -> Trial:
         """It learns from the other rows, by how much each `counts`."""
-        self._learn(forecaster, counts.float() * ~is_held_out)
-        forecast, wanted = torch.zeros(len(counts)), is_held_out[self._order]
-        rows, places = self._rows[wanted.numpy()], self._order[wanted]
-        for rules, first, own in by_market(self._pool, rows):
-            features, closes = rules.market.features, rows[own] - first
+        self._learn(forecaster.to(self._sample.device), counts.float() * ~is_held_out)
+        forecast, wanted = torch.zeros_like(self._sample.noise), is_held_out.cpu().numpy()[self._order]
+        rows, places = self._rows[wanted], self._placed(self._order[wanted])
+        for _, first, own in by_market(self._pool, rows):
+            features, closes = self._features[first:], rows[own] - first
             forecast[places[own]] = forecasts_at([forecaster], self._scaler, features, closes)[0]
         return Trial(flat_weights(forecaster), forecast)
 
     def _learn(self, forecaster: Forecaster, counts: Tensor) -> None:
-        sample, outcomes = self._sample, torch.zeros(len(self._inputs), 3)
+        sample, outcomes = self._sample, counts.new_zeros(len(self._bars), 3)
         outcomes[self._place] = torch.stack(
             (counts, sample.standard_return, FORECASTER_UNIT / sample.noise), 1
         )
         starts, lasso = self._place[counts > 0], FORECASTER_UNIT / float(counts.sum()) ** 0.5
-
-        def batch(stretches: int) -> tuple[Tensor, Tensor]:
-            bars = starts[torch.randint(len(starts), (stretches, 1))] + torch.arange(
-                self._window - 1 + STRETCH_BARS
-            )
-            return torch.embedding(self._inputs, bars), torch.embedding(outcomes, bars[:, :STRETCH_BARS])
+        updates = min(max(PASSES * len(starts) // (STRETCHES * STRETCH_BARS), LEAST_UPDATES), MOST_UPDATES)
+        # Drawn on the CPU, so that every device learns from the same batches.
+        drawn = torch.randint(len(starts), (PREPARING_BATCHES + updates, STRETCHES, 1))
+        firsts = starts[drawn.to(sample.device)]
+        along = torch.arange(self._window - 1 + STRETCH_BARS, device=sample.device)
+        batches = iter(firsts[PREPARING_BATCHES:])
 
         def loss(done: float) -> Tensor:
-            inputs, known = batch(STRETCHES)
-            weight, standard_return, gain = known.unbind(-1)
+            places = next(batches) + along
+            weight, standard_return, gain = torch.embedding(outcomes, places[:, :STRETCH_BARS]).unbind(-1)
             misses = torch.nn.functional.huber_loss(
-                gain * forecaster.along(inputs), standard_return, "none", HUBER
+                gain * forecaster.along(self._inputs(places)), standard_return, "none", HUBER
             )
             # The penalty comes in slowly, or it would silence an input before its use is found.
             return (weight * misses).sum() / weight.sum() + lasso * min(3 * done, 1) * forecaster.penalty()
 
-        forecaster.prepare(batch(8 * STRETCHES)[0])
-        updates = PASSES * len(starts) // (STRETCHES * STRETCH_BARS)
-        descend(forecaster, loss, min(max(updates, LEAST_UPDATES), MOST_UPDATES), LR)
+        forecaster.prepare(self._inputs(firsts[:PREPARING_BATCHES].flatten(0, 1) + along))
+        descend(forecaster, loss, updates, LR)
+
+    def _inputs(self, places: Tensor) -> Tensor:
+        """A bar that is unknown stands at the mean."""
+        bars = self._bars.take(places)
+        return self._scaler(torch.embedding(self._features, bars.clamp(min=0))).mul_(
+            (bars != UNKNOWN).float()[..., None]
+        )
+
+    def _placed(self, values: Integers) -> Tensor:
+        return torch.from_numpy(values).to(self._sample.device)

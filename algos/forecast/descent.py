@@ -12,10 +12,16 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """A module draws its first weights from torch's own generator, which is left as it was."""
-    with torch.random.fork_rng(devices=[]):
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """A module draws its first weights from torch's own generator, which is left as it was.
+
+    So is that of a GPU, if it is the `device`: a user's network may draw there, as dropout does.
+    """
+    gpus = [device] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
         yield
 
 
@@ -26,7 +32,7 @@ def descend(
     """By AdamW, at a rate that falls to 0. `loss` is given the share of the updates that is done."""
     parameters: list[Tensor] = [parameter for parameter in module.parameters() if parameter.requires_grad]
     means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
-    steps = [torch.zeros(()) for _ in parameters]
+    steps = [parameter.new_zeros(()) for parameter in parameters]
     for update in range(updates):
         found = torch.autograd.grad(loss(update / updates), parameters, materialize_grads=True)
         with torch.no_grad():

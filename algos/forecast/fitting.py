@@ -5,9 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from algos.devices import without_tf32
 from algos.forecast.network import LEAST_COST, TERMS_A_SIGNAL, ForecastNetwork
-from algos.forecast.outcomes import extent_of, outcomes_of, units
+from algos.forecast.outcomes import units
 from algos.forecast.readings import READINGS
 from algos.forecast.sample import periods_of
 from algos.forecast.settings import PriorSettings
@@ -52,16 +54,24 @@ def empty_network(pool: Pool, job: Job) -> ForecastNetwork:
 
 
 @torch.no_grad()
-def new_network(pool: Pool, job: Job) -> ForecastNetwork:
+@without_tf32()
+def new_network(pool: Pool, job: Job, device: torch.device | str = "cpu") -> ForecastNetwork:
+    """It is on the CPU. Its windows are studied on `device`."""
     network = empty_network(pool, job)
     set_scaling(network, pool, job)
     seed_weights(network, job)
     network.keeping.bias.fill_(FIRST_CONTINUATION)
-    alike = defaultdict(list)
+    by_window = defaultdict[Window, dict[int, PriorSettings]](dict)
     for row, (fold, seed) in enumerate(job.members):
-        alike[job.folds[fold].train, job.settings.learner.priors_of(seed)].append(row)
-    for (window, priors), members in alike.items():
-        _fit(network, members, pool, window, job, priors)
+        by_window[job.folds[fold].train][row] = job.settings.learner.priors_of(seed)
+    for window, priors in by_window.items():
+        study = WindowStudy(network, min(priors), pool, window, job, device)
+        if len(study.rows) >= LEAST_DECISIONS:
+            network.first_ns[[*priors]] = torch.from_numpy(periods_of(pool, study.rows))
+        costs = pool.order_cost / units(pool)
+        costs = np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)])
+        for alike in dict.fromkeys(priors.values()):
+            _fit(network, [row for row in priors if priors[row] == alike], study, alike, costs, job)
     return network
 
 
@@ -73,23 +83,25 @@ def bar_bytes(job: Job, observation: int) -> int:
 
 
 def _fit(
-    network: ForecastNetwork, members: list[int], pool: Pool, window: Window, job: Job, priors: PriorSettings
+    network: ForecastNetwork,
+    members: list[int],
+    study: WindowStudy,
+    priors: PriorSettings,
+    costs: NDArray,
+    job: Job,
 ) -> None:
-    rows, extent = outcomes_of(pool).known_in(pool, pool.pieces(window)), extent_of(pool, window)
+    """`costs` are those of a trade at each bar of the window, in the units of the forecast."""
     # A portfolio's Sharpe ratio grows with the root of its markets, so each need promise that much less.
+    extent = study.extent
     network.risk[members] = risk = priors.risk_price / math.sqrt(extent.decisions_a_year * extent.markets)
-    costs = pool.order_cost / units(pool)
-    costs = np.concatenate([costs[slice(*piece)] for piece in pool.pieces(window)])
     network.typical[members] = torch.tensor([1.0, max(float(costs.mean()), LEAST_COST)])
     network.memory[members] = 1
-    if len(rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
+    if len(study.rows) < LEAST_DECISIONS:  # the priors stay 0, and so does the forecast
         network.log_histogram[members] = (-student_loss(network.support)).log_softmax(0)
         return
 
-    network.first_ns[members] = torch.from_numpy(periods_of(pool, rows))
-    study = WindowStudy(network, members[0], pool, window, job)
     found, forecasters, usual_variance, trade_decisions = study.weighed(priors, float(np.median(costs)))
-    spread, network.trade_decisions[members] = study.spread(), trade_decisions
+    spread, network.trade_decisions[members] = study.spread, trade_decisions
     network.is_read[members], network.spread_weights[members] = spread.is_read, spread.weights
     network.log_histogram[members], network.usual_variance[members] = spread.log_histogram, usual_variance
     _set_priors(network, members, found)
@@ -101,7 +113,7 @@ def _fit(
     network.promise[members] = promise.sharpe
     network.typical[members, 0, 0] = math.hypot(promise.sizes[0], risk, 1e-6)
     network.bet_weight[members, promise.horizon] = 1 / max(promise.sizes[promise.horizon], 1e-9)
-    if not pool.settings.target_volatility:  # under sizing a weak forecast gets a small bet
+    if not job.settings.env.target_volatility:  # under sizing a weak forecast gets a small bet
         network.risk[members] = max(risk, promise.risk)
 
 

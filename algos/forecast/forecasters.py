@@ -1,6 +1,6 @@
 """The networks that may add to the linear forecast. Each is plain torch, and knows nothing of members."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -58,15 +58,16 @@ class SelectingMlp(Forecaster, name="mlp"):
         return self.along(bars)[:, -1]
 
     def along(self, stretches: Tensor) -> Tensor:
-        value, gate = self._first_layer(stretches).chunk(2, -1)
+        hidden, activation, last = self.rest
+        value, gate = self._first_layer(stretches).chunk(2, 1)
         gate = gate.tanh()
-        return self.rest(torch.cat((value * gate, gate), -1))[..., 0]
+        return _across(last, activation(_across(hidden, torch.cat((value * gate, gate), 1))))[:, 0]
 
     def penalty(self) -> Tensor:
         return LASSO * self.first.weight.norm(dim=0).sum()
 
-    def _first_layer(self, stretches: Tensor) -> Tensor:
-        return self.first(stretches)
+    def _first_layer(self, stretches: Tensor) -> Tensor:  # [stretches, WIDTH, bars]
+        return _across(self.first, stretches.mT)
 
 
 class WindowNetwork(SelectingMlp, name="window"):
@@ -98,6 +99,19 @@ class WindowNetwork(SelectingMlp, name="window"):
         return (-self.log_rate.exp() * self.lag).softmax(-1)
 
     def _first_layer(self, stretches: Tensor) -> Tensor:
-        mixed = (self.earlier.weight / self.spread) @ stretches.mT
-        averages = nn.functional.conv1d(mixed, self._kernels()[:, None], groups=WIDTH)
-        return self.first(stretches[:, self.window - 1 :]) + averages.mT
+        mixed = torch.bmm((self.earlier.weight / self.spread).expand(len(stretches), -1, -1), stretches.mT)
+        return super()._first_layer(stretches[:, self.window - 1 :]) + self._averages(mixed)
+
+    def _averages(self, mixed: Tensor) -> Tensor:
+        """Fourier transforms learn faster. It trades without them: later bars would sway their rounding."""
+        if not self.training:
+            return nn.functional.conv1d(mixed, self._kernels()[:, None], groups=WIDTH)
+        bars = mixed.shape[-1]
+        size = bars + -bars % self.window
+        spectrum = torch.fft.rfft(mixed, size) * torch.fft.rfft(self._kernels().flip(-1), size)
+        return torch.fft.irfft(spectrum, size)[..., self.window - 1 : bars]
+
+
+def _across(layer: Any, units: Tensor) -> Tensor:
+    """A linear layer on [stretches, units, bars]. With so few units, it is quicker to have the bars last."""
+    return torch.baddbmm(layer.bias[:, None], layer.weight.expand(len(units), -1, -1), units)

@@ -4,6 +4,8 @@ The forecast for a horizon is the mean of the one-step forecasts that are expect
 step aims at such a one, which weighs each signal by how slowly it fades (Gârleanu and Pedersen 2013).
 """
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 
 from algos.forecast.network import HORIZONS
 from algos.forecast.sample import Sample
+from algos.shared_work import Once, afresh
 
 RIDGE = 1e-4
 
@@ -20,19 +23,31 @@ class Lasting(NamedTuple):
     signals: Tensor  # [signals, horizons] the share of each that is left, on average over each horizon
 
 
-def lasting_of(sample: Sample, signals: Tensor) -> Lasting:
+def lasting_of(sample: Sample, signals: Tensor, once: Once = afresh) -> Lasting:
     """Regressions of the inputs' coming means on today's. `signals` is [rows, signals]."""
-    inputs = len(sample.mean)
-    columns = inputs + signals.shape[1]
-    sums = torch.zeros(1 + len(HORIZONS), columns, columns, dtype=torch.float64)
+    own = signals.new_zeros(1 + len(HORIZONS), signals.shape[1], dtype=torch.float64)
     for rows in sample.stretches:
-        now, start = torch.cat((sample.inputs(rows), signals[rows]), 1), torch.arange(len(rows))
-        so_far = torch.nn.functional.pad(now.cumsum(0), (0, 0, 1, 0))
+        now = signals.index_select(0, rows)
+        own += (now / sample.noise[rows, None] ** 2 * torch.stack((now, *_coming_means(now)))).sum(1)
+    return Lasting(once(partial(_of_inputs, sample), "lasting"), (own[1:] / own[0].clamp(min=1e-30)).T.cpu())
+
+
+def _of_inputs(sample: Sample) -> Tensor:
+    inputs = len(sample.mean)
+    sums = sample.raw.new_zeros(1 + len(HORIZONS), inputs, inputs, dtype=torch.float64)
+    for rows in sample.stretches:
+        now = sample.inputs(rows)
         weighted = now / sample.noise[rows, None] ** 2
-        sums[0] += weighted.T @ now
-        for index, horizon in enumerate(HORIZONS, 1):
-            end = (start + horizon).clamp(max=len(rows))
-            sums[index] += weighted.T @ ((so_far[end] - so_far[:-1]) / (end - start)[:, None])
-    linear = sums[:, :inputs, :inputs] + RIDGE * sums[0, 0, 0] * torch.eye(inputs)
-    own = sums.diagonal(dim1=1, dim2=2)[:, inputs:]
-    return Lasting(torch.linalg.solve(linear[0], linear[1:]), (own[1:] / own[0].clamp(min=1e-30)).T)
+        sums += torch.stack([weighted.T @ means for means in (now, *_coming_means(now))])
+    sums = sums.cpu()
+    sums += RIDGE * sums[0, 0, 0] * torch.eye(inputs)
+    return torch.linalg.solve(sums[0], sums[1:])
+
+
+def _coming_means(values: Tensor) -> Iterator[Tensor]:
+    """Over each horizon from each of the rows, or over as many of those as are left."""
+    rows = len(values)
+    so_far = torch.nn.functional.pad(values, (0, 0, 1, max(HORIZONS))).cumsum_(0)
+    left = torch.arange(rows, 0, -1, device=values.device)[:, None]
+    for horizon in HORIZONS:
+        yield (so_far[horizon : horizon + rows] - so_far[:rows]).div_(left.clamp(max=horizon).float())

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.devices import moved
 from algos.forecast.evidence import (
     along,
     apart,
@@ -34,21 +35,41 @@ class LinearPrior(NamedTuple):
     features_log_odds: float  # that the features hold more than the rules
 
 
+class LinearSums(NamedTuple):
+    """All that the linear path needs of a sample before any prior has a say."""
+
+    gram: Tensor  # [PERIODS, inputs, inputs]
+    spread: Tensor  # likewise, the covariance of the scores
+    scores: Tensor  # [PERIODS, inputs]
+
+
+def linear_sums(sample: Sample) -> LinearSums:
+    inputs = len(sample.mean)
+    gram, spread = sample.raw.new_zeros(2, PERIODS, inputs, inputs, dtype=torch.float64)
+    scores = gram.new_zeros(PERIODS, inputs)
+    for rows, period, _, clusters in sample.chunks():
+        weighted = sample.inputs(rows).div_(sample.noise[rows, None])
+        together = sample.clustered(weighted * sample.standard_return[rows, None], rows, clusters)
+        gram[period] += weighted.T @ weighted
+        spread[period] += together.T @ together
+        scores[period] += together.sum(0)
+    return LinearSums(gram, spread, scores)
+
+
 class LinearPath:
-    def __init__(self, sample: Sample, known: Known, odds_against: float) -> None:
-        self.sample, self.known, inputs, extent = sample, known, len(sample.mean), sample.extent
-        self._gram, self._spread = torch.zeros(2, PERIODS, inputs, inputs, dtype=torch.float64)
-        for period, _, rows in sample.chunks():
-            weighted = sample.inputs(rows).div_(sample.noise[rows, None])
-            together = sample.clustered(weighted * sample.standard_return[rows, None], rows)
-            self._gram[period] += weighted.T @ weighted
-            self._spread[period] += together.T @ together
+    """It works on the sample's `sums`, which are small, and so on the CPU."""
+
+    def __init__(
+        self, sample: Sample, known: Known, odds_against: float, sums: LinearSums | None = None
+    ) -> None:
+        self.sample, self.known, extent = sample, known, sample.extent
+        self._gram, self._spread, self.first_scores = moved(sums or linear_sums(sample), "cpu")
         self._yearly = self._gram.sum(0) / (extent.years * extent.markets)  # in one market
         # The forecast that has a Sharpe ratio of 1 if it is held at all hours, and not just the trader's.
         self.unit = math.sqrt(len(sample.noise) / self._gram[:, 0, 0].sum() / extent.decisions_a_year)
         # Column j is the slopes that add up to input j as it is, where 0 is no view.
-        self._raw = torch.diag(sample.deviation.double())
-        self._raw[0, 1:] = sample.mean[1:]
+        self._raw = torch.diag(sample.deviation.cpu().double())
+        self._raw[0, 1:] = sample.mean[1:].cpu()
         self._log_prior = (-SHARPES.log()).log_softmax(0) - math.log(odds_against)
 
     def sharpe_per_slope(self) -> Tensor:
@@ -68,30 +89,37 @@ class LinearPath:
         directions = torch.linalg.eigh(self._gram.sum(0))[1]
         # Each period has its own, so that a crisis brings little evidence.
         wider = widening(directions, self._gram, self._spread)
-        scores = self._scores(self.sample.standard_return) @ directions / wider
+        scores = self.first_scores @ directions / wider
         sizes = along(directions, self._gram) / wider
         variances = self._variances(sizes.sum(), 1)
         factors = torch.stack([log_bayes_factors(scores, sizes, variance).sum(1) for variance in variances])
         return (factors + self._log_prior[:, None]).logsumexp(0)
 
-    def prior(self, returns: Tensor, memory: Tensor, features: bool = True) -> LinearPrior:
-        """For `returns` [rows], whose periods count by `memory`. Without `features`, the rules' alone.
+    def scores(self, returns: Tensor) -> Tensor:  # [rows] -> [PERIODS, inputs]
+        sample, weighted = self.sample, returns / self.sample.noise
+        sums = sample.raw.new_zeros(PERIODS, len(sample.mean), dtype=torch.float64)
+        for rows, period, *_ in sample.chunks():
+            sums[period] += weighted[rows] @ (sample.raw[rows] - sample.mean)
+        return (sums / sample.deviation).cpu()
+
+    def priors(self, scores: Tensor, memory: Tensor) -> tuple[LinearPrior, LinearPrior]:
+        """That of the rules alone, and that with every feature too. The periods count by `memory`.
 
         The hypotheses come first, then each rule's deviation from them, and last every feature. Each has the
         variance that what is left speaks for.
         """
         gram, spread = (torch.tensordot(memory, table, 1) for table in (self._gram, self._spread))
-        score, every = memory @ self._scores(returns), torch.eye(len(gram)).double()
+        score, every = memory @ scores, torch.eye(len(gram)).double()
         mean, covariance, log_factor = torch.zeros_like(score), torch.zeros_like(gram), 0.0
 
-        def posterior() -> tuple[Tensor, Tensor]:
+        def posterior(covariance: Tensor) -> tuple[Tensor, Tensor]:
             variances, axes = torch.linalg.eigh(covariance)
             basis = apart(axes * variances.clamp(min=0).sqrt(), gram, spread)
             return basis, mean + posterior_mean(basis, gram, score - gram @ mean)
 
-        def left_for(root: Tensor) -> tuple[Tensor, Tensor]:
+        def left_for(root: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
             basis = apart(root, gram, spread)
-            return tempered(basis, gram, spread, score - gram @ posterior()[1]), along(basis, gram)
+            return tempered(basis, gram, spread, score - gram @ expected), along(basis, gram)
 
         for hypothesis in self.known.hypotheses:
             slopes = self._slopes_if_true(hypothesis)
@@ -102,20 +130,18 @@ class LinearPath:
             covariance += chance * UNCERTAINTY**2 * slopes.outer(slopes)
         if self.known.rules:
             rules = self._raw[:, list(self.known.rules)] * self.unit
-            variance, _ = believed_variance(*left_for(rules), DEVIATIONS**2, LOG_ODDS_OF_DEVIATIONS)
-            covariance += variance * rules @ rules.T
-        left, sizes = left_for(every)
+            left, sizes = left_for(rules, posterior(covariance)[1])
+            covariance += (
+                believed_variance(left, sizes, DEVIATIONS**2, LOG_ODDS_OF_DEVIATIONS)[0] * rules @ rules.T
+            )
+        of_rules = posterior(covariance)
+        left, sizes = left_for(every, of_rules[1])
         variances = self._variances(sizes.sum(), float(memory.mean()))
         variance, log_odds = believed_variance(left, sizes, variances, self._log_prior)
-        if features:
-            covariance += variance * every
-        return LinearPrior(mean, *posterior(), log_factor, log_odds)
-
-    def _scores(self, returns: Tensor) -> Tensor:  # [rows] -> [PERIODS, inputs]
-        sample = self.sample
-        weighted, parts = returns / sample.noise, map(sample.rows_of, range(PERIODS))
-        sums = [weighted[rows] @ sample.raw[rows] - weighted[rows].sum() * sample.mean for rows in parts]
-        return (torch.stack(sums) / sample.deviation).double()
+        return (
+            LinearPrior(mean, *of_rules, log_factor, log_odds),
+            LinearPrior(mean, *posterior(covariance + variance * every), log_factor, log_odds),
+        )
 
     def _slopes_if_true(self, hypothesis: Hypothesis) -> Tensor:
         weights = torch.tensor(list(hypothesis.weights.values()), dtype=torch.float64)

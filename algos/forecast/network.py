@@ -245,7 +245,8 @@ class ForecastNetwork(Network, kind="forecast"):
         """The next move, and then the mean move over each horizon. Of `observation` it reads the features."""
         (mean, deviation), slopes = self.input_scaling(), self.slopes()[:, None]
         slopes = torch.cat((slopes, self.lasting @ slopes), 1).movedim(1, -1).flatten(2) / deviation.mT
-        parts = torch.baddbmm(-(mean @ slopes), observation[..., : self.features], slopes[:, 1:])
+        # Centred first: a GPU rounds a product's factors to 10 bits, which a large mean would use up.
+        parts = torch.baddbmm(slopes[:, :1], observation[..., : self.features] - mean[..., 1:], slopes[:, 1:])
         linear, of_classes = parts.tensor_split([1 + len(HORIZONS)], -1)
         if self.classes:
             flags = observation[..., self.features - self.classes : self.features, None] > 0.5
@@ -317,16 +318,11 @@ class ForecastNetwork(Network, kind="forecast"):
         return self.position_values(self.view(self.forecasts(observation, state), state)), state.cost
 
     def _signals(self, observation: Tensor, slot: Tensor) -> Tensor:
-        """Products with tables of 0 and 1 pick and sum the terms, several times as fast as indexing."""
-        inputs = torch.arange(1, 1 + self.features, device=slot.device)[:, None]
-        factors = self.factors.unflatten(-1, (2, -1)).movedim(-2, 0)  # [2, members, 1, terms]
-        raw = [observation[..., : self.features] @ (inputs == side).to(observation.dtype) for side in factors]
-        mean, deviation = self.input_scaling()
-        first, second = (
-            standardised(values, mean.gather(-1, side), deviation.gather(-1, side))
-            for values, side in zip(raw, factors, strict=True)
-        )
-        plain, sign, tail = shaped(first, raw[0])
+        column = (self.factors - 1).clamp(min=0).expand(-1, slot.shape[1], -1)
+        raw = observation.gather(-1, column) * (self.factors > 0)  # the constant is 0 until it is centred
+        scaling = (table.gather(-1, self.factors) for table in self.input_scaling())
+        first, second = standardised(raw, *scaling).tensor_split(2, -1)
+        plain, sign, tail = shaped(first, raw[..., : first.shape[-1]])
         is_plain, is_sign, is_tail = self.shapes[:, :, None].unbind(1)
         value = (plain * is_plain).addcmul_(sign, is_sign).addcmul_(tail, is_tail).mul_(second)
         return value.mul_(_of_slot(self.hours, slot)) @ self.of_signal

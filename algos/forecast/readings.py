@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from algos.devices import chunk_rows
 from algos.forecast.distribution import Distribution
 from algos.forecast.forecasters import Forecaster
 from algos.forecast.outcomes import exit_distances
@@ -22,7 +23,6 @@ INPUT_EDGE = 6.0  # deviations
 FORECASTER_UNIT = 0.1  # recent volatilities
 # The columns. Risk and survival have two each: a short position's, and a long one's.
 SCALE, RISK, SURVIVAL, LEARNED, READINGS = 0, slice(1, 3), slice(3, 5), 5, 6
-CHUNK = 2048  # bars
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,16 @@ class Scaler:
     gain: Tensor  # 1 over its deviation, or 0
 
     def __call__(self, features: NDArray | Tensor) -> Tensor:
-        raw = features if isinstance(features, Tensor) else torch.from_numpy(features.copy())
+        raw = (
+            features
+            if isinstance(features, Tensor)
+            else torch.from_numpy(np.require(features, requirements=["C", "W"]))
+        )
         return (
             (raw.to(self.mean) - self.mean).mul_(self.gain).nan_to_num_(0.0).clamp_(-INPUT_EDGE, INPUT_EDGE)
         )
 
-    def stretch(self, features: NDArray, start: int, end: int) -> Tensor:
+    def stretch(self, features: NDArray | Tensor, start: int, end: int) -> Tensor:
         """Of one market's rows, of which those before its first are not known."""
         return torch.nn.functional.pad(self(features[max(start, 0) : end]), (0, 0, max(-start, 0), 0))
 
@@ -53,11 +57,11 @@ def by_market(tables: Tables, closes: Integers) -> Iterator[tuple[Rules, int, sl
 
 
 def forecasts_at(
-    forecasters: Sequence[Forecaster], scaler: Scaler, features: NDArray, closes: Integers
+    forecasters: Sequence[Forecaster], scaler: Scaler, features: NDArray | Tensor, closes: Integers
 ) -> Tensor:
     """[forecasters, closes] in recent volatilities, at the rising `closes` of one market's `features`."""
     window, parts = forecasters[0].window, []
-    for part in np.split(closes, np.flatnonzero(np.diff(closes // CHUNK)) + 1):
+    for part in np.split(closes, np.flatnonzero(np.diff(closes // chunk_rows(scaler.mean.device))) + 1):
         if window == 1:
             bars, wanted = scaler(features[part]), np.arange(len(part))
         else:
@@ -99,8 +103,8 @@ class Reader:
     def of_risk(self, rules: Rules, closes: Integers, features: NDArray, slot: Tensor) -> Tensor:
         """Likewise from these `features` [closes, features], but with nothing LEARNED."""
         readings, distances = self._neutral(len(closes)), exit_distances(rules, closes)
-        for start in range(0, len(closes) if self.head else 0, CHUNK):
-            rows = slice(start, start + CHUNK)
+        for start in range(0, len(closes) if self.head else 0, size := chunk_rows(readings.device)):
+            rows = slice(start, start + size)
             self._write_risk(move := self.distribution(features[rows], slot[rows]), readings[rows])
             if distances is not None:
                 stop, target = torch.from_numpy(distances[:, rows]).to(readings)

@@ -1,6 +1,5 @@
 """A training window's decisions, in the order in which their sums are taken."""
 
-from collections.abc import Iterator
 from itertools import pairwise
 from statistics import mode
 from typing import NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.devices import chunk_rows, moved
 from algos.forecast.distribution import SUPPORT_EDGE
 from algos.forecast.memory import PERIODS
 from algos.forecast.network import ForecastNetwork, shaped, standardised
@@ -21,14 +21,24 @@ from envs.pool import Pool
 
 STOCK_MARKET_SLOTS = (31, 44)  # the NYSE's hours, in CME's session
 ALL = slice(None)
-CHUNK = 2048  # rows that stay in the processor's cache
-MOST_STRETCHES = 48
+MOST_STRETCHES, STRETCH_ROWS = 48, 2048
 MOST_BETWEEN_PERIODS = 0.25  # of an input's variance
-_PIECES = 64  # in which the features are copied, so that there is never a second whole copy
+
+
+class Chunk(NamedTuple):
+    """Some rows of one period, which part no cluster."""
+
+    rows: slice
+    period: int
+    slots: slice  # in which they lie
+    clusters: int
 
 
 class Sample(NamedTuple):
-    """Sorted by period, and within that by slot. The inputs are a constant and then the features."""
+    """Sorted by period, and within that by slot. The inputs are a constant and then the features.
+
+    Its tensors are on the trial's device. No product is taken of `raw` before its mean is taken off.
+    """
 
     raw: Tensor  # [rows, inputs]
     mean: Tensor  # [inputs]
@@ -42,23 +52,33 @@ class Sample(NamedTuple):
     cluster: Tensor | None = None  # [rows] rising. Markets that move together bring less evidence than rows
     cash_slots: tuple[int, int] = STOCK_MARKET_SLOTS  # [start, end)
 
-    def clustered(self, values: Tensor, rows: slice | Tensor = ALL) -> Tensor:
-        """`values` of these rows, summed within each cluster."""
+    @property
+    def device(self) -> torch.device:
+        return self.raw.device
+
+    def clustered(self, values: Tensor, rows: slice | Tensor = ALL, clusters: int = 0) -> Tensor:
+        """`values` of these rows, summed within each cluster. Not told how many, it reads that back."""
         if self.cluster is None or not len(values):
             return values
         index = self.cluster[rows] - self.cluster[rows][0]
-        return values.new_zeros(int(index[-1]) + 1, *values.shape[1:]).index_add_(0, index, values)
+        return values.new_zeros(clusters or int(index[-1]) + 1, *values.shape[1:]).index_add_(
+            0, index, values
+        )
 
     def regression(self, value: Tensor, returns: Tensor, counts: Tensor) -> tuple[float, float, float]:
         """The score, the information, and the score's variance, when each row `counts` so much."""
-        products, information = value * returns, float(counts @ value**2)
-        spread = float(self.clustered(products * counts.sqrt()).square().sum())
-        return float(counts @ products), information, max(information, spread, 1e-12)
+        products = value * returns
+        spread = self.clustered(products * counts.sqrt(), clusters=len(value)).square().sum()
+        score, information, variance = torch.stack((counts @ products, counts @ value**2, spread)).tolist()
+        return score, information, max(information, variance, 1e-12)
+
+    def counts(self, by_period: Tensor) -> Tensor:  # [PERIODS] -> [rows]
+        return by_period.to(self.device)[self.period]
 
     def is_slow(self) -> Tensor:  # [inputs]
         """Whether its means in the periods explain so much of its variance that it stands in for the date."""
         counts = torch.bincount(self.period, minlength=PERIODS)[:, None]
-        sums = torch.stack([self.raw[self.rows_of(period)].sum(0) for period in range(PERIODS)])
+        sums = torch.stack([self.raw[rows].sum(0) for rows in self.periods()])
         means = (sums / counts.clamp(min=1) - sums.sum(0) / counts.sum()) / self.deviation
         return (counts * means**2).sum(0) / counts.sum() >= MOST_BETWEEN_PERIODS
 
@@ -69,28 +89,41 @@ class Sample(NamedTuple):
 
     def inputs(self, rows: slice | Tensor) -> Tensor:
         """Standardised, as the linear path reads them."""
-        return (self.raw[rows] - self.mean).div_(self.deviation)
+        raw = self.raw[rows] if isinstance(rows, slice) else self.raw.index_select(0, rows)
+        return (raw - self.mean).div_(self.deviation)
 
     def linear(self, slopes: Tensor) -> Tensor:  # [inputs] -> [rows]
-        on_raw = (slopes / self.deviation).float()
-        return self.raw @ on_raw - self.mean @ on_raw
+        on_centred = (slopes.to(self.device) / self.deviation).float()
+        return torch.cat([(raw - self.mean) @ on_centred for raw in self.raw.split(chunk_rows(self.device))])
 
     def shapes(self, rows: slice, inputs: Tensor | slice = ALL) -> tuple[Tensor, Tensor, Tensor]:
         raw = self.raw[rows, inputs]
         return shaped(standardised(raw, self.mean[inputs], self.deviation[inputs]), raw)
 
-    def rows_of(self, period: int) -> slice:
-        return slice(*torch.searchsorted(self.period, torch.tensor([period, period + 1])).tolist())
+    def periods(self) -> list[slice]:
+        """The rows of each."""
+        edges = torch.searchsorted(self.period, torch.arange(PERIODS + 1, device=self.device))
+        return [slice(*ends) for ends in pairwise(edges.tolist())]
 
-    def chunks(self) -> Iterator[tuple[int, int, slice]]:
-        """A period, a slot, and some rows of those that part no cluster."""
-        end = 0
-        for index, count in enumerate(torch.bincount(self.period * SLOTS + self.slot).tolist()):
-            start, end = end, end + count
-            firsts = list(range(start, end, CHUNK))
-            if self.cluster is not None and firsts:
-                firsts = torch.searchsorted(self.cluster, self.cluster[firsts]).unique().tolist()
-            yield from ((*divmod(index, SLOTS), slice(*ends)) for ends in pairwise([*firsts, end]))
+    def chunks(self) -> list[Chunk]:
+        size, device = chunk_rows(self.device), self.device
+        starts = [start for rows in self.periods() for start in range(rows.start, rows.stop, size)]
+        first, cluster = torch.tensor(starts, device=device), self.cluster
+        if cluster is not None:
+            first = torch.searchsorted(cluster, cluster[first])
+        last = torch.nn.functional.pad(first[1:], (0, 1), value=len(self.raw)) - 1
+        clusters = 1 + (last - first if cluster is None else cluster[last] - cluster[first])
+        table = first, last + 1, self.period[first], self.slot[first], self.slot[last] + 1, clusters
+        return [
+            Chunk(slice(start, end), period, slice(first_slot, end_slot), count)
+            for start, end, period, first_slot, end_slot, count in torch.stack(table, 1).tolist()
+            if start < end
+        ]
+
+    def in_slots(self, chunk: Chunk) -> Tensor:
+        """[slots, rows] 1 at each row's slot. A product with it sums by slot, in a fixed order."""
+        slots = torch.arange(chunk.slots.start, chunk.slots.stop, device=self.device)
+        return (self.slot[chunk.rows] == slots[:, None]).float()
 
 
 def moments_of(pool: Pool) -> Integers:
@@ -106,37 +139,45 @@ def periods_of(pool: Pool, rows: Integers) -> Integers:
 
 
 def sample_of(
-    network: ForecastNetwork, member: int, pool: Pool, rows: Integers, extent: Extent
+    network: ForecastNetwork, member: int, pool: Pool, features: Tensor, rows: Integers, extent: Extent
 ) -> tuple[Sample, Integers]:
-    """With a noise of 1, and `rows` in its order. `member` has its scaling and its periods."""
-    features, outcomes, moment_ns = pool.market.features, outcomes_of(pool), moments_of(pool)[rows]
-    slot = torch.cat(
-        [network.slot(torch.from_numpy(features[part])) for part in np.array_split(rows, _PIECES)]
+    """With a noise of 1, and `rows` in its order. `member` has its scaling and its periods.
+
+    It is made on the device of `features`, which are the pool's.
+    """
+    device, moment_ns = features.device, torch.from_numpy(moments_of(pool)[rows])
+    bars, period, step, move, mean, deviation = moved(
+        (
+            torch.from_numpy(rows),
+            network.period(moment_ns)[member],
+            (moment_ns - moment_ns.min()) // pool.market.bar_ns,
+            torch.from_numpy(outcomes_of(pool).move[rows]),
+            *(tensor[member, 0] for tensor in network.input_scaling()),
+        ),
+        device,
     )
-    period = network.period(torch.from_numpy(moment_ns))[member]
-    step = torch.from_numpy((moment_ns - moment_ns.min()) // pool.market.bar_ns)
+    slot = network.slot(features)[bars]
     key = (period * SLOTS + slot) << 40 | step
     order = key.argsort(stable=True)
-    ordered, raw = rows[order.numpy()], np.zeros((len(rows), 1 + network.features), np.float32)
-    for part, out in zip(np.array_split(ordered, _PIECES), np.array_split(raw, _PIECES), strict=True):
-        out[:, 1:] = features[part]
-    mean, deviation = (tensor[member, 0] for tensor in network.input_scaling())
+    raw, size = features.new_zeros(len(rows), 1 + network.features), chunk_rows(device)
+    for part, out in zip(bars[order].split(size), raw.split(size), strict=True):  # never a second whole copy
+        out[:, 1:] = features.index_select(0, part)
     markets = order.argsort().tensor_split(rows.searchsorted(pool.starts[1:]).tolist())
-    stretches = [stretch for market in markets if len(market) for stretch in market.split(CHUNK)]
+    stretches = [stretch for market in markets if len(market) for stretch in market.split(STRETCH_ROWS)]
     sample = Sample(
-        torch.from_numpy(raw),
+        raw,
         mean,
         deviation,
         period[order],
         slot[order],
-        torch.ones(len(rows)),
-        torch.from_numpy(outcomes.move[ordered]),
+        torch.ones_like(move),
+        move[order],
         [stretches[index] for index in np.random.default_rng(0).permutation(len(stretches))[:MOST_STRETCHES]],
         extent,
         key[order].unique_consecutive(return_inverse=True)[1] if len(pool.starts) > 1 else None,
         _cash_slots(pool),
     )
-    return sample, ordered
+    return sample, rows[order.cpu().numpy()]
 
 
 def _cash_slots(pool: Pool) -> tuple[int, int]:

@@ -6,15 +6,18 @@ Wang et al. 2020). The selection gives each a prior size. The DQN then learns th
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from algos.devices import moved
 from algos.forecast.evidence import log_bayes_factor
 from algos.forecast.memory import PERIODS, Memory, log_bayes_factors
 from algos.forecast.network import SHAPES, TERMS_A_SIGNAL
-from algos.forecast.sample import ALL, Sample
+from algos.forecast.sample import ALL, Chunk, Sample
 from algos.forecast.spread import SLOTS
 
 LONGEST_SPAN = 16  # half hours
@@ -46,32 +49,87 @@ class Signal(NamedTuple):
     size: float  # its root mean square, as the C51 head weighs the rows
 
 
-class TermSearch:
-    """Every term, as [spans, shapes * inputs] followed by the products [inputs, inputs], laid flat."""
+class Sums(NamedTuple):
+    """Of each term, before the slots are joined into spans. They take a tenth of the space that way."""
 
-    def __init__(self, sample: Sample, odds_against: float) -> None:
+    by_slot: Tensor  # [kinds, PERIODS, SLOTS, shapes * inputs]
+    products: Tensor  # [kinds, PERIODS, inputs, inputs]
+
+
+class TermSums(NamedTuple):
+    """All that the search needs of a sample before any prior has a say."""
+
+    squares: Sums  # of two kinds: the information, and the score's variance
+    scores: Sums
+    clustered: Tensor | None  # [PERIODS, SLOTS, shapes * inputs] that variance, if the rows have clusters
+
+
+def term_sums(sample: Sample) -> TermSums:
+    weighted = sample.standard_return / sample.noise
+    weights = torch.stack((sample.noise**-2, weighted**2))
+    squares, scores = _no_sums(sample, 2), _no_sums(sample, 1)
+    clustered = None if sample.cluster is None else torch.zeros_like(scores.by_slot[0])
+    for chunk in sample.chunks():
+        shapes, in_slots = sample.shapes(rows := chunk.rows), sample.in_slots(chunk)
+        _add(scores, chunk, in_slots, weighted[None, rows], shapes)
+        if clustered is not None:
+            together = sample.clustered(torch.cat(shapes, 1) * weighted[rows, None], rows, chunk.clusters)
+            of_clusters = sample.clustered(in_slots.T, rows, chunk.clusters).sign()
+            clustered[chunk.period, chunk.slots] += of_clusters.T @ together.square_()
+        _add(squares, chunk, in_slots, weights[:, rows], [shape.square_() for shape in shapes])
+    return TermSums(squares, scores, clustered)
+
+
+def _no_sums(sample: Sample, kinds: int) -> Sums:
+    inputs, zeros = len(sample.mean), partial(sample.raw.new_zeros, dtype=torch.float64)
+    return Sums(zeros(kinds, PERIODS, SLOTS, SHAPES * inputs), zeros(kinds, PERIODS, inputs, inputs))
+
+
+def _add(sums: Sums, chunk: Chunk, in_slots: Tensor, weights: Tensor, shapes: Sequence[Tensor]) -> None:
+    """Each term times each kind of `weights` [kinds, rows]."""
+    by_slot = weights[:, None] * in_slots
+    sums.by_slot[:, chunk.period, chunk.slots] += torch.cat([by_slot @ shape for shape in shapes], -1)
+    for products, weight in zip(sums.products, weights, strict=True):
+        products[chunk.period] += shapes[0].T @ (shapes[0] * weight[:, None])
+
+
+class TermSearch:
+    """Every term, as [spans, shapes * inputs] followed by the products [inputs, inputs], laid flat.
+
+    Its tables are on the sample's device. `sums` are that sample's, if they are known.
+    """
+
+    def __init__(self, sample: Sample, odds_against: float, sums: TermSums | None = None) -> None:
         self.sample, self.inputs, self._odds_against = sample, len(sample.mean), odds_against
-        self.spans, span_prior = _spans(torch.bincount(sample.slot, minlength=SLOTS) > 0, sample.cash_slots)
-        self._weighted = sample.standard_return / sample.noise
+        sums, traded = (
+            moved(sums or term_sums(sample), sample.device),
+            sample.slot.bincount(minlength=SLOTS) > 0,
+        )
+        self.spans, span_prior = _spans(traded, sample.cash_slots)
+        self.spans = self.spans.to(sample.device)
+        self.first_scores = self._of_terms(sums.scores)[0]  # of the sample's own returns
         # White's standard errors where they are the larger: fat tails must not pass for evidence.
-        self.information, variance = self._sums(torch.stack((sample.noise**-2, self._weighted**2)), 2)
-        self.variance = torch.maximum(self.information, variance)  # both are [PERIODS, terms]
-        if sample.cluster is not None:
-            self._allow_for_clusters()
+        self.information, self.variance = self._of_terms(sums.squares)  # both are [PERIODS, terms]
+        self.variance.clamp_(min=self.information)
+        if sums.clustered is not None:
+            self._allow_for_clusters(sums.clustered)
         shapes = torch.tensor([0.6, 0.25, 0.15]).repeat_interleave(self.inputs) / self.inputs
         shapes[:: self.inputs] = 0
         prior = SPANS * span_prior[:, None] * shapes
         prior[0], prior[:, 0] = 0.9 * ALL_DAY * shapes, CLOCK * span_prior
         prior[0, 0] = 0.1 * ALL_DAY  # the drift
-        is_factor = ~sample.is_slow()  # or it would hide a break
+        is_factor = ~sample.is_slow().cpu()  # or it would hide a break
         is_factor[0] = False
         products = is_factor.outer(is_factor).float().triu(1)
         prior = torch.cat((prior.flatten(), (PRODUCTS * products / products.sum().clamp(min=1)).flatten()))
-        prior = prior.double() * (self.information.sum(0) > 1e-6)
+        prior = prior.to(self.information) * (self.information.sum(0) > 1e-6)
         self.log_prior = (prior / prior.sum().clamp(min=1e-300)).log()
 
     def scores(self, returns: Tensor) -> Tensor:  # [rows] -> [PERIODS, terms]
-        return self._sums((returns / self.sample.noise)[None], 1)[0]
+        sample, sums, weighted = self.sample, _no_sums(self.sample, 1), returns[None] / self.sample.noise
+        for chunk in sample.chunks():
+            _add(sums, chunk, sample.in_slots(chunk), weighted[:, chunk.rows], sample.shapes(chunk.rows))
+        return self._of_terms(sums)[0]
 
     def memory_log_odds(self, scores: Tensor) -> Tensor:
         """[memories] that one term has an edge."""
@@ -80,8 +138,10 @@ class TermSearch:
         late = (score[-1] - score) ** 2 / (variance[-1] - variance).clamp(min=1e-6)
         best = (self.log_prior + (early + late).amax(0) / 2).topk(min(_LIKELIEST, len(self.log_prior)))[1]
         prior_variance = self._expected_t_squared(1) / variance[-1, best].clamp(min=1e-6)
-        factors = log_bayes_factors(scores[:, best], self.variance[:, best], prior_variance)
-        return (factors + self.log_prior[best]).logsumexp(1) - math.log(self._odds_against)
+        *sums, log_prior = moved(
+            (scores[:, best], self.variance[:, best], prior_variance, self.log_prior[best]), "cpu"
+        )
+        return (log_bayes_factors(*sums) + log_prior).logsumexp(1) - math.log(self._odds_against)
 
     def log_odds(self, scores: Tensor, memory: Memory) -> float:
         """That one term has an edge now."""
@@ -100,11 +160,11 @@ class TermSearch:
         sample, residual = self.sample, returns
         found: list[Tensor] = []
         signals: list[Signal] = []
-        counts, parts = memory.weights()[sample.period], torch.zeros(len(returns), most)
+        counts, parts = sample.counts(memory.weights()), returns.new_zeros(len(returns), most)
         while len(signals) < most:
             scores = self.scores(residual)
-            terms, chance = self._single_effect(scores, memory, PERIODS)
-            value = _value(terms, sample).double() / sample.noise
+            terms, is_real = self._single_effect(scores, memory, PERIODS)
+            value, chance = _value(terms, sample).double() / sample.noise, float(is_real)
             score, information, variance = sample.regression(value, residual, counts)
             if chance < LEAST_CHANCE or not information:
                 break
@@ -120,7 +180,7 @@ class TermSearch:
             signals.append(Signal(terms, chance, t_value, later_t_value, trust, size))
             found.append(value * _prior_deviation(kept, information))
             values = torch.stack(found)
-            gram = (values * counts) @ values.T + torch.eye(len(found))
+            gram = (values * counts) @ values.T + torch.eye(len(found), device=sample.device)
             residual = returns - (torch.linalg.solve(gram, values @ (counts * returns)) @ values).float()
             if chance < 0.5:  # most of it is still in the residual, and would only be found again
                 break
@@ -130,10 +190,9 @@ class TermSearch:
         self, scores: Tensor, returns: Tensor, memory: Memory, counts: Tensor
     ) -> tuple[float, float]:
         """Each period is forecast by a search of those before it: a t-value, and the share that came true."""
-        sample, value = self.sample, torch.zeros(len(returns), dtype=torch.float64)
-        for period in range(max(FIRST_TRIED, memory.since + 1), PERIODS):
+        sample, value = self.sample, torch.zeros_like(returns, dtype=torch.float64)
+        for period, rows in [*enumerate(sample.periods())][max(FIRST_TRIED, memory.since + 1) :]:
             terms, chance = self._single_effect(scores, memory, period)
-            rows = sample.rows_of(period)
             value[rows] = chance * _value(terms, sample, rows) / sample.noise[rows]
         score, information, variance = sample.regression(value, returns, counts)
         weight = information / variance * TRUST_DEVIATION**2
@@ -144,8 +203,9 @@ class TermSearch:
         """[terms] that each is the one with an edge in the period `now`."""
 
         def log_factor(weights: Tensor) -> Tensor:
+            expected, weights = self._expected_t_squared(float(weights.mean())), weights.to(scores)
             t_value = weights @ scores / (weights @ self.variance).clamp(min=1e-6).sqrt()
-            return log_bayes_factor(t_value, torch.ones(()), self._expected_t_squared(float(weights.mean())))
+            return log_bayes_factor(t_value, torch.ones(()), expected)
 
         log_prior = self.log_prior
         if memory.since:  # a term that had an edge before the break is the likeliest to have one after it
@@ -157,9 +217,9 @@ class TermSearch:
         """Of a real term, over this share of the window."""
         return max(LEAST_T**2, USUAL_SHARPE**2 * self.sample.extent.years * share)
 
-    def _single_effect(self, scores: Tensor, memory: Memory, now: int) -> tuple[SignalTerms, float]:
+    def _single_effect(self, scores: Tensor, memory: Memory, now: int) -> tuple[SignalTerms, Tensor]:
         """The likeliest terms, weighted by their shares of the posterior, and the chance that one is real."""
-        log_odds, weights = self._log_odds(scores, memory, now), memory.weights(now)
+        log_odds, weights = self._log_odds(scores, memory, now), memory.weights(now).to(scores)
         posterior = log_odds.softmax(0).nan_to_num()
         slope = posterior * (weights @ scores) / (weights @ self.information).clamp(min=1e-6)
 
@@ -179,30 +239,18 @@ class TermSearch:
             weight=by_slot[:, best].float(),
         )
         # Evidence that is spread over many unlike terms speaks for none of them.
-        return terms, float((log_odds.logsumexp(0) + share.sum().log()).sigmoid())
+        return terms, (log_odds.logsumexp(0) + share.sum().log()).sigmoid()
 
-    def _allow_for_clusters(self) -> None:
+    def _allow_for_clusters(self, by_slot: Tensor) -> None:
         """Clustered standard errors (Liang and Zeger 1986). A product's widen as its worse factor's do."""
-        sample, by_slot = self.sample, torch.zeros(PERIODS, SLOTS, SHAPES * self.inputs, dtype=torch.float64)
-        for period, slot, rows in sample.chunks():
-            scores = torch.cat(sample.shapes(rows), 1) * self._weighted[rows, None]
-            by_slot[period, slot] += sample.clustered(scores, rows).square_().sum(0)
         clustered = (self.spans @ by_slot).flatten(1)
         in_spans, of_products = self.variance.split((clustered.shape[1], self.inputs**2), 1)
         widening = (clustered / in_spans.clamp(min=1e-6))[:, None, : self.inputs].clamp(min=1)
         in_spans.clamp_(min=clustered)
         of_products.mul_(widening.maximum(widening.mT).flatten(1))
 
-    def _sums(self, weights: Tensor, power: int) -> Tensor:  # [kinds, rows] -> [kinds, PERIODS, terms]
-        """Of `weights` times each term to this power."""
-        by_slot = torch.zeros(len(weights), PERIODS, SLOTS, SHAPES * self.inputs, dtype=torch.float64)
-        products = torch.zeros(len(weights), PERIODS, self.inputs, self.inputs, dtype=torch.float64)
-        for period, slot, rows in self.sample.chunks():
-            shapes = [shape if power == 1 else shape.square_() for shape in self.sample.shapes(rows)]
-            by_slot[:, period, slot] += torch.cat([weights[:, rows] @ shape for shape in shapes], 1)
-            for sums, weight in zip(products, weights, strict=True):
-                sums[period] += shapes[0].T @ (shapes[0] * weight[rows, None])
-        return torch.cat(((self.spans @ by_slot).flatten(2), products.flatten(2)), 2)
+    def _of_terms(self, sums: Sums) -> Tensor:  # [kinds, PERIODS, terms]
+        return torch.cat(((self.spans @ sums.by_slot).flatten(2), sums.products.flatten(2)), 2)
 
 
 def _prior_deviation(kept: float, information: float) -> float:
@@ -227,5 +275,7 @@ def _spans(traded: Tensor, cash_slots: tuple[int, int]) -> tuple[Tensor, Tensor]
 
 
 def _value(terms: SignalTerms, sample: Sample, rows: slice = ALL) -> Tensor:  # [rows]
-    first = torch.stack(sample.shapes(rows, terms.first), -1)[:, torch.arange(len(terms.shape)), terms.shape]
-    return (first * sample.shapes(rows, terms.second)[0] * terms.weight[sample.slot[rows]]).sum(1)
+    plain, sign, tail = sample.shapes(rows, terms.first)
+    first = plain.where(terms.shape == 0, sign.where(terms.shape == 1, tail))
+    weight = terms.weight.index_select(0, sample.slot[rows])
+    return (first * sample.shapes(rows, terms.second)[0] * weight).sum(1)

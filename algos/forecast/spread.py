@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from algos.devices import chunk_rows
 from algos.forecast.descent import descend
 from algos.forecast.distribution import Distribution, support_of
 from algos.formulas import two_hot
@@ -41,10 +42,17 @@ class SpreadHead(nn.Module):
         self.register_buffer("tilts", TILT_GAIN * tilts)
 
     def forward(self, inputs: Tensor, slot: Tensor) -> Distribution:
-        outputs = self.share * self.layers(inputs)
-        scale = (self.by_slot[slot] + outputs[:, 0]).clamp(*map(math.log, SCALES)).exp()
-        tilts = outputs[:, 1:].clamp(-5, 5) @ self.tilts
-        return Distribution(scale, (self.log_histogram + tilts).softmax(-1))
+        return self.distribution(self.share * self.layers(inputs), slot)
+
+    def distribution(self, outputs: Tensor, slot: Tensor) -> Distribution:
+        log_scale, logits = self.logarithms(outputs, slot)
+        return Distribution(log_scale.exp(), logits.softmax(-1))
+
+    def logarithms(self, outputs: Tensor, slot: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the scale, and but for a constant of each atom's mass, given the network's `outputs`."""
+        to_scale, to_tilts = outputs.split((1, 3), 1)
+        log_scale = (self.by_slot.index_select(0, slot) + to_scale.squeeze(1)).clamp(*map(math.log, SCALES))
+        return log_scale, self.log_histogram + to_tilts.clamp(-5, 5) @ self.tilts
 
 
 def student_loss(standard: Tensor) -> Tensor:
@@ -59,30 +67,32 @@ def fit_spread(head: SpreadHead, inputs: Tensor, slot: Tensor, move: Tensor, is_
     head.by_slot.copy_(
         (sums / (torch.bincount(slot, minlength=SLOTS) + PRIOR_MOVES)).clamp(min=SCALES[0]).log()
     )
-    support, learned = support_of(len(head.log_histogram)), (~is_held_out).nonzero()[:, 0]
+    support, learned = support_of(len(head.log_histogram)).to(move), (~is_held_out).nonzero()[:, 0]
+    updates, chunk = min(math.ceil(PASSES * len(learned) / BATCH), MOST_UPDATES), chunk_rows(move.device)
+    # Drawn on the CPU, so that every device learns from the same batches.
+    batches = iter(learned[torch.randint(max(len(learned), 1), (updates, BATCH)).to(move.device)])
 
-    def loss_at(rows: Tensor) -> Tensor:
-        scale, mass = head(inputs[rows], slot[rows])
-        standard = move[rows] / scale
-        of_atoms = -(two_hot(standard.detach(), support) * mass.log()).sum(-1)
-        return (scale.log() + student_loss(standard) + of_atoms / 2).mean()
+    def loss(done: float) -> Tensor:
+        rows = next(batches)
+        log_scale, logits = head.logarithms(head.layers(inputs.index_select(0, rows)), slot.take(rows))
+        standard = move.take(rows) / log_scale.exp()
+        of_atoms = nn.functional.cross_entropy(logits, two_hot(standard.detach(), support))
+        return (log_scale + student_loss(standard)).mean() + of_atoms / 2
 
     @torch.no_grad()
-    def match_histogram() -> None:
+    def match_histogram(outputs: Tensor) -> None:
         """A step of iterative scaling, after which the mean mass is that of the moves."""
-        scale, mass = head(inputs, slot)
-        expected, found = mass.sum(0), two_hot(move / scale, support).sum(0)
-        head.log_histogram += ((found + 1) / (expected + 1)).log()
+        expected, found = support.new_ones(2, len(support))
+        for *given, moves in zip(outputs.split(chunk), slot.split(chunk), move.split(chunk), strict=True):
+            scale, mass = head.distribution(*given)
+            expected += mass.sum(0)
+            found += two_hot(moves / scale, support).sum(0)
+        head.log_histogram += (found / expected).log()
 
-    @torch.no_grad()
-    def score_with(share: float) -> float:
-        head.share.fill_(share)
-        return float(head(inputs[is_held_out], slot[is_held_out]).log_density(move[is_held_out]).sum())
-
-    match_histogram()
-    updates = min(math.ceil(PASSES * len(learned) / BATCH), MOST_UPDATES)
-    descend(
-        head, lambda _: loss_at(learned[torch.randint(len(learned), (BATCH,))]), updates, LR, WEIGHT_DECAY
-    )
-    head.share.fill_(max(SHARES, key=score_with))
-    match_histogram()
+    match_histogram(move.new_zeros(len(move), 4))  # a new network's last layer is 0
+    descend(head, loss, updates, LR, WEIGHT_DECAY)
+    outputs = torch.cat([head.layers(part) for part in inputs.split(chunk)])
+    tried, its_slot, its_move = (values[is_held_out] for values in (outputs, slot, move))
+    scores = [head.distribution(share * tried, its_slot).log_density(its_move).sum() for share in SHARES]
+    head.share.fill_(SHARES[int(torch.stack(scores).argmax())])
+    match_histogram(head.share * outputs)

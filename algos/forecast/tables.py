@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from algos.devices import chunk_rows, without_tf32
 from algos.forecast.expected_size import expected_size
 from algos.forecast.network import CROSS_FOLDS, ForecastNetwork
 from algos.forecast.sample import moments_of
@@ -23,7 +24,6 @@ STATE_COLUMNS = (
     slice(SURVIVAL, SIGNALS),
     slice(SIGNALS, None),
 )
-_CHUNK = 4096
 _READ_FROM = (
     *("mean", "deviation", "factors", "shapes", "hours", "first_ns", "memory"),
     *("is_read", "spread_weights", "forecaster_weights", "usual_variance", "trade_decisions"),
@@ -44,9 +44,14 @@ def states_of(network: ForecastNetwork, tensors: TensorRules, job: Job) -> Tenso
     asked = type(network), bars, network.shape, members
     if _LAST.get(tensors, (None,))[0] != asked:
         _LAST.pop(tensors, None)  # before the new one takes its memory
-        unlike = {own: members.index(own) for own in members}
-        found = {own: _states(network, first, tensors, bars) for own, first in unlike.items()}
-        _LAST[tensors] = asked, torch.stack([found[own] for own in members])
+        columns = SIGNALS + network.signals + 1
+        states = torch.empty(len(members), bars, columns, device=tensors.device)
+        for member, own in enumerate(members):
+            if (first := members.index(own)) < member:
+                states[member] = states[first]
+            else:
+                _write_states(network, member, tensors, states[member])
+        _LAST[tensors] = asked, states
     return _LAST[tensors][1]
 
 
@@ -61,14 +66,15 @@ def with_readings(states: Tensor, observation: Tensor, bar: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _states(network: ForecastNetwork, member: int, tensors: TensorRules, bars: int) -> Tensor:
+@without_tf32()
+def _write_states(network: ForecastNetwork, member: int, tensors: TensorRules, out: Tensor) -> None:
     """Each bar is read by the forecaster that did not learn from it, or the gate would open too wide."""
-    pool, network, parts = tensors.rules, network.of_members([member]), []
+    pool, network, size = tensors.rules, network.of_members([member]), 2 * chunk_rows(tensors.device)
     moments_ns, reader = torch.tensor(moments_of(pool), device=tensors.device), network.reader(0)
     for rules, first in zip(pool.market_rules, pool.starts, strict=True):
         sizes = None if reader.head else torch.from_numpy(expected_size(rules))
-        for start in range(first, end := min(first + len(rules.market), bars), _CHUNK):
-            closes = np.arange(start, min(start + _CHUNK, end))
+        for start in range(first, end := min(first + len(rules.market), len(out)), size):
+            closes = np.arange(start, min(start + size, end))
             bar = torch.from_numpy(closes).to(tensors.device)
             seen, period = tensors.observe(tensors.new_state(bar, bar)), network.period(moments_ns[bar])[0]
             readings = reader.at(rules, closes - first, network.slot(seen), period % CROSS_FOLDS)
@@ -76,5 +82,6 @@ def _states(network: ForecastNetwork, member: int, tensors: TensorRules, bars: i
                 readings[:, 0] = sizes[closes - first]
             state = network.state(torch.cat((seen, readings), -1)[None])
             known = state.slot[0], state.cost[0], network.memory[0, period]
-            parts.append(torch.column_stack((*known, readings[:, :-1], state.signals[0])))
-    return torch.cat(parts)
+            out[start : start + len(closes)] = torch.column_stack(
+                (*known, readings[:, :-1], state.signals[0])
+            )

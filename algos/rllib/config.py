@@ -168,9 +168,8 @@ class FuturesDQNConfig(AlgorithmConfig):
         return C51Learner
 
     def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(
-            module_class=C51Module, model_config={"job": self.job, "market_ref": self.market_ref}
-        )
+        given = {"job": self.job, "market_ref": self.market_ref, "use_gpu": self.num_gpus_per_learner > 0}
+        return RLModuleSpec(module_class=C51Module, model_config=given)
 
     def _checked(self) -> dict[str, Any]:
         """The fields that are set, once all that needs no data has been checked."""

@@ -6,6 +6,7 @@ import torch
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
+from algos.devices import find_gpus
 from algos.forecast.network import ForecastNetwork
 from algos.learners import learner_of
 from algos.own.code import require_parts
@@ -26,7 +27,11 @@ class C51Module(TorchRLModule):
         require_parts(job.settings, job.code)  # in every process that acts or learns
         pool = market_rules(self.model_config["market_ref"], job.settings.env)
         learner = learner_of(job.settings)
-        self.network = (learner.empty_network if self.inference_only else learner.new_network)(pool, job)
+        if self.inference_only:
+            self.network = learner.empty_network(pool, job)
+        else:  # a Learner's own process has the GPU, where the driver may have none
+            use_gpu = self.model_config.get("use_gpu") and find_gpus().usable
+            self.network = learner.new_network(pool, job, torch.device("cuda" if use_gpu else "cpu"))
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Copies: RLlib's own arrays would change as training goes on."""

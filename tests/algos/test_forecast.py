@@ -222,24 +222,6 @@ def test_acting_and_the_update_read_nothing_back_from_the_device():
             loop.trainer.totals.sum().item()
 
 
-def test_an_epoch_runs_wholly_on_another_device(monkeypatch):
-    """Torch refuses to mix the meta device's tensors with the CPU's, as it does a GPU's."""
-    generator = torch.Generator
-    torch.ones(1, device="meta") + 1  # imports modules that need the real class
-    monkeypatch.setattr(torch, "Generator", lambda device=None: generator())
-    job = forecast_job(
-        TWO_FOLDS, env={"action_mode": "order", "max_position": 2}, learner={"batch_size": 1024}
-    )
-    states = loop_for(job).trainer.loss.states.to("meta")  # they are read from the weights, before the epochs
-    for module in ("algos.forecast.loss", "algos.learners"):
-        monkeypatch.setattr(f"{module}.states_of", lambda *_: states)
-    loop = loop_for(job, device="meta")
-    monkeypatch.setattr(torch, "_fused_adamw_", lambda *args, **kwargs: None)  # it has no meta kernel
-    monkeypatch.setattr(loop.trainer, "_read_metrics", lambda epoch: {})
-    loop.epoch()
-    assert loop.trainer.buffer.added == 2 * 32
-
-
 def test_the_tables_that_a_gpu_multiplies_by_give_the_rows_that_a_cpu_picks(loop, monkeypatch):
     bars = torch.arange(1000, 3000, 7)
     seen = loop.tensors.observe(loop.tensors.new_state(bars, bars))[None]

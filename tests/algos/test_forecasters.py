@@ -70,6 +70,7 @@ def test_a_stretch_gives_what_each_of_its_windows_gives_alone(name):
     found = network.along(stretches)
     assert found.shape == (3, 91 - network.window)
     assert_close(found, Forecaster.along(network, stretches))
+    assert_close(found, network.eval().along(stretches))  # it trades as it learned
 
 
 def test_the_gate_opens_to_a_better_forecast_and_stays_shut_to_a_worse_one():
@@ -118,7 +119,8 @@ def test_the_lasso_shrinks_the_inputs_that_say_nothing(monkeypatch):
 
     selecting = idle_share(loop_on("past", "window").network)
     monkeypatch.setattr("algos.forecast.forecasters.LASSO", 0)
-    assert selecting < 0.9 * idle_share(loop_for(forecast_job(FOLDS), market_with("past")).network)
+    unstudied = replace(market_with("past"))
+    assert selecting < 0.9 * idle_share(loop_for(forecast_job(FOLDS), unstudied).network)
 
 
 def test_the_beliefs_say_whether_the_network_is_used():

@@ -37,7 +37,7 @@ def test_with_no_evidence_the_forecast_is_the_librarys_mix_of_the_rules_as_they_
         mean=torch.tensor([-1, 0.3, -0.2, 0, 0]), deviation=torch.tensor([1, 2, 0.5, 1, 1])
     )
     path = LinearPath(sample, known_of(NAMES[:2], (), True, 1), 2.0)
-    prior = path.prior(sample.standard_return, 0 * Memory().weights())
+    prior = path.priors(path.first_scores, 0 * Memory().weights())[1]
     weights = torch.tensor([LIBRARY_WEIGHTS["trend_16"], LIBRARY_WEIGHTS["carry_10"]])
     mix = LIBRARY_SCALE * sample.raw[:, 1:3] @ weights / weights.sum()
     for slopes in (prior.expected, path.first_slopes()):

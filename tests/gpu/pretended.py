@@ -31,6 +31,7 @@ class OnDevice(torch.Tensor):
     def __new__(cls, hidden):
         layout = {"strides": hidden.stride(), "storage_offset": hidden.storage_offset()}
         self = cls._make_wrapper_subclass(cls, hidden.shape, dtype=hidden.dtype, device=DEVICE, **layout)
+        torch._C._set_conj(self, hidden.is_conj())  # as in the gradient of a Fourier transform
         self.hidden = hidden
         return self
 

@@ -22,6 +22,7 @@ from tests.markets import on_dates, staggered
 from tests.training import SESSION, TWO_FOLDS, forecast_job, market, small_job, trained
 
 needs_cuda = pytest.mark.skipif(not find_gpus().usable, reason="there is no CUDA device")
+GPUS = [pytest.param("cuda", marks=needs_cuda), "pretended"]
 
 # Uniform replay and, for the classic learner, random actions: a rounding then sends no run down another path.
 UNIFORM = {"priority_alpha": 0, "batch_size": 256}
@@ -41,13 +42,15 @@ FORECAST_ENVS = {
 KINDS, CASES = ["classic", "forecast"], ["classic", *FORECAST_ENVS]
 
 
-@pytest.fixture(params=[pytest.param("cuda", marks=needs_cuda), "pretended"])
-def device(request):
+def on_gpu(request):
     if request.param == "cuda":
         yield "cuda"
     else:
         with pretended_gpu() as name:
             yield name
+
+
+device = pytest.fixture(params=GPUS)(on_gpu)
 
 
 @cache
