@@ -51,9 +51,10 @@ class Description(TypedDict, total=False):
     features: list[str]
     book_schema: str  # these two only with --book
     book_bars: int
-    feature_files: list[str]  # their digests; these three only with --features
+    feature_files: list[str]  # their digests; these four only with --features
     own_history_bars: int | None  # that those features read; None for all there are
     other_data: list[str]  # what they opened, which was not checked for look-ahead
+    docstrings: dict[str, str]  # of the user's features and rules, each as one line
     warnings: list[str]
     cache: Literal["built", "hit"]
     fingerprint: str  # of the bars, the terms and the other inputs; runs know their data by it

@@ -8,10 +8,13 @@ def body(bars):
 
 @rule
 def fade(bars):
+    "Bets against the last bar's move."  # the report shows it
     return -np.sign(bars.close - bars.open)
 """
 
+import inspect
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -32,6 +35,7 @@ from data.features.other_data import noting_reads, opened_by_libraries
 
 Formula = Callable[[Bars], ArrayLike]
 STRONGEST_FORECAST = 2
+LONGEST_DOCSTRING = 240  # characters that are shown
 _SCRIPT = "<run_path>"  # the `__name__` of a user's file, as under `runpy`
 
 
@@ -47,6 +51,13 @@ class Feature:
     def called(self) -> str:
         """At the start of a sentence."""
         return f"The {'rule' if self.is_rule else 'feature'} {self.name}"
+
+    @property
+    def docstring(self) -> str:
+        """Its first paragraph, as one line without a character that could steer a terminal."""
+        paragraph = (inspect.getdoc(_unwrapped(self.formula)) or "").partition("\n\n")[0]
+        printable = "".join(sign if sign.isprintable() else " " for sign in paragraph)
+        return textwrap.shorten(printable, LONGEST_DOCSTRING, placeholder=" ...")
 
     def __call__(self, bars: Bars) -> NDArray[np.float32]:
         """One value a bar, clipped to the bound. NaN, as from a window that is not full yet, becomes 0."""
@@ -81,8 +92,12 @@ def rule(formula: Formula) -> Feature:
 
 def name_of(formula: Callable[..., object]) -> str:
     """A `partial` has its function's, and an object that is called has its class's."""
-    named = formula.func if isinstance(formula, partial) else formula
+    named = _unwrapped(formula)
     return getattr(named, "__name__", type(named).__name__)
+
+
+def _unwrapped(formula: Callable[..., object]) -> Callable[..., object]:
+    return formula.func if isinstance(formula, partial) else formula
 
 
 def load_features(paths: Sequence[Path]) -> list[Feature]:

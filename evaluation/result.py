@@ -37,7 +37,10 @@ from evaluation.strategies.baselines import BestPossible
 from evaluation.strategies.rivals import rivals_in
 from evaluation.strategies.rules import Rule
 from evaluation.tries import Tries
-from evaluation.wording import capitalised, result_lines, rule_notices
+from evaluation.result_text import result_lines
+from evaluation.meanings import docstrings_in, rule_meaning
+from evaluation.diagnostics.reasons import input_table
+from evaluation.wording import capitalised, rule_notices
 from ops.errors import RunError
 
 
@@ -93,6 +96,11 @@ class Result:
     def beliefs(self) -> BeliefTables | None:
         """None unless the strategy is an agent that has weighed its evidence."""
         return belief_tables(self.summary)
+
+    @property
+    def inputs(self) -> pd.DataFrame | None:
+        """`importance` as a table, with what each input means."""
+        return input_table(self.importance, self.summary.get("docstrings", {})) if self.importance else None
 
     @property
     def warnings(self) -> list[str]:
@@ -220,6 +228,8 @@ class Result:
         breach = next((breach["time"] for breach in overall["breaches"] if breach["rule"] == MARGIN), None)
         summary = {
             "strategy": self.strategy.name,
+            "docstrings": (docstrings := docstrings_in(universe.description)),
+            "rule_meaning": rule_meaning(self.strategy.feature, docstrings) if isinstance(self.strategy, Rule) else None,
             "start": start,
             "end": end,
             **verdict,

@@ -19,7 +19,7 @@ from evaluation.accounts.trading import book, on_every_bar
 from evaluation.beliefs.tables import belief_tables
 from evaluation.result import Result
 from evaluation.strategies.base import Strategy, spanning
-from evaluation.wording import result_lines
+from evaluation.result_text import result_lines
 from migrations.formats import require_released
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, RunFolder

@@ -91,7 +91,11 @@ class Inputs:
                 )
         history = None if None in needs.values() else max(filter(None, needs.values()))
         market = market.described(
-            feature_files=self._digests, own_history_bars=history, other_data=other_data
+            feature_files=self._digests,
+            own_history_bars=history,
+            other_data=other_data,
+            docstrings=market.description.get("docstrings", {})
+            | {feature.name: feature.docstring for feature in self._own},
         )
         return with_features(market, columns, {feature.name: feature.bound for feature in self._own})
 

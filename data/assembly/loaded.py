@@ -25,6 +25,7 @@ def with_own_rule(universe: Universe, rule: Feature, source: Source, reads: set[
 
     universe = universe.with_features(with_rule)
     read: dict[str, Any] = {"other_data": sorted(inputs.other_data)}
+    read["docstrings"] = universe.markets[0].description["docstrings"]
     description = universe.description | read
     if "markets" in description:
         description["markets"] = {symbol: about | read for symbol, about in description["markets"].items()}

@@ -86,7 +86,7 @@ RULES = {
     **{
         f"trend_{span}": Published(
             f"the {span}-day trend",
-            f"It follows the gap between the exponential means of {span} and {4 * span} days (Carver 2015).",
+            f"It follows the {span}-day moving average less the {4 * span}-day one (Carver 2015).",
             2015,
             _slow(daily.trend, span=span),
             2 * span,
@@ -96,7 +96,7 @@ RULES = {
     **{
         f"breakout_{span}": Published(
             f"the {span}-day breakout",
-            f"It follows the close's place in the range of {span} days (Carver 2023).",
+            f"It is long near the high of {span} days, and short near the low (Carver 2023).",
             2023,
             _slow(daily.breakout, span=span),
             span // 2 + span // 8,
@@ -113,7 +113,7 @@ RULES = {
     **{
         f"carry_{span}": Published(
             f"the {span}-day carry",
-            f"It takes the side that the curve pays, smoothed over {span} days (Koijen and others 2018).",
+            f"It is long in backwardation and short in contango, over {span} days (Koijen and others 2018).",
             2018,
             _slow(daily.carry, span=span),
             17 + span // 2,
@@ -123,7 +123,7 @@ RULES = {
     },
     "skew": Published(
         "the skew rule",
-        "It is long where a year's large moves were falls (Fernandez-Perez and others 2018).",
+        "It is long if a year's large moves were falls, and short if rises (Fernandez-Perez and others 2018).",
         2018,
         _slow(daily.skew),
         173,
@@ -214,7 +214,7 @@ RULES = {
     },
     "trend_carry": Published(
         "trend and carry",
-        "It is 60% three speeds of trend, and 40% carry where that is known (Carver 2023).",
+        "It is 60% trend following at three speeds, and 40% carry where that is known (Carver 2023).",
         2023,
         partial(_mix, weights=TREND_CARRY_WEIGHTS, scale=1.25),
         32,

@@ -11,6 +11,7 @@ from envs.rules import Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.beliefs.added import Added, added_to
 from evaluation.beliefs.words import Words, added_sentences, words_for
+from evaluation.meanings import docstrings_in
 from evaluation.strategies.base import Strategy
 from evaluation.strategies.rivals import RivalRule
 
@@ -46,5 +47,6 @@ def belief_record(
         return None
     rivals = ("library", *(RivalRule(strategy.settings, feature, {}).name for feature in given))
     added = {name: added_to(baselines[name], portfolio, traded) for name in rivals if name in baselines}
-    words = words_for(believed, zone, added_sentences(added, portfolio, baselines, is_test))
+    docstrings = docstrings_in(portfolio.pool.market.description)
+    words = words_for(believed, zone, added_sentences(added, portfolio, baselines, is_test), docstrings)
     return BeliefRecord(words=words, windows=believed, hour_zone=zone, added=added)

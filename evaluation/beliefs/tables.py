@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from evaluation.beliefs.record import BeliefRecord
-from evaluation.beliefs.titles import family_of, memory_title, network_title, rule_title, signal_title
+from evaluation.beliefs.titles import family_of, memory_title, network_title, signal_title
+from evaluation.meanings import Docstrings, explained, feature_meaning, rule_meaning, rule_title
 
 _SIGNAL_COLUMNS = ("weight", "chance", "t_value", "later_t_value", "trust")
 _WINDOW_COLUMNS = ("expected_sharpe", "least_sharpe", "bet_decisions")
@@ -18,7 +19,8 @@ LASTING_DECISIONS = 16
 class BeliefTables:
     """It prints as the sentences. A window is named by its number as text, as in summary.json."""
 
-    def __init__(self, record: BeliefRecord) -> None:
+    def __init__(self, record: BeliefRecord, docstrings: Docstrings) -> None:
+        self._docstrings = docstrings
         self.words, self._record, self._windows = record["words"], record, record["windows"]
 
     def __repr__(self) -> str:
@@ -31,11 +33,12 @@ class BeliefTables:
         for number, beliefs in self._windows.items():
             for feature, rule in beliefs["rules"].items():
                 rows[feature] |= {**rule, "title": rule_title(feature), number: rule["after"]}
+                rows[feature]["meaning"] = rule_meaning(feature, self._docstrings)
         families = list(dict.fromkeys(family_of(feature) or feature for feature in rows))
         order = sorted(
             rows, key=lambda name: (not rows[name]["given"], families.index(family_of(name) or name))
         )
-        columns = ["title", "year", "given", "before", *self._windows]
+        columns = ["title", "year", "given", "before", *self._windows, "meaning"]
         table = pd.DataFrame([rows[name] for name in order], pd.Index(order, name="rule"), columns)
         return table.astype({"year": "Int64"})
 
@@ -47,12 +50,20 @@ class BeliefTables:
                 **signal,
                 "window": number,
                 "signal": signal_title(signal, self._record["hour_zone"]),
+                "meaning": explained(signal["features"], self._docstrings),
                 "lasting": signal["lasting"][str(LASTING_DECISIONS)],
             }
             for number, beliefs in self._windows.items()
             for signal in beliefs["signals"]
         ]
-        return pd.DataFrame(rows, columns=["window", "signal", *_SIGNAL_COLUMNS, "lasting"])
+        return pd.DataFrame(rows, columns=["window", "signal", *_SIGNAL_COLUMNS, "lasting", "meaning"])
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """Of the features that a signal of any window reads, and of the last window's largest weights."""
+        windows = [*self._windows.values()]
+        read = (name for beliefs in windows for signal in beliefs["signals"] for name in signal["features"])
+        return {name: feature_meaning(name, self._docstrings) for name in (*read, *windows[-1]["features"])}
 
     @property
     def signal_weights(self) -> pd.DataFrame:
@@ -92,4 +103,4 @@ class BeliefTables:
 
 def belief_tables(summary: Mapping[str, Any]) -> BeliefTables | None:
     """Of a `holdout`. None if it has no beliefs."""
-    return BeliefTables(summary["beliefs"]) if summary.get("beliefs") else None
+    return BeliefTables(summary["beliefs"], summary.get("docstrings", {})) if summary.get("beliefs") else None

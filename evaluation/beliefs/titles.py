@@ -1,18 +1,13 @@
-"""What a rule, a family of rules, a signal and a memory are called."""
+"""What a family of rules, a signal and a memory are called. `evaluation.meanings` has features and rules."""
 
 from algos.forecast.beliefs import Beliefs, NetworkBelief, SignalBelief
-from data.library.rules import PREFIX, RULES
+from data.library.rules import PREFIX
 from data.times import place_of
 from evaluation.wording import joined
 
 # By a word in a rule's name. Rules of one family move together, so their weights are best read as a sum.
 FAMILIES = {"trend": "trend", "breakout": "trend", "carry": "carry", "skew": "skew", "same_hour": "same-hour"}
 SHAPES = {"value": "{}", "sign": "the sign of {}", "extremes": "the extremes of {}"}
-
-
-def rule_title(feature: str) -> str:
-    name = feature.removeprefix(PREFIX)
-    return RULES[name].title if name != feature and name in RULES else f"your rule {feature}"
 
 
 def family_of(feature: str) -> str | None:

@@ -8,7 +8,8 @@ from algos.forecast.beliefs import Beliefs, NetworkBelief, RuleBelief, SignalBel
 from evaluation.accounts.limits import ended_on
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.beliefs.added import Added, Gain
-from evaluation.beliefs.titles import family_of, length_of, rule_title, signal_title
+from evaluation.beliefs.titles import family_of, length_of, signal_title
+from evaluation.meanings import Docstrings, explained, rule_title
 from evaluation.strategies.rivals import rival_called
 from evaluation.wording import joined, whole_dollars
 
@@ -24,6 +25,7 @@ class Words(TypedDict):
     relies_on: str
     moved: str  # what the data raised or cut
     found: str  # its own signals
+    terms: str  # what the features in `relies_on` and `found` are
     network: str  # whether its gate opened
     memory: str
     classes: str
@@ -40,23 +42,30 @@ class Family(NamedTuple):
     by_class: dict[str, float]
 
 
-def words_for(windows: Mapping[str, Beliefs], zone: str | None, added: str) -> Words:
+def words_for(windows: Mapping[str, Beliefs], zone: str | None, added: str, docstrings: Docstrings) -> Words:
     *earlier, last = windows.values()
     families = list(families_of(last["rules"]))
     others = last["features"] | {"a steady drift": last["drift"]}
     weights = [(family.title, family.after) for family in families]
-    weights += [(f'its own signal "{signal_title(own, zone)}"', own["weight"]) for own in last["signals"]]
+    weights += [(_own_signal(own, zone), own["weight"]) for own in last["signals"]]
     weights += others.items()
     weights += [("its network", last["network"]["weight"])] if last["network"] else []
     least = max(LEAST_WEIGHT, LEAST_SHARE * max(abs(weight) for _, weight in weights))
     who = f"In window {[*windows][-1]} it" if earlier else "It"
     leading, features = _largest(weights, least), _largest([*others.items()], LEAST_WEIGHT)
+    titles = _leading(weights, least)
+    main = _strongest(last["signals"])
+    named = [name for name in last["features"] if name in titles]
+    for signal in last["signals"]:
+        if signal is main or _own_signal(signal, zone) in titles:
+            named += signal["features"]
     return Words(
-        relies_on=f"{who} relies most on {leading}."
+        relies_on=f"{who} relies most, by weight, on {leading}."
         if leading
         else f"{who} gives next to no weight to anything.",
         moved=_moved(families),
         found=_found(last["signals"], zone, sum(bool(window["signals"]) for window in earlier)),
+        terms=explained(named, docstrings),
         network=_network(last["network"]),
         memory=_memory(last),
         classes=_classes(families),
@@ -105,9 +114,21 @@ def _gain(gain: Gain, is_test: bool) -> str:
 
 
 def _largest(weights: list[tuple[str, float]], least: float) -> str:
-    ranked = sorted(weights, key=lambda pair: -abs(pair[1]))[:MOST_NAMED]
-    named = [f"{title} ({weight:.2f})" for title, weight in ranked if abs(weight) >= least]
+    named = [f"{title} ({weight:.2f})" for title, weight in _leading(weights, least).items()]
     return joined(named) if named else ""
+
+
+def _leading(weights: list[tuple[str, float]], least: float) -> dict[str, float]:
+    ranked = sorted(weights, key=lambda pair: -abs(pair[1]))[:MOST_NAMED]
+    return {title: weight for title, weight in ranked if abs(weight) >= least}
+
+
+def _own_signal(signal: SignalBelief, zone: str | None) -> str:
+    return f'its own signal "{signal_title(signal, zone)}"'
+
+
+def _strongest(signals: list[SignalBelief]) -> SignalBelief | None:
+    return max(signals, key=lambda signal: abs(signal["weight"]), default=None)
 
 
 def _moved(families: list[Family]) -> str:
@@ -129,10 +150,9 @@ def _moved(families: list[Family]) -> str:
 
 
 def _found(signals: list[SignalBelief], zone: str | None, earlier_windows: int) -> str:
-    if not signals:
+    if not (main := _strongest(signals)):
         before = f", though it had in {earlier_windows} of the earlier windows" if earlier_windows else ""
         return f"It found no signal of its own{before}."
-    main = max(signals, key=lambda signal: abs(signal["weight"]))
     which = "one signal of its own," if len(signals) == 1 else f"{len(signals)} signals of its own, chiefly"
     chance = "over 99%" if main["chance"] > 0.99 else f"{main['chance']:.0%}"
     title = f'"{signal_title(main, zone)}" ({chance} likely to be real)'
@@ -149,7 +169,7 @@ def _on_later_bars(t_value: float) -> str:
 def _network(network: NetworkBelief | None) -> str:
     if not network:
         return ""
-    called, t_value = f"Its network ({network['name']})", f"t = {network['t_value']:z.1f}"
+    called, t_value = f'Its neural network (the "{network["name"]}" forecaster)', f"t = {network['t_value']:z.1f}"
     if not network["t_value"]:
         return f"{called} had too few bars to learn from."
     if not network["gate"]:

@@ -12,6 +12,8 @@ from markupsafe import Markup, escape
 from data.report import counted
 from data.times import CHICAGO, place_of
 from data.universe import by_market
+from evaluation.diagnostics.reasons import input_table, reasons
+from evaluation.meanings import ACCOUNT, docstrings_in, feature_meaning
 from evaluation.statistics.metrics import in_use
 from evaluation.strategies.rivals import rival_meanings
 from evaluation.wording import (
@@ -46,7 +48,15 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"hours_clock": hours_clock, "rival_meanings": rival_meanings}
+    environment.globals |= {
+        "account_meanings": ACCOUNT,
+        "docstrings_in": docstrings_in,
+        "feature_meaning": feature_meaning,
+        "hours_clock": hours_clock,
+        "input_table": input_table,
+        "reasons": reasons,
+        "rival_meanings": rival_meanings,
+    }
     environment.filters |= {
         "dollars": _or_dash(dollars),
         "table_dollars": table_dollars,

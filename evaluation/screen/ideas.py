@@ -28,6 +28,7 @@ from envs.pool import Pool
 from envs.rules import Window
 from envs.settings import EnvSettings
 from envs.sizing import Floats
+from evaluation.meanings import docstrings_in, feature_meaning
 from evaluation.screen.evidence import Evidence
 from evaluation.screen.following import Following
 from evaluation.strategies.base import Strategy, trade
@@ -74,6 +75,7 @@ class Idea:
     gross_sharpe: float
     net_sharpe: float
     net_pnl_usd: float
+    meaning: str
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,7 @@ def screen(
                 gross_sharpe=sharpe(net + costs, a_year),
                 net_sharpe=sharpe(net, a_year),
                 net_pnl_usd=float(net.sum()),
+                meaning=feature_meaning(features[column], docstrings_in(universe.description)),
             )
         )
     asked = zip(names, features, evidence.is_own, strict=True)

@@ -137,11 +137,16 @@ def text(found: Screen, page: str) -> str:
         [
             textwrap.fill(f"{scope(found)} {folds(found)}", WIDTH, break_on_hyphens=False),
             *("\n".join(_line(row, widths) for row in rows) for rows in tables),
+            "\n".join(_explained(idea) for ideas in parts.values() for idea in ideas),
             "\n".join(f"{name:14}{meaning}" for name, meaning in meanings.items()),
             f"Every row, with its curve and its decay: {page}",
             "\n".join([f"{headline(found)}. What to do next:", *(f"  {n}. {step}" for n, step in steps)]),
         ]
     )
+
+
+def _explained(idea: Idea) -> str:
+    return textwrap.fill(f"{idea.name} is {idea.meaning}.", WIDTH, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _row(idea: Idea) -> tuple[str, ...]:

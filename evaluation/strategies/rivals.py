@@ -70,12 +70,15 @@ def rival_called(name: str) -> str:
     return f"your rule {name.removeprefix(YOURS)}"
 
 
-def rival_meanings(names: Sequence[str]) -> Iterator[str]:
+def rival_meanings(names: Sequence[str], docstrings: Mapping[str, str]) -> Iterator[str]:
     """A sentence on each that needs one."""
     ours = {rival.name: rival.meaning for rival in RIVALS}
     for name in names:
         if name in RULES:
             meaning = RULES[name].meaning
             yield f"{capitalised(RULES[name].title)}: {meaning[0].lower()}{meaning[1:]}"
-        elif meaning := ours.get(name, f"{capitalised(name.replace('_', ' '))} is your own rule."):
-            yield meaning
+        elif name not in ours:
+            said = docstrings.get(name) or docstrings.get(name.removeprefix(YOURS))
+            yield f"{capitalised(name.replace('_', ' '))} is your own rule" + (f': "{said}"' if said else ".")
+        elif ours[name]:
+            yield ours[name]

@@ -31,6 +31,7 @@ from tests.markets import zigzag
 from tests.training import forecast_job, market, sessions
 
 NAMES = ("rule.trend_16", "rule.breakout_80", "rule.overnight_drift", "mine", "rsi_14", "class.soft+fruit")
+DOCSTRINGS = {"mine": "Fades a bar."}
 CHICAGO, CME_OPEN = "America/Chicago", -7 * 60
 FOLDS = (Fold(Window(50, 400), Window(400, 450)), Fold(Window(50, 550), Window(550, 600)))
 WINDOWS = (Window(450, 600), Window(600, 780))
@@ -69,7 +70,7 @@ def believed(network):
 
 
 def words(*networks):
-    return words_for({str(number): believed(own) for number, own in enumerate(networks, 1)}, CHICAGO, "")
+    return words_for({str(number): believed(own) for number, own in enumerate(networks, 1)}, CHICAGO, "", DOCSTRINGS)
 
 
 def test_weights_are_sharpe_ratios_and_the_mean_over_the_members():
@@ -159,6 +160,7 @@ def test_the_words_sum_a_familys_weights_and_rank_them():
     assert "raised the 2 trend rules from 0.20 to 0.30" in said["moved"]
     assert "0.15 on the 2 trend rules in soft fruit" in said["classes"]
     assert "rsi_14 (-0.03)" in said["features"]
+    assert said["terms"].startswith("rsi_14 is the relative strength index")  # which its signal reads
 
 
 @pytest.mark.parametrize(
@@ -174,9 +176,11 @@ def test_the_tables_have_a_column_for_each_window_and_a_gap_where_a_signal_was_n
     later = hand_set()
     later.evidence[:], later.prior_mean[:, 4] = 0, 0.05
     record = {"windows": {"1": believed(hand_set()), "2": believed(later)}, "hour_zone": CHICAGO, "added": {}}
-    tables = BeliefTables(record | {"words": words(hand_set(), later)})
+    tables = BeliefTables(record | {"words": words(hand_set(), later)}, DOCSTRINGS)
     assert tables.rules.iloc[0][["before", "1", "2"]].tolist() == pytest.approx([0.7, 0.1, 0.5])
     assert tables.signal_weights.iloc[0].tolist() == pytest.approx([0.4, math.nan], nan_ok=True)
+    assert tables.rules.loc["mine", "meaning"] == "Fades a bar."
+    assert "relative strength" in tables.signals["meaning"][0]
     assert tables.by_class.loc["rule.breakout_80", "soft fruit"] == pytest.approx(-0.05)
     assert "no signal" in repr(tables) and "in 1 of" in repr(tables) and tables.added.empty
 

@@ -28,7 +28,7 @@ from evaluation.statistics.metrics import measure, summed_at_first_cash_usd
 from evaluation.statistics.returns import account_returns
 from evaluation.statistics.verdict import judge
 from evaluation.strategies.baselines import Flat
-from evaluation.wording import result_lines
+from evaluation.result_text import result_lines
 from tests.evaluation.made import FREE, restless_policy
 from tests.markets import on_dates, zigzag
 

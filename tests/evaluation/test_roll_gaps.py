@@ -21,7 +21,8 @@ from evaluation.report.page import write_report
 from evaluation.runs import Run
 from evaluation.statistics.roll_gaps import roll_gap_metrics
 from evaluation.statistics.verdict import judge
-from evaluation.wording import result_lines, roll_gaps_line
+from evaluation.result_text import result_lines
+from evaluation.wording import roll_gaps_line
 from tests.data.joined import joined_file
 from tests.evaluation.made import FREE, account_of, make_run
 from tests.evaluation.test_report import visible
