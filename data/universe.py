@@ -140,6 +140,11 @@ class Universe:
         last_ns = max(rows.item(-1) for rows in held) + self.bar_ns
         return iso(min(rows.item(0) for rows in held)), iso(min(last_ns, self._opens_ns(end)))
 
+    def trade_dates(self, start: int, end: int) -> tuple[str, str]:
+        """A window's first and last session. An evening's bars belong to the next day's."""
+        first, last = self.session[[start, end - 1]].astype("datetime64[D]").astype(str).tolist()
+        return first, last
+
     def rows(self, start: int, end: int) -> list[tuple[int, int]]:
         """Each market's bars on the dates of a window, as [start, end). They may be none."""
         ends = [self.session[row] if row < len(self) else self.session[-1] + 1 for row in (start, end)]

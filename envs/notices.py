@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from data.instruments.contracts import Contract
+from data.market import Market
 from data.report import listed
 from data.store.sizes import smaller_sizes
 from envs.allocation.window import allocated
@@ -19,11 +20,16 @@ from envs.sizing import most_contracts
 
 LEAST_LEFT = 0.85  # of the usual risk, under which a limit is named
 LEAST_ROOM = 2  # deviations of a session's profit, between the first cash and the account's end
+SELDOM, OFTEN = 0.1, 0.5  # of a market's bars, with a position
+TOO_SMALL = "The account is too small"
 _LESS_RISK = "so the account has less risk than env.target_volatility asks for."
 
 
-def size_notices(pool: Pool, window: Window, often_held: Container[str] = ()) -> Iterator[str]:
-    """By each market's median ideal over `window`, when all are average bets on the long side."""
+def size_notices(pool: Pool, window: Window, held: Mapping[str, float] | None = None) -> Iterator[str]:
+    """By each market's median ideal over `window`, when all are average bets on the long side.
+
+    Once it has been traded, `held` is the share of each market's bars with a position.
+    """
     settings, own = pool.settings, pool.own_rows(window)
     contracts = [market.contract for market in pool.market.markets]
     yield from _overruled(contracts, settings)
@@ -37,19 +43,40 @@ def size_notices(pool: Pool, window: Window, often_held: Container[str] = ()) ->
         for size, rules, rows in zip(usual, pool.market_rules, own, strict=True)
         if rows.bars
     ]
-    small = [found for found in traded if 0 < found[0] < 0.5 and found[2].symbol not in often_held]
-    if small := sorted(small, key=lambda found: found[0]):
-        (size, usd, least), markets = small[0], [market for _, _, market in small]
-        has_micro = not settings.micros and any(map(smaller_sizes, markets))
-        needed = settings.initial_cash_usd / size
-        yield (
-            f"The account is too small to hold {listed(market.contract.root for market in markets)} on most "
-            f"days: an average bet is under half a contract. One {least.contract.root} moves ${usd:,.0f} a "
-            f"session, and takes an account of about ${float(f'{needed:.2g}'):,.0f}. "
-            f"Raise env.initial_cash_usd{', or allow micros with env.micros' if has_micro else ''}."
-        )
+    yield from _too_small([found for found in traded if 0 < found[0] < 0.5], settings, held or {})
     yield from _caps([(size, market.contract) for size, _, market in traded], settings)
     yield from _cuts(pool, window, usual)
+
+
+def _too_small(
+    small: Sequence[tuple[float, float, Market]], settings: EnvSettings, held: Mapping[str, float]
+) -> Iterator[str]:
+    """From the usual contracts of markets that have under half of one, and one contract's daily move.
+
+    Such a market is still held while it is calm, its forecast is strong or few others have begun, and it may
+    earn much then.
+    """
+    small = sorted(
+        (found for found in small if held.get(found[2].symbol, 0) <= OFTEN), key=lambda found: found[0]
+    )
+    if not small:
+        return
+    (size, usd, least), markets = small[0], [market for _, _, market in small]
+    seldom = [market.contract.root for market in markets if held.get(market.symbol, 0) < SELDOM]
+    if not seldom:
+        names = listed(market.contract.root for market in markets)
+        lack = f"for an average bet in {names}: on most days that is under half a contract."
+    else:
+        lack = f"to hold {listed(seldom)} on most days: an average bet is under half a contract."
+        if others := len(markets) - len(seldom):
+            lack += f" For that reason it held {others:,} more only part of the time."
+    has_micro = not settings.micros and any(map(smaller_sizes, markets))
+    needed = settings.initial_cash_usd / size
+    yield (
+        f"{TOO_SMALL} {lack} On these dates, one {least.contract.root} typically moves ${usd:,.0f} a "
+        f"session, and takes an account of about ${float(f'{needed:.2g}'):,.0f}. "
+        f"Raise env.initial_cash_usd{', or allow micros with env.micros' if has_micro else ''}."
+    )
 
 
 def _caps(usual: Sequence[tuple[float, Contract]], settings: EnvSettings) -> Iterator[str]:
@@ -66,7 +93,7 @@ def _caps(usual: Sequence[tuple[float, Contract]], settings: EnvSettings) -> Ite
     most_margin = settings.max_margin_share * settings.initial_cash_usd * MICRO
     if barred := [own.root for _, own in usual if margin_for(own, settings) > most_margin]:
         yield (
-            f"The first cash can hold no {listed(barred)}: one contract's margin is over "
+            f"The starting cash can hold no {listed(barred)}: one contract's margin is over "
             f"env.max_margin_share = {settings.max_margin_share:g} of it. Raise env.initial_cash_usd."
         )
 
@@ -128,8 +155,7 @@ def _lack_of_room(pool: Pool, window: Window, contracts: Sequence[int]) -> Itera
             "trailing_drawdown_usd",
         )
     fix = "Lower env.target_volatility" if settings.target_volatility else f"Raise env.{setting}"
+    if any(smaller_sizes(rules.market) for rules, _, _ in held) and not settings.target_volatility:
+        fix += ", or trade a micro with --trade-as"
     names = listed(f"{count:,} {rules.market.contract.root}" for rules, _, count in held)
-    yield (
-        f"The account is too small to hold {names} for long: a session moves that by ${move:,.0f}, and "
-        f"{end}. {fix}, or trade a micro with --trade-as."
-    )
+    yield (f"{TOO_SMALL} to hold {names} for long: a session moves that by ${move:,.0f}, and {end}. {fix}.")

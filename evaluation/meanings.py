@@ -50,14 +50,14 @@ FEATURES = {
     "view_n_return": f"the price change of the last finished bar on a chart {{n}} times as coarse, {_SD}",
     "view_n_range": "the range of the last finished bar on a chart {n} times as coarse, in units of two "
     "standard deviations",
-    "view_n_trend": f"the price change of the last four finished bars on a chart {{n}} times as coarse, {_SD}",
+    "view_n_trend": f"the price change of four finished bars on a chart {{n}} times as coarse, {_SD}",
     "cash.open": f"the price change since the cash session opened, {_USUAL_SD}",
     "cash.vwap": f"the close less the cash session's volume-weighted average price (VWAP), {_USUAL_SD}",
     "cash.last_close": f"the price change since the previous cash session closed, {_USUAL_SD}",
     "cash.gap": f"the overnight gap from the previous cash close to today's cash open, {_SD}",
     "cash.opening_range": f"where the close lies in the range of the first 30 cash minutes, {_RANGE}, or "
     "beyond on a breakout",
-    "cash.first_half_hour": f"the price change from the previous cash close to 30 minutes after the open, {_SD}",
+    "cash.first_half_hour": f"the move from the previous cash close to 30 minutes after the open, {_SD}",
     "cash.yesterday": f"the previous cash session's change from open to close, {_SD}",
     "cash.clock": "how much of the cash session has passed, from 0 to 1",
     "usual.return": f"the last bar's change from open to close, {_USUAL_SD}",
@@ -129,7 +129,9 @@ def feature_meaning(name: str, docstrings: Docstrings) -> str:
     """It completes "NAME is …", and has no full stop."""
     match group_of(name):
         case "own":
-            return f'your own: "{docstrings[name].removesuffix(".")}"' if docstrings.get(name) else UNDESCRIBED
+            return (
+                f'your own: "{docstrings[name].removesuffix(".")}"' if docstrings.get(name) else UNDESCRIBED
+            )
         case "rules":
             rule = RULES[name.removeprefix(PREFIX)]
             return f"the forecast, from -2 (short) to 2 (long), of {rule.title}. {rule.meaning[:-1]}"

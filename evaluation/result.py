@@ -14,7 +14,7 @@ from envs.ledger import MICRO
 from envs.notices import size_notices
 from envs.pool import Pool
 from envs.rules import Window
-from evaluation.accounts.limits import MARGIN, account_rules, ended_on, exit_metrics
+from evaluation.accounts.limits import MARGIN, account_rules, ended_on, exit_metrics, intrabar_drawdown_usd
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Statement
 from evaluation.accounts.tables import equity_table, fill_table, trade_table
@@ -25,7 +25,10 @@ from evaluation.diagnostics.behaviour import cost_notices, diagnose, scale_metri
 from evaluation.diagnostics.conditions import beaten_by, conditions, needs_next_open
 from evaluation.diagnostics.doubts import too_good, unchecked_inputs
 from evaluation.diagnostics.importance import importance
+from evaluation.diagnostics.reasons import input_table
 from evaluation.diagnostics.thoughts import Thoughts, thoughts
+from evaluation.meanings import docstrings_in, rule_meaning
+from evaluation.result_text import result_lines
 from evaluation.statistics import metrics
 from evaluation.statistics.markets import held_at_end, market_metrics
 from evaluation.statistics.returns import account_returns
@@ -37,9 +40,6 @@ from evaluation.strategies.baselines import BestPossible
 from evaluation.strategies.rivals import rivals_in
 from evaluation.strategies.rules import Rule
 from evaluation.tries import Tries
-from evaluation.result_text import result_lines
-from evaluation.meanings import docstrings_in, rule_meaning
-from evaluation.diagnostics.reasons import input_table
 from evaluation.wording import capitalised, rule_notices
 from ops.errors import RunError
 
@@ -219,17 +219,19 @@ class Result:
             for name, traded in self.baselines.items()
         }
         verdict = judge(portfolio, self.strategy.called(), self.tries)._asdict()
-        doubts, unchecked = [], unchecked_inputs(universe)
+        doubts, unchecked, docstrings = [], unchecked_inputs(universe), docstrings_in(universe.description)
         if no_test := self.strategy.why_no_test(universe, self.windows):
             verdict = dict.fromkeys(verdict) | {"reason": no_test}
         elif verdict["profit_p_value"] <= LEVEL and not (universe.simulated or self.part_of):
-            doubts = list(too_good(overall["sharpe"], self.importance))
+            doubts = list(too_good(overall["sharpe"], self.importance, docstrings))
         folds = [fold.model_dump(mode="json") for fold in self.strategy.folds] or [{}] * len(self.windows)
         breach = next((breach["time"] for breach in overall["breaches"] if breach["rule"] == MARGIN), None)
         summary = {
             "strategy": self.strategy.name,
-            "docstrings": (docstrings := docstrings_in(universe.description)),
-            "rule_meaning": rule_meaning(self.strategy.feature, docstrings) if isinstance(self.strategy, Rule) else None,
+            "docstrings": docstrings,
+            "rule_meaning": rule_meaning(self.strategy.feature, docstrings)
+            if isinstance(self.strategy, Rule)
+            else None,
             "start": start,
             "end": end,
             **verdict,
@@ -243,6 +245,7 @@ class Result:
             **metrics.intervals(portfolio),
             **scale_metrics(portfolio),
             "max_drawdown_dates": metrics.drawdown_dates(portfolio),
+            "max_intrabar_drawdown_usd": intrabar_drawdown_usd(portfolio),
             "first_margin_breach": breach,
             "roll_gaps": roll_gap_metrics(portfolio),
             "assumed_gaps_usd": sum(int(part.gap_charges.sum()) for part in portfolio.statements) / MICRO,
@@ -282,7 +285,7 @@ class Result:
         portfolio, free = self.portfolio, self.without_staying_out
         yield from rule_notices(overall, portfolio.settings.daily_loss_check == "close")
         yield from evidence_notices(self.strategy.folds, portfolio, free, self.windows)
-        held = {own.rules.market.symbol for own in portfolio.statements if (own.position != 0).mean() > 0.5}
+        held = {own.rules.market.symbol: float((own.position != 0).mean()) for own in portfolio.statements}
         about_size = [] if self.part_of else list(size_notices(portfolio.pool, portfolio.window, held))
         yield from about_size
         who = capitalised(self.strategy.called())

@@ -9,8 +9,10 @@ from evaluation.wording import (
     baseline_title,
     dollars,
     exits_line,
+    part_years,
     return_line,
     roll_gaps_line,
+    trade_dates,
     traded_on_line,
     whole_dollars,
 )
@@ -18,13 +20,18 @@ from evaluation.wording import (
 
 def portfolio_lines(result: Mapping[str, Any]) -> Iterator[str]:
     """Of its years, its asset classes and its last positions, where there are several to tell apart."""
-    if len(years := result["by_year"]) > 2:
+    parts_of_years = part_years(result)
+    if (
+        len(years := {name: year for name, year in result["by_year"].items() if name not in parts_of_years})
+        > 1
+    ):
         gainers = sum(year["net_pnl_usd"] > 0 for year in years.values())
         worst, *_, best = sorted(years, key=lambda year: years[year]["total_return"])
         yield (
-            f"Years: {gainers} of {len(years)} made a profit. "
+            f"Years: {gainers} of {len(years)} whole years made a profit. "
             f"{'With interest, the' if result['interest_usd'] else 'The'} best, {best}, returned "
-            f"{years[best]['total_return']:.1%}, and the worst, {worst}, {years[worst]['total_return']:.1%}."
+            f"{years[best]['total_return']:z.1%}, and the worst, {worst}, "
+            f"{years[worst]['total_return']:z.1%}."
         )
     if len(classes := result["by_class"]) > 1:
         parts = (
@@ -42,21 +49,21 @@ def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]
     is_sized = bool(result["target_volatility"])
     baselines = (
         f"{baseline_title(name, result)} {dollars(baseline['net_pnl_usd'])}"
-        + (f" (Sharpe {baseline['sharpe']:.2f})" if is_sized and name != "flat" else "")
+        + (f" (Sharpe {baseline['sharpe']:z.2f})" if is_sized and name != "flat" else "")
         + (f" (ended {baseline['ended_on']})" if baseline.get("ended_on") else "")
         for name, baseline in result["baselines"].items()
     )
     ended, traded_on = result["account_ended"], result.get("traded_on")  # in 0.2.0 no account stopped
     lines = [
-        f"{title}, {result['start'][:10]} to {result['end'][:10]}: "
+        f"{title}, {trade_dates(result)}: "
         + (
             f"THE ACCOUNT ENDED on {ended['date']}{': ' if traded_on else '. Traded on regardless: '}"
             if ended
             else ""
         )
         + f"net {dollars(result['net_pnl_usd'])} in "
-        f"{result['trades']:,} trades, Sharpe {result['sharpe']:.2f}, "
-        f"largest drawdown {dollars(result['max_drawdown_usd'])}",
+        f"{result['trades']:,} trades, Sharpe {result['sharpe']:z.2f}, "
+        f"largest drawdown {dollars(result['max_drawdown_usd'])}{' at closes' if ended else ''}",
         f"Baselines: {'; '.join(baselines)}",
     ]
     if result.get("compounding"):
@@ -77,18 +84,18 @@ def result_lines(result: Mapping[str, Any], title: str = "Holdout") -> list[str]
         gainers = sum(metrics["net_pnl_usd"] > 0 for metrics in result["by_market"].values())
         lines.append(
             f"Markets: {gainers:,} of {len(result['by_market']):,} made a profit. Without the best, "
-            f"{rest['symbol']}: net {dollars(rest['net_pnl_usd'])}, Sharpe {rest['sharpe']:.2f}."
+            f"{rest['symbol']}: net {dollars(rest['net_pnl_usd'])}, Sharpe {rest['sharpe']:z.2f}."
         )
     if best := result["best_possible"]:
         lines.append(
             f"Best possible, knowing the planted edge: net {dollars(best['net_pnl_usd'])}, "
-            f"Sharpe {best['sharpe']:.2f}"
+            f"Sharpe {best['sharpe']:z.2f}"
         )
     if seeds := result.get("seeds"):
         profits, sharpes = ([seed[name] for seed in seeds] for name in ("net_pnl_usd", "sharpe"))
         lines.append(
             f"Its {len(seeds)} seeds alone: net {dollars(min(profits))} to {dollars(max(profits))}, "
-            f"Sharpe {min(sharpes):.2f} to {max(sharpes):.2f}"
+            f"Sharpe {min(sharpes):z.2f} to {max(sharpes):z.2f}"
         )
     if beliefs := result.get("beliefs"):
         words = beliefs["words"]

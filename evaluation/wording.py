@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
+from itertools import accumulate
 from typing import Any
 
 from data.report import counted, listed
@@ -77,9 +78,9 @@ def ending(result: dict[str, Any]) -> str:
         return ""
     floor = "the margin" if breach["rule"] == "margin" else "the trailing drawdown's floor"
     lowest = result["lowest_net_worth_usd"]
-    later = f" Its lowest was {dollars(lowest)}." if lowest < breach["net_worth_usd"] else ""
+    later = f" Its lowest at any time was {dollars(lowest)}." if lowest < breach["net_worth_usd"] else ""
     return (
-        f"The account ended on {breach['date']}: its net worth fell to "
+        f"The account ended on {breach['date']}: at a bar's worst price, its net worth fell to "
         f"{dollars(breach['net_worth_usd'])}, against {floor} of {dollars(breach['floor_usd'])}.{later}"
     )
 
@@ -130,7 +131,48 @@ def roll_gaps_line(gaps: dict[str, Any]) -> str:
 
 def capital_of(result: Mapping[str, Any]) -> str:
     """What its returns and its volatility are shares of."""
-    return "the net worth" if result.get("compounding") else "the first cash"
+    return "the net worth" if result.get("compounding") else "the starting cash"
+
+
+def trade_dates(result: Mapping[str, Any]) -> str:
+    """Its first and last session. `start` and `end` are times in UTC, which may fall on other dates."""
+    dates = result["daily_pnl_usd"] or (result["start"][:10], result["end"][:10])  # 0.1.0 kept no sessions
+    return f"{min(dates)} to {max(dates)}"
+
+
+def window_dates(result: Mapping[str, Any]) -> list[str]:
+    """Likewise of each window."""
+    if not result["daily_pnl_usd"]:
+        return [" to ".join(time[:10] for time in window["test"]) for window in result["windows"]]
+    dates, sessions = (
+        sorted(result["daily_pnl_usd"]),
+        [own["sessions"] for own in result["by_window"].values()],
+    )
+    ends = (min(end, len(dates)) for end in accumulate(sessions))  # two windows may share a session
+    return [f"{dates[end - count]} to {dates[end - 1]}" for count, end in zip(sessions, ends, strict=True)]
+
+
+def part_years(result: Mapping[str, Any]) -> set[str]:
+    """Its first and last calendar year, if it lacks more than the holidays at that end."""
+    first, last = min(result["daily_pnl_usd"]), max(result["daily_pnl_usd"])
+    return {day[:4] for day, is_part in ((first, first[5:] > "01-07"), (last, last[5:] < "12-24")) if is_part}
+
+
+def lowest_sentence(result: Mapping[str, Any]) -> str:
+    """With the drawdown that is measured the same way, since it may lie below the one from close to close."""
+    prices = (
+        "with every market at its bar's worst price"
+        if len(result["by_market"]) > 1
+        else "at a bar's worst price"
+    )
+    found = f"Its lowest net worth, {prices}, was {dollars(result['lowest_net_worth_usd'])}"
+    found += ", without interest." if result["interest_usd"] else "."
+    if (inside := result.get("max_intrabar_drawdown_usd") or 0) <= result["max_drawdown_usd"]:
+        return found
+    return (
+        f"{found} At such prices its largest drawdown was {dollars(inside)}, against "
+        f"{dollars(result['max_drawdown_usd'])} from close to close."
+    )
 
 
 def lasts_a_year(result: Mapping[str, Any]) -> bool:
@@ -140,15 +182,15 @@ def lasts_a_year(result: Mapping[str, Any]) -> bool:
 
 def return_line(result: Mapping[str, Any]) -> str:
     total, yearly, interest = (result[name] for name in ("total_return", "yearly_return", "interest_usd"))
-    basis = " compounded" if result["compounding"] else " on the first cash"
+    basis = " compounded" if result["compounding"] else " on the starting cash"
     pace = (
         ""
         if yearly is None
-        else f", or {yearly:,.1%} a year{'' if lasts_a_year(result) else ' at that pace'}"
+        else f", or {yearly:z,.1%} a year{'' if lasts_a_year(result) else ' at that pace'}"
     )
     paid = f", with {dollars(interest)} of interest" if interest else ""
     return (
-        f"Return: {total:,.1%}{basis}{pace}. Final net worth {dollars(result['final_net_worth_usd'])}{paid}."
+        f"Return: {total:z,.1%}{basis}{pace}. Final net worth {dollars(result['final_net_worth_usd'])}{paid}."
     )
 
 

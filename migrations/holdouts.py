@@ -18,8 +18,8 @@ from evaluation.accounts.statement import Holdings
 from evaluation.accounts.trading import book, on_every_bar
 from evaluation.beliefs.tables import belief_tables
 from evaluation.result import Result
-from evaluation.strategies.base import Strategy, spanning
 from evaluation.result_text import result_lines
+from evaluation.strategies.base import Strategy, spanning
 from migrations.formats import require_released
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, RunFolder

@@ -25,7 +25,7 @@ _MEASURED_SINCE_0_2_0 = (
     ),
     *("tries", "adjusted_profit_p_value", "adjusted_timing_p_value", "needs_next_open", "beaten_by"),
     *("total_return", "yearly_return", "max_drawdown_share", "by_year", "by_class", "held_at_end"),
-    *("beliefs", "hindsight"),
+    *("beliefs", "hindsight", "max_intrabar_drawdown_usd", "rule_meaning"),
 )
 
 
@@ -58,6 +58,7 @@ def upgraded_summary(summary: Record) -> Record:
     summary = {"choice": None, "blend": [], "suggestions": []} | summary | {"data": data}
     if holdout := summary["holdout"]:
         added: Record = {"strategy": "agent", "doubts": [], "breaches": [], "tradable_share": 1}
+        added["docstrings"] = {}
         added["by_market"] = {summary["symbol"]: {name: holdout[name] for name in holdout["by_side"]["long"]}}
         added |= {"compounding": False, "interest_usd": 0.0, "final_net_worth_usd": None}
         added["hour_zone"] = "America/Chicago"

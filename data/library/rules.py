@@ -123,7 +123,7 @@ RULES = {
     },
     "skew": Published(
         "the skew rule",
-        "It is long if a year's large moves were falls, and short if rises (Fernandez-Perez and others 2018).",
+        "It is long if a year's large moves were falls, and else short (Fernandez-Perez and others 2018).",
         2018,
         _slow(daily.skew),
         173,
@@ -203,7 +203,7 @@ RULES = {
     ),
     **{
         f"same_hour_{sessions}": Published(
-            f"the same hour of {sessions} days",
+            f"the {sessions}-day same-hour rule",
             f"It follows what this hour did in the last {sessions} sessions (Heston and others 2010).",
             2010,
             _fast(intraday.same_hour, sessions=sessions),

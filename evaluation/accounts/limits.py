@@ -130,6 +130,12 @@ def ended_on(portfolio: Portfolio) -> str | None:
     return None
 
 
+def intrabar_drawdown_usd(portfolio: Portfolio) -> float:
+    """The largest fall from a peak at a close to a later bar's worst price."""
+    steps = portfolio.equity
+    return int((np.maximum.accumulate(steps.net_worth - steps.profit) - steps.lowest).max()) / MICRO
+
+
 def exit_metrics(portfolio: Portfolio) -> dict[str, Any] | None:
     """Of the fills inside bars, if there can be any."""
     if not portfolio.has_exits:

@@ -19,6 +19,7 @@ def hindsight(strategy: Strategy, rivals: Iterable[str]) -> str | None:
     if not parts:
         return None
     return (
-        "Hindsight: a rule is published because it has worked, so the years before that flatter it"
-        f"{f', and {strategy.called()} too' if read else ''}. Here that is {joined(parts)}."
+        "Hindsight: a rule is published because it has worked, so results from before its publication "
+        f"flatter it{f', and {strategy.called()} too' if read else ''}. Those here, with their years, are "
+        f"{joined(parts)}."
     )

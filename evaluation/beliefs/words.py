@@ -169,7 +169,10 @@ def _on_later_bars(t_value: float) -> str:
 def _network(network: NetworkBelief | None) -> str:
     if not network:
         return ""
-    called, t_value = f'Its neural network (the "{network["name"]}" forecaster)', f"t = {network['t_value']:z.1f}"
+    called, t_value = (
+        f'Its neural network (the "{network["name"]}" forecaster)',
+        f"t = {network['t_value']:z.1f}",
+    )
     if not network["t_value"]:
         return f"{called} had too few bars to learn from."
     if not network["gate"]:

@@ -31,7 +31,7 @@ def lines(found: dict[str, Any]) -> Iterator[str]:
     ]
     yield from _table([("run", "net profit", "Sharpe", "trials", "deviation between seeds"), *rows])
     if found["compounding"]:
-        yield "Compounded profits are restated: each session's return, times the first cash."
+        yield "Compounded profits are restated: each session's return, times the starting cash."
     for run in found["runs"]:
         yield from (f"warning: {listed(run['names'], 3)}: {doubt}" for doubt in run["doubts"])
     for pair in found["pairs"]:

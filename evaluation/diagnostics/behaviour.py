@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from data.times import HOUR_NS, parse_bar_ns
-from envs.ledger import MICRO
+from envs.hours import hours_ns
+from envs.ledger import MICRO, Bar
 from envs.rules import Rules, Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Integers, Statement
@@ -25,13 +27,16 @@ LONGER_BARS = ("1m", "5m", "15m", "30m", "1h", "4h", "1d")
 
 def scale_metrics(portfolio: Portfolio) -> Metrics:
     """Of one contract, on the bars where the agent may trade; of several markets, the median."""
-    found = []
-    for statement in portfolio.statements:
-        bars, rows = statement.bars, statement.is_free if statement.is_free.any() else slice(None)
-        found.append((np.abs(_moves(statement))[rows].mean() / MICRO, 2 * bars.cost[rows].mean() / MICRO))
+    found = [_move_and_cost(statement.bars, statement.is_free) for statement in portfolio.statements]
     move, round_trip = np.median(found, 0).tolist()
     share = float(np.concatenate([statement.is_free for statement in portfolio.statements]).mean())
     return {"typical_move_usd": move, "round_trip_usd": round_trip, "tradable_share": share}
+
+
+def _move_and_cost(bars: Bar, may_hold: NDArray[np.bool_]) -> tuple[float, float]:
+    """One contract's mean move and the mean cost of a round trip, in dollars, where it may be held."""
+    rows = may_hold if may_hold.any() else slice(None)
+    return np.abs(_moves(bars))[rows].mean() / MICRO, 2 * bars.cost[rows].mean() / MICRO
 
 
 def diagnose(
@@ -110,13 +115,13 @@ def _stuck(statement: Statement, windows: Sequence[slice], scale: str, who: str)
         f"{who} stuck to one side{where}: "
         f"{', then '.join(sides.values())} of its bars in the market. {cause}. Over "
         f"{f'the bars{allowed}' if allowed else 'these bars'} one long contract moved "
-        f"{dollars(_moves(statement)[stuck].sum() / MICRO)}."
+        f"{dollars(_moves(statement.bars)[stuck].sum() / MICRO)}."
     )
 
 
-def _moves(statement: Statement) -> Integers:
+def _moves(bars: Bar) -> Integers:
     """What one contract that is held during each bar makes, from its open to the next."""
-    return statement.bars.body + np.append(statement.bars.gap[1:], 0)
+    return bars.body + np.append(bars.gap[1:], 0)
 
 
 def _diagnose_several(portfolio: Portfolio, who: str) -> Iterator[str]:
@@ -128,22 +133,30 @@ def _diagnose_several(portfolio: Portfolio, who: str) -> Iterator[str]:
 
 
 def cost_warning(rules: Rules, window: Window) -> str | None:
-    """If costs take too much of a bar's move. A move grows with the root of the bar's length."""
-    rows, bar_ns = slice(*window), rules.market.bar_ns
-    cost, move = 2 * np.median(rules.order_cost[rows]) / MICRO, np.median(rules.typical_move[rows]) / MICRO
-    enough_ns = bar_ns * (cost / move / MOST_COST_SHARE) ** 2
-    if bar_ns >= HOUR_NS or enough_ns <= bar_ns * rules.settings.decision_bars:
+    """If costs take too much of a bar's move in the hours traded. A move grows with the root of its time."""
+    bars, bar_ns = Bar(*rules.table[max(window.start, 1) : window.end].T), rules.market.bar_ns
+    if bar_ns >= HOUR_NS or not len(bars.body):
         return None
-    longer = next(
-        (bar for bar in LONGER_BARS if parse_bar_ns(bar) >= enough_ns and parse_bar_ns(bar) % bar_ns == 0),
-        "1d",
+    move, cost = _move_and_cost(bars, bars.may_hold > 0)
+    if (
+        not move
+        or (enough_ns := bar_ns * (cost / move / MOST_COST_SHARE) ** 2)
+        <= bar_ns * rules.settings.decision_bars
+    ):
+        return None
+    hours = rules.settings.trading_hours
+    found = (
+        f"A round trip costs {dollars(cost)}, {cost / move:.0%} of a bar's typical move of {dollars(move)}"
+        f"{' in the hours traded' if hours else ''}, so only a slow or a very strong edge can pay."
     )
-    share = cost / move * math.sqrt(bar_ns / parse_bar_ns(longer))
-    return (
-        f"A round trip costs {dollars(cost)}, {cost / move:.0%} of a bar's typical move of {dollars(move)}, "
-        f"so only a slow or a loud edge can pay. With --bar {longer} it would be about {share:.0%}, and the "
-        "run quicker."
-    )
+    longest_ns = hours_ns(*hours) / 2 if hours else math.inf  # a longer bar may never lie wholly within them
+    lengths = {name: parse_bar_ns(name) for name in LONGER_BARS}
+    longer = [name for name, ns in lengths.items() if bar_ns < ns <= longest_ns and ns % bar_ns == 0]
+    if not longer:
+        return found
+    best = next((name for name in longer if lengths[name] >= enough_ns), longer[-1])
+    share = cost / move * math.sqrt(bar_ns / lengths[best])
+    return f"{found} With --bar {best} it would be about {share:.0%}, and the run quicker."
 
 
 def _one_side(position: Integers) -> str:

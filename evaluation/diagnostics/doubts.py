@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from data.features.other_data import not_checked
-from data.features.sets import group_of
+from data.features.sets import group_of, is_built_in
 from data.report import counted
 from data.rolls.describing import unmarked
 from data.universe import Universe, by_market
+from evaluation.meanings import Docstrings, explained
 from evaluation.wording import dollars
 
 MOST_SHARPE = 3  # that edges in real markets reach
@@ -28,7 +29,7 @@ def about_a_market(data: Description) -> Description:
 
 def of_a_summary(data: Description, sharpe: float) -> list[str]:
     """From a run's description of its data, and a Sharpe ratio that it reached."""
-    return [*_unchecked(data), *([] if data.get("simulated") else too_good(sharpe, None))]
+    return [*_unchecked(data), *([] if data.get("simulated") else too_good(sharpe, None, {}))]
 
 
 def unmarked_rolls(data: Description) -> Iterator[str]:
@@ -54,18 +55,34 @@ def leading_feature(importance: dict[str, Any] | None) -> tuple[str, float] | No
     return (name, found["worth_usd"] / importance["net_pnl_usd"]) if is_clear else None
 
 
-def too_good(sharpe: float, importance: dict[str, Any] | None) -> Iterator[str]:
+def may_leak(feature: str) -> bool:
+    """Whether its timing rests on the user's code or files. That of the others is built in, and tested."""
+    return not is_built_in(feature)
+
+
+def too_good(sharpe: float, importance: dict[str, Any] | None, docstrings: Docstrings) -> Iterator[str]:
     """Of a profit on real data that luck does not explain."""
     name, share = leading_feature(importance) or ("", 0)
+    rests_on_it = share >= RESTS_ON_SHARE and may_leak(name)
     if sharpe > MOST_SHARPE:
+        suspect = "Suspect a leak or a fault in the data."
+        if name and may_leak(name):
+            suspect = f"Suspect a leak, first in {name}, the feature that is worth most."
+        elif name:
+            suspect = (
+                "Suspect a fault in the data, such as stale prices or closes that bounce between the bid and "
+                f"the ask. The feature that is worth most is {name}."
+            )
+        if name and not rests_on_it:
+            suspect += f" {explained([name], docstrings)}"
         yield (
-            f"This is too good to take on trust: a Sharpe ratio of {sharpe:.2f}, where edges in real markets "
-            f"are 1 to {MOST_SHARPE}. Suspect a leak or a fault in the data"
-            + (f", first in {name}, the feature that is worth most." if name else ".")
+            f"This is too good to take on trust: a Sharpe ratio of {sharpe:.2f}, where real strategies "
+            f"seldom pass {MOST_SHARPE}. {suspect}"
         )
-    if importance and share >= RESTS_ON_SHARE:
+    if importance and rests_on_it:
         net = importance["net_pnl_usd"]
         yield (
-            f"The result rests on one feature, {name}: with it shuffled, a profit of {dollars(net)} becomes "
-            f"{dollars(net - share * net)}. Make sure that its value was known at each bar's close."
+            f"The result may rest on one feature, {name}: with it shuffled, a profit of {dollars(net)} "
+            f"becomes {dollars(net - share * net)}. {explained([name], docstrings)} Make sure that its value "
+            "was known at each bar's close."
         )

@@ -9,7 +9,7 @@ from scipy import special
 from data.report import counted
 from evaluation.meanings import GROUPS, Docstrings, explained, feature_meaning
 from evaluation.statistics.verdict import LEVEL
-from evaluation.wording import whole_dollars
+from evaluation.wording import joined, whole_dollars
 
 MOST_NAMED = 3
 KINDS = ("features", "groups")
@@ -36,17 +36,22 @@ def inputs_tried(importance: Importance) -> int:
 def reasons(importance: Importance, docstrings: Docstrings) -> str:
     """What the agent looks at, or that nothing can be told from luck."""
     if not (tried := inputs_tried(importance)):
-        return "No input turned a decision: with the values of other dates, the agent holds the same positions."
+        return (
+            "No input turned a decision: with the values of other dates, the agent holds the same positions."
+        )
     clear = standing_out(importance)
     among = f"among the {counted(tried, 'input')} tried"
     if features := clear["features"][:MOST_NAMED]:
-        named = ", ".join(f"{name} ({_worth(importance['features'][name])})" for name in features)
-        return f"Beyond luck {among}, the profit rests on {named}. {explained(features, docstrings)}"
+        named = joined([f"{name} ({_worth(importance['features'][name])})" for name in features])
+        return (
+            f"The agent looks mainly at {named}. That stands out from luck, even {among}. "
+            f"{explained(features, docstrings)}"
+        )
     if groups := clear["groups"][:MOST_NAMED]:
         named = "; ".join(
             f"{GROUPS[name]} (the group {name}, {_worth(importance['groups'][name])})" for name in groups
         )
-        return f"No single feature stands out from luck {among}. As a group, the profit rests on {named}."
+        return f"No single feature stands out from luck {among}. Taken together, it looks at {named}."
     nothing = f"Nothing stands out from luck {among}."
     name, row = next(iter(importance["features"].items()), ("", None))
     if not row or row["worth_usd"] <= 0:

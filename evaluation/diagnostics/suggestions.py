@@ -5,14 +5,27 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from data.instruments.contracts import CONTRACTS, sizes_of
+from data.library.rules import RULES
 from data.report import counted, listed
 from data.universe import by_market
+from envs.notices import TOO_SMALL
+from evaluation.accounts.limits import MARGIN
 from evaluation.diagnostics.conditions import needs_next_open, open_assumed
-from evaluation.diagnostics.doubts import about_a_market, leading_feature, of_a_summary, unmarked_rolls
-from evaluation.statistics.verdict import LEVEL
-from evaluation.wording import whole_dollars
+from evaluation.diagnostics.doubts import (
+    about_a_market,
+    leading_feature,
+    may_leak,
+    of_a_summary,
+    unmarked_rolls,
+)
+from evaluation.statistics.verdict import LEAST_SESSIONS, LEVEL, years_to_show
+from evaluation.wording import capitalised, whole_dollars
 
 MOST_SUGGESTIONS = 3
+MOST_YEARS = 10  # of holdout, beyond which more history is no way to show an edge
+LEANING_SHARE = 0.75  # of its bars in the market, on one side
+LEAST_COST_SHARPE = 0.2  # that costs take, for trading less to be worth a run
 NEW_INPUTS = "another market or a calendar with --context, or an idea of your own with --features"
 EXPLORE = "with --no-holdout, and judge it by `frontmonth compare`"
 
@@ -49,21 +62,18 @@ def _of_holdout(holdout: Metrics, data: Metrics, settings: Metrics) -> Iterator[
             f"came to {whole_dollars(gaps['pnl_usd'])}, and the agent was trained and chosen on such gaps."
         )
     if holdout["doubts"]:
-        yield _about_leaks(holdout, data)
-    if ended := holdout["account_ended"]:
-        free = holdout.get("traded_on") or holdout
-        yield (
-            f"The account ended on {ended['date']}, and trading on had a largest drawdown of "
-            f"{whole_dollars(free['max_drawdown_usd'])}. Trade a smaller contract with --trade-as, or "
-            "give the account that much room."
-        )
+        yield _about_leaks(holdout, data, settings)
+    if holdout["account_ended"]:
+        yield _about_the_end(holdout, data, settings)
     if charged := holdout.get("assumed_gaps_usd"):
         yield (
             f"{whole_dollars(charged)} of its costs are the plausible gaps of rolls that the files do not "
             "show. Give their times to --rolls, or say --adjusted if the series is."
         )
     if holdout["verdict"] == "too little data":
-        yield f"Add data: {counted(holdout['sessions'], 'session')} can show nothing, whatever they made."
+        has_more = data["sessions"] >= 3 * LEAST_SESSIONS  # so that most are still left to train on
+        fix = "Lengthen the holdout with holdout.share or holdout.start" if has_more else "Add data"
+        yield f"{fix}: {counted(holdout['sessions'], 'session')} can show nothing, whatever they made."
         return
     free = holdout.get("without_staying_out")
     traded = free if free and not holdout["trades"] else holdout
@@ -85,18 +95,46 @@ def _of_holdout(holdout: Metrics, data: Metrics, settings: Metrics) -> Iterator[
         )
 
 
-def _about_leaks(holdout: Metrics, data: Metrics) -> str:
+def _about_the_end(holdout: Metrics, data: Metrics, settings: Metrics) -> str:
+    free, ended = holdout.get("traded_on") or holdout, holdout["account_ended"]
+    if ended["rule"] == MARGIN:
+        room = "raise env.initial_cash_usd by more than that"
+    else:
+        room = "set env.trailing_drawdown_usd above that"
+    if settings.get("env.target_volatility"):  # positions grow with the cash, so more of it is no room
+        fix = "Lower env.target_volatility"
+    elif (settings.get("env.max_position") or 1) > 1:
+        fix = f"Lower env.max_position, or {room}"
+    elif any(map(_has_smaller_size, by_market(data).values())):
+        fix = f"Trade a smaller contract with --trade-as, or {room}"
+    else:
+        fix = capitalised(room)
+    return (
+        f"The account ended on {ended['date']}. Trading on had a largest drawdown of "
+        f"{whole_dollars(free['max_drawdown_usd'])} at closes, and bars' worst prices go further. {fix}."
+    )
+
+
+def _has_smaller_size(about: Metrics) -> bool:
+    root, point_usd = about["contract"]["root"], about["contract"]["point_value_usd"]
+    built_in = (CONTRACTS[size].point_value_usd for size in sizes_of(root)) if root in CONTRACTS else ()
+    listed_usd = (size["point_value_usd"] for size in about.get("smaller_sizes", ()))
+    return any(usd < point_usd for usd in (*built_in, *listed_usd))
+
+
+def _about_leaks(holdout: Metrics, data: Metrics, settings: Metrics) -> str:
     about = about_a_market(data)
     if about.get("other_data"):
         return f"Give {listed(about['other_data'], 3)} with --context, and run again. Trust only that result."
     condition = f", if your orders fill at {open_assumed(holdout)}" if needs_next_open(holdout) else ""
     on_paper = f"paper-trade before you believe it{condition}: a live feed cannot leak."
-    if leading := leading_feature(holdout.get("importance")):
-        return (
-            f"Find out when {leading[0]} is known, and run again with env.drop_features={leading[0]}. If the "
-            f"profit goes, {on_paper}"
-        )
-    return f"Read the data's warnings below, and {on_paper}"
+    name, _ = leading_feature(holdout.get("importance")) or ("", 0)
+    if name and may_leak(name):
+        is_rule = name in settings.get("env.rules", ())
+        without = "without its --rule" if is_rule else f"with env.drop_features={name}"
+        return f"Find out when {name} is known, and run again {without}. If the profit goes, {on_paper}"
+    first = "Read the warnings about the data" if data.get("warnings") else "Try another source of these bars"
+    return f"{first}, and {on_paper}"
 
 
 def _about_no_trades(holdout: Metrics, data: Metrics, settings: Metrics) -> str:
@@ -104,6 +142,8 @@ def _about_no_trades(holdout: Metrics, data: Metrics, settings: Metrics) -> str:
     bars = settings.get("env.decision_bars", 1)
     if not holdout["tradable_share"]:
         return "env.trading_hours holds none of these bars. Widen it, or unset it."
+    if settings.get("env.target_volatility") and any(TOO_SMALL in notice for notice in holdout["notices"]):
+        return "Raise env.initial_cash_usd: an average bet is under half a contract, which rounds to none."
     if move and cost > 0.5 * move * math.sqrt(bars):
         return (
             f"A round trip costs {cost / move:.0%} of a bar's typical move, so no forecast was worth it. "
@@ -136,6 +176,17 @@ def _about_an_edge(holdout: Metrics, data: Metrics) -> Iterator[str]:
     elif not (is_hurried or holdout["doubts"] or holdout["account_ended"]):
         low, high = holdout["sharpe_interval"]
         yield f"Paper-trade it with `frontmonth paper`: its true Sharpe ratio may be {low:.1f} to {high:.1f}."
+        yield from _about_a_better_rule(holdout)
+
+
+def _about_a_better_rule(holdout: Metrics) -> Iterator[str]:
+    rules = {name: rival["sharpe"] for name, rival in holdout["baselines"].items() if name in RULES}
+    if rules and round(rules[best := max(rules, key=rules.__getitem__)], 2) > round(holdout["sharpe"], 2):
+        yield (
+            f"{capitalised(RULES[best].title)} alone reached a Sharpe ratio of {rules[best]:.2f} against the "
+            f"agent's {holdout['sharpe']:.2f}, and needs no training. Paper-trade it too, with "
+            f"`--rule {best}`."
+        )
 
 
 def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: Metrics) -> Iterator[str]:
@@ -148,33 +199,38 @@ def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: M
         )
         return
     if net < gross / 2:
-        yield (
-            f"{it} made {whole_dollars(gross)} before costs of {whole_dollars(gross - net)}. Make it trade "
-            f"less: try {_deciding_less(data, settings)}, {EXPLORE}."
-        )
-    if net <= 0:
+        # Costs hardly change the deviation, so they take this much of the Sharpe ratio.
+        if net and abs(traded["sharpe"] / net) * (gross - net) < LEAST_COST_SHARPE:
+            yield (
+                f"{it} made only {whole_dollars(gross)} before costs, so little beside its swings that lower "
+                f"costs are no cure. Add {NEW_INPUTS}."
+            )
+            return
+        if gross - net - (holdout.get("assumed_gaps_usd") or 0) > gross / 2:  # no pace of trading saves a gap
+            fix = _deciding_less(data, settings)
+            if settings.get("env.target_volatility"):
+                fix = f"a higher env.cost_aversion, or {fix}"
+            yield (
+                f"{it} made {whole_dollars(gross)} before costs of {whole_dollars(gross - net)}. Make it "
+                f"trade less: try {fix}, {EXPLORE}."
+            )
+    if net <= 0 or traded["sharpe"] <= 0:
         return
-    if traded is holdout and max(holdout["profit_p_value"], holdout["timing_p_value"]) <= LEVEL:
-        yield (
-            f"These dates have had {holdout['tries']:,} tries, so only newer bars can tell its "
-            f"{whole_dollars(net)} from luck. Backtest it on those, and explore with --no-holdout."
-        )
+    p_value, tries = max(holdout["profit_p_value"], holdout["timing_p_value"]), holdout["tries"]
+    if traded is holdout and p_value <= LEVEL:
+        if p_value * tries > LEVEL:  # or else it failed only because the account ended
+            yield (
+                f"These dates have had {tries:,} tries, so only newer bars can tell its "
+                f"{whole_dollars(net)} from luck. Backtest it on those, and explore with --no-holdout."
+            )
     elif traded is holdout and holdout["profit_p_value"] <= LEVEL:
-        yield (
-            f"Its {whole_dollars(net)} may have come from the side that it held, since its timing was no "
-            "better than luck can give. Add history in which the market both rose and fell."
-        )
-    elif traded["sharpe"] < 0.5:
-        yield (
-            f"{it} reached a Sharpe ratio of {traded['sharpe']:.2f}, which takes over ten years to show. "
-            f"Add {NEW_INPUTS}."
-        )
+        yield _about_timing(holdout, data, settings)
     elif traded["sharpe"] < holdout["detectable_sharpe"]:
-        needed = traded["sessions"] * (holdout["detectable_sharpe"] / traded["sharpe"]) ** 2
+        years, had = years_to_show(traded["sharpe"], tries), traded["sessions"] / data["sessions_a_year"]
         yield (
             f"{it} reached a Sharpe ratio of {traded['sharpe']:.2f}, which takes about "
-            f"{round(needed, -1):,.0f} sessions to show, and the holdout has {traded['sessions']:,}. "
-            f"Add history{'' if len(by_market(data)) > 1 else ', or more markets with --symbol'}."
+            f"{_years(max(years, had))} years to tell from luck, and the holdout has {_years(had)}. "
+            + (_more_evidence(data) if years <= MOST_YEARS else f"Add {NEW_INPUTS}.")
         )
     else:
         doubt = "that failed the profit test" if traded is holdout else "the evidence before it kept it out"
@@ -182,6 +238,31 @@ def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: M
             f"{it} made {whole_dollars(net)}, but {doubt}. Run again once there are newer bars, which can "
             "tell that from luck."
         )
+
+
+def _about_timing(holdout: Metrics, data: Metrics, settings: Metrics) -> str:
+    """Of a profit that passed its test, where the timing did not."""
+    exposure = {side: own["exposure"] for side, own in holdout["by_side"].items()}
+    side = max(exposure, key=exposure.__getitem__)
+    made, share = whole_dollars(holdout["net_pnl_usd"]), exposure[side] / sum(exposure.values())
+    if share < LEANING_SHARE:
+        return (
+            f"It held both sides, and its {made} passed the profit test, but its timing could still be luck. "
+            f"{_more_evidence(data)}"
+        )
+    sides = "Try env.sides=both, or add" if settings.get("env.sides", "both") != "both" else "Add"
+    return (
+        f"It was {side} on {share:.0%} of its bars in the market, and its timing was no better than luck, so "
+        f"its {made} may have come from the side that it held. {sides} something to time it by: {NEW_INPUTS}."
+    )
+
+
+def _more_evidence(data: Metrics) -> str:
+    return f"Add history{'' if len(by_market(data)) > 1 else ', or more markets with --symbol'}."
+
+
+def _years(count: float) -> str:
+    return f"{count:,.0f}" if count >= 10 else f"{count:.2g}"
 
 
 def _of_search(search: Metrics | None) -> Iterator[str]:

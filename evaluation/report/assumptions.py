@@ -31,7 +31,10 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings, has_step: bool = True
     }[env.slippage_model]
     late = f"the open {counted(env.delay_bars, 'bar')} after the next (env.delay_bars)"
     when = late if env.delay_bars else "the next bar's open"
-    yield f"A bar is seen once it has closed, and an order fills in full at {when}."
+    closes = (
+        " Where a file has closes alone, that bar's close stands for its open." if data["bar"] == "1d" else ""
+    )
+    yield f"A bar is seen once it has closed, and an order fills in full at {when}.{closes}"
     yield (
         f"A contract pays, each side, a fee of {fee} and slippage of {ticks} "
         f"({_slippage_source(contracts, env)}){slippage}."
@@ -44,11 +47,14 @@ def assumptions(data: Mapping[str, Any], env: EnvSettings, has_step: bool = True
         else "Orders move no price and meet no delay, halt or price limit, which flatters speed and size."
     )
     held = contracts[0].root if is_one else "contracts of each market"
-    yield (
-        f"The account starts with {dollars(env.initial_cash_usd)}, holds "
-        f"{f'up to {env.max_position} ' if env.max_position else ''}{held} and needs a margin of {margin} "
-        "for each, under which it closes and stops."
+    most = f", and holds up to {env.max_position} {held}" if env.max_position else ""
+    needs = (
+        f"Each contract needs a margin of {margin}. If the net worth falls under the margin, the account "
+        "closes its positions and stops."
+        if any(margin_for(contract, env) for contract in contracts)
+        else "No margin is required."
     )
+    yield f"The account starts with {dollars(env.initial_cash_usd)}{most}. {needs}"
     yield _interest(env)
     if limits := [f"{own.max_position:,} {own.root}" for own in contracts if own.max_position]:
         yield f"The markets' own limits hold too: {listed(limits)}."
@@ -99,7 +105,7 @@ def _sizing(env: EnvSettings) -> str:
         f"the capital. That is reset to the net worth whenever the two are over {_percent(DRIFT)} apart, so "
         "profits and interest are reinvested (env.compounding)."
         if env.compounding
-        else "the first cash. Profits are not reinvested."
+        else "the starting cash. Profits are not reinvested."
     )
     return (
         "Positions are sized from past volatility, in whole contracts, for a yearly volatility of "
@@ -164,7 +170,7 @@ def _stops_and_limits(env: EnvSettings) -> Iterator[str]:
         peak = "at a session's end" if env.trailing_drawdown_peak == "end_of_day" else "at any moment"
         yield (
             f"The account closes and stops on falling {dollars(allowed)} below its highest net worth {peak}"
-            f"{', or to its first cash once that floor has risen so far' * env.trailing_drawdown_locks}."
+            f"{', or to its starting cash once that floor has risen so far' * env.trailing_drawdown_locks}."
         )
 
 

@@ -175,9 +175,9 @@ def screen(
         universe,
         settings,
         len(evidence.dates),
-        _dates(universe, window),
-        [_dates(universe, fold) for fold in folds],
-        _dates(universe, holdout),
+        universe.trade_dates(*window),
+        [universe.trade_dates(*fold) for fold in folds],
+        universe.trade_dates(*holdout),
         universe.span(*holdout)[0],
         evidence.horizon_bars.tolist(),
         ideas,
@@ -275,10 +275,3 @@ def _about_account(evidence: Evidence, ideas: Sequence[Idea]) -> Iterator[str]:
 def _plain_name(feature: str, features: Sequence[str]) -> str:
     """A built-in rule goes by the name that --rule takes, unless another idea has that."""
     return feature if (name := feature.removeprefix(PREFIX)) in features else name
-
-
-def _dates(universe: Universe, window: Window) -> Dates:
-    first, last = (
-        universe.session[[window.start, window.end - 1]].astype("datetime64[D]").astype(str).tolist()
-    )
-    return first, last

@@ -146,7 +146,9 @@ def text(found: Screen, page: str) -> str:
 
 
 def _explained(idea: Idea) -> str:
-    return textwrap.fill(f"{idea.name} is {idea.meaning}.", WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    return textwrap.fill(
+        f"{idea.name} is {idea.meaning}.", WIDTH, subsequent_indent="  ", break_on_hyphens=False
+    )
 
 
 def _row(idea: Idea) -> tuple[str, ...]:

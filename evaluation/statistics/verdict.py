@@ -167,6 +167,11 @@ def detectable_sharpe(sessions: int, sessions_a_year: float, tries: int = 1) -> 
     return float(special.stdtrit(sessions - 1, 1 - LEVEL / tries) * math.sqrt(sessions_a_year / sessions))
 
 
+def years_to_show(sharpe_ratio: float, tries: int = 1) -> float:
+    """After which that yearly ratio just passes the profit test: its t-value grows with their root."""
+    return float(special.ndtri(1 - LEVEL / tries) / sharpe_ratio) ** 2
+
+
 def outlook(sessions: int, sessions_a_year: float, tries: Tries = ONE_TRY) -> str:
     """What a holdout of this length can show, to be said before training."""
     detectable = detectable_sharpe(sessions, sessions_a_year, tries.total)

@@ -235,7 +235,7 @@ def test_a_limit_that_holds_the_account_back_is_named():
         ({"max_position": 9}, 20, "env.max_position = 9 caps ES"),
         ({"max_position": 20}, 9, "The max_position of its terms caps ES"),
         ({"initial_cash_usd": 1e11, "margin_usd": 0}, None, "The ledger's limit of 1,000,000 contracts"),
-        ({"margin_usd": 0.8 * CAPITAL}, None, "The first cash can hold no ES"),
+        ({"margin_usd": 0.8 * CAPITAL}, None, "The starting cash can hold no ES"),
     ],
 )
 def test_every_other_limit_that_holds_it_back_is_named_too(env, own, start):

@@ -70,7 +70,9 @@ def believed(network):
 
 
 def words(*networks):
-    return words_for({str(number): believed(own) for number, own in enumerate(networks, 1)}, CHICAGO, "", DOCSTRINGS)
+    return words_for(
+        {str(number): believed(own) for number, own in enumerate(networks, 1)}, CHICAGO, "", DOCSTRINGS
+    )
 
 
 def test_weights_are_sharpe_ratios_and_the_mean_over_the_members():
@@ -250,7 +252,7 @@ def test_the_page_and_the_terminal_say_it_and_a_users_name_stays_text(result, tm
     page = (tmp_path / "report.html").read_text("utf-8")
     section = page.partition('<section id="beliefs">')[2].partition("</section>")[0]
     assert "<img" not in section and f"your rule {MARKUP} (given) - 0.70" in visible(section)
-    assert "16-day trend 2015" in visible(section) and "nan" not in visible(section)
+    assert "16-day trend 2015" in visible(section) and "nan" not in visible(section).split()
     for sentence in (result.beliefs.words["relies_on"], result.beliefs.words["added"], "the library (2024)"):
         assert sentence in visible(page) and sentence in result.text
 

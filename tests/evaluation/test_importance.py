@@ -16,6 +16,7 @@ from data.series.build import with_features
 from data.universe import as_universe
 from evaluation import plots
 from evaluation.diagnostics import importance
+from evaluation.diagnostics.reasons import reasons
 from evaluation.diagnostics.suggestions import suggestions
 from tests.evaluation.made import restless_policy, result_of
 from tests.evaluation.test_portfolio import CUT, policy_of
@@ -146,8 +147,10 @@ def test_on_real_data_a_result_that_is_too_good_or_rests_on_one_feature_names_it
     real = result_of(replace(planted(0), simulated=False), policy, WINDOWS)
     too_good, rests = real.summary["doubts"]
     assert too_good.startswith("This is too good") and "first in hint" in too_good
-    assert rests.startswith("The result rests on one feature, hint:")
+    assert rests.startswith("The result may rest on one feature, hint:")
     assert real.summary["notices"][:2] == [too_good, rests] and rests in real.text
+    assert reasons(real.importance, {}).startswith("The agent looks mainly at hint")
+    assert real.inputs.loc[["hint", "decoy"], "stands_out"].tolist() == [True, False]
     told = {"holdout": real.summary | {"importance": real.importance}, "data": real.universe.description}
     assert "env.drop_features=hint" in suggestions(told, SETTINGS)[0]
 

@@ -23,12 +23,12 @@ from evaluation.paper.money import Money, beyond_ledger
 from evaluation.report.assumptions import assumptions
 from evaluation.report.page import write_backtest_report
 from evaluation.result import Result
+from evaluation.result_text import result_lines
 from evaluation.statistics.markets import held_at_end, market_metrics
 from evaluation.statistics.metrics import measure, summed_at_first_cash_usd
 from evaluation.statistics.returns import account_returns
 from evaluation.statistics.verdict import judge
 from evaluation.strategies.baselines import Flat
-from evaluation.result_text import result_lines
 from tests.evaluation.made import FREE, restless_policy
 from tests.markets import on_dates, zigzag
 

@@ -18,10 +18,10 @@ from envs.rules import Window
 from envs.settings import EnvSettings
 from evaluation.diagnostics.doubts import unmarked_rolls
 from evaluation.report.page import write_report
+from evaluation.result_text import result_lines
 from evaluation.runs import Run
 from evaluation.statistics.roll_gaps import roll_gap_metrics
 from evaluation.statistics.verdict import judge
-from evaluation.result_text import result_lines
 from evaluation.wording import roll_gaps_line
 from tests.data.joined import joined_file
 from tests.evaluation.made import FREE, account_of, make_run

@@ -14,6 +14,7 @@ from envs.notices import size_notices
 from envs.pool import Pool
 from envs.rules import Window, observed
 from evaluation.diagnostics.behaviour import cost_warning
+from evaluation.statistics.metrics import dates_of
 from evaluation.statistics.verdict import outlook
 from evaluation.tries import tries_beside
 from tune_configs.cluster.machines import Machines
@@ -84,7 +85,7 @@ def introduce(
     rolls = counted(sum(len(own.description["rolls"]) for own in markets), "roll")
     terminal.say(
         f"{'SIMULATED market' if market.simulated else 'Data'}: {name}, {about['bars']:,} bars from "
-        f"{about['first_bar'][:10]} to {about['last_bar'][:10]}, {rolls}, "
+        f"{' to '.join(dates_of(market.dates[[0, -1]]))}, {rolls}, "
         f"{len(market.feature_names)} features"
     )
     for warning in about["warnings"]:
@@ -126,4 +127,4 @@ def _about_code(script: Script, settings: RunSettings) -> str:
 
 
 def _dates(market: Universe, window: Window) -> str:
-    return " to ".join(time[:10] for time in market.span(*window))
+    return " to ".join(market.trade_dates(*window))

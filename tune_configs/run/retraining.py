@@ -76,8 +76,8 @@ def retrain(recipe: Recipe, source: Source, out: Path, device: str | None, say: 
 def train(rules: Pool, job: Job, device: str, say: Say) -> Policy:
     """The same steps as the holdout's Algorithm takes, and so the same weights."""
     market, epochs = rules.market, job.settings.train.epochs
-    start, end = market.span(*job.folds[0].train)
-    say(f"Training on {market.symbol}, {start[:10]} to {end[:10]}: {counted(epochs, 'epoch')} on {device}")
+    start, end = market.trade_dates(*job.folds[0].train)
+    say(f"Training on {market.symbol}, {start} to {end}: {counted(epochs, 'epoch')} on {device}")
     with tempfile.TemporaryDirectory(prefix="frontmonth-") as scratch, blaming(job.code):
         try:
             loop = Loop(place(rules, device, job.settings.train.fast), job)
@@ -101,8 +101,8 @@ def outcome_lines(record: dict[str, Any], out: Path) -> list[str]:
         ended = earlier["account_ended"]
         breach = f"THE ACCOUNT ENDED on {ended['date']}: " if ended else ""
         lines.append(
-            f"The earlier policy on bars that it never saw, {earlier['test'][0][:10]} to "
-            f"{earlier['test'][1][:10]} ({counted(made['sessions'], 'session')}): {breach}net "
+            f"The earlier policy on bars that it never saw, {min(earlier['session_profit_usd'])} to "
+            f"{max(earlier['session_profit_usd'])} ({counted(made['sessions'], 'session')}): {breach}net "
             f"{dollars(made['net_pnl_usd'])} in {counted(made['trades'], 'trade')}, Sharpe "
             f"{made['sharpe']:.2f}, largest drawdown {dollars(made['max_drawdown_usd'])}."
             + (" That is what it would have made at full size." if earlier["size"] < 1 else "")

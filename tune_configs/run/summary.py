@@ -5,9 +5,9 @@ from typing import Any
 
 from algos.validation import sharpe_error
 from data.universe import Universe
+from evaluation.result_text import result_lines
 from evaluation.statistics.metrics import dates_in
 from evaluation.statistics.selection import search_statistics
-from evaluation.result_text import result_lines
 from evaluation.wording import score_sentence, search_line, size_sentence
 from ops.run_folder import RunFolder
 from ops.text import spending
