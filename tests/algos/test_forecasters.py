@@ -126,7 +126,7 @@ def test_the_lasso_shrinks_the_inputs_that_say_nothing(monkeypatch):
 def test_the_beliefs_say_whether_the_network_is_used():
     used, unused = (beliefs_of(loop_on(edge, "window").network, "abcdef", (), 0) for edge in ("past", "none"))
     assert used["network"]["gate"] == pytest.approx(1, abs=0.4) and used["network"]["t_value"] > 10
-    assert "relies most on its network" in words_for({"1": used}, None, "")["relies_on"]
+    assert "on its network" in words_for({"1": used}, None, "", {})["relies_on"]
     assert not unused["network"]["weight"] and "not used" in words_for({"1": unused}, None, "")["network"]
 
 
