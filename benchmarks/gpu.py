@@ -1,4 +1,4 @@
-"""The GPU's tests, then its benchmark of the core loop. It starts no Ray."""
+"""The GPU's tests, then timings of the core loop, a window's study and a whole training. It starts no Ray."""
 
 import argparse
 import json
@@ -6,15 +6,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from algos.devices import find_gpus
+from algos.forecast.fitting import new_network
 from algos.job import Job
-from algos.learners import LEARNERS
 from algos.loop import Loop
+from algos.memory_plan import fit_to_device, this_device
 from benchmarks.figures import HEADINGS, Figure, in_turn, markdown, rate
 from benchmarks.planted import PlantedEdge, profile_settings
 from data.universe import as_universe
@@ -24,7 +27,14 @@ from envs.vector import place
 
 MILLION_BARS = 725  # sessions
 SAMPLES_A_SECOND, SECONDS = 10_000_000, 60.0  # the targets on an H100
+TARGETS_BATCH = 8192  # for which they are set
 KINDS = ("forecast", "classic")
+NETWORKS: dict[str, dict[str, Any]] = {
+    "no network": {"spread_hidden": 0, "forecaster": "none"},
+    "the spread head": {"forecaster": "none"},
+    "the head and mlp": {"forecaster": "mlp"},
+    "the head and window": {"forecaster": "window"},
+}
 
 
 def main() -> None:
@@ -38,8 +48,8 @@ def main() -> None:
         sys.exit("error: pytest is not installed. Run `make dev`.")
     tests = [sys.executable, "-m", "pytest", "--noconftest", "tests/gpu", "-k", "not pretended"]
     failed = subprocess.run(tests, cwd=Path(__file__).parents[1], stdout=sys.stderr, check=False).returncode
-    task = PlantedEdge("trend", sessions=(MILLION_BARS, 2, 2), device="cuda")
-    figures = [figure for kind in KINDS for figure in core_loop(task, kind)]
+    task = PlantedEdge("trend", sessions=(MILLION_BARS, 20, 2), device="cuda")
+    figures = figures_of(task)
     if args.json:
         print(json.dumps([figure.as_json() for figure in figures], indent=2))
     else:
@@ -49,21 +59,19 @@ def main() -> None:
     sys.exit(failed)
 
 
-def core_loop(
-    task: PlantedEdge, kind: str, epochs: int = 100, repeats: int = 3, seconds: float = 2.0
-) -> Iterator[Figure]:
-    """The production profile. Each epoch ends by reading its loss, so the device's time is counted."""
+def figures_of(task: PlantedEdge, epochs: int = 100, repeats: int = 3, seconds: float = 2.0) -> list[Figure]:
+    """On the task's device. A timed run of the core loop takes so many `seconds`."""
+    loops = [figure for kind in KINDS for figure in core_loop(task, kind, epochs, repeats, seconds)]
+    return [*loops, *studies(task, repeats), *trainings(task, epochs)]
+
+
+def core_loop(task: PlantedEdge, kind: str, epochs: int, repeats: int, seconds: float) -> Iterator[Figure]:
+    """Each epoch ends by reading its loss, so the device's time is counted."""
 
     def new_loop(fast: bool, members: int = 1) -> Loop:
-        settings = profile_settings(
-            "production",
-            kind=kind,
-            network={"ensemble": members},
-            learner={"batch_size": LEARNERS[kind].batch_size},
-            train={"fast": fast, "epochs": epochs},
-        )
-        pool = Pool(observed(as_universe(task.market), settings.env), settings.env)
-        return Loop(place(pool, task.tensors.device), Job(settings, (task.fold,)))
+        changes = {"network": {"ensemble": members}, "train": {"fast": fast, "epochs": epochs}}
+        pool, job = _production(task, kind, learner={"batch_size": TARGETS_BATCH}, **changes)
+        return Loop(place(pool, task.tensors.device), job)
 
     # The last one sets the precision of all, so the eager steps too have TF32, and differ only by the graphs.
     loops = {"eager": new_loop(False), "graphs": new_loop(True), "members": new_loop(True, 8)}
@@ -77,11 +85,50 @@ def core_loop(
     yield Figure(one, "samples/s", rates["graphs"], "eager", rates["eager"], least=3)
     yield Figure(eight, "samples/s", rates["members"], "one member", rates["graphs"])
 
-    started, loop = time.perf_counter(), new_loop(True)
-    for _ in range(epochs):
-        loop.epoch()
-    title = f"{kind.title()}, {epochs} epochs of {task.fold.train.bars:,} bars"
-    yield Figure(title, "s", [time.perf_counter() - started], "target", [SECONDS], most=1)
+
+def studies(task: PlantedEdge, repeats: int) -> Iterator[Figure]:
+    """All that precedes the forecast learner's first epoch. Its answers are read back from the device."""
+
+    def study_seconds(network: dict[str, Any], device: torch.device | str) -> float:
+        pool, job = _production(task, "forecast", network=network)
+        started = time.perf_counter()
+        new_network(pool, job, device)
+        return time.perf_counter() - started
+
+    for title, network in NETWORKS.items():
+        devices = {"ours": task.tensors.device, "CPU": torch.device("cpu")}
+        found = in_turn({name: partial(study_seconds, network, on) for name, on in devices.items()}, repeats)
+        yield Figure(f"Study with {title}", "s", found["ours"], "CPU", found["CPU"])
+
+
+def trainings(task: PlantedEdge, epochs: int) -> Iterator[Figure]:
+    """From the features to the last validation, with the study and the capture of the graphs."""
+
+    def training_seconds(kind: str, device: torch.device | str, **changes: dict[str, Any]) -> list[float]:
+        pool, job = _production(task, kind, **changes)
+        started, loop = time.perf_counter(), Loop(place(pool, device), job)
+        while loop.epochs_done < job.settings.train.epochs:
+            loop.epoch()
+            if job.validates(loop.epochs_done):
+                loop.validate()
+        return [time.perf_counter() - started]
+
+    device, bars = task.tensors.device, f"{task.fold.train.bars:,} bars"
+    for kind in KINDS:
+        found = training_seconds(
+            kind, device, learner={"batch_size": TARGETS_BATCH}, train={"epochs": epochs}
+        )
+        yield Figure(f"{kind.title()}, {epochs} epochs of {bars}", "s", found, "target", [SECONDS], most=1)
+    ours, on_cpu = (training_seconds("forecast", on) for on in (device, "cpu"))
+    yield Figure(f"Forecast, the profile as it is, on {bars}", "s", ours, "CPU", on_cpu)
+
+
+def _production(task: PlantedEdge, kind: str, **changes: dict[str, Any]) -> tuple[Pool, Job]:
+    """That profile, on a universe of its own, so that no earlier study is found done."""
+    settings = profile_settings("production", 0, kind, **changes)
+    universe, device = observed(as_universe(task.market), settings.env), task.tensors.device
+    job = fit_to_device(Job(settings, (task.fold,)), universe, this_device(device.type == "cuda"))
+    return Pool(universe, settings.env), job
 
 
 def _epoch_of(loop: Loop) -> Callable[[], int]:
