@@ -1,6 +1,7 @@
 """A real Chromium with no network, driven through its DevTools pipe."""
 
 import base64
+import io
 import json
 import os
 import select
@@ -9,12 +10,15 @@ import subprocess
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
+from PIL import Image
 
 CHROMIUM = shutil.which("chromium")
 needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not installed")
 FLAGS = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
 FLAGS += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--remote-debugging-pipe"]
+FLAGS += ["--lang=en-US"]  # which orders the parts of a date box
 PATIENCE_SECONDS = 120
 
 
@@ -94,6 +98,23 @@ class Tab:
     def click(self, selector):
         box = self.box(selector)
         self.drag((box["x"] + box["width"] / 2, box["y"] + box["height"] / 2))
+
+    def type(self, keys):
+        """One by one, and each once the page has drawn what the last one did."""
+        for key in keys:
+            press = {"key": key, "windowsVirtualKeyCode": ord(key.upper())}
+            self.call("Input.dispatchKeyEvent", type="keyDown", text=key, **press)
+            self.call("Input.dispatchKeyEvent", type="keyUp", **press)
+            self.settle()
+
+    def settle(self):
+        self.value("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+    def shades(self, left, top, width, height):
+        """Of that part of the screen, from 0 for black to 255."""
+        picture = base64.b64decode(self.call("Page.captureScreenshot")["data"])
+        grey = Image.open(io.BytesIO(picture)).convert("L")
+        return np.array(grey.crop((left, top, left + width, top + height)))
 
     def swipe(self, *points):
         for kind, touches in (

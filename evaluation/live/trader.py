@@ -78,7 +78,7 @@ class Trader:
         self.decision = Decision(0, 0.0)  # the latest
         self.is_new = False  # whether it fell at the last close
         self.deviation_usd = 0.0  # at the last close, under sizing
-        self._point_usd = traded.contract.point_value_usd  # at the last close
+        self.point_usd = traded.contract.point_value_usd  # at the last close
 
         # One bar through every step, so that nothing is refused or compiled once the market is open.
         any_row = ANY_TIME_NS, *[PRICE_SCALE] * 4, 1, 0, carry_bits(np.nan).item(), 0
@@ -130,8 +130,8 @@ class Trader:
         if not (self.settings.delay_bars or self.terms.sized):
             self.account = self.filled
         earlier_deviation_usd = self.deviation_usd
-        self._point_usd = self.rules.point_usd.item(-1)
-        self.deviation_usd = self._sizes.deviation_usd(self._point_usd) if self._sizes else 0.0
+        self.point_usd = self.rules.point_usd.item(-1)
+        self.deviation_usd = self._sizes.deviation_usd(self.point_usd) if self._sizes else 0.0
         self.deviation_usd *= self.rules.has_rate.item(-1)
         self.is_new = bool(self.rules.decides[-1]) and not has_waited
         if self.is_new:
@@ -193,7 +193,7 @@ class Trader:
 
     def bracket_prices(self, account: Account) -> list[float | None]:
         """The stop and the target of the trade that is open at the last close, in points."""
-        side, point = int(np.sign(account.position)), self._point_usd * MICRO
+        side, point = int(np.sign(account.position)), self.point_usd * MICRO
         return [
             self._price_at(side * distance / point)
             if side and self.terms.exits and abs(distance) < FAR / 2
@@ -227,7 +227,7 @@ class Trader:
             **{name: getattr(self, name) for name in ("decision", "is_new", "deviation_usd")},
             "filled": list(map(int, self.filled)),
             "waiting": self._queue.waiting,
-            "point_usd": self._point_usd,
+            "point_usd": self.point_usd,
             "bars_traded": self.bars_traded,
             "history": self.history.state(),
             "gate": self.gate.state(),
@@ -240,7 +240,7 @@ class Trader:
         self.account, self.bars_traded = Account(*state["account"]), state["bars_traded"]
         self.decision, self.is_new = Decision(*state["decision"]), state["is_new"]
         self.filled, self.deviation_usd = Account(*state["filled"]), state["deviation_usd"]
-        self._point_usd = state["point_usd"] or self._point_usd
+        self.point_usd = state["point_usd"] or self.point_usd
         self._queue.load_state(state["waiting"])
         self.history.load_state(state["history"])
         self.gate.load_state(state["gate"])

@@ -86,7 +86,7 @@ class Evening:
         """The folder's public files. Returns what orders.json has."""
         out, account, kept = self._request.out, self._account, self._kept
         write_atomically(out / ALARMS, "".join(json.dumps(alarm) + "\n" for alarm in kept.alarms).encode())
-        metrics = report.write(account.desk, out)
+        metrics = report.write_summary(account.desk, out)
         doubts, due = [*self._doubts(metrics)], alarms.retrain_date(account.desk.strategy)
         summary = {
             "format": FORMAT,
@@ -112,6 +112,7 @@ class Evening:
         write_atomically(out / HISTORY / f"{self._today}.csv", table)
         write_atomically(out / ORDERS_CSV, table)
         write_json(out / ORDERS_JSON, summary)
+        report.write_page(account.desk, out, metrics, summary)
         return summary
 
     @property

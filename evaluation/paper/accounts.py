@@ -1,10 +1,12 @@
 """The real account behind the signals. It feeds the backtest's portfolio code one step at a time."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
 
+from data.bars import PRICE_SCALE
 from data.market import Market
 from data.universe import Universe
 from envs.allocation.closes import earlier_dates
@@ -22,6 +24,7 @@ from evaluation.live.allocation import Allocation, Close
 from evaluation.live.delay import Order, OrderQueue
 from evaluation.live.reading import Row
 from evaluation.live.trader import Coming, Trader
+from evaluation.paper.positions import OpenPosition, move_since_entry
 from evaluation.strategies.base import Decision
 
 KEPT_DATES = 20  # whose loss limit a late bar may still meet
@@ -35,6 +38,7 @@ class Accounts:
         self._shared = SharedAccount(universe, settings, next(iter(traders.values())).terms)
         self._terms, self._index = self._shared.terms, {symbol: index for index, symbol in enumerate(traders)}
         self.by_market = dict.fromkeys(traders, self._terms.new_account())
+        self._since_entry: dict[str, float] = {}  # in points, of each market that has had a bar
         self._queues = {symbol: OrderQueue(settings.delay_bars) for symbol in traders}
         firsts = zip(universe.markets, universe.first_rows, strict=True)
         # From which each may be traded. One that is alone does not wait for a whole session.
@@ -89,6 +93,9 @@ class Accounts:
             return [], 0
         found, is_reached, steps = self._book(bars, orders, date, time_ns)
         self.by_market |= {symbol: _paid(record.closing, -self._paid_in) for symbol, record in found.items()}
+        for symbol, record in found.items():
+            earlier = self._since_entry.get(symbol, math.nan)
+            self._since_entry[symbol] = move_since_entry(earlier, record, self.traders[symbol].rules)
         if self._allocation:
             self._allocation.book(date, steps.profit.item())
         day = self._days.setdefault(date, [0, 0])
@@ -106,11 +113,27 @@ class Accounts:
         bars = [self._allowed(symbol, *coming) for coming in ahead]
         return self._queues[symbol].position(self._order(symbol), self.by_market[symbol], bars, self._terms)
 
+    def open_positions(self) -> list[OpenPosition]:
+        """The largest in value first."""
+        positions = [
+            OpenPosition.of(
+                trader.traded.contract.root,
+                int(held),
+                trader.history.last_close / PRICE_SCALE,
+                trader.point_usd,
+                self._since_entry.get(symbol, math.nan),
+            )
+            for symbol, trader in self.traders.items()
+            if (held := self.by_market[symbol].position)
+        ]
+        return sorted(positions, key=lambda position: -abs(position.value_usd))
+
     def state(self) -> dict[str, Any]:
         self._take_decisions()
         return {
             "traders": {symbol: trader.state() for symbol, trader in self.traders.items()},
             "accounts": self.by_market,
+            "since_entry": dict(self._since_entry),
             "waiting": {symbol: queue.waiting for symbol, queue in self._queues.items()},
             "first_dates": self._first_dates,
             "allocation": self._allocation and self._allocation.state(),
@@ -123,6 +146,7 @@ class Accounts:
             trader.load_state(state["traders"][symbol])
             self._queues[symbol].load_state(state["waiting"][symbol])
         self.by_market = {symbol: Account(*account) for symbol, account in state["accounts"].items()}
+        self._since_entry = dict(state.get("since_entry", {}))
         self._first_dates, self.deposits = state["first_dates"], dict(state["deposits"])
         if self._allocation:
             self._allocation.load_state(state["allocation"])

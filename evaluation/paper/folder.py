@@ -5,6 +5,7 @@ last saved state, goes through the journal again, and writes whatever those file
 another program has read is never taken back, unless a power cut has lost the journal's end.
 """
 
+import html
 import json
 import os
 from collections.abc import Iterator
@@ -128,6 +129,13 @@ class PaperFolder:
             message = f"The command has ended: {reason} Go flat in {listed(markets)}."
             alarm = {"time": account["time"], "rule": "stopped", "message": message}
             self.record({"alarm": ["stopped", message]}, [], [alarm | {"symbols": [*markets], "position": 0}])
+            if page := self._read(REPORT).decode():
+                notice = (
+                    f'<p class="notice doubt">{html.escape(message)} What follows is from before that.</p>'
+                )
+                write_atomically(
+                    self.path / REPORT, page.replace("<header", f"{notice}\n<header", 1).encode()
+                )
 
     def _append(self, name: str, content: bytes, durable: bool = False) -> None:
         with (self.path / name).open("ab", buffering=len(content) + 2) as file:

@@ -29,6 +29,13 @@ def write_account(desk: Desk, folder: Path) -> None:
 
 
 def write(desk: Desk, folder: Path) -> dict[str, Any]:
+    """Returns what paper.json has."""
+    metrics = write_summary(desk, folder)
+    write_page(desk, folder, metrics)
+    return metrics
+
+
+def write_summary(desk: Desk, folder: Path) -> dict[str, Any]:
     tally, expected = desk.tally, desk.strategy.expected
     totals: dict[str, Any] = {
         "sessions": len(tally.days),
@@ -43,25 +50,34 @@ def write(desk: Desk, folder: Path) -> dict[str, Any]:
         f"{counted(metrics['trades'], 'trade')}."
     )
     metrics["result"] = f"{ended} Net {net}" if (ended := ending(metrics)) else f"Net {net}"
+    metrics["expectation"] = _against_holdout(desk, money.at_first_cash_usd().tolist(), expected)
+    metrics["open_positions"] = [position._asdict() for position in desk.accounts.open_positions()]
+    write_json(folder / SUMMARY, metrics)
+    return metrics
+
+
+def write_page(
+    desk: Desk, folder: Path, metrics: dict[str, Any], evening: dict[str, Any] | None = None
+) -> None:
+    """`evening` is what an orders account's orders.json has."""
+    money, expected = Money.of(desk.accounts), desk.strategy.expected
     made, restated = money.profit_usd.tolist(), money.at_first_cash_usd().tolist()
-    metrics["expectation"] = _against_holdout(desk, restated, expected)
     daily, band = (restated, expected) if metrics["expectation"]["results"] else (made, None)
-    alarms = (
-        [*map(json.loads, (folder / ALARMS).read_text().splitlines())] if (folder / ALARMS).exists() else []
-    )
+    lines = (folder / ALARMS).read_text().splitlines() if (folder / ALARMS).exists() else []
+    alarms = [*map(json.loads, lines)]
     page = template("paper.html.jinja").render(
         **metrics,
         name=folder.resolve().name,
         strategy=desk.strategy,
         titles=TITLES,
         is_restated=daily != made,
-        alarms=alarms[-MOST_ALARMS:],
-        at_start=[alarm["message"] for alarm in alarms if alarm["rule"] == "start"],
+        evening=evening,
+        alarms=[alarm for alarm in alarms if alarm["rule"] != "start"],
+        most_alarms=MOST_ALARMS,
+        at_start=[*dict.fromkeys(alarm["message"] for alarm in alarms if alarm["rule"] == "start")],
         chart=daily and _chart(daily, band, desk.strategy.size.share < 1),
     )
-    write_json(folder / SUMMARY, metrics)
     write_atomically(folder / REPORT, page.encode())
-    return metrics
 
 
 def _account(desk: Desk) -> dict[str, Any]:
@@ -125,10 +141,10 @@ def _chart(daily: list[float], expected: Expected | None, is_smaller: bool) -> d
     """The points of the profit's line and of the band around what was expected, and the axis's marks."""
     sessions, profit = np.arange(len(daily) + 1), np.cumsum([0, *daily])
     low, high = profit_range(expected, sessions, is_smaller) if expected else (profit, profit)
-    bottom, top = min(low.min(), profit.min()), max(high.max(), profit.max(), 1)
+    bottom, top = min(low.min(), profit.min()), max(high.max(), profit.max())
 
     def points(x: np.ndarray, usd: np.ndarray) -> str:
-        pairs = zip(WIDTH * x / len(daily), HEIGHT * (top - usd) / (top - bottom), strict=True)
+        pairs = zip(WIDTH * x / len(daily), HEIGHT * (top - usd) / (top - bottom or 1), strict=True)
         return " ".join(f"{across:.1f},{down:.1f}" for across, down in pairs)
 
     return {

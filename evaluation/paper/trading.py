@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from data.errors import DataError
@@ -54,7 +55,7 @@ class PaperTrading:
         self.heeds_revisions = True
         self._arrivals, self._record = Arrivals(self.desk.traders), FeedRecord(**state.get("record", {}))
         self._context_fault, self._unheard = "", {*self.desk.traders}  # by this process
-        self._reported, self._saved = -EVERY_S, time.monotonic()
+        self._reported, self._saved, self._has_news = -EVERY_S, time.monotonic(), False
         if state:
             require_same_recipe(
                 folder.path, state["desk"]["recipe"], self.desk.recipe(asked), bool(asked.folds)
@@ -82,6 +83,11 @@ class PaperTrading:
                 self._raise_alarms(feed)
                 if self.has_begun and not self._arrivals and self._is_time_to_save(feed):
                     self._save(feed.state())
+                self._report_news()
+        except Exception:
+            with suppress(Exception):  # a failure here must not hide the error itself
+                self._report_news(at_once=self._folder.has_bars)
+            raise
         finally:
             feed.close()
             self._screen.clear()
@@ -255,8 +261,13 @@ class PaperTrading:
             self._folder.record(event | {"decided": decided}, signals, alarms)
             report.write_account(self.desk, self._folder.path)
         self._screen.show(self.desk, signals, alarms)
-        if signals and time.monotonic() > self._reported + EVERY_S:
-            self._reported = time.monotonic()
+        self._has_news |= self.has_begun and bool(self.desk.bars)
+        self._report_news(at_once="stale" in event)
+
+    def _report_news(self, at_once: bool = False) -> None:
+        """An order to go flat is shown at once. Other news waits for its minute, but not for another bar."""
+        if self._has_news and (at_once or time.monotonic() > self._reported + EVERY_S):
+            self._reported, self._has_news = time.monotonic(), False
             report.write(self.desk, self._folder.path)
 
     def _apply(self, event: Event) -> tuple[list[Line], list[Line]]:

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from data.report import counted
+from data.report import counted, listed
 from data.times import CHICAGO, place_of
 from data.universe import by_market
 from evaluation.diagnostics.reasons import input_table, reasons
@@ -66,6 +66,9 @@ def template(name: str) -> jinja2.Template:
         "table_dollars": table_dollars,
         "whole_dollars": whole_dollars,
         "counted": counted,
+        "listed": listed,
+        "minute": lambda time: time[:16].replace("T", " "),
+        "price": _or_dash("{:,.10g}".format),
         "with_code": _with_code,
         "in_use": in_use,
         "place": place_of,

@@ -334,6 +334,8 @@ def test_a_series_that_is_adjusted_again_is_noticed_and_is_no_profit(ask, tmp_pa
         bars["close"].iloc[305] - bars["close"].iloc[302],
     )
     assert evening["net_pnl_usd"] == pytest.approx(100 * (settled + ratio * since))
+    [position] = json.loads((tmp_path / "out" / "paper.json").read_text())["open_positions"]
+    assert position["open_profit_usd"] == pytest.approx(evening["net_pnl_usd"])
     assert rules(evening) == {"adjusted_again"} and ask("long", *UNNAMED, **free) == evening
 
 

@@ -105,6 +105,30 @@ def assert_like_backtest(out, month, count):
     assert signals["net_worth_usd"][:bars].tolist() == [100_000, *equity["net_worth_usd"][: bars - 1]]
 
 
+def assert_entries_are_of_the_fills(out, result):
+    """A broker's average cost, from the backtest's fills but for those that end it."""
+    expected = {}
+    for statement in result.portfolio.statements:
+        held, entry, market = 0, 0.0, statement.rules.market
+        fills = result.fills[result.fills["symbol"] == market.contract.root]
+        for contracts, price in fills[["contracts", "price"]].to_numpy()[
+            : -1 if statement.left[-1] else None
+        ]:
+            if held * contracts >= 0:
+                entry = (held * entry + contracts * price) / (held + contracts)
+            held += contracts
+        if held:
+            open_profit = held * (market.close[-1] / 1e9 - entry) * statement.rules.point_usd[-1]
+            expected[market.contract.root] = (
+                held,
+                pytest.approx(entry, abs=1e-5),
+                pytest.approx(open_profit, rel=1e-6, abs=0.01),
+            )
+    positions = json.loads((out / "paper.json").read_text())["open_positions"]
+    found = {row["symbol"]: (row["held"], row["entry_price"], row["open_profit_usd"]) for row in positions}
+    assert found == expected
+
+
 @pytest.fixture
 def paper(tmp_path, capfd):
     """Runs the command in this process, on lines or on an open pipe, and gives what it printed."""
@@ -237,6 +261,7 @@ def test_a_silent_feed_goes_flat_with_an_alarm_and_trades_on_when_it_is_back(mon
                     )
                 )
             )
+            eventually(lambda: "The feed of ES is stale" in (out / "report.html").read_text())  # with no bar
             pipe.write(as_text(month.lines[count : count + 20]))
 
     (feeder := threading.Thread(target=feed)).start()
@@ -460,3 +485,4 @@ def test_a_portfolio_equals_its_backtest_across_a_restart(paper, tmp_path, bar, 
     else:
         assert len(np.unique(es)) > 5
     assert bool(result.summary["breaches"]) == bool(env)
+    assert_entries_are_of_the_fills(tmp_path / "out", result)

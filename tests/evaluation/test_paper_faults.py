@@ -388,7 +388,9 @@ def test_an_error_leaves_no_account_that_looks_live(saved, paper, tmp_path, more
     found = kept_in(out)
     assert live["position"] and found.account["markets"]["ES"] == live | {"position": 0, "stale": True}
     assert (found.rules, found.alarms[-1]["position"]) == (["stopped"], 0)
+    assert "Go flat in ES" in (out / "report.html").read_text().partition("<header")[0]
     paper(saved.arguments, fed)
+    assert "Go flat" not in (out / "report.html").read_text().partition("<header")[0]
     assert (len(kept_in(out).signals), kept_in(out).account["markets"]["ES"]["stale"]) == (10, False)
 
 

@@ -21,7 +21,7 @@ from evaluation.replay import backtest, replay
 from evaluation.strategies.rules import rule_asked
 from tests.data.system_folders import TERMS, multiple_prices, write_folder, write_prices, write_rates
 from tests.evaluation.made import restless_policy
-from tests.evaluation.test_paper import paper, read_lines  # noqa: F401
+from tests.evaluation.test_paper import assert_entries_are_of_the_fills, paper, read_lines  # noqa: F401
 from tests.evaluation.test_paper_faults import PRICES, hours
 
 MARKETS = {name: TERMS[name] for name in ("CRUDE_W", "BRENT-LAST", "BUND")}
@@ -86,6 +86,7 @@ def assert_like_backtest(out, result):
     for statement in result.portfolio.statements:
         ordered = signals[signals["market"] == statement.rules.market.symbol]["position"]
         assert ordered[: -1 - delay].tolist() == statement.position[delay:].tolist()
+    assert_entries_are_of_the_fills(out, result)
     return signals
 
 

@@ -1,7 +1,8 @@
-"""The report as its readers meet it: zoomed, printed and on a phone, for one market and for a portfolio."""
+"""The pages as their readers meet them: typed in, zoomed, printed and on a phone."""
 
 import json
 import re
+from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
@@ -13,20 +14,25 @@ from algos.job import Fold
 from benchmarks.correlated_markets import ACCOUNT, universe_from
 from data.bars import PRICE_SCALE
 from data.source import Source
+from evaluation import plots
 from evaluation.plots.account import drawdown_span
 from evaluation.report import detail
 from evaluation.report.page import write_report
 from evaluation.runs import Run
+from evaluation.screen.page import page as screen_page
 from evaluation.wording import dollars
 from tests.browser import browser, needs_chromium
 from tests.evaluation.conftest import FOLDS, HOLDOUT_FOLDS, WINDOWS
-from tests.evaluation.made import make_run
+from tests.evaluation.made import command, make_run
+from tests.evaluation.test_orders import RULES, UNNAMED, whole_bars, write_bars
+from tests.evaluation.test_screen import of_every_kind
 from tests.markets import on_dates, staggered
 
 pytestmark = needs_chromium
 LINKED = ["equity", "drawdown", "trades"]
 IN_VIEW = 'document.getElementById("in-view").textContent'
 FORECAST = {"kind": "forecast"}
+PHONE = {"width": 390, "height": 844, "phone": True}
 
 
 def reported(folder):
@@ -56,6 +62,31 @@ def portfolio(tmp_path_factory):
 @pytest.fixture(params=["day_trader", "portfolio"])
 def run(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def account(tmp_path_factory):
+    """The page of `orders`, which is also that of `paper`: long 2 from row 301, with a bar revised."""
+    folder, bars = tmp_path_factory.mktemp("account"), whole_bars()
+    (folder / "rules.py").write_text(RULES)
+    flags = "--rule", folder / "rules.py", "--data", folder / "daily", "--out", folder / "out", *UNNAMED
+    for given in (bars[:301], bars.assign(high=bars["high"] + (np.arange(len(bars)) == 290))[:310]):
+        write_bars(folder, given)
+        with suppress(SystemExit):
+            command("evaluation.orders", *flags, "--set=env.max_position=2", "--set=env.slippage_ticks=1")
+    return folder / "out" / "report.html"
+
+
+@pytest.fixture(scope="module")
+def screen(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("screen") / "screen.html").write_bytes(screen_page(of_every_kind()))
+    return file
+
+
+@pytest.fixture(params=["portfolio", "account", "screen"])
+def page(request):
+    found = request.getfixturevalue(request.param)
+    return (found.folder.report_file if isinstance(found, Run) else found).as_uri()
 
 
 @pytest.fixture(scope="module")
@@ -146,15 +177,75 @@ def test_dragging_over_any_of_the_three_charts_zooms_them_all(tab, day_trader, n
     assert stretch(tab) == whole
 
 
-def test_any_market_of_a_portfolio_can_be_shown(tab, portfolio):
+def type_date(tab, name, date):
+    box = tab.box(f"#{name}")
+    tab.drag((box["x"] + 10, box["y"] + box["height"] / 2))  # on its month
+    tab.type(date.strftime("%m%d%Y"))
+
+
+def test_dates_that_are_typed_key_by_key_are_the_dates_shown(tab, portfolio):
+    show(tab, portfolio)
+    (earliest, latest), day = stretch(tab), pd.Timedelta(days=1)
+    first = pd.Timestamp(earliest.year + (earliest.month > 10), 11, 3, tz="UTC")
+    last = first + 27 * day
+    assert earliest < first and last < latest
+    boxes = '["from", "to", "date-fault"].map((id) => document.getElementById(id).value)'
+    for dates, shown, fault in (
+        ((first, last), [first, last + day - pd.Timedelta(seconds=1)], ""),
+        ((last + 5 * day, latest + 400 * day), [last + 5 * day, latest], ""),  # cut at the end, not moved
+        ((last, first), None, "after"),
+    ):
+        for name, date in zip(("from", "to"), dates, strict=True):
+            type_date(tab, name, date)
+        assert shown is None or stretch(tab) == shown
+        *typed, said = tab.value(boxes)
+        assert typed == [str(date.date()) for date in dates] and fault in said and bool(said) == bool(fault)
+    changing_the_view(tab, lambda: tab.click("#all"))
+    assert tab.value(boxes) == [str(earliest.date()), str(latest.date()), ""]
+
+
+def test_hidden_lines_and_panning_outlast_zooms(tab, day_trader):
+    show(tab, day_trader)
+    hidden = "[equity, trades].flatMap((plot) => plot.data.filter((line) => line.visible == 'legendonly'))"
+    for count, name in enumerate(("equity", "trades"), 1):
+        tab.click(f"#{name} .legend .traces:nth-child(2) .legendtoggle")
+        tab.until(f"{hidden}.length == {count}")
+    names = tab.value(f"{hidden}.map((line) => line.name)")
+    tab.click("#equity [data-val=pan]")
+    for _ in range(2):  # so close that the baselines are left out
+        changing_the_view(tab, lambda: tab.click("#closer"))
+    for name in ("equity", "equity", "trades"):
+        (start, end), box = stretch(tab), tab.box(f"#{name} .nsewdrag")
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        changing_the_view(tab, lambda x=x, y=y: tab.drag((x, y), (x - 50, y), (x - 100, y)))
+        moved = [(new - old) / (end - start) for new, old in zip(stretch(tab), (start, end), strict=True)]
+        assert moved == pytest.approx([100 / box["width"]] * 2, rel=0.05)
+    changing_the_view(tab, lambda: tab.click("#all"))
+    assert tab.value(f"{hidden}.map((line) => line.name)") == names
+
+
+def test_every_chart_of_one_market_follows_any_picker(tab, portfolio, monkeypatch):
     show(tab, portfolio)
     changing_the_view(tab, lambda: tab.click("#closer"))
-    choose = "market.selectedIndex = {}; market.dispatchEvent(new Event('change'))"
-    entries = []
-    for index, symbol in enumerate(portfolio.summary["holdout"]["by_market"]):
-        changing_the_view(tab, lambda index=index: tab.value(choose.format(index)))
+    result, entries = portfolio.holdout, []
+    for index, symbol in enumerate(result.summary["by_market"]):
+        tab.value('calibration.data[0].name = "stale"')
+        picker = f'document.querySelectorAll("select")[{index % 3}]'
+        choose = f'{picker}.value = "{symbol}"; {picker}.dispatchEvent(new Event("change"))'
+        changing_the_view(tab, lambda choose=choose: tab.value(choose))
+        tab.until('calibration.data[0].name != "stale"')
+        assert tab.value('[...document.querySelectorAll("select")].map((one) => one.value)') == [symbol] * 3
         entries.append(assert_shows_all_of_the_stretch(tab, portfolio, symbol))
+        for plot in (plots.close_up, plots.actions, plots.return_distribution, plots.calibration):
+            drawn = tab.value(f'document.getElementById("{plot.__name__}").data')
+            for line, expected in zip(drawn, plot(result, symbol=symbol).data, strict=True):
+                part = "median" if expected.type == "box" else "y"
+                assert line[part] == pytest.approx(list(expected[part]), rel=1e-5, abs=1e-9)
+                assert line["x"] == pytest.approx(list(expected["x"]))
     assert np.count_nonzero(entries) >= 2
+
+    monkeypatch.setattr("evaluation.result.thoughts", None)  # the run has stored them for every market
+    assert len(detail.detail(Run(portfolio.folder.path).holdout)["thoughts"]) == len(entries)
 
 
 def test_past_its_size_the_file_merges_bars_and_says_so(tab, day_trader, monkeypatch, tmp_path):
@@ -213,7 +304,7 @@ LABELS = """[...document.querySelectorAll(".plot")].map((plot) => [
 
 
 def test_on_a_phone_nothing_overlaps_or_sticks_out_and_a_swipe_scrolls(tab, run):
-    show(tab, run, width=390, height=844, phone=True)
+    show(tab, run, **PHONE)
     assert tab.value("document.documentElement.scrollWidth") == 390
     for name, frame, labels in tab.value(LABELS):
         for text, box, _ in labels:
@@ -274,3 +365,89 @@ def test_the_first_screen_has_the_size_its_terms_explained_and_what_to_try(tab, 
     start, end = run.summary["holdout"]["windows"][1]["test"]
     assert f"2: {start[:10]} to {end[:10]}" in text
     assert "These trials are too few" in text
+
+
+@pytest.mark.parametrize("size", [{"width": 1366, "height": 768}, PHONE])
+def test_an_accounts_first_screen_has_its_position_entry_open_profit_and_alarms(tab, account, size):
+    tab.open(account.as_uri(), **size)
+    bars = whole_bars()
+    entry, close = bars["open"].iloc[301] + 0.25, bars["close"].iloc[309]
+    seen = tab.value("""[...document.querySelectorAll("p")]
+        .filter((each) => each.getBoundingClientRect().bottom < innerHeight)
+        .map((each) => each.innerText).join(" ")""")
+    assert f"long 2 XYZ from {entry:g}" in seen
+    assert f"{'profit' if close > entry else 'loss'} of {dollars(2 * 100 * abs(close - entry))}" in seen
+    [alarm] = json.loads(account.with_name("orders.json").read_text())["alarms"]
+    assert alarm["rule"] == "changed_bars" and alarm["message"] in seen
+
+
+TABLES = 'document.querySelectorAll(".scrolls")'
+
+
+def test_on_a_phone_a_table_shows_every_row_a_sign_of_more_and_its_names_after_a_swipe(tab, page):
+    tab.open(page, **PHONE)
+    tab.value('document.querySelectorAll("details").forEach((each) => (each.open = true))')
+    assert tab.value("document.documentElement.scrollWidth") == PHONE["width"]
+    assert tab.value(f"[...{TABLES}].filter((box) => box.scrollHeight > box.clientHeight + 1).length") == 0
+    tab.value(f"""[...{TABLES}].filter((box) => box.scrollWidth > box.clientWidth + 40)
+        .sort((one, other) => other.clientHeight - one.clientHeight)[0].id = "tallest\"""")
+
+    def right_edge():
+        """The mean shade of the table's last few pixels, beside its last row."""
+        row = tab.box("#tallest tbody tr:last-child")
+        tab.settle()
+        return tab.shades(PHONE["width"] - 13, round(row["top"]) + 1, 3, round(row["height"]) - 3).mean()
+
+    hint = 'getComputedStyle(tallest, "::before")'
+    assert right_edge() < 215 and tab.value(f"{hint}.visibility + {hint}.content").startswith('visible"more')
+    name = tab.box("#tallest tbody tr:last-child td")
+    tab.swipe(*((360 - 30 * step, name["y"] + 5) for step in range(8)))
+    tab.until("tallest.scrollLeft > 40")
+    on_top = f"document.elementFromPoint({name['x'] + 5}, {name['y'] + 5}).closest('td').cellIndex"
+    assert tab.value(on_top) == 0 and tab.box("#tallest tbody tr:last-child td")["x"] == name["x"]
+    tab.until(
+        "(tallest.scrollLeft = 9999) && tallest.scrollLeft + tallest.clientWidth > tallest.scrollWidth - 1"
+    )
+    assert right_edge() > 235 and tab.value(f"{hint}.visibility") == "hidden"
+
+    tab.value('document.body.style.paddingBottom = "100vh"')
+    tab.value('tallest.querySelector("tbody tr:last-child").scrollIntoView(); scrollBy(0, -20)')
+    tab.settle()
+    assert tab.value('tallest.querySelector("th").getBoundingClientRect().top') == pytest.approx(0, abs=10)
+
+
+# Marks tell on which sheet each part is printed. Some tables are made long, and each caption is pushed to
+# the foot of a sheet, where its chart cannot fit.
+MARK_FOR_PRINT = """
+const mark = (name) => `<span style="font-size: 4px; white-space: nowrap">[${name}]</span>`;
+const filler = '<div style="break-before: page; height: 880px"></div>';
+document.querySelectorAll("table").forEach((table, number) => {
+    const last = [...table.rows].at(-1);
+    if (number % 4 == 0) for (let more = 0; more < 70; more++) last.after(last.cloneNode(true));
+    for (const row of table.rows) {
+        const name = `${row.querySelector("th") ? "head" : "row"}${number}`;
+        row.cells[0].insertAdjacentHTML("beforeend", mark(name));
+    }
+});
+document.querySelectorAll("p + .plot, p + svg, p + .cards").forEach((chart, number) => {
+    const caption = chart.previousElementSibling;
+    const heading = caption.previousElementSibling?.matches("h2") && caption.previousElementSibling;
+    (caption.closest("figure")?.parentNode ?? (heading || caption)).insertAdjacentHTML("beforebegin", filler);
+    caption.insertAdjacentHTML("afterbegin", mark(`caption${number}`));
+    const inside = chart.matches("svg") ? chart.nextElementSibling : chart.querySelector("h3") ?? chart;
+    inside.insertAdjacentHTML("beforeend", mark(`chart${number}`));
+});
+"""
+
+
+def test_in_print_headings_repeat_on_every_page_of_a_table_and_captions_stay_with_their_charts(tab, page):
+    tab.open(page)
+    tab.value(MARK_FOR_PRINT)
+    sheets = [
+        set(re.findall(r"\[([a-z]+\d+)\]", "".join(sheet.get_textpage().get_text_range().split())))
+        for sheet in pypdfium2.PdfDocument(tab.printed_on_a4())
+    ]
+    assert sum("row0" in marks for marks in sheets) > 1 and any("chart0" in marks for marks in sheets)
+    for marks in sheets:
+        partners = {mark.replace("row", "head").replace("chart", "caption") for mark in marks}
+        assert partners <= marks
