@@ -127,7 +127,7 @@ def test_the_beliefs_say_whether_the_network_is_used():
     used, unused = (beliefs_of(loop_on(edge, "window").network, "abcdef", (), 0) for edge in ("past", "none"))
     assert used["network"]["gate"] == pytest.approx(1, abs=0.4) and used["network"]["t_value"] > 10
     assert "on its network" in words_for({"1": used}, None, "", {})["relies_on"]
-    assert not unused["network"]["weight"] and "not used" in words_for({"1": unused}, None, "")["network"]
+    assert not unused["network"]["weight"] and "not used" in words_for({"1": unused}, None, "", {})["network"]
 
 
 def test_the_dqn_sees_each_bar_through_the_forecaster_that_did_not_learn_from_it():
