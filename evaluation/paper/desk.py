@@ -60,6 +60,7 @@ class Desk:
         self._shared = own = SharedInputs(
             strategy, traded, self.bar_ns, source.features, source, exchange_of(source)
         )
+        self.docstrings = {feature.name: feature.docstring for feature in own.features}
         self.context = own.context = HeldContext(source)
         self.traded = {market.symbol: market.contract.root for market in traded}
         if twice := [root for root, count in Counter(self.traded.values()).items() if count > 1]:

@@ -10,6 +10,7 @@ from algos.policy import Expected
 from data.report import counted, listed
 from data.times import iso
 from envs.ledger import MICRO
+from evaluation.meanings import feature_meaning
 from evaluation.paper.desk import Desk
 from evaluation.paper.expectation import LEAST_SESSIONS, profit_range, result_checks
 from evaluation.paper.folder import ACCOUNT, ALARMS, REPORT, SUMMARY
@@ -112,7 +113,10 @@ def _against_holdout(desk: Desk, daily_usd: list[float], expected: Expected | No
         reason = f"A comparison with the holdout needs {LEAST_SESSIONS} sessions, and this has {sessions}."
         return untold | {"reason": reason}
 
-    unusual = desk.inputs.unusual(strategy.feature_names, expected)
+    unusual = [
+        check | {"meaning": feature_meaning(check["feature"], desk.docstrings)}
+        for check in desk.inputs.unusual(strategy.feature_names, expected)
+    ]
     inputs = f"These inputs are unlike the holdout's: {listed(check['feature'] for check in unusual)}."
     trained = {market.symbol: market.contract.root for market in strategy.markets}
     checks, outside = [], []

@@ -360,6 +360,7 @@ def test_the_report_says_whether_all_is_as_in_the_holdout(month, paper, tmp_path
     paper(month.arguments, [each | {"volume": each["volume"] * volume} for each in month.lines[:460]])
     found = json.loads((tmp_path / "out" / "paper.json").read_text())
     assert found["expectation"]["verdict"] == verdict
+    assert all(check["meaning"] for check in found["expectation"]["unusual_inputs"])
     assert ("volume_1" in [each["feature"] for each in found["expectation"]["unusual_inputs"]]) == (
         not volume
     )
