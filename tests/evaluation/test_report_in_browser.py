@@ -362,8 +362,8 @@ def test_the_first_screen_has_the_size_its_terms_explained_and_what_to_try(tab, 
     assert "holdout, the last" in header
     assert ("ES at $50.00 a point" in header) == (run.plan["symbol"] == "ES")
     text = tab.value("document.body.innerText")
-    start, end = run.summary["holdout"]["windows"][1]["test"]
-    assert f"2: {start[:10]} to {end[:10]}" in text
+    first, last = run.universe.trade_dates(*run.holdout.windows[1])
+    assert f"2: {first} to {last}" in text
     assert "These trials are too few" in text
 
 
