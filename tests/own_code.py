@@ -7,7 +7,8 @@ from algos.network import KINDS
 from algos.own.code import NAMED
 from tests.pages import examples
 
-MINE, WITH_RLLIB, GATED, _ = examples("research.md")
+NETWORK, GATED, REWARDS, LOSS, WITH_RLLIB, _ = examples("research.md")
+MINE = "\n\n".join((NETWORK, REWARDS, LOSS))
 CLASSIC_PARTS = ("network.kind=gated_beside", "learner.reward=differential_sharpe", "learner.loss=sharpe")
 
 
