@@ -1,6 +1,7 @@
 """The manual's pages, against the code."""
 
 import argparse
+import json
 import re
 import shlex
 import sys
@@ -8,9 +9,11 @@ import sys
 import pytest
 
 from tests.board import scalars
+from tests.pages import examples
 from tests.tune_configs import settings_page
 from tests.tune_configs.runs import ROOT
 from tune_configs import cli
+from tune_configs.settings.dotted import FIELDS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,9 +22,13 @@ class Parsed(BaseException):
     """Ends a command once it has read its flags."""
 
 
+def shell_examples(page):
+    return re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
 def commands_on(page):
     """The words after `frontmonth`, in each line of the page's shell examples."""
-    text = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.DOTALL)).replace("\\\n", " ")
+    text = "".join(shell_examples(page)).replace("\\\n", " ")
     for name, (module, _) in cli.COMMANDS.items():
         text = text.replace(f"python -m {module} ", f"frontmonth {name} ")
     return [shlex.split(words, comments=True) for words in re.findall(r"\bfrontmonth (.*)", text)]
@@ -86,3 +93,31 @@ def test_the_metrics_page_names_every_tag_of_a_trial_and_no_other(search):
 def test_the_runs_page_names_every_field_of_the_summary(search):
     section = (ROOT / "docs" / "runs.md").read_text().partition("### summary.json")[2].partition("\n## ")[0]
     assert named_in_tables(section) == set(search.summary)
+
+
+def test_the_readme_lists_every_page():
+    manual = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+    assert set(re.findall(r"]\(docs/(.*?\.md)\)", manual)) == {page.name for page in ROOT.glob("docs/*.md")}
+
+
+def test_every_make_target_and_setting_in_a_command_exists():
+    text = "".join(example for page in PAGES for example in shell_examples(page))
+    targets = set(re.findall(r"^make (\w+)", text, re.MULTILINE))
+    assert {"run", "check", "test"} <= targets
+    assert targets <= set(re.findall(r"^(\w+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    settings = {name.removeprefix("search.space.") for name in re.findall(r"--set '?([a-z_.]+)=", text)}
+    assert "env.target_volatility" in settings
+    assert settings <= set(FIELDS)
+
+
+def test_the_studys_feed_gives_the_last_bars_with_their_carry(nq_file, tmp_path, monkeypatch, capsys):
+    (tmp_path / "nq").mkdir()
+    (tmp_path / "nq" / nq_file.name).symlink_to(nq_file)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    exec(examples("study.md")[-1], {})
+    bars = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert (len(bars), bars[-1]["close"], bars[-1]["contract"]) == (2000, 21766.25, "NQM5")
+    carries = [bar["carry"] for bar in bars if "carry" in bar]
+    assert carries  # without any, a paper account raises an alarm
+    assert max(carries) < 0  # interest exceeds the index's dividends
