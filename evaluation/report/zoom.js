@@ -70,6 +70,7 @@ function line(time, valueAt, laterMs = 0) {
 
 const traceOf = (name, role) => figures[name].data.find((trace) => trace.meta === role);
 const number = (count) => count.toLocaleString("en-US");
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const dollars = (amount) => amount.toLocaleString("en-US", {style: "currency", currency: "USD"});
 
 function fillAccount(account) {
@@ -94,7 +95,7 @@ function fillPrice(bars) {
   const closes = asCandles ? {x: [], y: []} : line(bars.time, (row) => bars.close[row], hasRange ? detail.barMs : 0);
   Object.assign(traceOf("trades", "close"), closes);
   const each = detail.merged > 1 ? `, each of ${detail.merged}` : "";
-  return `${number(end - first)} bars${each}${asCandles ? "" : ", as a line"}`;
+  return `${counted(end - first, "bar")}${each}${asCandles ? "" : ", as a line"}`;
 }
 
 function fillTrades(trades, most) {
@@ -106,7 +107,7 @@ function fillTrades(trades, most) {
     return {
       x: inView.map((row) => asText(trades[`${end}Time`][row])),
       y: inView.map((row) => trades[`${end}Price`][row]),
-      text: inView.map((row) => `${dollars(trades.net[row])} in ${number(trades.bars[row])} bars`),
+      text: inView.map((row) => `${dollars(trades.net[row])} in ${counted(trades.bars[row], "bar")}`),
     };
   };
   const kindOf = (row) => `${trades.long[row] ? "long" : "short"}, ${trades.net[row] > 0 ? "won" : "lost"}`;
@@ -118,9 +119,9 @@ function fillTrades(trades, most) {
     x: rows.flatMap((row) => [asText(trades.entryTime[row]), asText(trades.exitTime[row]), null]),
     y: rows.flatMap((row) => [trades.entryPrice[row], trades.exitPrice[row], null]),
   });
-  const kept = detail.allTrades ? "" : " of the larger";
+  const count = detail.allTrades ? counted(all.length, "trade") : `${number(all.length)} of the larger trades`;
   const marked = rows === all ? "all marked" : `of which the ${detail.most.marked} best and worst are marked`;
-  return `${number(all.length)}${kept} trades, ${marked}`;
+  return `${count}, ${marked}`;
 }
 
 // A stretch that reaches past either end is moved back inside.
