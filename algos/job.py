@@ -28,6 +28,8 @@ class Job:
     # lies inside an earlier window's test.
     best_epoch_per_fold: bool = False
     code: Script | None = None  # the user's, for every process that trains
+    # If its folds are some of several that train apart: the longest window of them all, which sets an epoch.
+    epoch_bars: int = 0
 
     @property
     def members(self) -> Members:
@@ -39,7 +41,7 @@ class Job:
 
     @property
     def longest_window_bars(self) -> int:
-        return max(fold.train.bars for fold in self.folds)
+        return max(self.epoch_bars, *(fold.train.bars for fold in self.folds))
 
     @property
     def batch_size(self) -> int:

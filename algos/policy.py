@@ -177,6 +177,13 @@ class Policy:
         policy._find_network()
         return policy
 
+    @classmethod
+    def joined(cls, policies: Sequence[Self]) -> Self:
+        """The folds of all, which were trained apart with the same settings."""
+        first, folds = policies[0], tuple(fold for policy in policies for fold in policy.info.folds)
+        weights = {name: torch.cat([policy.weights[name] for policy in policies]) for name in first.weights}
+        return cls(weights, first.info.model_copy(update={"folds": folds}))
+
     def save(self, path: Path) -> None:
         checksum = weights_hash(safetensors.torch.save(self.weights))
         described = json.dumps(self.info.model_dump(mode="json") | {"sha256": checksum})

@@ -21,13 +21,12 @@ from envs.tensors import TensorRules
 from envs.vector import place
 from evaluation.holdout import trade_holdout
 from evaluation.result import Result
-from ops.run_folder import HOLDOUT
 from ops.trial_record import TrialRecord
 from tune_configs.command import parser_for
 from tune_configs.run.choice import Choice
 from tune_configs.run.early_stopping import EarlyStopping
 from tune_configs.run.folds import split
-from tune_configs.run.jobs import job_for
+from tune_configs.run.jobs import holdout_trainings, job_for
 from tune_configs.run.ranking import Ranking, validation_usd
 from tune_configs.run.request import Request, read_request
 from tune_configs.search.proposals import propose
@@ -61,12 +60,16 @@ class InProcess:
 
     def holdout(self, params: dict[str, Any], evidence_usd: ArrayLike | None) -> Result:
         if (key := json.dumps(params)) not in self._policies:
-            loop = self._loop(HOLDOUT, params)
-            for _ in range(epochs := loop.job.settings.train.epochs):
-                loop.epoch()
-            self._policies[key] = Policy.of(loop.network, self.market, loop.job, epochs)
+            trainings = reversed(holdout_trainings(self.split, apart=True))
+            self._policies[key] = Policy.joined([self._policy(name, params) for name in trainings])
         evidence_usd = evidence_usd if self.settings.holdout.stay_out else None
         return trade_holdout(self.market, self._policies[key], self.split.holdout_windows, evidence_usd)[0]
+
+    def _policy(self, trial_id: str, params: dict[str, Any]) -> Policy:
+        loop = self._loop(trial_id, params)
+        for _ in range(epochs := loop.job.settings.train.epochs):
+            loop.epoch()
+        return Policy.of(loop.network, self.market, loop.job, epochs)
 
     def _train(self, record: TrialRecord, early: EarlyStopping) -> None:
         loop = self._loop(record.id, record.params)

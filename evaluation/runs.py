@@ -142,7 +142,7 @@ class Run:
     @property
     def checkpoints(self) -> list[str]:
         """Every file that `replay` can take."""
-        patterns = ("*.safetensors", "*/*.safetensors", "trials/*/*.safetensors")
+        patterns = ("*.safetensors", "*/*.safetensors", "*/*/*.safetensors")
         path = self.folder.path
         return [str(file.relative_to(path)) for pattern in patterns for file in sorted(path.glob(pattern))]
 

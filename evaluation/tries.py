@@ -94,7 +94,7 @@ def _results_on(run: RunFolder, dates: Span) -> Iterator[tuple[str, float | None
         yield from ((trial.id, trial.score) for trial in run.trials() if trial.best)
     if plan["holdout"] and overlaps(dates, [(plan["holdout"]["start"], plan["holdout"]["end"])]):
         result = _holdout_result(run)
-        if result is not None or ((record := run.holdout()) and record.epoch):
+        if result is not None or any(record.epoch for record in run.holdouts()):
             yield HOLDOUT, result
 
 

@@ -91,7 +91,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--best", dest="choose", action="store_const", const=fetching.best, help="fetch the winner's")
     add("--latest", dest="choose", action="store_const", const=fetching.latest, help="fetch the newest")
     add = saved.add_argument
-    add("--trial", metavar="ID", help="only this trial's: a number, holdout or refit")
+    add(
+        "--trial",
+        metavar="ID",
+        help="only this trial's: a number, holdout, holdout_N for one window, or refit",
+    )
     add("--to", type=Path, default=Path(), metavar="DIR", help="where to put it (default: here)")
 
     pods = _command(commands, "pods", "control RunPod pods, with the key in RUNPOD_API_KEY")

@@ -1,6 +1,7 @@
 """`ops checkpoints`: the weights that a run has saved, and verified copies of them."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from ops.errors import RunError
 from ops.files import written_atomically
 from ops.location import Location
 from ops.policy_file import read_policy_info
+from ops.run_folder import HOLDOUT, WINDOW
 from ops.text import table
 from ops.trial_record import TrialRecord, is_candidate
 
@@ -29,9 +31,12 @@ class Saved(NamedTuple):
 
 def saved(run: Location, trial_id: str | None = None) -> list[Saved]:
     files, records = run.refresh(), run.folder.records()
+    if (windows := run.folder.holdouts()) and windows[-1].id != HOLDOUT:  # they end in one file for all
+        whole = replace(windows[-1], id=HOLDOUT, folder=run.folder.trial_folder(HOLDOUT), best=None)
+        records.insert(records.index(windows[-1]) + 1, whole)
     if trial_id is not None:
         wanted = trial_id.zfill(3) if trial_id.isdigit() else trial_id
-        if not (records := [record for record in records if record.id == wanted]):
+        if not (records := [record for record in records if wanted in (record.id, _stage(record))]):
             raise RunError(f"{run.name} has no trial {trial_id}. Leave out --trial to list them all.")
     return [weights for record in records for weights in _of_trial(record, run.folder.path, files)]
 
@@ -52,7 +57,13 @@ def best(run: Location, found: list[Saved]) -> Saved:
         raise RunError("There is no best checkpoint yet: one is saved at a trial's first validation.")
     winner = run.folder.read_summary().get("best_trial") if run.folder.summary_file.exists() else None
     return max(
-        kept, key=lambda weights: (weights.trial == winner, is_candidate(weights.trial), weights.score or 0)
+        kept,
+        key=lambda weights: (
+            weights.trial == winner,
+            is_candidate(weights.trial),
+            weights.trial == HOLDOUT,
+            weights.score or 0,
+        ),
     )
 
 
@@ -79,6 +90,10 @@ def fetch(run: Location, chosen: Saved, into: Path) -> Path:
                 "again, or fetch another."
             ) from None
     return target
+
+
+def _stage(record: TrialRecord) -> str:
+    return HOLDOUT if record.id.startswith(WINDOW) else record.id
 
 
 def _of_trial(record: TrialRecord, root: Path, files: dict[str, int]) -> list[Saved]:

@@ -15,7 +15,8 @@ from ops.heartbeat import Heartbeat
 from ops.trial_record import TrialRecord
 
 PLAN_FORMAT, SUMMARY_FORMAT = 5, 2
-HOLDOUT, REFIT = "holdout", "refit"  # the winner's two trainings, each recorded like a trial
+HOLDOUT, REFIT = "holdout", "refit"  # the winner's trainings, each recorded like a trial
+WINDOW = f"{HOLDOUT}_"  # and its number: the training of one of the holdout's windows alone
 VALIDATION = "validation"  # the winner on its folds, if the holdout is left unseen
 POLICY, REFIT_POLICY = "policy.safetensors", "refit_untested.safetensors"
 SYSTEM, SYSTEM_CSV = "system", "system.csv"  # the TensorBoard runs of the nodes, and the same as a table
@@ -43,6 +44,8 @@ class RunFolder:
         self.validation_accounts_file = self.validation_folder / "accounts.bin"
 
     def trial_folder(self, trial_id: str) -> Path:
+        if trial_id.startswith(WINDOW):
+            return self.path / HOLDOUT / f"window_{trial_id.removeprefix(WINDOW)}"
         return self.path / trial_id if trial_id in (HOLDOUT, REFIT) else self.path / "trials" / trial_id
 
     def trials(self) -> list[TrialRecord]:
@@ -50,12 +53,17 @@ class RunFolder:
         files = self.path.glob(f"trials/*/{TrialRecord.FILE}")
         return sorted((TrialRecord.load(file.parent) for file in files), key=lambda trial: int(trial.id))
 
-    def holdout(self) -> TrialRecord | None:
-        return self._record(HOLDOUT)
+    def holdouts(self) -> list[TrialRecord]:
+        """The holdout's trainings: one of all its windows, or else those of single ones, in their order."""
+        if whole := self._record(HOLDOUT):
+            return [whole]
+        files = self.path.glob(f"{HOLDOUT}/window_*/{TrialRecord.FILE}")
+        windows = (TrialRecord.load(file.parent) for file in files)
+        return sorted(windows, key=lambda window: int(window.id.removeprefix(WINDOW)))
 
     def records(self) -> list[TrialRecord]:
         """The trials, then the winner's trainings."""
-        return [*self.trials(), *filter(None, map(self._record, (HOLDOUT, REFIT)))]
+        return [*self.trials(), *self.holdouts(), *filter(None, [self._record(REFIT)])]
 
     def read_plan(self) -> dict[str, Any]:
         if not self.plan_file.exists():

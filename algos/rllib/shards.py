@@ -31,7 +31,7 @@ def shard_of(job: Job, parts: int) -> Job:
     sizes = {"batch_size": job.batch_size, "replay_capacity": settings.learner.replay_capacity}
     settings = settings.updated("env", num_envs=settings.env.num_envs // parts)
     settings = settings.updated("learner", **{name: math.ceil(size / parts) for name, size in sizes.items()})
-    return Shard(settings, job.folds, job.best_epoch_per_fold, job.code, whole=job)
+    return Shard(settings, job.folds, job.best_epoch_per_fold, job.code, job.epoch_bars, whole=job)
 
 
 def join_rollouts(rollouts: Sequence[Rollout], members: int) -> Rollout:

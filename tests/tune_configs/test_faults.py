@@ -68,7 +68,7 @@ def ordeal(bars, tmp_path_factory):
         driver.until("trial 002 epoch 1/")
         seen.terminated = end(driver, "terminated", signal.SIGTERM)
     with Driver(resume) as driver:
-        driver.until("holdout training epoch 2/")
+        driver.until("holdout window 2 epoch 2/")
         seen.interrupted = end(driver, "interrupted", signal.SIGINT)
     return seen
 
@@ -122,7 +122,7 @@ def test_two_runs_cannot_share_a_folder(ordeal):
 
 
 def test_a_damaged_checkpoint_is_refused_and_the_earlier_one_leads_to_the_undisturbed_result(stopped, search):
-    earlier, latest = Checkpoints(stopped.holdout().folder).all()
+    earlier, latest = Checkpoints(stopped.holdouts()[-1].folder).all()
     os.truncate(latest / "state.safetensors", 1000)
     before = contents(stopped.path)
     refused = run_here("hyperopt", resume(stopped))
@@ -186,10 +186,10 @@ def test_a_run_killed_after_its_last_training_only_has_to_be_judged(search, tmp_
 def test_a_holdout_whose_training_was_cut_short_gives_no_verdict(search, tmp_path):
     folder = RunFolder(shutil.copytree(search.folder.path, tmp_path / "run"))
     folder.summary_file.unlink()
-    replace(folder.holdout(), status="stopped", stop_reason="diverged in epoch 9").save()
+    replace(folder.holdouts()[-1], status="stopped", stop_reason="diverged in epoch 9").save()
     run = run_here("hyperopt", resume(folder))
     assert (run.status, run.summary["holdout"]) == (1, None)
-    assert "could not be trained for the holdout: diverged in epoch 9" in run.output
+    assert "could not be trained for the holdout's window 2: diverged in epoch 9" in run.output
 
 
 def on_a_small_disk(size, bars, tmp_path):
@@ -297,7 +297,7 @@ def test_a_pods_run_goes_on_elsewhere_without_its_gpu_its_price_or_its_paths(
     beat = Heartbeat.load(stopped.path)
     beat.cost = {"usd_per_hour": 2.0, "max_usd": 20, "spent_usd": 7.0, "projected_usd": 8.0}
     beat.save(stopped.path)
-    latest = Checkpoints(stopped.holdout().folder).all()[-1]
+    latest = Checkpoints(stopped.holdouts()[-1].folder).all()[-1]
     state, arrays = read_checkpoint(latest), safetensors.numpy.load_file(latest / TENSORS)
     arrays |= {name: array[:16] for name, array in arrays.items() if name.endswith("generator")}
     write_checkpoint(latest, lambda file: safetensors.numpy.save_file(arrays, file), state)
@@ -307,7 +307,7 @@ def test_a_pods_run_goes_on_elsewhere_without_its_gpu_its_price_or_its_paths(
     assert "warning: training on the CPU, since torch cannot use the GPU. Its driver" in run.output
     assert "cost.max_usd does not apply here" in run.output
     assert (run.summary["status"], run.summary["cost"]["spent_usd"]) == ("complete", 7)
-    ours, theirs = (learning(folder.holdout()) for folder in (stopped, search.folder))
+    ours, theirs = (learning(folder.holdouts()[-1]) for folder in (stopped, search.folder))
     assert ours[: state["epoch"]] == theirs[: state["epoch"]]
     assert ours[-1] != theirs[-1]
 

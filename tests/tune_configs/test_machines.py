@@ -34,12 +34,12 @@ def laid_on(monkeypatch):
 def test_trials_take_a_whole_gpu_or_a_share_of_one(laid_on, sharing):
     machines = laid_on([{"CPU": 4}, {"CPU": 64, "GPU": 8}], resources__trials_per_gpu=sharing)
     assert sharing * machines.bundle["GPU"] <= 1 < (sharing + 1) * machines.bundle["GPU"]
-    assert (machines.concurrent_trials, machines.sharing(1000)) == (8 * sharing, sharing)
+    assert (machines.slots, machines.sharing(1000)) == (8 * sharing, sharing)
 
 
 def test_cores_can_be_the_limit_and_remote_processes_take_room(laid_on):
-    assert laid_on([{"CPU": 3, "GPU": 1}], resources__trials_per_gpu=8).concurrent_trials == 3
-    assert laid_on([{"CPU": 8}] * 2, remote__env_runners=2, remote__learners=2).concurrent_trials == 3
+    assert laid_on([{"CPU": 3, "GPU": 1}], resources__trials_per_gpu=8).slots == 3
+    assert laid_on([{"CPU": 8}] * 2, remote__env_runners=2, remote__learners=2).slots == 3
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_a_trial_on_a_reused_actor_learns_exactly_what_it_learns_alone(search, b
     [trial] = alone.folder.trials()
     assert learning(trial)[: last.epoch] == learning(last)
 
-    assert (alone.summary["holdout"], alone.folder.holdout()) == (None, None)
+    assert (alone.summary["holdout"], alone.folder.holdouts()) == (None, [])
     assert "holdout was left unseen" in alone.output
     assert (
         Policy.load(alone.folder.policy_file).info.folds[0].validation[1]

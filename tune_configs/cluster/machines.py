@@ -25,13 +25,18 @@ class Machines:
     device: Device  # the smallest that a trial may get
     bundle: dict[str, float]  # one process's resources, as Ray names them
     processes: int  # of one trial
-    concurrent_trials: int
+    slots: int  # trainings that may run at a time
     room_on_device: int  # in processes
     warning: str | None = None  # of a GPU that is left unused
 
-    def sharing(self, trials: int) -> int:
-        """The most processes that share a device while this many trials run."""
-        return min(self.room_on_device, trials * self.processes)
+    @property
+    def trains_apart(self) -> bool:
+        """Whether each of the holdout's windows is a training of its own. A lone GPU is quicker with all."""
+        return self.slots > 1 or "GPU" not in self.bundle
+
+    def sharing(self, trainings: int) -> int:
+        """The most processes that share a device while this many trainings are to be done."""
+        return min(self.room_on_device, min(trainings, self.slots) * self.processes)
 
 
 @contextmanager
@@ -93,11 +98,10 @@ def _laid_out(
             f"is room for {sum(room)}. Lower those or resources.cpus_per_trial"
             f"{', or raise resources.trials_per_gpu' if use_gpu else ''}."
         )
-    trials = settings.search.trials
-    concurrent = min(sum(room) // processes, trials, resources.max_concurrent_trials or trials)
+    slots = min(sum(room) // processes, resources.max_concurrent_trials or sum(room))
     device = this_device(use_gpu) if address is None else nodes.smallest_device(bundle)
     on_device = min(resources.trials_per_gpu, max(room)) if use_gpu else max(room)
-    return Machines(device, bundle, processes, concurrent, on_device)
+    return Machines(device, bundle, processes, slots, on_device)
 
 
 def map_files(function: Callable[[Any], Any], files: Iterable[Any]) -> Iterator[Any]:

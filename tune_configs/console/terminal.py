@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 
 from callbacks.health import SIDES
+from ops.run_folder import WINDOW
 from ops.text import table
 from ops.trial_record import TrialRecord, is_candidate
 
@@ -121,4 +122,6 @@ def shown(value: Any) -> str:
 
 
 def _name(trial: TrialRecord) -> str:
+    if trial.id.startswith(WINDOW):
+        return f"holdout window {trial.id.removeprefix(WINDOW)}"
     return f"trial {trial.id}" if is_candidate(trial.id) else f"{trial.id} training"

@@ -1,6 +1,7 @@
 """What is trained, on which bars, and whether it fits: a trial of the search, the holdout, and the refit."""
 
 import math
+from dataclasses import replace
 
 from algos.classic.network import q_network_class
 from algos.job import Job
@@ -9,7 +10,7 @@ from algos.own.rehearsal import rehearse
 from data.features.beside import Script
 from data.universe import Universe
 from envs.pool import Pool
-from ops.run_folder import HOLDOUT
+from ops.run_folder import HOLDOUT, REFIT, WINDOW
 from ops.trial_record import is_candidate
 from tune_configs.cluster.machines import Machines
 from tune_configs.run.folds import Split
@@ -19,12 +20,22 @@ from tune_configs.settings.schema import RunSettings
 from tune_configs.settings.space import corners
 
 
+def holdout_trainings(split: Split, apart: bool) -> list[str]:
+    """Their ids, with the latest window first, since its study takes longest."""
+    windows = len(split.holdout_windows)
+    return [f"{WINDOW}{number}" for number in range(windows, 0, -1)] if apart and windows > 1 else [HOLDOUT]
+
+
 def job_for(trial_id: str, settings: RunSettings, split: Split, code: Script | None = None) -> Job:
     if is_candidate(trial_id):
         return Job(settings, split.folds, code=code)
     seeded = changed(settings, {ENSEMBLE: seeds_for(settings, settings.holdout.seeds)})
-    folds = split.holdout_folds if trial_id == HOLDOUT else (split.refit_fold,)
-    return Job(seeded, folds, best_epoch_per_fold=True, code=code)
+    folds = (split.refit_fold,) if trial_id == REFIT else split.holdout_folds
+    job = Job(seeded, folds, best_epoch_per_fold=True, code=code)
+    if trial_id.startswith(WINDOW):
+        own = folds[int(trial_id.removeprefix(WINDOW)) - 1]
+        return replace(job, folds=(own,), epoch_bars=job.longest_window_bars)
+    return job
 
 
 def batch_that_fits(
@@ -34,7 +45,8 @@ def batch_that_fits(
     shard = math.ceil(settings.learner.replay_capacity / max(1, settings.remote.learners))
     q_network_class(settings.network.kind)
     job = job_for(trial_id, changed(settings, {"learner.replay_capacity": shard}), split)
-    sharing = machines.sharing(machines.concurrent_trials if is_candidate(trial_id) else 1)
+    trainings = len(holdout_trainings(split, machines.trains_apart)) if trial_id.startswith(WINDOW) else 1
+    sharing = machines.sharing(settings.search.trials if is_candidate(trial_id) else trainings)
     return fit_to_device(job, market, machines.device, sharing).batch_size
 
 
@@ -48,12 +60,13 @@ def fitted(settings: RunSettings, split: Split, market: Universe, machines: Mach
     candidates = list(corners(settings))
     for env in {candidate.env for candidate in candidates}:
         Pool(market, env).require_margin()  # making it refuses what the markets cannot give
+    holdout = holdout_trainings(split, machines.trains_apart)[0]
     sizes = [
         batch_that_fits(trial_id, candidate, split, market, machines)
         for candidate in candidates
-        for trial_id in ("0", HOLDOUT)
+        for trial_id in ("0", holdout)
     ]
     for count in range(2, MOST_BLENDED + 1) if can_blend(settings) else ():
         blend = changed(settings, blended(settings, [{}] * count))
-        sizes.append(batch_that_fits(HOLDOUT, blend, split, market, machines))
+        sizes.append(batch_that_fits(holdout, blend, split, market, machines))
     return changed(settings, {"learner.batch_size": settings.learner.batch_size or min(sizes)})

@@ -1,6 +1,6 @@
 """One run from start to end: the search over the folds, then the winner through the holdout."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import ray
@@ -21,7 +21,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.choice import Choice
 from tune_configs.run.early_stopping import EarlyStopping
 from tune_configs.run.folds import Split
-from tune_configs.run.jobs import batch_that_fits, job_for
+from tune_configs.run.jobs import batch_that_fits, holdout_trainings, job_for
 from tune_configs.run.ranking import Ranking
 from tune_configs.run.request import Request
 from tune_configs.run.summary import summarise
@@ -54,13 +54,17 @@ class Pipeline:
     ) -> None:
         self.folder, self.market, self.settings, self.split = request.folder, market, settings, split
         self.machines, self.terminal, self.stop, self.monitor = machines, terminal, stop, monitor
-        self.after_search = [HOLDOUT] * request.judges_holdout + [REFIT] * request.refits
+        begun = self.folder.holdouts()  # perhaps on other machines
+        apart = begun[0].id != HOLDOUT if begun else machines.trains_apart
+        self.holdouts = holdout_trainings(split, apart) if request.judges_holdout else []
+        self.after_search = [*self.holdouts, REFIT] if request.refits else self.holdouts
         self.nodes_see_folder, self.code = request.nodes_see_folder, request.code
         self.records = {record.id: record for record in self.folder.records()}
-        self.timing = Timing(machines.concurrent_trials)
+        self.timing = Timing(min(machines.slots, settings.search.trials))
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
         self.ranking = Ranking(settings, market.sessions_a_year)
         self.without_weights: set[str] = set()
+        self.handed_out: set[str] = set()
         for record in self.records.values():  # its cause may be mended, but a chosen winner stays chosen
             if record.status == "failed" and not (is_candidate(record.id) and self._winner_is_chosen()):
                 record.status = "interrupted"
@@ -127,7 +131,7 @@ class Pipeline:
         return {"alarms": [*of_trials, *beat.alarms], "cost": beat.cost}
 
     def _winner_is_chosen(self) -> bool:
-        return not all(map(is_candidate, self.records))
+        return self.settings.search.trials > 1 and not all(map(is_candidate, self.records))
 
     def _trials(self) -> list[TrialRecord]:
         return [record for record in self.records.values() if is_candidate(record.id)]
@@ -139,17 +143,30 @@ class Pipeline:
     def _specs(self) -> Iterator[TrialSpec | None]:
         """The winner's trainings follow in the same stream, so that they too find an actor ready."""
         yield from self._search_specs()
-        yield from _until_ended(self._trials())
+        trials = self._trials()
+        if self.settings.search.trials == 1 and self.machines.slots > 1 and not trials[0].ended:
+            title = f"trial {trials[0].id}'s settings"  # there is nothing to choose, so nothing to wait for
+            yield from self._later_specs(self.holdouts, title, trials[0].params)
+        yield from _until_ended(trials)
         if choice := Choice.of(self.ranking, list(self.records.values())):
             for trial in choice.scored:
                 log_choice(trial.folder, trial.epoch, choice.standing(trial))
-            for name in self.after_search:
-                record = self.records.get(name) or self._new_record(name, choice.params)
-                if not record.ended:
-                    self.terminal.say(f"Training {choice.title} for the {name}.")
-                    stops_early = name == REFIT and self.settings.train.keep == "best"
-                    yield from self._spec(record, choice.winner.best_epoch if stops_early else None)
-                    yield from _until_ended([record])
+            yield from self._later_specs(self.holdouts, choice.title, choice.params)
+            if REFIT in self.after_search:
+                yield from _until_ended([self.records[name] for name in self.holdouts])
+                epochs = choice.winner.best_epoch if self.settings.train.keep == "best" else None
+                yield from self._later_specs([REFIT], choice.title, choice.params, epochs)
+
+    def _later_specs(
+        self, ids: Sequence[str], title: str, params: dict[str, Any], epochs: int | None = None
+    ) -> Iterator[TrialSpec]:
+        """Those of the winner's trainings that have neither ended nor been handed out."""
+        records = [self.records.get(name) or self._new_record(name, params) for name in ids]
+        if waiting := [record for record in records if not record.ended and record.id not in self.handed_out]:
+            self.terminal.say(f"Training {title} for the {REFIT if REFIT in ids else HOLDOUT}.")
+        for record in waiting:
+            self.handed_out.add(record.id)
+            yield from self._spec(record, epochs)
 
     def _search_specs(self) -> Iterator[TrialSpec | None]:
         for record in self._trials():

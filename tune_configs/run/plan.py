@@ -106,7 +106,7 @@ def introduce(
     terminal.say(f"Holdout: {_dates(market, windows.holdout)}. {promise}")
     terminal.say(
         f"Trials: {settings.search.trials} of {settings.train.epochs} epochs, "
-        f"batch {settings.learner.batch_size}, {machines.concurrent_trials} at a time on "
+        f"batch {settings.learner.batch_size}, {min(machines.slots, settings.search.trials)} at a time on "
         f"{machines.device.kind}"
     )
     if machines.warning:

@@ -15,7 +15,7 @@ from evaluation.statistics.skill import size_after
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import write_atomically
-from ops.run_folder import HOLDOUT, POLICY, REFIT, REFIT_POLICY, RunFolder
+from ops.run_folder import HOLDOUT, POLICY, REFIT, REFIT_POLICY, WINDOW, RunFolder
 from ops.trial_record import TrialRecord
 from tune_configs.run.choice import Choice
 from tune_configs.run.folds import Split
@@ -39,13 +39,15 @@ def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split:
 
     results: dict[str, Any] = {"policy": POLICY}
     weights = f"{chosen.train.algo}_best.safetensors"
-    if HOLDOUT not in records:
+    if not (windows := folder.holdouts()):
         last_folds = [Policy.load(trial.folder / weights).fold(-1) for trial in choice.traded]
         _side_by_side(last_folds, chosen).save(folder.policy_file)
         return results
-    # One window's divergence ends the training of all, so later bars would have shaped an earlier policy.
-    _require_trained(records[HOLDOUT], records[HOLDOUT].status == "complete")
-    policy = Policy.load(records[HOLDOUT].folder / weights)
+    for window in windows:  # trained together, one's divergence ends all, so later bars would shape the rest
+        _require_trained(window, window.status == "complete")
+    policy = Policy.joined([Policy.load(window.folder / weights) for window in windows])
+    if windows[0].id != HOLDOUT and not is_judged:
+        policy.save(folder.trial_folder(HOLDOUT) / weights)
     validated = choice.ranking.evidence_usd(trials) if settings.holdout.stay_out else None
     result, evidence = trade_holdout(market, policy, split.holdout_windows, validated)
     expected = expectation(result).model_copy(update={"tries": result.tries.total})
@@ -71,7 +73,8 @@ def _side_by_side(policies: Sequence[Policy], blend: RunSettings) -> Policy:
 
 def _require_trained(record: TrialRecord, usable: bool) -> None:
     if record.status == "failed" or not usable:
-        raise RunError(f"The winner could not be trained for the {record.id}: {record.stop_reason}")
+        purpose = record.id.replace(WINDOW, "holdout's window ")
+        raise RunError(f"The winner could not be trained for the {purpose}: {record.stop_reason}")
 
 
 def _keep_refit(

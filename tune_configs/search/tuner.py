@@ -126,7 +126,7 @@ def run_trials(
             scheduler=_Scheduler(why_stop, stop),
             stop=ending,
             num_samples=-1,
-            max_concurrent_trials=machines.concurrent_trials,
+            max_concurrent_trials=machines.slots,
             resources_per_trial=tune.PlacementGroupFactory([machines.bundle] * machines.processes),
             reuse_actors=True,
             max_failures=RESTARTS,
