@@ -1,7 +1,7 @@
 """What a network thinks of each action. Acting, validation, backtests and the live policy all ask here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -103,6 +103,24 @@ class Ensemble(ABC):
         seen = seen.copy()
         seen[..., columns] = pool.market.features[sources[:, None], columns]
         return seen
+
+    def answers_if(
+        self,
+        pool: Pool,
+        closes: Integers,
+        accounts: Account,
+        sources: Integers,
+        shuffles: Sequence[list[int]],
+    ) -> tuple[Answers, NDArray[np.float32]]:
+        """Its `answers`, and its forecasts if they size a bet, with each list of columns `shuffled`."""
+        seen, answers = self.seen_from_every_position(pool, closes, accounts), []
+        forecasts = np.zeros((len(shuffles), len(closes)), np.float32)
+        for columns, forecast in zip(shuffles, forecasts, strict=True):
+            mixed = self.shuffled(seen, pool, closes, sources, columns)
+            answers.append(self.answers(mixed, pool.terms))
+            if self.has_strength and pool.settings.target_volatility:
+                forecast[:] = self.forecast(mixed)
+        return np.stack(answers), forecasts
 
     def scores(self, seen: Observations) -> NDArray[np.float32]:  # [batch, observation] -> [batch, actions]
         return self._mean(self._score, seen)

@@ -71,7 +71,7 @@ class SharedAccount:
 
         bars_of, found = [Bar(*table.T) for table in tables], follow()
         reached = np.zeros(len(line.date), np.bool_)
-        allowed = [bars.may_hold.copy() for bars in bars_of]
+        allowed = [bars.may_hold.copy() for bars in bars_of] if self.limit else []
         room = self.limit + np.where(line.date == line.date[0], earlier_profit, 0)
         while self.limit:  # a halt changes what the next session pays to enter, so go on until no halt moves
             profit, columns = line.summed([record.profit for record in found]), []
@@ -143,6 +143,13 @@ class SharedAccount:
         return True
 
 
+def is_watched(pool: Pool) -> bool:
+    """Whether the real account, had it no end, is the very one that a strategy watches."""
+    real = SharedAccount(pool.market, pool.settings, pool.terms, ends=False).terms
+    is_direct = not (pool.settings.target_volatility or pool.settings.delay_bars)
+    return is_direct and [real] == [rules.terms for rules in pool.market_rules]
+
+
 def records(
     pool: Pool,
     window: Window,
@@ -157,7 +164,9 @@ def records(
     """
     account = SharedAccount(pool.market, pool.settings, pool.terms, ends)
     own = list(zip(pool.market_rules, windows := pool.own_rows(window), strict=True))
-    tables = [account.own_table(rules.table[slice(*rows)]) for rules, rows in own]
+    tables = [rules.table[slice(*rows)] for rules, rows in own]
+    if len(own) > 1 or account.terms.exits:  # then they are written to
+        tables = [*map(account.own_table, tables)]
     if account.terms.exits and not stops:
         for bars in (Bar(*table.T) for table in tables):
             bars.stop[:] = bars.target[:] = FAR
@@ -173,13 +182,16 @@ def records(
 
 def session_profit_usd(pool: Pool, window: Window, orders: Sequence[Orders], ends: bool = True) -> Floats:
     """By date, and under compounding as if on the first cash. Each market pays to close at its last bar."""
-    dates = np.unique(pool.market.session[slice(*window)])
+    sessions = pool.market.session[slice(*window)]
+    dates = np.unique(sessions[starts_of_runs(sessions)])
     total = np.zeros(len(dates), np.int64)
     booked = records(pool, window, orders, ends=ends)
     for rules, rows, record in zip(pool.market_rules, pool.own_rows(window), booked, strict=True):
         profit = record.profit
         profit[-1:] -= abs(record.account.position[-1:]) * rules.order_cost[rows.end - 1]
-        np.add.at(total, np.searchsorted(dates, rules.market.session[slice(*rows)]), profit)
+        own = rules.market.session[slice(*rows)]
+        firsts = np.flatnonzero(starts_of_runs(own))
+        np.add.at(total, dates.searchsorted(own[firsts]), np.add.reduceat(profit, firsts))
     return at_first_cash(pool.settings, dates, total / MICRO)
 
 

@@ -26,6 +26,8 @@ class Timeline(NamedTuple):
         rows = [(rules.market, slice(*window)) for rules, window in zip(markets, windows, strict=True)]
         time_ns = np.concatenate([market.time_ns[part] for market, part in rows])
         date = np.concatenate([market.session[part] for market, part in rows]).astype(np.int64)
+        if len(markets) == 1:
+            return cls([np.arange(len(date))], date, time_ns)
         seconds = time_ns // SECOND_NS
         if markets[0].market.bar_ns >= DAY_NS:
             ends = [starts_of_runs(market.session[part][::-1])[::-1] for market, part in rows]

@@ -11,10 +11,11 @@ from envs.rules import Window
 from envs.sizing import Floats
 from evaluation.result import Result
 from evaluation.statistics.skill import evidence_before, size_after
-from evaluation.stored import store_result
+from evaluation.stored import Judges, store_result
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import trade
 from evaluation.tries import tries_beside
+from evaluation.workers import threads
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 
@@ -42,11 +43,10 @@ def trade_holdout(
     return result.knowing(without_staying_out=full.portfolio), afterwards
 
 
-def judge_holdout(folder: RunFolder, result: Result) -> dict[str, Any]:
+def judge_holdout(folder: RunFolder, result: Result, judges: Judges = threads) -> dict[str, Any]:
     """Stores its accounts and tables, and returns summary.json's `holdout`."""
     portfolio, universe = result.portfolio, result.universe
     tries = tries_beside(folder, universe, universe.span(*portfolio.window), portfolio.net_pnl_usd)
-    holdout = result.knowing(tries=tries).summary
-    if holdout["verdict"] is None:
-        raise RunError(f"The holdout cannot be judged. {holdout['reason']}")
-    return store_result(result, folder.accounts_file, folder.path)
+    if reason := result.strategy.why_no_test(universe, result.windows):
+        raise RunError(f"The holdout cannot be judged. {reason}")
+    return store_result(result.knowing(tries=tries), folder.accounts_file, folder.path, judges)

@@ -1,6 +1,7 @@
 """A strategy's account on some bars, and all that is said of it. No part is traded more than once."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -24,7 +25,7 @@ from evaluation.beliefs.tables import BeliefTables, belief_tables
 from evaluation.diagnostics.behaviour import cost_notices, diagnose, scale_metrics
 from evaluation.diagnostics.conditions import beaten_by, conditions, needs_next_open
 from evaluation.diagnostics.doubts import too_good, unchecked_inputs
-from evaluation.diagnostics.importance import importance
+from evaluation.diagnostics.importance import Shuffler, importance, shuffler_of
 from evaluation.diagnostics.reasons import input_table
 from evaluation.diagnostics.thoughts import Thoughts, thoughts
 from evaluation.meanings import docstrings_in, rule_meaning
@@ -41,6 +42,7 @@ from evaluation.strategies.rivals import rivals_in
 from evaluation.strategies.rules import Rule
 from evaluation.tries import Tries
 from evaluation.wording import capitalised, rule_notices
+from evaluation.workers import threads
 from ops.errors import RunError
 
 
@@ -167,10 +169,22 @@ class Result:
         """Of the inputs, at full size and had it never ended. A market's part has the portfolio's."""
         if self.part_of:
             return self.part_of.importance
+        if self.coming_importance:
+            return self.coming_importance.result()
+        with threads(self) as workers:
+            return importance(self.shuffler, workers)
+
+    @cached_property
+    def coming_importance(self) -> Future | None:
+        """If another thread is working it out."""
+        return None
+
+    @cached_property
+    def shuffler(self) -> Shuffler | None:
         strategy, free = self.strategy.at_full_size(), self.without_staying_out
-        if ended_on(free):
+        if strategy.ensembles and ended_on(free):
             free = trade(strategy, free.pool, self.windows, ends=False)
-        return importance(strategy, self.windows, free)
+        return shuffler_of(strategy, self.windows, free)
 
     @cached_property
     def traded_on(self) -> Portfolio | None:
@@ -277,9 +291,14 @@ class Result:
 
     def seeds(self) -> list[dict[str, Any]]:
         """The metrics of each member of an ensemble, trading alone."""
-        return [
-            metrics.measure(trade(seed, self.portfolio.pool, self.windows)) for seed in self.strategy.seeds()
-        ]
+        return [*map(self.seed_metrics, range(len(self.seed_strategies)))]
+
+    @cached_property
+    def seed_strategies(self) -> Sequence[Strategy]:
+        return self.strategy.seeds()
+
+    def seed_metrics(self, index: int) -> dict[str, Any]:
+        return metrics.measure(trade(self.seed_strategies[index], self.portfolio.pool, self.windows))
 
     def _notices(self, overall: dict[str, Any]) -> Iterator[str]:
         portfolio, free = self.portfolio, self.without_staying_out

@@ -3,7 +3,10 @@
 So a report is quick, and another machine's rounding or a later release changes no fill.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +19,30 @@ from envs.rules import Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Holdings, Statement
 from evaluation.accounts.tables import write_tables
+from evaluation.diagnostics.importance import importance
 from evaluation.diagnostics.thoughts import Returns, Thoughts
 from evaluation.result import Result
 from evaluation.strategies.base import Strategy, spanning
+from evaluation.workers import Workers, threads
 from ops.array_file import read_arrays, write_arrays
 
 FORMAT = 1
 
+Judges = Callable[[Result], AbstractContextManager[Workers]]
 
-def store_result(result: Result, accounts_file: Path, tables_folder: Path) -> dict[str, Any]:
-    """Returns what summary.json keeps of it."""
-    summary = result.summary | {"importance": result.importance}
-    if seeds := result.seeds():
-        summary["seeds"] = seeds
-    store_accounts(accounts_file, result)
-    write_tables(result.portfolio, tables_folder)
-    return summary
+
+def store_result(
+    result: Result, accounts_file: Path, tables_folder: Path, judges: Judges = threads
+) -> dict[str, Any]:
+    """Returns what summary.json keeps of it. `judges` shuffle its inputs and trade its seeds meanwhile."""
+    seeds, _ = range(len(result.seed_strategies)), result.without_staying_out  # once, before threads ask
+    with ThreadPoolExecutor(1) as waiting, judges(result) as workers:
+        result.knowing(coming_importance=waiting.submit(lambda: importance(result.shuffler, workers)))
+        alone = [workers.submit(methodcaller("seed_metrics", index)) for index in seeds]
+        store_accounts(accounts_file, result)
+        write_tables(result.portfolio, tables_folder)
+        summary = result.summary | {"importance": result.importance}
+        return summary | ({"seeds": [task.result() for task in alone]} if alone else {})
 
 
 def store_accounts(path: Path, result: Result) -> None:

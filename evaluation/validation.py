@@ -9,8 +9,9 @@ from data.universe import Universe
 from envs.rules import Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.result import Result
-from evaluation.stored import store_result
+from evaluation.stored import Judges, store_result
 from evaluation.strategies.agent import Agent
+from evaluation.workers import threads
 from ops.run_folder import RunFolder
 from ops.trial_record import TrialRecord
 
@@ -36,8 +37,10 @@ class Winner(Agent):
         return Result.of(universe, self, [Window(*map(universe.row_at, span)) for span in spans])
 
 
-def keep_validation(folder: RunFolder, universe: Universe, trial: TrialRecord, algo: str) -> dict[str, Any]:
+def keep_validation(
+    folder: RunFolder, universe: Universe, trial: TrialRecord, algo: str, judges: Judges = threads
+) -> dict[str, Any]:
     """Stores its accounts and tables, and returns summary.json's `validation`."""
     result = Winner.of(trial, algo).validated(universe)
     folder.validation_folder.mkdir(exist_ok=True)
-    return store_result(result, folder.validation_accounts_file, folder.validation_folder)
+    return store_result(result, folder.validation_accounts_file, folder.validation_folder, judges)

@@ -66,6 +66,22 @@ class Fitted(NamedTuple):
         return cls(Shape(widths, 1, len(network.positions), False), *sizes, network.takes_orders, *arrays)
 
 
+class Inputs(NamedTuple):
+    """How an observation is read: the signals' terms, the account's and the clock's columns, and the bars."""
+
+    factors: NDArray
+    shapes: NDArray
+    hours: NDArray
+    columns: NDArray
+    bar_minutes: int
+    decision_bars: float
+
+    @classmethod
+    def of(cls, network: ForecastNetwork) -> "Inputs":
+        terms, shape = (network.factors.numpy(), network.shapes.numpy(), network.hours.numpy()), network.shape
+        return cls(*terms, np.array(shape["columns"]), shape["bar_minutes"], float(shape["decision_bars"]))
+
+
 class Weights(NamedTuple):
     """One member's, ready for use."""
 
@@ -90,16 +106,16 @@ def is_covered(network: object) -> bool:
     return tuple(dict.fromkeys(parts)) == PARAMETERS
 
 
+def flat_parameters(network: ForecastNetwork) -> NDArray:  # [members, weights]
+    return torch.cat([parameter.detach().flatten(1) for parameter in network.parameters()], 1).numpy()
+
+
 class CompiledForecast:
     """Q-values for acting and validation, from the weights as they are now."""
 
     def __init__(self, network: ForecastNetwork) -> None:
-        fitted, shape = Fitted.of(network), network.shape
-        flat = torch.cat([parameter.detach().flatten(1) for parameter in network.parameters()], 1).numpy()
-        terms = network.factors.numpy(), network.shapes.numpy(), network.hours.numpy()
-        clock = np.array(shape["columns"]), shape["bar_minutes"], float(shape["decision_bars"])
-        scratch = Weights.empty(fitted), fitted.shape.empty_block()
-        self._arguments, self._actions = (fitted, flat, *terms, *clock, *scratch), shape["actions"]
+        self._arguments = Fitted.of(network), Inputs.of(network), flat_parameters(network)
+        self._actions = network.shape["actions"]
         self._with_readings = network.with_readings
 
     def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
@@ -112,26 +128,23 @@ class CompiledForecast:
     def _from(self, observation: Tensor, positions: int) -> Tensor:
         observation = self._with_readings(observation)
         out = np.empty((*observation.shape[:2], positions, self._actions), np.float32)
-        _q_values(*self._arguments, np.ascontiguousarray(observation.numpy()), out)
+        fitted = self._arguments[0]
+        scratch = Weights.empty(fitted), fitted.shape.empty_block()  # its own, so that threads may share this
+        _q_values(*self._arguments, *scratch, np.ascontiguousarray(observation.numpy()), out)
         return torch.from_numpy(out)
 
 
 @kernel
 def _q_values(
     fitted: Fitted,
+    inputs: Inputs,
     flat: NDArray,
-    factors: NDArray,
-    shapes: NDArray,
-    hours: NDArray,
-    columns: NDArray,
-    bar_minutes: int,
-    decision_bars: float,
     weights: Weights,
     block: NDArray,
     observations: NDArray,
     out: NDArray,
 ) -> None:
-    positions, most, root = fitted.positions, len(fitted.positions) // 2, float32(math.sqrt(decision_bars))
+    positions, most = fitted.positions, len(fitted.positions) // 2
     state = np.empty((SIGNALS + fitted.signals, BLOCK), np.float32)
     forecasts = np.empty((FORECASTS, BLOCK), np.float32)
     for member in range(len(out)):
@@ -140,29 +153,39 @@ def _q_values(
             seen, q_values = observations[member, start : start + BLOCK], out[member, start : start + BLOCK]
             for i in range(len(seen)):
                 linear(fitted, weights, seen, i, FORECASTS, forecasts, i)
-                share, slot = seen[i, columns[1]], 0
-                if len(columns) > 2:
-                    angle = math.atan2(seen[i, columns[2]], seen[i, columns[3]])
-                    slot = (
-                        (round(angle * (SESSION_MINUTES / 2 / math.pi)) + bar_minutes) % SESSION_MINUTES // 30
-                    )
-                cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
-                state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
                 readings = seen[i, -READINGS:]
                 for row in range(SIGNALS - SCALE):
                     state[SCALE + row, i] = readings[row]
                 state[-1, i] = readings[-1]
-            _signals(fitted, member, factors[member, 0], shapes[member], hours[member], seen, state)
+            read_state(fitted, inputs, member, seen, state)
             add_signals(weights, state, len(seen), FORECASTS, forecasts)
             values = continuation_logits(fitted, member, weights, state, forecasts, len(seen), block)
             to_position_values(fitted, member, state, forecasts[0], len(seen), values)
             for row in range(out.shape[2]):
                 for i in range(len(seen)):
-                    held = positions[row] if out.shape[2] > 1 else seen[i, columns[0]]
+                    held = positions[row] if out.shape[2] > 1 else seen[i, inputs.columns[0]]
                     first = round((held + 1) * most) - 1 if fitted.takes_orders else 0
                     for action in range(out.shape[3]):
                         p = min(max(first + action, 0), 2 * most)
                         q_values[i, row, action] = values[p, i] - state[COST, i] * abs(positions[p] - held)
+
+
+@inner
+def read_state(fitted: Fitted, inputs: Inputs, member: int, seen: NDArray, state: NDArray) -> None:
+    """All of it but the readings."""
+    columns, root = inputs.columns, float32(math.sqrt(inputs.decision_bars))
+    for i in range(len(seen)):
+        share, slot = seen[i, columns[1]], 0
+        if len(columns) > 2:
+            minute = round(
+                math.atan2(seen[i, columns[2]], seen[i, columns[3]]) * (SESSION_MINUTES / 2 / math.pi)
+            )
+            slot = (minute + inputs.bar_minutes) % SESSION_MINUTES // 30
+        cost = share / max(float32(1) - share, float32(LEAST_COST)) / root
+        state[SLOT, i], state[COST, i] = slot, max(cost, float32(LEAST_COST))
+    _signals(
+        fitted, member, inputs.factors[member, 0], inputs.shapes[member], inputs.hours[member], seen, state
+    )
 
 
 @inner

@@ -27,11 +27,12 @@ class FrozenNetwork:
         stacks = shape.empty_stack(len(flat))
         _to_stack(flat.numpy(), shape, stacks)
         fitted = (tensor.numpy() for tensor in (network.mean, network.deviation, network.support))
-        self._arrays = stacks, *fitted, shape.empty_block()
+        self._arrays = stacks, *fitted
 
     def __call__(self, observation: Tensor) -> Tensor:  # [members, batch, observation] -> [.., .., actions]
         out = np.empty((*observation.shape[:2], self._shape.actions), np.float32)
-        _q_values(self._shape, *self._arrays, np.ascontiguousarray(observation.numpy()), out)
+        block = self._shape.empty_block()  # its own, so that threads may share this
+        _q_values(self._shape, *self._arrays, block, np.ascontiguousarray(observation.numpy()), out)
         return torch.from_numpy(out)
 
 

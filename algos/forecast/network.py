@@ -34,6 +34,7 @@ STATE_INPUTS = 3  # that the trunk reads before the signals, the horizons and th
 HORIZONS = (4, 16, 64)  # decisions, over which the forecast's mean is forecast too
 SHAPES = 3  # see `shaped`
 TERMS_A_SIGNAL = 6
+RISK_POWER = 0.5  # about half of what sets one move's deviation apart lasts as long as a bet
 NO_FORECASTER = "none"
 CROSS_FOLDS = 3  # forecasters of a member. The kth did not learn from every third period, from the kth on
 

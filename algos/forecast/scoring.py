@@ -1,27 +1,32 @@
 """The forecast learner as it trades. Of an account it reads the position alone, so it can answer ahead."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from algos.cpu.forecast import CompiledForecast
+from algos.cpu.forecast_shuffles import CompiledShuffles, covers
+from algos.cpu.inference import agree
 from algos.forecast.distribution import Distribution
 from algos.forecast.expected_size import expected_size
-from algos.forecast.network import ForecastNetwork
+from algos.forecast.network import RISK_POWER, ForecastNetwork
 from algos.forecast.outcomes import market_outcomes, units
 from algos.forecast.readings import LEARNED, READINGS, by_market, forecasts_at
-from algos.scoring import Ensemble, Observations, Predictions, sampled
+from algos.scoring import Answers, Ensemble, Observations, Predictions, sampled
 from algos.settings import AgentSettings
 from data.rolling import Integers
-from envs.ledger import MICRO, Account
+from envs.ledger import MICRO, Account, wanted_position
 from envs.pool import Pool
 from envs.record import Followed, Orders
 from envs.rules import Rules, Tables, Window
 from envs.sizing import Floats
 
 MOST_SCORES = 2**16  # in one batch
-RISK_POWER = 0.5  # about half of what sets one move's deviation apart lasts as long as a bet
+PROBED = 64  # decisions, on which the compiled shuffles are held against torch
 
 
 class Observed(NamedTuple):
@@ -85,6 +90,23 @@ class ForecastEnsemble(Ensemble):
             seen[rows, -READINGS:] = readings.cpu().numpy()
         return seen
 
+    def answers_if(
+        self,
+        pool: Pool,
+        closes: Integers,
+        accounts: Account,
+        sources: Integers,
+        shuffles: Sequence[list[int]],
+    ) -> tuple[Answers, NDArray[np.float32]]:
+        if not self._compiles_shuffles(pool):
+            return super().answers_if(pool, closes, accounts, sources, shuffles)
+        held = np.arange(-pool.terms.max_position, pool.terms.max_position + 1)[:, None]
+        actions = np.broadcast_to(np.arange(self.network.actions), (len(held), self.network.actions))
+        wanted = wanted_position(actions, held, pool.terms).astype(np.int8)
+        return self._shuffles(
+            pool.observations(closes, accounts), pool.market.features[sources], shuffles, wanted
+        )
+
     def seen_from_every_position(self, rules: Tables, closes: Integers, accounts: Account) -> Observations:
         return self.observations(rules, closes, accounts)
 
@@ -130,6 +152,28 @@ class ForecastEnsemble(Ensemble):
     def microseconds(self) -> float:
         weights = self.network.forecaster_weights[0].numel() if self._reader.forecasters else 0
         return 0.3 * (len(self.members) + bool(self._reader.head)) + weights / 3000
+
+    @cached_property
+    def _shuffles(self) -> CompiledShuffles:
+        return CompiledShuffles(self.network, self._reader)
+
+    def _compiles_shuffles(self, pool: Pool) -> bool:
+        is_covered = isinstance(self._score, CompiledForecast) and covers(self._reader)
+        return is_covered and not pool.settings.has_stops and self._shuffles_agree
+
+    @cached_property
+    def _shuffles_agree(self) -> bool:
+        """On a probe, so that an edit to the spread head's torch code still takes effect."""
+        network, wanted = self.network, np.zeros((len(self.network.positions), 1), np.int8)
+        noise = torch.randn(
+            2, PROBED, network.shape["observation"], generator=torch.Generator().manual_seed(0)
+        )
+        seen, other = (network.mean[0] + noise * network.deviation[0]).numpy()
+        compiled = self._shuffles(seen, other, [list(range(network.features - network.classes))], wanted)[1][
+            0
+        ]
+        seen[:, : network.features - network.classes] = other[:, : network.features - network.classes]
+        return agree(torch.from_numpy(compiled), torch.from_numpy(self.forecast(seen)))
 
     def _observed(self, rules: Rules, window: Window, most: int) -> Observed | None:
         outcomes = market_outcomes(rules)

@@ -16,7 +16,7 @@ SCALES = 0.05, 16.0  # the least and the most, in recent volatilities
 PRIOR_MOVES = 30  # of the usual size, that each half hour starts with
 BATCH, LR, WEIGHT_DECAY = 1024, 0.02, 1.0
 PASSES, MOST_UPDATES = 8, 150
-TILT_GAIN = 0.5
+TILT_GAIN, MOST_TILT = 0.5, 5.0
 SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
@@ -52,7 +52,7 @@ class SpreadHead(nn.Module):
         """Of the scale, and but for a constant of each atom's mass, given the network's `outputs`."""
         to_scale, to_tilts = outputs.split((1, 3), 1)
         log_scale = (self.by_slot.index_select(0, slot) + to_scale.squeeze(1)).clamp(*map(math.log, SCALES))
-        return log_scale, self.log_histogram + to_tilts.clamp(-5, 5) @ self.tilts
+        return log_scale, self.log_histogram + to_tilts.clamp(-MOST_TILT, MOST_TILT) @ self.tilts
 
 
 def student_loss(standard: Tensor) -> Tensor:

@@ -4,25 +4,27 @@ This is permutation importance (Breiman 2001), with whole blocks of sessions shu
 """
 
 import math
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from algos.scoring import Ensemble, Observations
+from algos.scoring import Answers
 from data.features.sets import group_of
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
 from envs.ledger import Account
-from envs.portfolio import session_profit_usd
+from envs.portfolio import is_watched, session_profit_usd
 from envs.record import NO_ORDERS, Orders, followed
 from envs.rules import Rules, Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.strategies.agent import Agent
 from evaluation.strategies.base import Strategy, cut, spanning, watched
+from evaluation.workers import Workers
 
 BLOCK_BARS = 40  # at least: a slow input in shorter blocks would make trades, and their costs, out of nothing
 LEAST_BLOCKS = 5
@@ -46,23 +48,33 @@ class _Decisions(NamedTuple):
     last: tuple[float, float] | None  # under sizing, the side and forecast at the last close, never shuffled
 
 
-def importance(strategy: Strategy, windows: Sequence[Window], traded: Portfolio) -> dict[str, Any] | None:
+def shuffler_of(strategy: Strategy, windows: Sequence[Window], traded: Portfolio) -> "Shuffler | None":
     """`traded` is what `strategy` made of `windows`. None unless a network held something for long."""
-    sessions = len(np.unique(traded.date))
+    sessions = len(traded.dates)
     length = math.ceil(BLOCK_BARS * sessions / max(statement.window.bars for statement in traded.statements))
     if sessions // length < LEAST_BLOCKS or not (strategy.ensembles and traded.held.any()):
         return None
-    shuffler, inputs = _Shuffler(strategy, windows, traded, length), _inputs(traded.pool.market.feature_names)
-    lost = shuffler.lost_usd(inputs)
+    return Shuffler(strategy, windows, traded, length)
+
+
+def importance(shuffler: "Shuffler | None", workers: Workers) -> dict[str, Any] | None:
+    """`shuffler` is that of the `workers`' result. How many they are changes nothing."""
+    if shuffler is None:
+        return None
+    inputs, shares = _inputs(shuffler.traded.pool.market.feature_names), 2 * workers.count
+    parts = (dict([*inputs.items()][first::shares]) for first in range(min(shares, len(inputs))))
+    tasks = [workers.submit(partial(_lost_usd, part, 0)) for part in parts]
+    found = ChainMap(*(task.result() for task in tasks))
+    lost = {key: found[key] for key in inputs}
     # One shuffle adds as much noise as the market has. That counts only where many decisions turn.
     noisy = {key: inputs[key] for key in sorted(lost, key=lambda key: -lost[key].std())[:SHUFFLED_AGAIN]}
-    again = [shuffler.lost_usd(noisy) for _ in range(SHUFFLES - 1)]
-    lost |= {key: np.mean([draw[key] for draw in (lost, *again)], 0) for key in noisy}
+    tasks = [workers.submit(partial(_lost_usd, noisy, draw)) for draw in range(1, SHUFFLES)]
+    lost |= {key: np.mean([lost[key], *(task.result()[key] for task in tasks)], 0) for key in noisy}
     ranked = sorted(lost, key=lambda key: -lost[key].sum())
     return {
-        "net_pnl_usd": round(float(traded.at_first_cash_usd().sum()), 6),
+        "net_pnl_usd": round(float(shuffler.traded.at_first_cash_usd().sum()), 6),
         "sessions": int(shuffler.counted.sum()),
-        "block_sessions": length,
+        "block_sessions": shuffler.length,
         **{
             kind: {name: shuffler.worth(lost[kind, name]) for its_kind, name in ranked if its_kind == kind}
             for kind in ("features", "groups")
@@ -70,12 +82,16 @@ def importance(strategy: Strategy, windows: Sequence[Window], traded: Portfolio)
     }
 
 
-class _Shuffler:
+def _lost_usd(inputs: dict[Input, list[int]], draw: int, result: Any) -> dict[Input, NDArray[np.float64]]:
+    return result.shuffler.lost_usd(inputs, draw)
+
+
+class Shuffler:
     """Trades the same bars again, in blocks of `length` sessions that take some inputs from each other."""
 
     def __init__(self, strategy: Strategy, windows: Sequence[Window], traded: Portfolio, length: int) -> None:
-        rules, dates = traded.pool, np.unique(traded.date)
-        self.traded, self.dates, self.length, self.random = traded, dates, length, np.random.default_rng(0)
+        rules, dates = traded.pool, traded.dates
+        self.traded, self.dates, self.length = traded, dates, length
         self.markets = markets = list(_decisions(strategy, windows, traded))
         self.ensembles = [ensemble.quick() for ensemble in strategy.ensembles]
         starts, blocks = [rules.market.session[window.start] for window in windows[1:]], len(dates) // length
@@ -97,29 +113,25 @@ class _Shuffler:
         self.counted = np.isin(self.block, self.used)  # [sessions]
         self.shuffled = np.flatnonzero(self.counted[self.session] & rules.may_trade[self.closes])
 
-        # The answer from each position, and then the forecast, where that sizes the bet.
-        self.usual = np.zeros((len(self.closes), 2 * rules.terms.max_position + 2), np.float32)
-        for rows, ensemble, seen in self._chunks(np.arange(len(self.closes))):
-            self.usual[rows] = self._answers(ensemble, seen)
-        self.made_usd = self._profit_usd(self.usual)
+        self._sources = cache(self._drawn)
 
-    def lost_usd(self, inputs: dict[Input, list[int]]) -> dict[Input, NDArray[np.float64]]:
-        """In each session, with one new shuffle of each input's columns."""
-        sources = _sources(self.markets, self.dates, self.block, self.length, self.random)
-        answers = {key: self.usual.copy() for key in inputs}
-        pool = self.traded.pool
-        for rows, ensemble, seen in self._chunks(self.shuffled):
-            same_time, any_time = (closes[rows] for closes in sources)
-            for key, columns in inputs.items():
-                source = any_time if key == CLOCK else same_time
-                mixed = ensemble.shuffled(seen, pool, self.closes[rows], source, columns)
-                answers[key][rows] = self._answers(ensemble, mixed)
-        return {
-            key: np.zeros(len(self.dates))
-            if np.array_equal(answer, self.usual)
-            else (self.made_usd - self._profit_usd(answer)) * self.counted
-            for key, answer in answers.items()
-        }
+        # Outside the trading hours an answer counts only under sizing, where the other markets follow it.
+        is_sized = rules.settings.target_volatility
+        asked = np.arange(len(self.closes)) if is_sized else np.flatnonzero(rules.may_trade[self.closes])
+        self.answers = np.zeros((len(self.closes), 2 * rules.terms.max_position + 1), np.int8)
+        self.forecasts = np.zeros(len(self.closes), np.float32)
+        (self.answers[asked],), (self.forecasts[asked],) = self._answers_if(asked, self.closes, [[]])
+        self.made_usd = self._profit_usd(self.answers, self.forecasts)
+
+    def lost_usd(self, inputs: dict[Input, list[int]], draw: int = 0) -> dict[Input, NDArray[np.float64]]:
+        """In each session, with this draw's shuffle of each input's columns."""
+        (same_time, any_time), lost = self._sources(draw), {}
+        others, clock = [key for key in inputs if key != CLOCK], [key for key in inputs if key == CLOCK]
+        for keys, sources in ((others, same_time), (clock, any_time)):
+            if keys:
+                found = self._answers_if(self.shuffled, sources, [inputs[key] for key in keys])
+                lost |= dict(zip(keys, map(self._lost_with, *found), strict=True))
+        return lost
 
     def worth(self, lost: NDArray[np.float64]) -> dict[str, Any]:
         """Scaled up to all sessions, with half the width of its 95% interval."""
@@ -132,37 +144,54 @@ class _Shuffler:
             "by_window_usd": (sums * sessions / seen.clip(min=1)).round(2).tolist(),
         }
 
-    def _answers(self, ensemble: Ensemble, seen: Observations) -> NDArray:
-        answers, pool = ensemble.answers(seen, self.traded.pool.terms), self.traded.pool
-        is_sized = ensemble.has_strength and pool.settings.target_volatility
-        return np.column_stack((answers, ensemble.forecast(seen) if is_sized else np.zeros(len(answers))))
+    def _drawn(self, draw: int) -> tuple[Integers, Integers]:
+        return _sources(self.markets, self.dates, self.block, self.length, np.random.default_rng(draw))
 
-    def _profit_usd(self, answers: NDArray) -> NDArray[np.float64]:
+    def _answers_if(
+        self, decisions: Integers, sources: Integers, shuffles: Sequence[list[int]]
+    ) -> tuple[Answers, NDArray[np.float32]]:
+        answers = np.empty((len(shuffles), len(decisions), self.answers.shape[1]), np.int8)
+        forecasts, windows = np.empty(answers.shape[:2], np.float32), self.window[self.session[decisions]]
+        for index, ensemble in enumerate(self.ensembles):
+            own = np.flatnonzero(windows == index)
+            for part in (own[start : start + CHUNK] for start in range(0, len(own), CHUNK)):
+                rows = decisions[part]
+                accounts = Account(*(field[rows] for field in self.accounts))
+                answers[:, part], forecasts[:, part] = ensemble.answers_if(
+                    self.traded.pool, self.closes[rows], accounts, sources[rows], shuffles
+                )
+        return answers, forecasts
+
+    def _lost_with(self, answers: Answers, forecasts: NDArray[np.float32]) -> NDArray[np.float64]:
+        """These are of the decisions that are `shuffled`."""
+        all_answers, all_forecasts = self.answers.copy(), self.forecasts.copy()
+        all_answers[self.shuffled], all_forecasts[self.shuffled] = answers, forecasts
+        return (self.made_usd - self._profit_usd(all_answers, all_forecasts)) * self.counted
+
+    def _profit_usd(self, answers: Answers, forecasts: NDArray[np.float32]) -> NDArray[np.float64]:
         """Of each session, in the one real account. An end that one shuffle meets would drown the rest."""
-        pool = self.traded.pool
+        pool, end = self.traded.pool, 0
         orders = dict.fromkeys(pool.market_rules, NO_ORDERS)
-        parts = np.split(answers, np.cumsum([len(market.rows) for market in self.markets])[:-1])
-        for (rules, _, window, rows, _, last), part in zip(self.markets, parts, strict=True):
-            by_bar = np.zeros((window.bars, part.shape[1]), np.float32)
-            by_bar[rows] = part
-            table = Orders(by_bar[:, :-1].astype(np.int64), rules.decided(window))
-            own = table.given(followed(rules.table[slice(*window)], rules.terms, table), rules.terms)
+        for rules, _, window, rows, _, last in self.markets:
+            own_rows = slice(end, end := end + len(rows))
+            own = Orders(_by_bar(answers[own_rows], rows, window), rules.decided(window))
+            if not is_watched(pool):
+                own = own.given(followed(rules.table[slice(*window)], rules.terms, own), rules.terms)
             if last:
                 sides = Orders(np.append(own.wanted, last[0]), rules.decided(window.with_next))
-                own = self.ensembles[0].bets(sides, cut(np.append(by_bar[:, -1], last[1])))
+                forecast = np.append(_by_bar(forecasts[own_rows], rows, window), last[1])
+                own = self.ensembles[0].bets(sides, cut(forecast))
             orders[rules] = own
         return session_profit_usd(pool, self.traded.window, list(orders.values()), ends=False)
 
-    def _chunks(self, decisions: Integers) -> Iterator[tuple[Integers, Ensemble, Observations]]:
-        for index, ensemble in enumerate(self.ensembles):
-            own = decisions[self.window[self.session[decisions]] == index]
-            for rows in (own[start : start + CHUNK] for start in range(0, len(own), CHUNK)):
-                accounts = Account(*(field[rows] for field in self.accounts))
-                yield (
-                    rows,
-                    ensemble,
-                    ensemble.seen_from_every_position(self.traded.pool, self.closes[rows], accounts),
-                )
+
+def _by_bar(values: NDArray, rows: Integers, window: Window) -> NDArray:
+    """From a row for each decision to one for each bar."""
+    if len(rows) == window.bars:
+        return values
+    by_bar = np.zeros((window.bars, *values.shape[1:]), values.dtype)
+    by_bar[rows] = values
+    return by_bar
 
 
 def _inputs(names: Sequence[str]) -> dict[Input, list[int]]:

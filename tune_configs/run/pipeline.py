@@ -1,6 +1,7 @@
 """One run from start to end: the search over the folds, then the winner through the holdout."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import ray
@@ -9,11 +10,14 @@ from callbacks.board import log_choice, log_result
 from callbacks.monitor import Monitor
 from data.universe import Universe
 from evaluation.diagnostics.suggestions import suggestions
+from evaluation.stored import Judges
 from evaluation.validation import keep_validation
+from evaluation.workers import threads
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, REFIT, VALIDATION
 from ops.trial_record import TrialRecord, is_candidate
+from tune_configs.cluster.judges import on_nodes
 from tune_configs.cluster.machines import Machines
 from tune_configs.cluster.nodes import RoomWatch
 from tune_configs.console.stopping import Stop
@@ -59,6 +63,7 @@ class Pipeline:
         self.holdouts = holdout_trainings(split, apart) if request.judges_holdout else []
         self.after_search = [*self.holdouts, REFIT] if request.refits else self.holdouts
         self.nodes_see_folder, self.code = request.nodes_see_folder, request.code
+        self.is_on_cluster = request.address is not None
         self.records = {record.id: record for record in self.folder.records()}
         self.timing = Timing(min(machines.slots, settings.search.trials))
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
@@ -112,12 +117,15 @@ class Pipeline:
             drop_weights(trial)
         if self.stop.at_once or (self.stop.reason and not self._all_trained()):
             return {}
-        results = hand_over(self.folder, self.market, self.settings, self.split)
+        judges: Judges = threads
+        if self.is_on_cluster:
+            judges = partial(on_nodes, self.market_ref, self.code, self.machines.slots)
+        results = hand_over(self.folder, self.market, self.settings, self.split, judges)
         if holdout := results.get(HOLDOUT):
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
         if not self.after_search and (choice := Choice.of(self.ranking, self._trials())):
             results[VALIDATION] = keep_validation(
-                self.folder, self.market, choice.winner, self.settings.train.algo
+                self.folder, self.market, choice.winner, self.settings.train.algo, judges
             )
         for record in self.records.values():  # failed trials kept theirs, to be tried again
             Checkpoints(record.folder).clear()

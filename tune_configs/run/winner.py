@@ -12,6 +12,7 @@ from envs.sizing import Floats
 from evaluation.holdout import judge_holdout, trade_holdout
 from evaluation.paper.expectation import expectation
 from evaluation.statistics.skill import size_after
+from evaluation.stored import Judges
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.files import write_atomically
@@ -25,7 +26,9 @@ from tune_configs.settings.overrides import as_toml
 from tune_configs.settings.schema import RunSettings
 
 
-def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split: Split) -> dict[str, Any]:
+def hand_over(
+    folder: RunFolder, market: Universe, settings: RunSettings, split: Split, judges: Judges
+) -> dict[str, Any]:
     """Once all training has ended. Returns the summary's `policy`, `refit` and, if it is new, `holdout`."""
     trials, records = folder.trials(), {record.id: record for record in folder.records()}
     choice = Choice.of(Ranking(settings, market.sessions_a_year), list(records.values()))
@@ -55,7 +58,7 @@ def hand_over(folder: RunFolder, market: Universe, settings: RunSettings, split:
         policy.fold(-1).sized([result.strategy.size]).expecting(expected).save(folder.policy_file)
     if refit := records.get(REFIT):
         results[REFIT] = _keep_refit(folder, refit, market, evidence, expected, chosen.train.algo)
-    return results if is_judged else results | {HOLDOUT: judge_holdout(folder, result)}
+    return results if is_judged else results | {HOLDOUT: judge_holdout(folder, result, judges)}
 
 
 def _side_by_side(policies: Sequence[Policy], blend: RunSettings) -> Policy:
