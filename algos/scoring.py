@@ -92,6 +92,14 @@ class Ensemble(ABC):
         """The bars whose features a decision reads."""
         return 1
 
+    def heeded(self, rules: Tables, closes: Integers) -> NDArray[np.bool_]:
+        """Whether an answer at each close can change anything. Mostly none does outside the trading hours.
+
+        But it lifts a stop's ban on a side, and under a delay or sizing later orders follow it.
+        """
+        always = rules.terms.exits or rules.settings.delay_bars or self.settings.env.target_volatility
+        return rules.may_trade[closes] | bool(always)
+
     def observations(self, rules: Tables, closes: Integers, accounts: Account | None = None) -> Observations:
         """What it is shown at the rising `closes`, with `accounts` or new ones."""
         return rules.observations(closes, accounts)

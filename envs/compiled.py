@@ -115,15 +115,21 @@ def _observe(
 
 @cached_jit(error_model="numpy", nogil=True)
 def follow(
-    table: NDArray, terms: Terms, orders: NDArray, decided: NDArray, side: NDArray, record: NDArray
+    table: NDArray,
+    terms: Terms,
+    orders: NDArray,
+    decided: NDArray,
+    side: NDArray,
+    record: NDArray,
+    ends: NDArray,
 ) -> None:
     """One account through `table`, which keeps its position on the bars that are not `decided`.
 
     `orders` is [bars, 1], or has a column for each position that may be held, from the most short. It starts
     from the first row of `record`, and fills in the others as `envs.record` reads them. While a `side` is
-    given that a stop has closed, it stays shut.
+    given that a stop has closed, it stays shut. With `ends`, only the bar before each is recorded.
     """
-    account, most = _account(record.T, 0, terms), orders.shape[1] // 2
+    account, most, row = _account(record.T, 0, terms), orders.shape[1] // 2, 1
     fields = 11 if terms.trailing else 10 if terms.exits else 7
     for i in range(len(table)):
         bar, order = _read_bar(table, i), ledger.standing_order(account, terms)
@@ -131,10 +137,12 @@ def follow(
             wanted = orders[i, most + ledger.asked_for(account.position, terms) if most else 0]
             order = ledger.in_contracts(wanted, account.position, bar.size, terms)
         account, fills, _ = ledger.advance(account, order, bar, terms)
-        for field in range(fields):
-            record[i + 1, field] = account[field]
-        for field in range(len(fills)):
-            record[i + 1, fields + field] = fills[field]
+        if not len(ends) or ends[row - 1] == i + 1:
+            for field in range(fields):
+                record[row, field] = account[field]
+            for field in range(len(fills)):
+                record[row, fields + field] = fills[field]
+            row += 1
 
 
 @cached_jit(error_model="numpy", nogil=True)

@@ -43,6 +43,11 @@ class SharedAccount:
         self._ends = ends and is_shared
         self._margins = [margin_for(market.contract, settings) for market in universe.markets]
 
+    @property
+    def joins_markets(self) -> bool:
+        """Whether what happens in one market can close a position in another."""
+        return bool(self.limit or self._ends)
+
     def own_table(self, table: Integers) -> Integers:
         """A copy that `book` may change, with a column for the limits that markets share."""
         columns = len(Bar._fields) if self._is_shared else table.shape[1]
@@ -163,9 +168,48 @@ def records(
     Under sizing they are forecasts, unless not `sized`. `stops` are the targets too.
     """
     account = SharedAccount(pool.market, pool.settings, pool.terms, ends)
+    tables, orders = _as_filled(pool, window, orders, account, sized, stops)
     own = list(zip(pool.market_rules, windows := pool.own_rows(window), strict=True))
+    line, accounts = Timeline.of(pool.market_rules, windows), [account.terms.new_account()] * len(tables)
+    closing_costs = [rules.order_cost.item(rows.end - 1) for rules, rows in own]
+    return account.book(line, tables, orders, accounts, closing_costs=closing_costs)[0]
+
+
+def session_profit_usd(
+    pool: Pool, window: Window, orders: Sequence[Orders], ends: bool = True, stops: bool = True
+) -> Floats:
+    """By date, and under compounding as if on the first cash. Each market pays to close at its last bar."""
+    own = list(zip(pool.market_rules, pool.own_rows(window), strict=True))
+    sessions = [rules.market.session[slice(*rows)] for rules, rows in own]
+    firsts = [np.flatnonzero(starts_of_runs(session)) for session in sessions]
+    account = SharedAccount(pool.market, pool.settings, pool.terms, ends)
+    if account.joins_markets:
+        booked = records(pool, window, orders, stops=stops, ends=ends)
+        profits = [np.add.reduceat(record.profit, at) for record, at in zip(booked, firsts, strict=True)]
+    else:  # no bar but a session's last need be recorded
+        booked = [
+            followed(table, account.terms, late, ends=np.append(at, len(table))[1:])
+            for table, late, at in zip(
+                *_as_filled(pool, window, orders, account, True, stops), firsts, strict=True
+            )
+        ]
+        profits = [record.profit for record in booked]
+    for (rules, rows), record, profit in zip(own, booked, profits, strict=True):
+        profit[-1:] -= abs(record.account.position[-1:]) * rules.order_cost[rows.end - 1]
+    own_dates = np.concatenate([session[at] for session, at in zip(sessions, firsts, strict=True)])
+    dates, place = np.unique(own_dates, return_inverse=True)
+    total = np.zeros(len(dates), np.int64)
+    np.add.at(total, place, np.concatenate(profits))
+    return at_first_cash(pool.settings, dates, total / MICRO)
+
+
+def _as_filled(
+    pool: Pool, window: Window, orders: Sequence[Orders], account: SharedAccount, sized: bool, stops: bool
+) -> tuple[list[Integers], list[Orders]]:
+    """Each market's table and its orders in contracts, on the bars where they fill."""
+    own = zip(pool.market_rules, pool.own_rows(window), strict=True)
     tables = [rules.table[slice(*rows)] for rules, rows in own]
-    if len(own) > 1 or account.terms.exits:  # then they are written to
+    if len(tables) > 1 or account.terms.exits:  # then they are written to
         tables = [*map(account.own_table, tables)]
     if account.terms.exits and not stops:
         for bars in (Bar(*table.T) for table in tables):
@@ -174,25 +218,7 @@ def records(
         found = zip(_contracts(pool, window, orders, tables, account.terms), orders, strict=True)
         orders = [_ordered(held, bets) for held, bets in found]
     late = [delayed(table, own, pool.settings.delay_bars) for table, own in zip(tables, orders, strict=True)]
-    tables, orders = [table for table, _ in late], [own for _, own in late]
-    line, accounts = Timeline.of(pool.market_rules, windows), [account.terms.new_account()] * len(tables)
-    closing_costs = [rules.order_cost.item(rows.end - 1) for rules, rows in own]
-    return account.book(line, tables, orders, accounts, closing_costs=closing_costs)[0]
-
-
-def session_profit_usd(pool: Pool, window: Window, orders: Sequence[Orders], ends: bool = True) -> Floats:
-    """By date, and under compounding as if on the first cash. Each market pays to close at its last bar."""
-    sessions = pool.market.session[slice(*window)]
-    dates = np.unique(sessions[starts_of_runs(sessions)])
-    total = np.zeros(len(dates), np.int64)
-    booked = records(pool, window, orders, ends=ends)
-    for rules, rows, record in zip(pool.market_rules, pool.own_rows(window), booked, strict=True):
-        profit = record.profit
-        profit[-1:] -= abs(record.account.position[-1:]) * rules.order_cost[rows.end - 1]
-        own = rules.market.session[slice(*rows)]
-        firsts = np.flatnonzero(starts_of_runs(own))
-        np.add.at(total, dates.searchsorted(own[firsts]), np.add.reduceat(profit, firsts))
-    return at_first_cash(pool.settings, dates, total / MICRO)
+    return [table for table, _ in late], [own for _, own in late]
 
 
 def _contracts(

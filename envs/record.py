@@ -31,6 +31,7 @@ class Orders(NamedTuple):
 
 
 NO_ORDERS = Orders(np.zeros(0, np.int64), np.zeros(0, np.bool_))  # of a market that has no bars in a window
+EVERY_BAR = np.zeros(0, np.int64)
 
 
 def delayed(table: Integers, orders: Orders, bars: int) -> tuple[Integers, Orders]:
@@ -80,12 +81,25 @@ def accounts_in(record: Integers, terms: Terms) -> Account:
     return Account(*kept, *[none] * (len(Account._fields) - len(kept)))
 
 
-def followed(table: Integers, terms: Terms, orders: Orders, account: Account | None = None) -> Followed:
-    """What becomes of `account`, or of a new one."""
+def followed(
+    table: Integers, terms: Terms, orders: Orders, account: Account | None = None, ends: Integers = EVERY_BAR
+) -> Followed:
+    """What becomes of `account`, or of a new one.
+
+    With `ends`, of which the last is the table's, a row is a stretch of bars and has its last bar's fills.
+    """
     from envs.compiled import follow  # Numba is slow to import
 
-    record = new_record(terms, len(table), account or terms.new_account())
+    record = new_record(terms, len(ends) or len(table), account or terms.new_account())
     wanted = orders.wanted.astype(np.int64, copy=False)
-    follow(table, terms, wanted[:, None] if wanted.ndim == 1 else wanted, orders.decided, orders.side, record)
+    follow(
+        table,
+        terms,
+        wanted[:, None] if wanted.ndim == 1 else wanted,
+        orders.decided,
+        orders.side,
+        record,
+        ends,
+    )
     filled = Fills(*record[1:].T[terms.kept(Account) :])
     return Followed(accounts_in(record[:-1], terms), accounts_in(record[1:], terms), filled)

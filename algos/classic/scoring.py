@@ -14,7 +14,7 @@ from envs import ledger
 from envs.compiled import follow
 from envs.delay import table_of_fills
 from envs.ledger import MICRO, Account, asked_for, wanted_position
-from envs.record import NO_ORDERS, Followed, Orders, accounts_in, followed, new_record
+from envs.record import EVERY_BAR, NO_ORDERS, Followed, Orders, accounts_in, followed, new_record
 from envs.rules import Rules, Tables, Window
 from envs.sizing import Floats
 
@@ -59,7 +59,7 @@ class ClassicEnsemble(Ensemble):
             stands = np.logical_and.accumulate(ahead == guess[last])
             wanted[last : rows[-1]] = np.where(stands, wanted[last], ahead)
             given = wanted[last:, None], decided[last:], NO_ORDERS.side
-            follow(table[last : rows[-1]], terms, *given, record[last:])
+            follow(table[last : rows[-1]], terms, *given, record[last:], EVERY_BAR)
             accounts = accounts_in(record[rows], terms)
             scores = self.scores(rules.observations(window.start - 1 + rows, accounts))
             orders = wanted_position(scores.argmax(-1), accounts.position, terms)

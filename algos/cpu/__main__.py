@@ -2,8 +2,10 @@
 
 import argparse
 
+import numpy as np
+
 from algos.job import Fold, Job
-from algos.learners import LEARNERS
+from algos.learners import LEARNERS, learner_of
 from algos.loop import Loop
 from algos.settings import AgentSettings
 from data.simulated import Simulation, simulated_market
@@ -19,6 +21,9 @@ def compile_loops(kind: str) -> None:
     loop = Loop(place(pool), Job(settings, (Fold(pool.whole_window(), pool.whole_window()),)))
     loop.epoch()
     loop.validate()
+    if kind == "forecast":
+        ensemble, closes = learner_of(settings).ensemble(loop.network, settings, False).quick(), np.arange(2)
+        ensemble.answers_if(pool, closes, pool.terms.new_account(), closes, [[]])
 
 
 if __name__ == "__main__":

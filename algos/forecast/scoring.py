@@ -114,6 +114,7 @@ class ForecastEnsemble(Ensemble):
         """They have a column for each position, and so hold for any `account`."""
         if (rules, window) not in self._orders:
             rows, positions = rules.decisions(window), len(self.network.positions)
+            rows = rows[self.heeded(rules, window.start - 1 + rows)]
             wanted: NDArray = np.zeros((window.bars, positions), np.int8)
             for part in filter(len, np.array_split(rows, 1 + len(rows) * positions**2 // MOST_SCORES)):
                 wanted[part] = self.answers(self.observations(rules, window.start - 1 + part), rules.terms)

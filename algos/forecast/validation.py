@@ -57,6 +57,7 @@ class _ValidatedEnsemble(ForecastEnsemble):
     def orders(self, rules: Rules, window: Window, account: Account) -> Orders:
         """The table of answers is read back once."""
         decisions, terms, device = rules.decisions(window), rules.terms, self._tensors.device
+        decisions = decisions[self.heeded(rules, window.start - 1 + decisions)]
         held = torch.arange(-terms.max_position, terms.max_position + 1, device=device)
         most = MOST_SCORES if device.type == "cpu" else MOST_GPU_SCORES
         wanted, answers = np.zeros((window.bars, len(held)), np.int8), []

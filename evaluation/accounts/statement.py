@@ -41,7 +41,8 @@ class Holdings(NamedTuple):
 
     @classmethod
     def of(cls, record: Followed) -> "Holdings":
-        return cls(record.position, record.filled.at_last_close, *record.filled[2:], record.before.halted)
+        fields = record.position, record.filled.at_last_close, *record.filled[2:], record.before.halted
+        return cls(*map(np.ascontiguousarray, fields))  # or each would keep, and stride through, the record
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,7 @@ class Statement:
         """Held at each bar's close."""
         return self.position * (self.holdings.exit == 0)
 
-    @property
+    @cached_property
     def before(self) -> Integers:
         """Held at the close before each bar."""
         return lagged(self.left, 1)
@@ -109,15 +110,18 @@ class Statement:
         A roll that is assumed, or among closes alone, is a sale and a purchase at the close before its bar.
         """
         rules, market = self.rules, self.rules.market
-        at_last_close, at_open, exit, exit_move, _ = self.filled
-        goes_on, left = self.position * self.before > 0, self.left
-        opened = np.where(goes_on, at_open, self.position)
-        rolled = self._carried * rules.carried_roll[self.rows]
-        legs = np.column_stack(
-            (at_last_close - rolled, rolled, at_open - opened, opened, left - self.position)
-        )
-        legs = np.vstack((legs, [-left[-1], 0, 0, 0, 0]))
-        bar, leg = np.nonzero(legs)
+        exit, exit_move = self.holdings.exit, self.holdings.exit_move
+        is_busy = (self.position != self.before) | (self.holdings.at_last_close != 0) | (exit != 0)
+        busy = np.flatnonzero(is_busy | rules.carried_roll[self.rows].astype(bool))
+        position, before, left = self.position[busy], self.before[busy], self.left[busy]
+        at_last_close, goes_on = self.holdings.at_last_close[busy], position * before > 0
+        at_open = position - before - at_last_close
+        opened = np.where(goes_on, at_open, position)
+        rolled = (before + at_last_close) * rules.carried_roll[self.window.start + busy]
+        legs = np.column_stack((at_last_close - rolled, rolled, at_open - opened, opened, left - position))
+        legs = np.vstack((legs, [-self.left[-1], 0, 0, 0, 0]))
+        place, leg = np.nonzero(legs)
+        bar = np.append(busy, self.window.bars)[place]
         closed = self.window.start + bar - 1
         row, at_close = closed + (leg > 1), leg <= 1
         kind, move = (column.take(bar, mode="clip") * (leg == 4) for column in (exit, exit_move))
@@ -129,8 +133,8 @@ class Statement:
         return Blotter(
             bar,
             market.time_ns[row] + at_close * market.bar_ns,
-            np.cumsum((leg == 3) & ~np.append(goes_on, True)[bar]) - 1,
-            legs[bar, leg],
+            np.cumsum((leg == 3) & ~np.append(goes_on, True)[place]) - 1,
+            legs[place, leg],
             price + np.rint(move * (PRICE_SCALE / MICRO / rules.point_usd[valued])).astype(np.int64),
             rules.value(price, valued) + move,
             cost,
@@ -164,7 +168,10 @@ class Statement:
     def gap_charges(self) -> Integers:
         """For `Market.assumed_gap`. They count as slippage, and belong to no fill."""
         bars, is_roll = self.bars, self.rules.carried_roll[self.rows]
-        return np.abs(self._carried) * (bars.carry - 2 * bars.cost * is_roll).clip(min=0)
+        charges, rows = np.zeros(self.window.bars, np.int64), np.flatnonzero(bars.carry)
+        carried = self.before[rows] + self.holdings.at_last_close[rows]
+        charges[rows] = np.abs(carried) * (bars.carry[rows] - 2 * bars.cost[rows] * is_roll[rows]).clip(min=0)
+        return charges
 
     @cached_property
     def profit(self) -> Integers:
@@ -179,10 +186,6 @@ class Statement:
     @property
     def net_pnl_usd(self) -> float:
         return int(self.profit.sum()) / MICRO
-
-    @property
-    def _carried(self) -> Integers:
-        return self.before + self.holdings.at_last_close
 
     def _by_bar(self, of_fills: Integers) -> Integers:
         sums = np.zeros(self.window.bars, np.int64)

@@ -115,9 +115,7 @@ class Shuffler:
 
         self._sources = cache(self._drawn)
 
-        # Outside the trading hours an answer counts only under sizing, where the other markets follow it.
-        is_sized = rules.settings.target_volatility
-        asked = np.arange(len(self.closes)) if is_sized else np.flatnonzero(rules.may_trade[self.closes])
+        asked = np.flatnonzero(self.ensembles[0].heeded(rules, self.closes))
         self.answers = np.zeros((len(self.closes), 2 * rules.terms.max_position + 1), np.int8)
         self.forecasts = np.zeros(len(self.closes), np.float32)
         (self.answers[asked],), (self.forecasts[asked],) = self._answers_if(asked, self.closes, [[]])

@@ -104,15 +104,15 @@ def _returns(strategy: Strategy, rules: Rules, windows: Sequence[Window], record
     )
     width = tick * np.ceil((high - low) / BINS / tick)  # or the bins would hold unequal numbers of ticks
     edges = (np.arange(BINS + 1) - BINS / 2) * width + tick * np.rint((low + high) / 2 / tick)
-    predicted = np.mean([_spread(*decision, edges) for decision in zip(support, mass, strict=True)], 0)
+    predicted = _spread(support, mass, edges).mean(0)
     happened = np.histogram(realised.clip(edges[0], edges[-1]), edges)[0] / len(realised)
     return Returns(expected, realised, edges, predicted, happened, Calibration.of(predictions))
 
 
 def _spread(support: Floats, mass: Floats, edges: Floats) -> Floats:
-    """Each atom's mass, spread evenly to halfway to its neighbours, summed into the bins."""
-    half = (support[1] - support[0]) / 2
-    below = np.interp(
-        edges[1:-1], np.append(support - half, support[-1] + half), np.append(0, np.cumsum(mass))
-    )
-    return np.diff(below, prepend=0, append=mass.sum())
+    """[decisions, bins] each atom's mass, spread evenly to halfway to its neighbours."""
+    atoms, total = mass.shape[1], mass.sum(1, keepdims=True)
+    place = ((edges[1:-1] - support[:, :1]) / (support[:, 1:2] - support[:, :1]) + 0.5).clip(0, atoms)
+    atom = np.minimum(place.astype(np.int64), atoms - 1)
+    own, so_far = (np.take_along_axis(values, atom, 1) for values in (mass, mass.cumsum(1)))
+    return np.diff(so_far - own * (atom + 1 - place), prepend=0, append=total)

@@ -158,11 +158,17 @@ def trade(strategy: Strategy, pool: Pool, windows: Sequence[Window], ends: bool 
     """
     if strategy.settings != pool.settings:
         pool = Pool(pool.market, strategy.settings)
+    return book(
+        pool, spanning(windows), orders_of(strategy, pool, windows), stops=strategy.takes_stops, ends=ends
+    )
+
+
+def orders_of(strategy: Strategy, pool: Pool, windows: Sequence[Window]) -> list[Orders]:
+    """For each market. Under sizing they are its bets."""
     asked = strategy.bets if pool.settings.target_volatility else strategy.orders
-    orders = [
+    return [
         asked(rules, own) if spanning(own).bars else NO_ORDERS for rules, own in pool.own_windows(windows)
     ]
-    return book(pool, spanning(windows), orders, stops=strategy.takes_stops, ends=ends)
 
 
 def watched(strategy: Strategy, rules: Rules, windows: Sequence[Window]) -> Followed:

@@ -15,13 +15,14 @@ from data.times import MINUTE_NS
 from envs.allocation.closes import move_of
 from envs.ledger import MICRO
 from envs.pool import Pool
+from envs.portfolio import session_profit_usd
 from envs.record import Orders
 from envs.rules import Rules, Window
 from envs.settings import EnvSettings
 from envs.sizing import Floats
 from evaluation.accounts.statement import Statement
 from evaluation.accounts.trading import on_every_bar
-from evaluation.strategies.base import Contest, Strategy, cut, position_for, spanning, trade
+from evaluation.strategies.base import Contest, Strategy, cut, orders_of, position_for, spanning
 from evaluation.strategies.ridge import best_band
 
 RULE_BARS = 20  # the simple rules look back this far, and decide this often
@@ -97,7 +98,9 @@ class Random(Strategy):
             }
             profits = [sum(float(draw._held(own) @ move) for own, move in moves.items()) for draw in draws]
         else:
-            profits = [trade(draw, pool, contest.windows).net_pnl_usd for draw in draws]
+            whole = spanning(contest.windows)
+            orders = (orders_of(draw, pool, contest.windows) for draw in draws)
+            profits = [session_profit_usd(pool, whole, own, stops=False).sum().round(6) for own in orders]
         return cls(
             settings, contest.portfolio.statements, np.argsort(profits, kind="stable").item(RANDOM_DRAWS // 2)
         )

@@ -1,5 +1,6 @@
 """What inputs are worth, and the warnings that follow from it."""
 
+import json
 from dataclasses import replace
 from functools import cache
 
@@ -8,12 +9,14 @@ import pandas as pd
 import pytest
 import torch
 
+from algos.forecast.spread import SpreadHead
 from algos.job import Fold
 from algos.policy import Policy
 from benchmarks.correlated_markets import universe_from
 from data.load import load_market
 from data.series.build import with_features
 from data.universe import as_universe
+from envs.pool import Pool
 from evaluation import plots
 from evaluation.diagnostics import importance
 from evaluation.diagnostics.reasons import reasons
@@ -67,7 +70,7 @@ def test_the_planted_input_comes_first_in_every_window_and_a_decoy_is_worth_noth
 
 
 def shuffler_of(result):
-    return importance._Shuffler(result.strategy, result.windows, result.portfolio, 1)
+    return importance.Shuffler(result.strategy, result.windows, result.portfolio, 1)
 
 
 @pytest.mark.parametrize(
@@ -115,6 +118,41 @@ def test_an_inputs_worth_is_what_a_backtest_on_its_shuffled_values_loses():
     other = result_of(replace(on, features=features), result.strategy.policy, WINDOWS).portfolio
     lost = shuffler.lost_usd({("features", "hint"): [column]})["features", "hint"]
     assert lost == pytest.approx(result.portfolio.session_profit_usd() - other.session_profit_usd())
+
+
+@pytest.mark.parametrize("env", [{}, {"max_position": 2, "action_mode": "order"}, {"sides": "long"}])
+def test_the_compiled_shuffles_answer_as_torch_does(env):
+    job = forecast_job(env=env)
+    ensemble = Policy.of(trained(job).network, as_universe(market()), job, 4).ensemble(0).quick()
+    assert_shuffles_as_torch(ensemble, Pool(market(), job.settings.env))
+
+
+def assert_shuffles_as_torch(ensemble, pool):
+    assert ensemble._compiles_shuffles(pool)
+    closes = np.sort(np.random.default_rng(0).choice(len(pool.market) - 1, 500, replace=False))
+    sources, inputs = np.roll(closes, 100), importance._inputs(pool.market.feature_names)
+    answers, forecasts = ensemble.answers_if(pool, closes, None, sources, [[], *inputs.values()])
+    seen = ensemble.observations(pool, closes)
+    for columns, answer, forecast in zip([[], *inputs.values()], answers, forecasts, strict=True):
+        mixed = ensemble.shuffled(seen, pool, closes, sources, columns)
+        assert np.mean(answer != ensemble.answers(mixed, pool.terms)) < 0.002  # rounding may turn a tie
+        assert forecast == pytest.approx(ensemble.forecast(mixed), abs=1e-3)
+    assert (answers != answers[0]).any() and np.abs(forecasts - forecasts[0]).max() > 0.1
+
+
+def test_an_edit_to_the_spread_head_still_reaches_the_shuffles(monkeypatch):
+    result = result_on(planted(0), forecast_job, 0)
+    forward = SpreadHead.forward
+    monkeypatch.setattr(SpreadHead, "forward", lambda *given: forward(*given)._replace(scale=torch.ones(64) * 3))
+    assert not result.strategy.ensembles[0].quick()._compiles_shuffles(result.portfolio.pool)
+
+
+@pytest.mark.parametrize("cores", [1, 3])
+def test_the_number_of_workers_changes_nothing(cores, monkeypatch):
+    result = result_on(planted(0), forecast_job, 0)
+    expected = result.importance
+    monkeypatch.setattr("evaluation.workers.usable_cores", lambda: cores)
+    assert json.dumps(replace(result).importance) == json.dumps(expected)
 
 
 def test_a_long_holdout_is_sampled_and_scaled_up(monkeypatch):

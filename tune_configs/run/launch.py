@@ -14,6 +14,7 @@ from envs.micros import with_micros
 from evaluation.report.page import write_report
 from evaluation.runs import Run, keep_market, kept_market
 from ops.errors import RunError
+from ops.run_folder import HOLDOUT
 from tune_configs.cluster import nodes
 from tune_configs.cluster.machines import find_machines, map_files, ray_left_as_found, start_ray_here
 from tune_configs.console.stopping import Stop
@@ -109,13 +110,14 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
             if request.address:
                 monitor.nodes = ClusterNodes(machines.bundle)
             with terminal.showing_progress():
-                summary = Pipeline(
-                    request, market, settings, windows, machines, terminal, stop, monitor
-                ).finish()
+                pipeline = Pipeline(request, market, settings, windows, machines, terminal, stop, monitor)
+                summary = pipeline.finish()
                 if not stop.at_once:
                     with stop.on_write_errors():
                         run = Run(folder.path)
                         run.universe = market
+                        if pipeline.holdout:  # it need not be read back
+                            run.holdout = pipeline.holdout.knowing(summary=run.summary[HOLDOUT])
                         write_report(run)
     return summary
 

@@ -10,6 +10,7 @@ from callbacks.board import log_choice, log_result
 from callbacks.monitor import Monitor
 from data.universe import Universe
 from evaluation.diagnostics.suggestions import suggestions
+from evaluation.result import Result
 from evaluation.stored import Judges
 from evaluation.validation import keep_validation
 from evaluation.workers import threads
@@ -69,6 +70,7 @@ class Pipeline:
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
         self.ranking = Ranking(settings, market.sessions_a_year)
         self.without_weights: set[str] = set()
+        self.holdout: Result | None = None  # if this process has judged it
         self.handed_out: set[str] = set()
         for record in self.records.values():  # its cause may be mended, but a chosen winner stays chosen
             if record.status == "failed" and not (is_candidate(record.id) and self._winner_is_chosen()):
@@ -120,7 +122,7 @@ class Pipeline:
         judges: Judges = threads
         if self.is_on_cluster:
             judges = partial(on_nodes, self.market_ref, self.code, self.machines.slots)
-        results = hand_over(self.folder, self.market, self.settings, self.split, judges)
+        results, self.holdout = hand_over(self.folder, self.market, self.settings, self.split, judges)
         if holdout := results.get(HOLDOUT):
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
         if not self.after_search and (choice := Choice.of(self.ranking, self._trials())):

@@ -11,6 +11,7 @@ from data.universe import Universe
 from envs.sizing import Floats
 from evaluation.holdout import judge_holdout, trade_holdout
 from evaluation.paper.expectation import expectation
+from evaluation.result import Result
 from evaluation.statistics.skill import size_after
 from evaluation.stored import Judges
 from ops.checkpoints import Checkpoints
@@ -28,8 +29,11 @@ from tune_configs.settings.schema import RunSettings
 
 def hand_over(
     folder: RunFolder, market: Universe, settings: RunSettings, split: Split, judges: Judges
-) -> dict[str, Any]:
-    """Once all training has ended. Returns the summary's `policy`, `refit` and, if it is new, `holdout`."""
+) -> tuple[dict[str, Any], Result | None]:
+    """Once all training has ended. Returns the summary's `policy`, `refit` and, if it is new, `holdout`.
+
+    That one's result comes with them.
+    """
     trials, records = folder.trials(), {record.id: record for record in folder.records()}
     choice = Choice.of(Ranking(settings, market.sessions_a_year), list(records.values()))
     if choice is None:
@@ -45,7 +49,7 @@ def hand_over(
     if not (windows := folder.holdouts()):
         last_folds = [Policy.load(trial.folder / weights).fold(-1) for trial in choice.traded]
         _side_by_side(last_folds, chosen).save(folder.policy_file)
-        return results
+        return results, None
     for window in windows:  # trained together, one's divergence ends all, so later bars would shape the rest
         _require_trained(window, window.status == "complete")
     policy = Policy.joined([Policy.load(window.folder / weights) for window in windows])
@@ -58,7 +62,9 @@ def hand_over(
         policy.fold(-1).sized([result.strategy.size]).expecting(expected).save(folder.policy_file)
     if refit := records.get(REFIT):
         results[REFIT] = _keep_refit(folder, refit, market, evidence, expected, chosen.train.algo)
-    return results if is_judged else results | {HOLDOUT: judge_holdout(folder, result, judges)}
+    if is_judged:
+        return results, None
+    return results | {HOLDOUT: judge_holdout(folder, result, judges)}, result
 
 
 def _side_by_side(policies: Sequence[Policy], blend: RunSettings) -> Policy:
