@@ -7,9 +7,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
+from algos.forecast.fitting import new_network
 from algos.job import Fold
-from algos.policy import Expected
+from algos.policy import Expected, Policy
 from algos.scaling import fit_scaling
 from benchmarks.correlated_markets import noise_markets, universe_from, write_markets
 from data.errors import DataError
@@ -25,15 +27,16 @@ from envs.rules import Window, observed
 from envs.settings import EnvSettings
 from envs.single import pool_from
 from evaluation.asked import contract_asked
-from evaluation.diagnostics.importance import importance
 from evaluation.live import LivePolicy
 from evaluation.paper.expectation import InputTally
 from evaluation.replay import replay
 from evaluation.screen.ideas import screened
 from tests.evaluation.made import command, restless_policy
+from tests.evaluation.test_importance import assert_shuffles_as_torch
 from tests.evaluation.test_paper import paper  # noqa: F401
 from tests.evaluation.test_paper_rules import assert_like_backtest
 from tests.markets import on_dates
+from tests.training import forecast_job
 
 CLASSES = "Softs", "Bond", "SOFTS", "Bond", "FX", ""
 FLAGS = [[0, 1], [1, 0], [0, 1], [1, 0], [0, 0], [0, 0]]
@@ -160,9 +163,20 @@ def test_neither_the_screen_nor_the_shuffles_judge_a_class():
     universe = of_classes(CLASSES[:3], noise(3, 700))
     assert class_names(screened(universe, EnvSettings(**ENV), Window(0, len(universe)))) == []
     result = replay(policy_on(universe), universe)
-    worth = importance(result.strategy, result.windows, result.portfolio)
+    worth = result.importance
     assert [*worth["groups"]] == ["returns"]
     assert {*result.universe.feature_names} - {*worth["features"]} == {"class.softs"}
+
+
+def test_the_compiled_shuffles_follow_each_classs_own_slopes():
+    universe = shown(of_classes(CLASSES))
+    job = forecast_job([Fold(on_dates(universe, 130, 150), on_dates(universe, 150, 170))], env=ENV)
+    network = new_network(pool := Pool(universe, job.settings.env), job).requires_grad_(False)
+    assert network.classes > 1
+    network.class_prior.fill_(1e-3)
+    network.linear_weight.normal_(std=0.1, generator=torch.Generator().manual_seed(0))
+    network.bet_weight.fill_(10)
+    assert_shuffles_as_torch(Policy.of(network, universe, job, 1).ensemble(0).quick(), pool)
 
 
 def test_a_class_that_the_holdout_lacked_is_no_unusual_input():

@@ -143,7 +143,9 @@ def assert_shuffles_as_torch(ensemble, pool):
 def test_an_edit_to_the_spread_head_still_reaches_the_shuffles(monkeypatch):
     result = result_on(planted(0), forecast_job, 0)
     forward = SpreadHead.forward
-    monkeypatch.setattr(SpreadHead, "forward", lambda *given: forward(*given)._replace(scale=torch.ones(64) * 3))
+    monkeypatch.setattr(
+        SpreadHead, "forward", lambda *given: forward(*given)._replace(scale=torch.ones(64) * 3)
+    )
     assert not result.strategy.ensembles[0].quick()._compiles_shuffles(result.portfolio.pool)
 
 

@@ -6,6 +6,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ from tests.tune_configs.runs import (
     command_line,
     contents,
     needs_mounts,
+    run_here,
     sets,
     tiny,
 )
@@ -164,6 +166,27 @@ def test_ray_job_submit_trains_on_both_nodes_and_writes_the_token_nowhere(cluste
     assert [trial["status"] for trial in job.folder.read_summary()["trials"]] == ["complete"] * 2
     token = cluster.environment["RAY_AUTH_TOKEN"].encode()
     assert not any(token in content for content in contents(job.folder.path).values())
+
+
+def test_the_holdouts_windows_and_its_judging_spread_over_the_nodes_to_the_same_result(
+    cluster, bars, flags, tmp_path
+):
+    own = [flag for flag in flags if flag not in ("--trials=2", "--no-holdout")]
+    own += ["--trials=1", *sets(train__epochs=4, holdout__seeds=2, holdout__share=0.4)]
+    busy = set()
+    with on(cluster, tiny(bars, tmp_path / "spread" / "run", *own)) as driver:
+        while driver.process.poll() is None:
+            with suppress(psutil.Error):
+                busy |= {
+                    command_line(each).partition(".")[0].strip()
+                    for each in cluster.second.process.children(recursive=True)
+                }
+            time.sleep(0.05)
+        spread = driver.finish().succeeded()
+    assert {"ray::Trial", "ray::_judge"} <= busy
+    here = run_here("hyperopt", tiny(bars, tmp_path / "here" / "run", *own)).succeeded()
+    assert spread.summary["holdout"]["importance"] and len(spread.summary["holdout"]["seeds"]) == 2
+    assert spread.summary["holdout"] == here.summary["holdout"]
 
 
 def test_on_s3_a_lost_nodes_trial_goes_on_elsewhere_to_the_same_result(

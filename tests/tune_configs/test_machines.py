@@ -37,6 +37,12 @@ def test_trials_take_a_whole_gpu_or_a_share_of_one(laid_on, sharing):
     assert (machines.slots, machines.sharing(1000)) == (8 * sharing, sharing)
 
 
+def test_only_a_lone_gpu_trains_the_holdouts_windows_in_one_batch(laid_on):
+    assert not laid_on([{"CPU": 8, "GPU": 1}]).trains_apart
+    assert laid_on([{"CPU": 8, "GPU": 1}] * 2, search__trials=1).trains_apart
+    assert laid_on([{"CPU": 1}]).trains_apart
+
+
 def test_cores_can_be_the_limit_and_remote_processes_take_room(laid_on):
     assert laid_on([{"CPU": 3, "GPU": 1}], resources__trials_per_gpu=8).slots == 3
     assert laid_on([{"CPU": 8}] * 2, remote__env_runners=2, remote__learners=2).slots == 3
@@ -133,9 +139,11 @@ def test_a_run_stops_when_the_nodes_that_are_left_have_no_room(monkeypatch):
 
 
 def batch_size(device, sharing=1, **flat):
-    settings = build(flat)
+    settings = build({"search.trials": sharing} | flat)
     windows = split(market(160), settings.folds, settings.holdout)
-    machines = Machines(device, {"CPU": 1}, 1, sharing, sharing)
+    machines = Machines(
+        device, {"CPU": 1} | ({"GPU": 1} if device.kind == "cuda" else {}), 1, sharing, sharing
+    )
     return fitted(settings, windows, market(160), machines).learner.batch_size
 
 

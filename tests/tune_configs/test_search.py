@@ -51,9 +51,11 @@ def test_a_trial_that_is_far_behind_stops_but_not_during_its_warm_up(search):
 
 def test_throughput_counts_every_member_of_every_training(search):
     def updates(record):
-        last = Policy.load(record.folder / "dqn_best.safetensors").info.folds[-1].train
+        """An epoch of any of the holdout's windows is as long as the last one's."""
+        folder, members = (record.folder, 2) if record.id.isdigit() else (record.folder.parent, 1)
+        last = Policy.load(folder / "dqn_best.safetensors").info.folds[-1].train
         sessions = np.busday_count(*(np.datetime64(time[:10]) + 1 for time in last))
-        return record.epoch * 2 * math.ceil(sessions * 1380 / 256)
+        return record.epoch * members * math.ceil(sessions * 1380 / 256)
 
     throughput = search.summary["throughput"]
     assert throughput["updates"] == pytest.approx(sum(map(updates, search.folder.records())), rel=0.1)
@@ -186,6 +188,25 @@ def test_the_holdout_judges_an_ensemble_of_seeds_and_a_refit_is_labelled_unteste
     assert not any(tag.startswith("evaluation/") for tag in scalars(run.folder.trial_folder("refit")))
     first_epochs = (learning(each.folder.trials()[0])[0] for each in (run, search))
     assert len({epoch["train/reward_mean"] for epoch in first_epochs}) == 2  # another seed differs
+
+
+def test_a_lone_trials_windows_train_beside_it_and_learn_what_they_do_in_turn(bars, tmp_path):
+    flags = ["--bar=5m", *sets(train__epochs=3, holdout__windows=3)]
+    in_turn, at_once = (
+        run_here("train", tiny(bars, tmp_path / name, *flags, *sets(resources__max_concurrent_trials=most)))
+        for name, most in (("turn/run", 1), ("once/run", 2))
+    )
+    for run, is_early in ((in_turn.succeeded(), False), (at_once.succeeded(), True)):
+        assert (run.output.index("for the holdout.") < run.output.index("trial 000 complete")) == is_early
+    assert at_once.summary["holdout"] == in_turn.summary["holdout"]
+
+    windows = at_once.folder.holdouts()
+    assert [window.folder.name for window in windows] == ["window_1", "window_2", "window_3"]
+    whole = Policy.load(at_once.folder.path / "holdout" / "dqn_best.safetensors")
+    for index, window in enumerate(windows):
+        own = Policy.load(window.folder / "dqn_best.safetensors")
+        assert own.info == whole.fold(index).info
+        assert all(tensor.equal(whole.fold(index).weights[name]) for name, tensor in own.weights.items())
 
 
 def test_ppo_goes_through_the_same_folds_callbacks_and_summary(search, bars, tmp_path):

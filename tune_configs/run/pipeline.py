@@ -66,7 +66,7 @@ class Pipeline:
         self.nodes_see_folder, self.code = request.nodes_see_folder, request.code
         self.is_on_cluster = request.address is not None
         self.records = {record.id: record for record in self.folder.records()}
-        self.timing = Timing(min(machines.slots, settings.search.trials))
+        self.timing = Timing(min(machines.slots, settings.search.trials), machines.bundle["CPU"])
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
         self.ranking = Ranking(settings, market.sessions_a_year)
         self.without_weights: set[str] = set()

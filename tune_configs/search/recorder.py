@@ -17,22 +17,22 @@ from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.search.messages import TrialSpec
 
-PARTS = ("train", "validation", "callback")
+PARTS = ("train", "validation", "callback", "processor")
 
 
 class Timing:
     """Where the search's time went, for summary.json. After a resume it covers the last process only."""
 
-    def __init__(self, concurrent_trials: int) -> None:
-        self.concurrent_trials = concurrent_trials
+    def __init__(self, concurrent_trials: int, cores_per_trial: float = 1) -> None:
+        self.concurrent_trials, self.cores = concurrent_trials, concurrent_trials * max(cores_per_trial, 1)
         self.parts = dict.fromkeys(PARTS, 0.0)
         self.moments: dict[str, float] = {}
 
     def add_epoch(self, seconds: Mapping[str, float], recording_seconds: float) -> None:
-        """`seconds` has the PARTS and the whole `epoch`, as the trial's actor measured them."""
+        """`seconds` has the PARTS, the `epoch`, and the `step`, which also builds a trial before its first."""
         now = time.time()
         began = now - seconds["epoch"]
-        self.moments.setdefault("began", began)
+        self.moments.setdefault("began", now - seconds["step"])
         self.moments.setdefault("first_update", began + seconds.get("acting", seconds["train"]))
         self.moments.setdefault("first_epoch", now)
         self.moments["ended"] = now
@@ -51,7 +51,7 @@ class Timing:
             "concurrent_trials": self.concurrent_trials,
             **{f"{part}_seconds": seconds for part, seconds in self.parts.items()},
             "monitor_seconds": monitor_seconds,
-            "busy_share": (self.parts["train"] + self.parts["validation"]) / search / self.concurrent_trials,
+            "busy_share": self.parts["processor"] / search / self.cores,
         }
 
 

@@ -114,6 +114,7 @@ class Trial(tune.Trainable):
             return {"error": line, "traceback": traceback.format_exc()}
 
     def _train_epoch(self) -> dict[str, Any]:
+        began, processor_before = time.perf_counter(), time.process_time()
         if self.algorithm is None:
             self._start_algorithm()
         elif time.monotonic() - self.checkpointed_at >= 60 * self.spec.job.settings.train.checkpoint_minutes:
@@ -123,6 +124,10 @@ class Trial(tune.Trainable):
         report = {name: result[name] for name in REPORTED if name in result}
         report["seconds"]["epoch"] = time.perf_counter() - started
         report["seconds"]["train"] = self.algorithm.train_seconds - trained_before
+        report["seconds"] |= {
+            "step": time.perf_counter() - began,
+            "processor": time.process_time() - processor_before,
+        }
         train, validation = self.spec.job.folds[0]
         if validation.start < train.end:  # it was validated on its own training bars, which would flatter it
             kept = {tag: value for tag, value in report["scalars"].items() if not tag.startswith(VALIDATED)}
