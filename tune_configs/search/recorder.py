@@ -29,7 +29,7 @@ class Timing:
         self.moments: dict[str, float] = {}
 
     def add_epoch(self, seconds: Mapping[str, float], recording_seconds: float) -> None:
-        """`seconds` has the PARTS, the `epoch`, and the `step`, which also builds a trial before its first."""
+        """`seconds` has the PARTS, the `epoch`, and the `step`, of which a first also builds the trial."""
         now = time.time()
         began = now - seconds["epoch"]
         self.moments.setdefault("began", now - seconds["step"])
