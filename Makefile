@@ -53,6 +53,8 @@ peers: dev nautilus
 	$(INSTALL) arch==9.0.0 cpprb==11.0.0 gym-trading-env==0.3.5 lightgbm==4.7.0
 	$(PYTHON) -m venv .venv-torchrl
 	.venv-torchrl/bin/pip install --quiet torch==2.12.1 torchrl==0.13.3
+	$(PYTHON) -m venv .venv-vectorbt
+	.venv-vectorbt/bin/pip install --quiet vectorbt==1.2.2
 
 # The outside check of our fills, for `python -m benchmarks.nautilus` and its test. It needs an older pandas.
 nautilus: .venv-nautilus/installed

@@ -8,12 +8,14 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import TORCHRL_PYTHON
+from benchmarks import TORCHRL_PYTHON, VECTORBT_PYTHON
 from benchmarks.figures import HEADINGS, Figure, markdown
 from data.commands import run
 
 # Each benchmark's name, and the peers that it imports
 PEERS = {
+    "report": ["lightgbm"],
+    "rule": [],
     "training": ["stable_baselines3"],
     "edge": ["stable_baselines3", "lightgbm"],
     "compiled": [],
@@ -22,10 +24,15 @@ PEERS = {
     "data": [],
     "search": [],
     "markets": [],
+    "growth": [],
     "portfolio": [],
     "screen": [],
     "curves": [],
 }
+APART = {
+    "replay": ("torchrl", TORCHRL_PYTHON),
+    "rule": ("vectorbt", VECTORBT_PYTHON),
+}  # in their own environments
 
 
 def main() -> None:
@@ -35,7 +42,7 @@ def main() -> None:
         "--repeats", type=int, choices=range(1, 100), default=5, metavar="N", help="(default: 5)"
     )
     parser.add_argument("--data", type=Path, metavar="FILE", help="a year of DBN bars (default: simulated)")
-    meaning = "the years before those of --data, for the screen"
+    meaning = "the years of NQ before those of --data, for the screen and the time to the report"
     parser.add_argument("--earlier", type=Path, nargs="+", default=[], metavar="PATH", help=meaning)
     meaning = "pysystemtrade's files, without which they are not measured"
     parser.add_argument("--curves", type=Path, metavar="FOLDER", help=meaning)
@@ -44,9 +51,10 @@ def main() -> None:
     args = parser.parse_args()
     if args.only == ["curves"] and not args.curves:
         parser.error("give --curves a folder in pysystemtrade's layout.")
+    if args.only == ["report"] and not (args.data and args.earlier):
+        parser.error("give --data and --earlier NQ's minute bars from 2020 to 2025.")
     missing = {peer for name in args.only for peer in PEERS[name] if not find_spec(peer)}
-    if "replay" in args.only and not TORCHRL_PYTHON.exists():
-        missing.add("torchrl")
+    missing |= {peer for name, (peer, python) in APART.items() if name in args.only and not python.exists()}
     if missing:
         parser.error(f"the peers {', '.join(sorted(missing))} are not installed. Run `make peers`.")
 
@@ -79,21 +87,26 @@ def measure(
         portfolio_step,
         race,
         replay,
+        rule_speed,
         screen_speed,
         search,
+        time_to_report,
         training,
     )
 
     torch.set_num_threads(1)
     benchmarks: dict[str, Callable[[], Iterable[Figure]]] = {
+        "report": lambda: time_to_report.stages(repeats, [*earlier, bars]) if bars and earlier else [],
+        "rule": partial(rule_speed.backtests, repeats),
         "training": partial(training.throughput, repeats),
         "edge": partial(race.time_to_edge, repeats),
         "compiled": partial(compiled.gains, repeats),
         "envs": partial(environments.steps, repeats),
         "replay": partial(replay.sampling, repeats),
         "data": partial(data_speed.building, repeats, bars, symbol),
-        "search": partial(search.overheads, bars, symbol),
-        "markets": partial(many_markets.growth, repeats),
+        "search": partial(search.overheads, bars, symbol, earlier),
+        "markets": partial(many_markets.against_one, repeats),
+        "growth": partial(many_markets.tenfold, repeats),
         "portfolio": partial(portfolio_step.step_times, repeats),
         "screen": partial(screen_speed.against_training, repeats, [*earlier, *filter(None, [bars])], symbol),
         "curves": lambda: end_of_day.first_load(repeats, curves) if curves else [],

@@ -1,4 +1,4 @@
-"""The cost of 100 markets beside that of one with as many bars: from the files to the holdout's figures."""
+"""How time and memory grow with the markets and the bars, from the files to the holdout's report."""
 
 import resource
 import sys
@@ -22,9 +22,11 @@ from data.simulated import faint
 from data.simulated.edges import Edge
 from data.simulated.market import weekday_times
 from data.times import HOUR_NS
+from evaluation.report.page import write_backtest_report
+from evaluation.stored import store_result
 
 MARKETS, SESSIONS = 100, 300  # of hourly bars: as many daily ones in one market would outlast the calendar
-MOST = 1.3
+MOST, MOST_TENFOLD = 1.3, 12
 FLAGS = [
     "--profile=local",
     "--set=holdout.stay_out=false",
@@ -32,18 +34,38 @@ FLAGS = [
 ]
 
 
-def growth(repeats: int) -> Iterator[Figure]:
-    found: dict[int, list[tuple[float, float]]] = {MARKETS: [], 1: []}
+def against_one(repeats: int) -> Iterator[Figure]:
+    many, one = _costs(repeats, (MARKETS, SESSIONS), (1, SESSIONS * MARKETS))
+    yield from _figures(f"{MARKETS} markets", many, "one with as many bars", one, MOST)
+
+
+def tenfold(repeats: int) -> Iterator[Figure]:
+    sessions = SESSIONS * MARKETS
+    long, short = _costs(repeats, (1, sessions), (1, sessions // 10))
+    yield from _figures("Ten times the bars", long, f"{sessions // 10:,} sessions", short, MOST_TENFOLD)
+    many, few = _costs(repeats, (MARKETS, SESSIONS), (MARKETS // 10, SESSIONS))
+    yield from _figures("Ten times the markets", many, f"{MARKETS // 10} markets", few, MOST_TENFOLD)
+
+
+def _costs(repeats: int, *sizes: tuple[int, int]) -> list[list[tuple[float, float]]]:
+    """For each number of markets and of sessions, in turn."""
+    found: list[list[tuple[float, float]]] = [[] for _ in sizes]
     for _ in range(repeats):
-        for count, runs in found.items():
+        for (count, sessions), runs in zip(sizes, found, strict=True):
             with tempfile.TemporaryDirectory() as scratch:
-                flags = write_markets(_hourly(count, SESSIONS * MARKETS // count), Path(scratch))
+                flags = write_markets(_hourly(count, sessions), Path(scratch))
                 flags += ["--symbol=all" if count > 1 else "--symbol=SAA", *FLAGS]
                 with ProcessPoolExecutor(1, get_context("forkserver")) as process:
-                    runs.append(process.submit(_cost, flags).result())
+                    runs.append(process.submit(_cost, flags, Path(scratch)).result())
+    return found
+
+
+def _figures(
+    title: str, ours: Sequence[Sequence[float]], against: str, theirs: Sequence[Sequence[float]], most: float
+) -> Iterator[Figure]:
     for index, (name, unit) in enumerate((("time", "s"), ("peak memory", "MB"))):
-        many, one = ([run[index] for run in runs] for runs in found.values())
-        yield Figure(f"{MARKETS} markets, {name}", unit, many, "one with as many bars", one, most=MOST)
+        own, reference = ([run[index] for run in runs] for runs in (ours, theirs))
+        yield Figure(f"{title}, {name}", unit, own, against, reference, most=most)
 
 
 def _hourly(count: int, sessions: int) -> dict[Contract, Bars]:
@@ -57,12 +79,13 @@ def _hourly(count: int, sessions: int) -> dict[Contract, Bars]:
     }
 
 
-def _cost(flags: Sequence[str]) -> tuple[float, float]:
+def _cost(flags: Sequence[str], folder: Path) -> tuple[float, float]:
     """Seconds and megabytes, beyond those of the imports."""
     torch.set_num_threads(1)
     started, before = time.perf_counter(), _peak_megabytes()
-    summary = train_in_process(load_markets(request_of(flags).source), flags).summary
-    assert summary["trades"]
+    result = train_in_process(load_markets(request_of(flags).source), flags)
+    assert store_result(result, folder / "accounts.bin", folder)["trades"]
+    write_backtest_report(result, folder / "report.html")
     return time.perf_counter() - started, _peak_megabytes() - before
 
 
