@@ -17,7 +17,7 @@ IN_PLACE: dict[str, Any] = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
-jitable = register_jitable(**IN_PLACE)
+jitable = register_jitable(forceinline=True, **IN_PLACE)  # so a first run rounds as later ones do
 
 
 def cached_jit(**options: Any) -> Callable[[Callable[..., Any]], Any]:

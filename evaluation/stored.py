@@ -72,15 +72,14 @@ def read_accounts(path: Path, strategy: Strategy, pool: Pool) -> Result:
 
     result = Result(strategy, windows, portfolio(stored["portfolio"]))
     statements = {statement.rules.market.symbol: statement for statement in result.portfolio.statements}
-    if others := stored.get("other_thoughts"):
-        result.knowing(
-            other_thoughts={name: _unpacked_thoughts(own, statements[name]) for name, own in others.items()}
-        )
     return result.knowing(
         without_staying_out=portfolio(stored["without_staying_out"]) or result.portfolio,
         best_possible=portfolio(stored["best_possible"]),
         baselines={name: portfolio(packed) for name, packed in stored["baselines"].items()},
         thoughts=_unpacked_thoughts(stored["thoughts"], result.statement),
+        other_thoughts={
+            name: _unpacked_thoughts(own, statements[name]) for name, own in stored["other_thoughts"].items()
+        },
     )
 
 

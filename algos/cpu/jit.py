@@ -13,8 +13,9 @@ from data.jit import cached_jit
 # Sums may be reordered, but infinities and NaNs must pass through, or a divergence would go unseen.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
-# Called only from compiled code.
-inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+# Called only from compiled code. One that was not inlined would be optimised twice, alone and within its
+# kernel, and a process that has just compiled it would round otherwise than one that reads it from the disk.
+inner = numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 kernel = cached_jit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)  # called from Python
 
 

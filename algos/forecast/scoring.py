@@ -74,7 +74,7 @@ class ForecastEnsemble(Ensemble):
     ) -> Observations:
         """The head sees the change too, and the forecasters do in their whole windows."""
         seen, reader = super().shuffled(seen, pool, closes, sources, columns), self._reader
-        if not reader.scaler.gain[columns].any():
+        if not reader.scaler.gain[columns].any() and {*columns}.isdisjoint(self.network.shape["columns"]):
             return seen
         for own, first, rows in by_market(pool, closes):
             features, slot = seen[rows, : self.network.features], self._slot(seen[rows])

@@ -1,5 +1,9 @@
 """The forecast learner's compiled loops, against autograd and the network itself."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -11,9 +15,11 @@ from algos.cpu.inference import twin_of
 from algos.forecast import loss
 from algos.forecast.network import ForecastNetwork
 from algos.job import Fold
+from algos.policy import Policy
+from data.universe import as_universe
 from tests.algos.samples import ACCOUNT, daily_markets
 from tests.markets import on_dates
-from tests.training import TWO_FOLDS, forecast_job, loop_for, trained
+from tests.training import TWO_FOLDS, forecast_job, loop_for, market, trained
 
 VARIANTS = {
     "two layers and six members": {"network": {"ensemble": 3}},
@@ -72,3 +78,22 @@ def test_an_edit_to_the_target_or_to_the_network_is_what_runs(monkeypatch):
         ForecastNetwork, "position_values", lambda self, view: stock(self, view) + 0.01 * self.positions
     )
     assert twin_of(loop.network) is None
+
+
+@pytest.mark.long
+def test_q_values_are_the_same_to_the_bit_when_just_compiled_as_when_read_from_the_disk(tmp_path):
+    job = forecast_job()
+    Policy.of(trained(job).network, as_universe(market()), job, 4).save(tmp_path / "policy.safetensors")
+    program = """
+import hashlib, sys, torch
+from algos.cpu.forecast import CompiledForecast
+from algos.policy import Policy
+network = Policy.load(sys.argv[1]).network()
+noise = torch.randn(5000, network.shape["observation"], generator=torch.Generator().manual_seed(0))
+print(hashlib.sha256(CompiledForecast(network)(network.mean + noise * network.deviation).numpy()).hexdigest())
+"""
+    command = [sys.executable, "-c", program, tmp_path / "policy.safetensors"]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "compiled")}
+    assert subprocess.check_output(command, env=environment) == subprocess.check_output(
+        command, env=environment
+    )

@@ -135,17 +135,17 @@ def assert_shuffles_as_torch(ensemble, pool):
     seen = ensemble.observations(pool, closes)
     for columns, answer, forecast in zip([[], *inputs.values()], answers, forecasts, strict=True):
         mixed = ensemble.shuffled(seen, pool, closes, sources, columns)
-        assert np.mean(answer != ensemble.answers(mixed, pool.terms)) < 0.002  # rounding may turn a tie
-        assert forecast == pytest.approx(ensemble.forecast(mixed), abs=1e-3)
+        assert np.mean(answer != ensemble.answers(mixed, pool.terms)) < 0.002, (
+            columns
+        )  # rounding may turn a tie
+        assert forecast == pytest.approx(ensemble.forecast(mixed), abs=1e-3), columns
     assert (answers != answers[0]).any() and np.abs(forecasts - forecasts[0]).max() > 0.1
 
 
 def test_an_edit_to_the_spread_head_still_reaches_the_shuffles(monkeypatch):
     result = result_on(planted(0), forecast_job, 0)
     forward = SpreadHead.forward
-    monkeypatch.setattr(
-        SpreadHead, "forward", lambda *given: forward(*given)._replace(scale=torch.ones(64) * 3)
-    )
+    monkeypatch.setattr(SpreadHead, "forward", lambda head, inputs, slot: forward(head, -inputs, slot * 0))
     assert not result.strategy.ensembles[0].quick()._compiles_shuffles(result.portfolio.pool)
 
 
