@@ -38,6 +38,8 @@ class Timeline(NamedTuple):
         return cls(np.split(step, np.cumsum([window.bars for window in windows])[:-1]), keys >> 33, earliest)
 
     def summed(self, values: Sequence[NDArray]) -> Integers:
+        if len(self.steps) == 1 and len(values[0]) == len(self.date):  # a step for each bar
+            return values[0].astype(np.int64)
         total = np.zeros(len(self.date), np.int64)
         for step, own in zip(self.steps, values, strict=True):
             np.add.at(total, step, own.astype(np.int64, copy=False))

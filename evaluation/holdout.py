@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from algos.policy import FULL_SIZE, Policy
 from data.universe import Universe
+from envs.pool import Pool
 from envs.rules import Window
 from envs.sizing import Floats
 from evaluation.result import Result
@@ -21,14 +22,18 @@ from ops.run_folder import RunFolder
 
 
 def trade_holdout(
-    universe: Universe, policy: Policy, windows: Sequence[Window], validation_usd: ArrayLike | None
+    universe: Universe,
+    policy: Policy,
+    windows: Sequence[Window],
+    validation_usd: ArrayLike | None,
+    pool: Pool | None = None,
 ) -> tuple[Result, Floats | None]:
     """`policy` has a fold for each window, trained on bars before it.
 
     With the search's daily `validation_usd`, each window's size follows the evidence before it. The evidence
     for the time after the holdout is returned too.
     """
-    full = Result.of(universe, agent := Agent(policy), windows)
+    full = Result.of(universe, agent := Agent(policy), windows, pool)
     if validation_usd is None:
         return full, None
     *earlier, afterwards = evidence_before(validation_usd, full.traded_on or full.portfolio, windows)

@@ -56,9 +56,14 @@ class Result:
     part_of: "Result | None" = None  # if this is one market's share of it
 
     @classmethod
-    def of(cls, universe: Universe, strategy: Strategy, windows: Sequence[Window]) -> Self:
+    def of(
+        cls, universe: Universe, strategy: Strategy, windows: Sequence[Window], pool: Pool | None = None
+    ) -> Self:
+        """`pool` is that of `universe`, if it has been made already."""
         strategy.check(universe.markets[0])
-        return cls(strategy, tuple(windows), trade(strategy, Pool(universe, strategy.settings), windows))
+        return cls(
+            strategy, tuple(windows), trade(strategy, pool or Pool(universe, strategy.settings), windows)
+        )
 
     def knowing(self, **parts: Any) -> Self:
         """With parts that have been traded already, by the names of their properties."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from ops.machine import usable_cores
 
@@ -20,13 +21,23 @@ class Workers(NamedTuple):
 
 
 @contextmanager
-def threads(result: Any) -> Iterator[Workers]:
-    """Torch keeps to one thread meanwhile: its own wait for each other by spinning, and would starve ours."""
-    count, torch_threads = min(usable_cores(), MOST_THREADS), torch.get_num_threads()
-    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+def one_thread() -> Iterator[None]:
+    """For torch and NumPy's products. Their own threads wait by spinning, and would starve all others."""
+    torch_threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield Workers(count, lambda work: pool.submit(work, result))
+        with threadpool_limits(1, "blas"):
+            yield
     finally:
-        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(torch_threads)
+
+
+@contextmanager
+def threads(result: Any) -> Iterator[Workers]:
+    count = min(usable_cores(), MOST_THREADS)
+    pool = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
+    with one_thread():
+        try:
+            yield Workers(count, lambda work: pool.submit(work, result))
+        finally:
+            pool.shutdown(cancel_futures=True)

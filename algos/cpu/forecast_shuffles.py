@@ -32,7 +32,7 @@ from algos.cpu.forecast import (
 )
 from algos.cpu.jit import inner, kernel
 from algos.cpu.layers import BLOCK
-from algos.cpu.products import NO_FLOOR, multiply
+from algos.cpu.products import NO_FLOOR, multiply, transpose
 from algos.forecast.network import RISK_POWER, ForecastNetwork
 from algos.forecast.readings import INPUT_EDGE, Reader
 from algos.forecast.spread import MOST_TILT, SCALES
@@ -192,13 +192,14 @@ def _take_changes(
     head: Head, seen: NDArray, other: NDArray, scaled: NDArray, change: NDArray, scaled_change: NDArray
 ) -> None:
     """Each is [features, BLOCK]: the head's inputs, and what `other` adds to the features and to those."""
-    edge = float32(INPUT_EDGE)
+    edge, count = float32(INPUT_EDGE), len(seen)
+    transpose(seen, scaled, count, len(change))
+    transpose(other, change, count, len(change))
     for j in range(len(change)):
-        mean, gain = head.mean[j], head.gain[j]
-        for i in range(len(seen)):
-            scaled[j, i] = within((seen[i, j] - mean) * gain, edge)
-            change[j, i] = other[i, j] - seen[i, j]
-            scaled_change[j, i] = within((other[i, j] - mean) * gain, edge) - scaled[j, i]
+        mean, gain, own, new, scaled_new = head.mean[j], head.gain[j], scaled[j], change[j], scaled_change[j]
+        for i in range(count):
+            before, after = within((own[i] - mean) * gain, edge), within((new[i] - mean) * gain, edge)
+            own[i], new[i], scaled_new[i] = before, new[i] - own[i], after - before
 
 
 @inner

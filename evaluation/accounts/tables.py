@@ -1,10 +1,12 @@
 """An account as the tables that users take away: its fills, its trades and its equity."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 
 from data.market import PRICE_SCALE
 from data.rolling import starts_of_runs
@@ -112,11 +114,20 @@ def _table(columns: Columns) -> pd.DataFrame:
 
 
 def write_tables(portfolio: Portfolio, folder: Path) -> None:
-    tables = {"trades": trade_table(portfolio).drop(columns="entry_bar"), "equity": equity_table(portfolio)}
-    for name, table in (*tables.items(), ("fills", fill_table(portfolio))):
-        for column in table.select_dtypes("datetimetz"):  # ten times as quick as `date_format`
-            table[column] = np.datetime_as_string(table[column].to_numpy("datetime64[s]"), timezone="UTC")
-        write_atomically(folder / f"{name}.csv", table.to_csv(index=False).encode())
+    tables = {"trades": trade_table(portfolio).drop(columns="entry_bar"), "fills": fill_table(portfolio)}
+    for name, table in tables.items():
+        write_atomically(folder / f"{name}.csv", _with_text_times(table).to_csv(index=False).encode())
+    # It has a row for each bar and no text to quote, so Arrow can write it, several times as fast.
+    equity, rows = _with_text_times(equity_table(portfolio)), io.BytesIO()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    pyarrow.csv.write_csv(pyarrow.Table.from_pandas(equity, preserve_index=False), rows, options)
+    write_atomically(folder / "equity.csv", equity.head(0).to_csv(index=False).encode() + rows.getvalue())
+
+
+def _with_text_times(table: pd.DataFrame) -> pd.DataFrame:
+    for column in table.select_dtypes("datetimetz"):  # ten times as quick as `date_format`
+        table[column] = np.datetime_as_string(table[column].to_numpy("datetime64[s]"), timezone="UTC")
+    return table
 
 
 def utc(time_ns: Integers) -> pd.DatetimeIndex:

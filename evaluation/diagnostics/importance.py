@@ -61,7 +61,7 @@ def importance(shuffler: "Shuffler | None", workers: Workers) -> dict[str, Any] 
     """`shuffler` is that of the `workers`' result. How many they are changes nothing."""
     if shuffler is None:
         return None
-    inputs, shares = _inputs(shuffler.traded.pool.market.feature_names), 2 * workers.count
+    inputs, shares = _inputs(shuffler.traded.pool.market.feature_names), workers.count
     parts = (dict([*inputs.items()][first::shares]) for first in range(min(shares, len(inputs))))
     tasks = [workers.submit(partial(_lost_usd, part, 0)) for part in parts]
     found = ChainMap(*(task.result() for task in tasks))

@@ -21,19 +21,21 @@ PATHS = 1000
 MOST_OUTSIDE = 0.25  # of the bars, beyond all that the holdout had of a feature
 MOST_PACE = 5  # times as fast as in the holdout may a feature change, or as slowly
 MOST_ACTIVITY = 3  # times as many trades, or as few
+CHUNK = 1024  # bars that stay in the cache
 
 
 def expectation(holdout: Result) -> Expected:
     record = holdout.without_staying_out
     seen = [statement.rules.market.features[statement.rows] for statement in record.statements]
     opened = record.session[trade_table(record)["entry_bar"].to_numpy()]
-    steps = sum(np.abs(np.diff(rows, axis=0)).sum(0, np.float64) for rows in seen) / sum(map(len, seen))
+    parts = [rows[start : start + CHUNK + 1] for rows in seen for start in range(0, len(rows), CHUNK)]
+    steps = sum(np.abs(np.diff(rows, axis=0)).sum(0, np.float64) for rows in parts) / sum(map(len, seen))
     return Expected(
         span=holdout.universe.span(*record.window),
         daily_pnl_usd=record.at_first_cash_usd().round(2).tolist(),
         daily_trades=np.bincount(opened, minlength=record.session[-1] + 1).tolist(),
-        feature_low=np.min([rows.min(0) for rows in seen], 0).tolist(),
-        feature_high=np.max([rows.max(0) for rows in seen], 0).tolist(),
+        feature_low=np.min([rows.min(0) for rows in parts], 0).tolist(),
+        feature_high=np.max([rows.max(0) for rows in parts], 0).tolist(),
         feature_step=np.asarray(steps).tolist(),
     )
 

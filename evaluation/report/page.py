@@ -14,6 +14,7 @@ from algos.settings import dotted
 from data.instruments.contracts import CONTRACTS
 from data.universe import by_market
 from evaluation import plots
+from evaluation.plots.style import frame
 from evaluation.report.assumptions import assumptions
 from evaluation.report.detail import detail
 from evaluation.report.templates import template
@@ -28,6 +29,14 @@ MOST_ROWS = 200  # of trials, and of alarms
 OF_METRICS = (plots.costs, plots.importance, plots.importance_by_window)
 OF_BARS = (plots.equity, plots.drawdown, plots.trades, plots.volatility, plots.positions, plots.time_of_day)
 OF_THOUGHTS = (plots.close_up, plots.actions, plots.return_distribution, plots.calibration)
+
+
+def warm_up() -> None:
+    """What a process's first report would spend on compiling templates and loading Plotly's parts."""
+    environment = template("page.html.jinja").environment
+    for name in environment.list_templates(["jinja"]):
+        environment.get_template(name)
+    frame(100).add_scatter(line={"width": 1}, marker={"size": 1}).add_bar().to_json()
 
 
 def write_report(run: Run) -> Path:

@@ -30,7 +30,7 @@ Metrics = dict[str, Any]
 
 
 def measure(portfolio: Portfolio) -> Metrics:
-    return _measured(portfolio, trade_table(portfolio), np.arange(len(portfolio.profit)))
+    return _measured(portfolio, trade_table(portfolio), slice(None))
 
 
 def measure_by(portfolio: Portfolio, keys: NDArray) -> dict[Any, Metrics]:
@@ -143,13 +143,15 @@ def cost_sensitivity(portfolio: Portfolio) -> Metrics:
     }
 
 
-def _measured(portfolio: Portfolio, trades: pd.DataFrame, rows: Integers) -> Metrics:
+def _measured(portfolio: Portfolio, trades: pd.DataFrame, rows: Integers | slice) -> Metrics:
     profit, contracts = portfolio.profit[rows], int(portfolio.contracts[rows].sum())
     net, costs, fees = int(profit.sum()), int(portfolio.costs[rows].sum()), int(portfolio.fees[rows].sum())
     session = portfolio.session[rows]
     firsts = np.flatnonzero(starts_of_runs(session))
     daily = np.add.reduceat(profit, firsts) / MICRO * portfolio.to_first_cash[session[firsts]]
-    outcomes = trades["net_pnl_usd"].to_numpy()[np.isin(trades["entry_bar"], rows)]
+    is_counted = np.zeros(len(portfolio.profit), np.bool_)
+    is_counted[rows] = True
+    outcomes = trades["net_pnl_usd"].to_numpy()[is_counted[trades["entry_bar"].to_numpy()]]
     return {
         "sessions": len(daily),
         "net_pnl_usd": net / MICRO,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, product
 from typing import NamedTuple, Protocol, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -61,6 +62,9 @@ class Fit(Protocol):
     def moves(self, rules: Rules, window: Window) -> Floats: ...
 
 
+_FITS: WeakKeyDictionary[Pool, dict[tuple[type, Window], Fit | None]] = WeakKeyDictionary()
+
+
 class Ridge(Strategy):
     """One regression serves all the markets of a universe. It is fitted anew for each window."""
 
@@ -74,8 +78,16 @@ class Ridge(Strategy):
     @classmethod
     def against(cls, contest: Contest) -> Self | None:
         pool = contest.portfolio.pool
-        fits = [cls.fitted(pool, rows) for train in contest.trained if (rows := TrainingRows.of(pool, train))]
+        fits = [fit for train in contest.trained if (fit := cls.fit_for(pool, train))]
         return cls(pool.settings, fits) if len(fits) == len(contest.windows) else None
+
+    @classmethod
+    def fit_for(cls, pool: Pool, train: Window) -> Fit | None:
+        """It is kept for as long as `pool` is. None if the window is too short."""
+        if (cls, train) not in (fits := _FITS.setdefault(pool, {})):
+            rows = TrainingRows.of(pool, train)
+            fits[cls, train] = cls.fitted(pool, rows) if rows else None
+        return fits[cls, train]
 
     @staticmethod
     def fitted(pool: Pool, rows: TrainingRows) -> Fit:

@@ -13,7 +13,7 @@ from evaluation.diagnostics.suggestions import suggestions
 from evaluation.result import Result
 from evaluation.stored import Judges
 from evaluation.validation import keep_validation
-from evaluation.workers import threads
+from evaluation.workers import one_thread, threads
 from ops.checkpoints import Checkpoints
 from ops.errors import RunError
 from ops.run_folder import HOLDOUT, REFIT, VALIDATION
@@ -26,6 +26,7 @@ from tune_configs.console.terminal import Terminal
 from tune_configs.run.choice import Choice
 from tune_configs.run.early_stopping import EarlyStopping
 from tune_configs.run.folds import Split
+from tune_configs.run.head_start import HeadStart
 from tune_configs.run.jobs import batch_that_fits, holdout_trainings, job_for
 from tune_configs.run.ranking import Ranking
 from tune_configs.run.request import Request
@@ -70,6 +71,7 @@ class Pipeline:
         self.recorder = Recorder(self.records, self._hparams, terminal, self.timing, stop)
         self.ranking = Ranking(settings, market.sessions_a_year)
         self.without_weights: set[str] = set()
+        self.head_start: HeadStart | None = None
         self.holdout: Result | None = None  # if this process has judged it
         self.handed_out: set[str] = set()
         for record in self.records.values():  # its cause may be mended, but a chosen winner stays chosen
@@ -83,7 +85,7 @@ class Pipeline:
         )
         ending |= self.folder.judged()
         try:
-            with self.stop.on_write_errors():
+            with self.stop.on_write_errors(), one_thread():
                 ending |= self._train_and_hand_over()
         except RunError as error:
             ending |= {"status": "failed", "stop_reason": str(error)}
@@ -122,7 +124,8 @@ class Pipeline:
         judges: Judges = threads
         if self.is_on_cluster:
             judges = partial(on_nodes, self.market_ref, self.code, self.machines.slots)
-        results, self.holdout = hand_over(self.folder, self.market, self.settings, self.split, judges)
+        pool = self.head_start.pool() if self.head_start else None
+        results, self.holdout = hand_over(self.folder, self.market, self.settings, self.split, judges, pool)
         if holdout := results.get(HOLDOUT):
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
         if not self.after_search and (choice := Choice.of(self.ranking, self._trials())):
@@ -162,6 +165,10 @@ class Pipeline:
             for trial in choice.scored:
                 log_choice(trial.folder, trial.epoch, choice.standing(trial))
             yield from self._later_specs(self.holdouts, choice.title, choice.params)
+            if self.holdouts and not self.folder.judged():  # only a free slot asks for more
+                self.head_start = HeadStart(
+                    self.market, changed(self.settings, choice.params).env, self.split.holdout_folds
+                )
             if REFIT in self.after_search:
                 yield from _until_ended([self.records[name] for name in self.holdouts])
                 epochs = choice.winner.best_epoch if self.settings.train.keep == "best" else None
