@@ -41,7 +41,7 @@ def features(bars: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
     is_roll = bars["symbol"] != bars["symbol"].shift()
     change = bars["close"].diff().mask(is_roll, bars["close"] - bars["open"])
     price, volatility = change.cumsum(), change.ewm(span=276).std()
-    columns = {"minute": bars.index.hour * 60 + bars.index.minute, "weekday": bars.index.weekday}
+    columns = {"minute": bars.index.hour * 60 + bars.index.minute, "weekday": bars.index.day_of_week}
     for bars_back in LOOKBACKS:
         window = price.rolling(bars_back + 1)
         columns |= {

@@ -51,7 +51,7 @@ def backtests(repeats: int) -> Iterator[Figure]:
 
         def theirs(runs: int) -> dict[str, Any]:
             script, bars = Path(__file__).with_name("vectorbt_backtest.py"), folder / "bars" / "SAA.csv"
-            command = [VECTORBT_PYTHON, script, bars, str(result.windows[0].start), str(runs)]
+            command = [*map(str, (VECTORBT_PYTHON, script, bars, result.windows[0].start, runs))]
             return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
         def command(*more: str) -> None:

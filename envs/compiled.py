@@ -136,8 +136,12 @@ def follow(
         if decided[i] and not (len(side) and side[i] * account.stopped > 0):
             wanted = orders[i, most + ledger.asked_for(account.position, terms) if most else 0]
             order = ledger.in_contracts(wanted, account.position, bar.size, terms)
+        is_recorded = not len(ends) or ends[row - 1] == i + 1
+        is_flat = account.position == 0 and order * bar.may_hold == 0
+        if is_flat and bar.same_session and not (is_recorded or terms.exits or terms.ends):
+            continue  # nothing would change
         account, fills, _ = ledger.advance(account, order, bar, terms)
-        if not len(ends) or ends[row - 1] == i + 1:
+        if is_recorded:
             for field in range(fields):
                 record[row, field] = account[field]
             for field in range(len(fills)):

@@ -153,7 +153,13 @@ class Result:
         if self.part_of:
             return {name: self._own_part(whole) for name, whole in self.part_of.baselines.items()}
         rivals = rivals_in(self.contest, self.strategy.feature if isinstance(self.strategy, Rule) else None)
-        return {rival.name: trade(rival, self.portfolio.pool, self.windows) for rival in rivals}
+        pool, known = self.portfolio.pool, self.traded_rivals
+        return {rival.name: known.get(rival.name) or trade(rival, pool, self.windows) for rival in rivals}
+
+    @cached_property
+    def traded_rivals(self) -> dict[str, Portfolio]:
+        """Those of the `baselines` that were traded ahead of it."""
+        return {}
 
     @cached_property
     def best_possible(self) -> Portfolio | None:

@@ -16,7 +16,7 @@ MOST_THREADS = 8  # more would only wait for the interpreter's lock
 class Workers(NamedTuple):
     """`submit` takes a function of the result. It must pickle, and so must what it returns."""
 
-    count: int
+    slots: int  # that work at a time
     submit: Callable[[Callable[[Any], Any]], Future]
 
 

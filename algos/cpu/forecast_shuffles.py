@@ -57,7 +57,8 @@ class Head(NamedTuple):
     def of(cls, reader: Reader, network: ForecastNetwork) -> "Head":
         head = reader.head
         assert head is not None
-        first, second = (torch.column_stack((layer.weight, layer.bias)) for layer in head.layers[::2])
+        weights = dict(head.layers.named_parameters())
+        first, second = (torch.column_stack((weights[f"{n}.weight"], weights[f"{n}.bias"])) for n in (0, 2))
         tensors = (
             *(reader.scaler.mean, reader.scaler.gain, first, head.share * second, head.by_slot),
             *(head.log_histogram.log_softmax(0), head.tilts, network.support**2 / reader.usual_variance),

@@ -61,7 +61,7 @@ def importance(shuffler: "Shuffler | None", workers: Workers) -> dict[str, Any] 
     """`shuffler` is that of the `workers`' result. How many they are changes nothing."""
     if shuffler is None:
         return None
-    inputs, shares = _inputs(shuffler.traded.pool.market.feature_names), workers.count
+    inputs, shares = _inputs(shuffler.traded.pool.market.feature_names), workers.slots
     parts = (dict([*inputs.items()][first::shares]) for first in range(min(shares, len(inputs))))
     tasks = [workers.submit(partial(_lost_usd, part, 0)) for part in parts]
     found = ChainMap(*(task.result() for task in tasks))
@@ -123,7 +123,7 @@ class Shuffler:
 
     def lost_usd(self, inputs: dict[Input, list[int]], draw: int = 0) -> dict[Input, NDArray[np.float64]]:
         """In each session, with this draw's shuffle of each input's columns."""
-        (same_time, any_time), lost = self._sources(draw), {}
+        (same_time, any_time), lost = self._sources(draw), dict[Input, NDArray[np.float64]]()
         others, clock = [key for key in inputs if key != CLOCK], [key for key in inputs if key == CLOCK]
         for keys, sources in ((others, same_time), (clock, any_time)):
             if keys:

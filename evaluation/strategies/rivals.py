@@ -25,6 +25,7 @@ from evaluation.strategies.rules import Rule
 from evaluation.wording import capitalised
 
 RIVALS: list[type[Strategy]] = [Flat, BuyAndHold, Holding, Random, Momentum, Reversion, Ridge]
+FIXED = [rival for rival in RIVALS if rival is not Random]
 WITH_A_YEAR = ("trend_12_months", "trend_carry", "library")
 YOURS = "your_"  # before the name of a user's rule, if one of ours has it too
 
@@ -44,9 +45,12 @@ class RivalRule(Rule):
         return self._columns[market] if self._columns else super().column(market)
 
 
-def rivals_in(contest: Contest, but: str | None = None) -> Iterator[Strategy]:
-    """Those that have something to go on. `but` is the feature of a rule, which is not its own rival."""
-    yield from filter(None, (rival.against(contest) for rival in RIVALS))
+def rivals_in(contest: Contest, but: str | None = None, fixed_only: bool = False) -> Iterator[Strategy]:
+    """Those that have something to go on. `but` is the feature of a rule, which is not its own rival.
+
+    The fixed ones trade alike whatever they are set against.
+    """
+    yield from filter(None, (rival.against(contest) for rival in (FIXED if fixed_only else RIVALS)))
     settings, universe = contest.portfolio.settings, contest.portfolio.pool.market
     usual = ["noise_area"] if universe.bar_ns < DAY_NS else []
     usual += WITH_A_YEAR if any(map(has_over_a_year, universe.markets)) else ()

@@ -124,8 +124,8 @@ class Pipeline:
         judges: Judges = threads
         if self.is_on_cluster:
             judges = partial(on_nodes, self.market_ref, self.code, self.machines.slots)
-        pool = self.head_start.pool() if self.head_start else None
-        results, self.holdout = hand_over(self.folder, self.market, self.settings, self.split, judges, pool)
+        ready = self.head_start.result() if self.head_start else None
+        results, self.holdout = hand_over(self.folder, self.market, self.settings, self.split, judges, ready)
         if holdout := results.get(HOLDOUT):
             log_result(self.folder.trial_folder(HOLDOUT), holdout)
         if not self.after_search and (choice := Choice.of(self.ranking, self._trials())):
@@ -167,7 +167,7 @@ class Pipeline:
             yield from self._later_specs(self.holdouts, choice.title, choice.params)
             if self.holdouts and not self.folder.judged():  # only a free slot asks for more
                 self.head_start = HeadStart(
-                    self.market, changed(self.settings, choice.params).env, self.split.holdout_folds
+                    self.market, changed(self.settings, choice.params).env, self.split
                 )
             if REFIT in self.after_search:
                 yield from _until_ended([self.records[name] for name in self.holdouts])

@@ -8,9 +8,8 @@ import torch
 
 from algos.policy import FULL_SIZE, Expected, Policy
 from data.universe import Universe
-from envs.pool import Pool
 from envs.sizing import Floats
-from evaluation.holdout import judge_holdout, trade_holdout
+from evaluation.holdout import Groundwork, judge_holdout, trade_holdout
 from evaluation.paper.expectation import expectation
 from evaluation.result import Result
 from evaluation.statistics.skill import size_after
@@ -34,7 +33,7 @@ def hand_over(
     settings: RunSettings,
     split: Split,
     judges: Judges,
-    pool: Pool | None,
+    ready: Groundwork | None,
 ) -> tuple[dict[str, Any], Result | None]:
     """Once all training has ended. Returns the summary's `policy`, `refit` and, if it is new, `holdout`.
 
@@ -62,7 +61,7 @@ def hand_over(
     if windows[0].id != HOLDOUT and not is_judged:
         policy.save(folder.trial_folder(HOLDOUT) / weights)
     validated = choice.ranking.evidence_usd(trials) if settings.holdout.stay_out else None
-    result, evidence = trade_holdout(market, policy, split.holdout_windows, validated, pool)
+    result, evidence = trade_holdout(market, policy, split.holdout_windows, validated, ready)
     expected = expectation(result).model_copy(update={"tries": result.tries.total})
     if not is_judged:
         policy.fold(-1).sized([result.strategy.size]).expecting(expected).save(folder.policy_file)
