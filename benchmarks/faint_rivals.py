@@ -34,15 +34,6 @@ def _squared_error(
     return (standard_return - forecast / scale).square() / (2 * variance), divergence, logits
 
 
-def _learnable(
-    self: ForecastLoss, forecast: Tensor, scale: Tensor, standard_return: Tensor
-) -> tuple[Tensor, ...]:
-    """The priority is the part of the loss that the forecast expects to remove, over its usual size."""
-    loss, _, logits = _C51(self, forecast, scale, standard_return)
-    expected_gain = (forecast.detach() / scale / self.network.typical[..., 0]).square()
-    return loss, 0.3 + expected_gain.clamp(max=16), logits
-
-
 def _all_lasting(sample: Sample, signals: Tensor, once: object) -> Lasting:
     """Every horizon's forecast is that of one step."""
     same = torch.eye(len(sample.mean), dtype=torch.float64).expand(len(HORIZONS), -1, -1)
@@ -54,7 +45,6 @@ PARTS = {
     "nothing": Part(),
     "c51": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _squared_error)),
     "priorities": Part(("learner.priority_alpha=0",)),
-    "divergence": Part(patched=partial(patch.object, ForecastLoss, "move_loss", _learnable)),
     "network": Part(("network.forecaster=none",)),
     "window": Part(("network.forecaster=mlp",)),
     "spread": Part(("network.spread_hidden=0",)),

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from benchmarks import VECTORBT_PYTHON
 from benchmarks.correlated_markets import write_markets
@@ -44,6 +45,8 @@ def backtests(repeats: int) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as scratch:
         folder, time_ns = Path(scratch), weekday_times("2020-01-06", SESSIONS, np.arange(0, 1380, 5))
         flags = write_markets({CONTRACT: faint.noise(time_ns, 5 * MINUTE_NS, 0.25, 12, 0)}, folder)
+        terms = folder / "contracts.csv"
+        pd.read_csv(terms).assign(rolls_per_year=0).to_csv(terms, index=False)  # vectorbt knows of no rolls
         (rule_file := folder / "crossover.py").write_text(RULE)
         source = request_of([*flags, "--symbol=SAA"]).source
         rule, universe = rule_on(rule_file, source, EnvSettings(initial_cash_usd=CASH_USD))

@@ -41,7 +41,7 @@ from evaluation.strategies.baselines import BestPossible
 from evaluation.strategies.rivals import rivals_in
 from evaluation.strategies.rules import Rule
 from evaluation.tries import Tries
-from evaluation.wording import capitalised, rule_notices
+from evaluation.wording import as_traded, capitalised, rule_notices
 from evaluation.workers import threads
 from ops.errors import RunError
 
@@ -141,9 +141,7 @@ class Result:
     @property
     def text(self) -> str:
         markets = self.universe.markets if self.part_of is None else [self.statement.rules.market]
-        title = self.universe.symbol if self.part_of is None else markets[0].symbol
-        if traded := [market.contract.root for market in markets if market.contract.root != market.symbol]:
-            title += f" traded as {listed(traded)}"
+        title = as_traded(self.universe.symbol if self.part_of is None else markets[0].symbol, markets)
         return "\n".join(
             result_lines(self.summary, f"{title} (SIMULATED)" if self.universe.simulated else title)
         )
@@ -300,15 +298,12 @@ class Result:
             "beaten_by": beaten_by(summary),
         }
 
-    def seeds(self) -> list[dict[str, Any]]:
-        """The metrics of each member of an ensemble, trading alone."""
-        return [*map(self.seed_metrics, range(len(self.seed_strategies)))]
-
     @cached_property
     def seed_strategies(self) -> Sequence[Strategy]:
         return self.strategy.seeds()
 
     def seed_metrics(self, index: int) -> dict[str, Any]:
+        """Of one member of an ensemble, trading alone."""
         return metrics.measure(trade(self.seed_strategies[index], self.portfolio.pool, self.windows))
 
     def _notices(self, overall: dict[str, Any]) -> Iterator[str]:

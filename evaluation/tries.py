@@ -94,7 +94,8 @@ def _results_on(run: RunFolder, dates: Span) -> Iterator[tuple[str, float | None
         yield from ((trial.id, trial.score) for trial in run.trials() if trial.best)
     if plan["holdout"] and overlaps(dates, [(plan["holdout"]["start"], plan["holdout"]["end"])]):
         result = _holdout_result(run)
-        if result is not None or any(record.epoch for record in run.holdouts()):
+        is_chosen = any(trial.ended and trial.best for trial in run.trials())  # a lone one's starts beside it
+        if result is not None or (is_chosen and any(record.epoch for record in run.holdouts())):
             yield HOLDOUT, result
 
 

@@ -5,6 +5,7 @@ from datetime import date
 from itertools import accumulate
 from typing import Any
 
+from data.market import Market
 from data.report import counted, listed
 from evaluation.tries import Tries
 
@@ -214,3 +215,11 @@ def search_line(search: dict[str, Any]) -> str:
         f"Trials tried: {search['trials']:,}. Deflated Sharpe ratio of the best: {deflated} (0.95 or more is "
         f"significant). Probability of overfitting: {overfitting}."
     )
+
+
+def as_traded(name: str, markets: Sequence[Market]) -> str:
+    """The `name` of some markets, with those that are traded in another size."""
+    sizes = {own.symbol: own.contract.root for own in markets if own.contract.root != own.symbol}
+    if not sizes or len(sizes) == len(markets):
+        return f"{name} traded as {listed(sizes.values())}" if sizes else name
+    return f"{name}, with {listed(f'{symbol} as {size}' for symbol, size in sizes.items())}"

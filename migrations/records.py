@@ -136,6 +136,7 @@ def _paper_accounts(stored: Record) -> Record:
             "accounts", {symbol: own["account"] for symbol, own in stored["traders"].items()}
         ),
         "waiting": {symbol: [] for symbol in stored["traders"]},
+        "since_entry": {},  # which is not known until a position is opened again
         "risk": [first_dates, dates, sums],
         "days": [[*map(int, day)] for day in zip(dates, profits, halts, strict=True)],
     }

@@ -62,7 +62,7 @@ def best(run: Location, found: list[Saved]) -> Saved:
             weights.trial == winner,
             is_candidate(weights.trial),
             weights.trial == HOLDOUT,
-            weights.score or 0,
+            kept.index(weights) if weights.trial.startswith(WINDOW) else weights.score or 0,  # the latest
         ),
     )
 

@@ -4,6 +4,7 @@ This is permutation importance (Breiman 2001), with whole blocks of sessions shu
 """
 
 import math
+import threading
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from algos.scoring import Answers
+from algos.scoring import Answers, Ensemble
 from data.features.sets import group_of
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
@@ -33,6 +34,7 @@ WORK = 100_000  # `microseconds` for one input, beyond which only some blocks ar
 CHUNK = 8192
 CLOCK = "groups", "clock"
 APART_US = 7 * DAY_NS // 1000  # longer than any session
+_BUILDING = threading.Lock()  # a new network seeds torch's one generator
 
 Input = tuple[str, str]  # "features" or "groups", and its name
 
@@ -93,7 +95,7 @@ class Shuffler:
         rules, dates = traded.pool, traded.dates
         self.traded, self.dates, self.length = traded, dates, length
         self.markets = markets = list(_decisions(strategy, windows, traded))
-        self.ensembles = [ensemble.quick() for ensemble in strategy.ensembles]
+        self._strategy, self._own = strategy, threading.local()
         starts, blocks = [rules.market.session[window.start] for window in windows[1:]], len(dates) // length
         self.window = np.searchsorted(starts, dates, "right")  # [sessions]
         self.block = np.minimum(np.arange(len(dates)) // length, blocks - 1)  # [sessions]
@@ -120,6 +122,14 @@ class Shuffler:
         self.forecasts = np.zeros(len(self.closes), np.float32)
         (self.answers[asked],), (self.forecasts[asked],) = self._answers_if(asked, self.closes, [[]])
         self.made_usd = self._profit_usd(self.answers, self.forecasts)
+
+    @property
+    def ensembles(self) -> list[Ensemble]:
+        """Each thread has its own, since a user's network may keep what it has just computed."""
+        if not hasattr(self._own, "ensembles"):
+            with _BUILDING:
+                self._own.ensembles = [ensemble.quick() for ensemble in self._strategy.ensembles]
+        return self._own.ensembles
 
     def lost_usd(self, inputs: dict[Input, list[int]], draw: int = 0) -> dict[Input, NDArray[np.float64]]:
         """In each session, with this draw's shuffle of each input's columns."""

@@ -146,7 +146,7 @@ class Accounts:
             trader.load_state(state["traders"][symbol])
             self._queues[symbol].load_state(state["waiting"][symbol])
         self.by_market = {symbol: Account(*account) for symbol, account in state["accounts"].items()}
-        self._since_entry = dict(state.get("since_entry", {}))
+        self._since_entry = dict(state["since_entry"])
         self._first_dates, self.deposits = state["first_dates"], dict(state["deposits"])
         if self._allocation:
             self._allocation.load_state(state["allocation"])

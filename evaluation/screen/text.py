@@ -39,6 +39,8 @@ def headline(found: Screen) -> str:
         count = sum(idea.q_value <= MOST_Q for idea in found.ideas)
         return f"{count or 'None'} of {len(found.ideas):,} built-in features and rules foretold the moves"
     count = len(_named(own, "worth a run"))
+    if len(own) == 1:
+        return f"Your idea is {'' if count else 'not '}worth a run"
     return f"{count or 'None'} of your {counted(len(own), 'idea')} {'are' if count > 1 else 'is'} worth a run"
 
 

@@ -25,7 +25,7 @@ from evaluation.strategies.rules import Rule
 from evaluation.wording import capitalised
 
 RIVALS: list[type[Strategy]] = [Flat, BuyAndHold, Holding, Random, Momentum, Reversion, Ridge]
-FIXED = [rival for rival in RIVALS if rival is not Random]
+FIXED: list[type[Strategy]] = [Flat, BuyAndHold, Holding, Momentum, Reversion, Ridge]
 WITH_A_YEAR = ("trend_12_months", "trend_carry", "library")
 YOURS = "your_"  # before the name of a user's rule, if one of ours has it too
 

@@ -5,14 +5,17 @@ import pandas as pd
 import pytest
 
 from algos.policy import Policy
+from benchmarks.correlated_markets import universe_from
 from data.source import Source
-from evaluation.holdout import judge_holdout
+from evaluation.holdout import groundwork, judge_holdout, trade_holdout
 from evaluation.runs import Run
 from evaluation.tries import runs_that_used
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 from tests.evaluation.conftest import FOLDS, HOLDOUT_FOLDS, WINDOWS
 from tests.evaluation.made import FREE, make_run, result_of
+from tests.evaluation.test_portfolio import CUT, policy_of
+from tests.markets import on_dates, staggered
 from tests.training import market
 
 
@@ -43,6 +46,21 @@ def test_the_summary_the_csv_files_and_the_stored_positions_agree(finished_run):
     assert equity["net_worth_usd"].iloc[-1] == pytest.approx(100_000 + holdout["net_pnl_usd"])
     assert equity["drawdown_usd"].max() == holdout["max_drawdown_usd"]
     np.testing.assert_array_equal(Run(finished_run.path).holdout.statement.position, equity["position"])
+
+
+@pytest.mark.parametrize("markets", ["one", "several"])
+def test_rivals_that_were_traded_ahead_of_the_agent_change_no_figure(markets, finished_run):
+    if markets == "one":
+        universe, policy, windows = Run(finished_run.path).universe, holdout_policy(finished_run), WINDOWS
+        trained = [fold.train for fold in HOLDOUT_FOLDS]
+    else:
+        policy = policy_of(universe := universe_from(staggered()))
+        windows, trained = [on_dates(universe, CUT + 20)], [on_dates(universe, 1, CUT)]
+    ready = groundwork(universe, policy.info.settings.env, windows, trained)
+    ahead, plain = (trade_holdout(universe, policy, windows, None, given)[0] for given in (ready, None))
+    assert {*plain.baselines} - {*ready.rivals} == {"random"}
+    assert ahead.baselines["ridge"] is ready.rivals["ridge"]
+    assert ahead.summary == plain.summary
 
 
 def test_a_holdout_that_overlaps_its_own_training_is_refused(run_copy, run_market):

@@ -1,6 +1,7 @@
 """What inputs are worth, and the warnings that follow from it."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 
@@ -155,6 +156,14 @@ def test_the_number_of_workers_changes_nothing(cores, monkeypatch):
     expected = result.importance
     monkeypatch.setattr("evaluation.workers.usable_cores", lambda: cores)
     assert json.dumps(replace(result).importance) == json.dumps(expected)
+
+
+def test_no_two_threads_share_a_network():
+    shuffler = shuffler_of(result_on(planted(0), forecast_job, 0))
+    with ThreadPoolExecutor(1) as other:
+        theirs = other.submit(lambda: shuffler.ensembles).result()
+    assert shuffler.ensembles is shuffler.ensembles
+    assert theirs[0]._reader.head is not shuffler.ensembles[0]._reader.head
 
 
 def test_a_long_holdout_is_sampled_and_scaled_up(monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from envs.rules import Window, observed
 from envs.settings import EnvSettings
 from evaluation.changes import env_settings, with_changes
 from evaluation.replay import backtest_rule, replay
+from evaluation.wording import as_traded
 from ops.errors import RunError
 from tests.data.system_folders import TERMS, multiple_prices, write_folder, write_prices, write_terms
 from tests.evaluation.made import restless_policy
@@ -224,3 +226,12 @@ def test_paper_chooses_as_a_backtest_from_its_date_and_keeps_that_as_its_files_g
     assert [*json.loads((tmp_path / "out/account.json").read_text())["markets"]] == ["BUND_MINI", "CRUDE_W"]
     later = backtest_rule("trend_carry", curves, iso(times[-3]), **env)
     assert roots(later.universe) == ["BUND_MINI", "CRUDE_W_MICRO"]
+
+
+def test_a_title_says_which_markets_are_traded_in_another_size():
+    es, nq = (
+        SimpleNamespace(symbol=symbol, contract=CONTRACTS[root])
+        for symbol, root in (("ES", "MES"), ("NQ", "NQ"))
+    )
+    titles = as_traded("NQ", [nq]), as_traded("ES", [es]), as_traded("2 markets", [es, nq])
+    assert titles == ("NQ", "ES traded as MES", "2 markets, with ES as MES")

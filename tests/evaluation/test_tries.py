@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -43,6 +44,15 @@ def test_another_seed_is_a_try_and_so_is_each_trial_that_was_validated_on_the_da
     folds = [{"validation": list(run_copy.read_plan()["holdout"].values())}]
     beside("search", plan_changes={"folds": folds, "holdout": None})
     assert tries(run_copy) == 2 + 4
+
+
+def test_a_holdout_that_began_beside_its_trials_is_no_try_until_one_has_ended(run_copy, beside):
+    (stopped := beside("stopped", seed=1)).summary_file.unlink()
+    replace(stopped.trials()[0], folder=stopped.trial_folder("holdout"), id="holdout").save()
+    assert tries(run_copy) == 2
+    for trial in stopped.trials():
+        replace(trial, status="interrupted").save()
+    assert tries(run_copy) == 1
 
 
 def test_a_verdict_is_a_try_after_its_trainings_were_deleted(run_copy, beside):

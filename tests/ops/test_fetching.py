@@ -96,11 +96,13 @@ def test_asking_for_both_the_best_and_the_latest_is_refused(ops, tmp_path, capfd
     assert "not allowed with" in capfd.readouterr().err
 
 
-def test_the_holdouts_best_is_the_file_of_all_its_windows(ops, tmp_path):
+def test_the_holdouts_best_is_its_latest_window_until_there_is_a_file_of_all(ops, tmp_path):
     folder = start_run(tmp_path / "apart")
     for number in (1, 2):
-        add_trial(folder, f"holdout_{number}", score=number)
+        add_trial(folder, f"holdout_{number}", score=-number)
+    fetched = ops("checkpoints", folder.path, "--trial", "holdout", "--best", "--to", tmp_path / "early")
+    assert Path(fetched.out.strip()).name == "holdout_2_dqn_best.safetensors"
     (folder.path / "holdout" / "dqn_best.safetensors").write_bytes(policy_bytes(7))
-    for trial, value in (("holdout", 7), ("holdout_1", 1)):
+    for trial, value in (("holdout", 7), ("holdout_1", -1)):
         fetched = ops("checkpoints", folder.path, "--trial", trial, "--best", "--to", tmp_path / "here")
         assert Path(fetched.out.strip()).read_bytes() == policy_bytes(value)

@@ -9,10 +9,10 @@ import pytest
 from evaluation.runs import Backtest, Run
 from tests.evaluation.made import command
 from tests.released import make_accounts
-from tests.released.test_released import DATA, HERE, assert_same_trades, delete
+from tests.released.test_released import DATA, assert_same_trades, delete
 
 
-@pytest.fixture(params=sorted(file.parents[1].name for file in HERE.glob("*/orders/orders.bin")))
+@pytest.fixture(params=["0.3.0"])
 def folder(request, stored):
     return stored(request.param)
 

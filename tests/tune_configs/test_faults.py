@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -18,6 +19,7 @@ import safetensors.numpy
 from algos.devices import Gpus
 from algos.policy import Policy
 from ops.checkpoints import TENSORS, Checkpoints, read_checkpoint, write_checkpoint
+from ops.errors import RunError
 from ops.heartbeat import Heartbeat
 from ops.run_folder import RunFolder
 from tests.tune_configs.runs import (
@@ -328,6 +330,25 @@ def test_a_trial_that_diverges_ends_with_its_reason_and_its_last_good_weights(ba
         weights = Policy.load(diverged.folder / f"{name}.safetensors").weights.values()
         assert all(tensor.abs().max() < 1e6 for tensor in weights)
     assert after.status == "complete"
+
+
+def test_a_lone_trial_that_fails_ends_the_windows_beside_it_and_a_resume_mends_both(
+    bars, tmp_path, monkeypatch
+):
+    class Failing(Trial):
+        def _train_epoch(self):
+            if self.spec.id == "000":
+                raise RunError("no luck")
+            time.sleep(0.2)
+            return super()._train_epoch()
+
+    flags = tiny(bars, tmp_path, "--bar=5m", *sets(train__epochs=40, resources__max_concurrent_trials=2))
+    with monkeypatch.context() as patch:
+        patch.setattr("tune_configs.search.tuner.Trial", Failing)
+        run = run_here("train", flags)
+    assert run.status == 1 and "No trial gave a result" in run.output
+    assert [window.status for window in run.folder.holdouts()] == ["interrupted"] * 2
+    assert run_here("train", resume(run.folder)).succeeded().summary["holdout"]["verdict"]
 
 
 def test_a_hundred_trials_keep_memory_flat_and_only_the_best_weights(bars, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from tune_configs.cluster import nodes as cluster
 from tune_configs.cluster.machines import Machines, find_machines, start_ray_here
 from tune_configs.console.stopping import Stop
 from tune_configs.run.folds import split
-from tune_configs.run.jobs import fitted
+from tune_configs.run.jobs import fitted, with_room
 from tune_configs.run.retraining import _device
 from tune_configs.settings.dotted import build
 
@@ -40,6 +40,7 @@ def test_trials_take_a_whole_gpu_or_a_share_of_one(laid_on, sharing):
 def test_only_a_lone_gpu_trains_the_holdouts_windows_in_one_batch(laid_on):
     assert not laid_on([{"CPU": 8, "GPU": 1}]).trains_apart
     assert laid_on([{"CPU": 8, "GPU": 1}] * 2, search__trials=1).trains_apart
+    assert not laid_on([{"CPU": 8, "GPU": 1}], resources__trials_per_gpu=4).trains_apart
     assert laid_on([{"CPU": 1}]).trains_apart
 
 
@@ -159,3 +160,15 @@ def test_the_memory_plan_counts_the_trials_that_share_a_gpu_the_holdouts_seeds_a
     for more in ({"sharing": 5}, {"holdout.seeds": 64}, widest):
         with pytest.raises(RunError, match=r"A trial needs .* Lower "):
             batch_size(small, **more)
+
+
+def test_fewer_windows_train_at_a_time_where_the_memory_holds_no_more():
+    settings = build({"search.trials": 1})
+    windows = split(market(160), settings.folds, settings.holdout)
+
+    def slots(megabytes):
+        machines = Machines(Device("cpu", megabytes * 10**6), {"CPU": 1}, 1, 8, 8)
+        return with_room(settings, windows, market(160), machines).slots
+
+    found = [slots(round(100 * 1.2**step)) for step in range(30)]
+    assert found == sorted(found) and {*found} == {1, 2, 3, 8}  # with the trial, four run at most

@@ -32,7 +32,7 @@ class Machines:
     @property
     def trains_apart(self) -> bool:
         """Whether each of the holdout's windows is a training of its own. A lone GPU is quicker with all."""
-        return self.slots > 1 or "GPU" not in self.bundle
+        return "GPU" not in self.bundle or self.slots * self.processes > self.room_on_device
 
     def sharing(self, trainings: int) -> int:
         """The most processes that share a device while this many trainings are to be done."""

@@ -20,7 +20,7 @@ from tune_configs.cluster.machines import find_machines, map_files, ray_left_as_
 from tune_configs.console.stopping import Stop
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import split
-from tune_configs.run.jobs import fitted, require_working_code
+from tune_configs.run.jobs import fitted, require_working_code, with_room
 from tune_configs.run.pipeline import Pipeline
 from tune_configs.run.plan import introduce, plan_of, prepared
 from tune_configs.run.request import Request
@@ -80,7 +80,7 @@ def _run(request: Request, terminal: Terminal, stop: Stop, supervisor: Superviso
     require_working_code(settings, windows, market, request.code)
     idle = idle_dimensions(settings, market)
     settings = without_dimensions(settings, idle)
-    machines = find_machines(settings, request.address)
+    machines = with_room(settings, windows, market, find_machines(settings, request.address))
     settings = fitted(settings, windows, market, machines)
     with folder.claimed():
         if plan is None:

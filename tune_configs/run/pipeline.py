@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import ray
@@ -28,7 +29,7 @@ from tune_configs.run.early_stopping import EarlyStopping
 from tune_configs.run.folds import Split
 from tune_configs.run.head_start import HeadStart
 from tune_configs.run.jobs import batch_that_fits, holdout_trainings, job_for
-from tune_configs.run.ranking import Ranking
+from tune_configs.run.ranking import Ranking, can_win
 from tune_configs.run.request import Request
 from tune_configs.run.summary import summarise
 from tune_configs.run.winner import drop_weights, hand_over
@@ -116,13 +117,13 @@ class Pipeline:
             RoomWatch(self.machines.bundle, self.machines.processes, self.stop),
         ]
         early = EarlyStopping(self.settings.search, self.records, self.market.sessions_a_year)
-        run_trials(self._specs(), self.machines, callbacks, self.stop, early.reason)
+        run_trials(self._specs(), self.machines, callbacks, self.stop, early.reason, self._why_give_up)
         for trial in self.ranking.outclassed(self._trials(), self.settings.search.keep_weights):
             drop_weights(trial)
         if self.stop.at_once or (self.stop.reason and not self._all_trained()):
             return {}
         judges: Judges = threads
-        if self.is_on_cluster:
+        if self.is_on_cluster and ray.cluster_resources().get("CPU"):  # its workers may have gone by now
             judges = partial(on_nodes, self.market_ref, self.code, self.machines.slots)
         ready = self.head_start.result() if self.head_start else None
         results, self.holdout = hand_over(self.folder, self.market, self.settings, self.split, judges, ready)
@@ -148,6 +149,12 @@ class Pipeline:
 
     def _trials(self) -> list[TrialRecord]:
         return [record for record in self.records.values() if is_candidate(record.id)]
+
+    def _why_give_up(self) -> str | None:
+        """A lone trial's holdout has begun beside it."""
+        trials = self._trials()
+        is_lost = self.settings.search.trials == 1 and trials[0].ended and not can_win(trials)
+        return f"trial {trials[0].id} gave no result" if is_lost else None
 
     def _all_trained(self) -> bool:
         ended = sum(record.ended for record in self.records.values())
@@ -181,7 +188,7 @@ class Pipeline:
         records = [self.records.get(name) or self._new_record(name, params) for name in ids]
         if waiting := [record for record in records if not record.ended and record.id not in self.handed_out]:
             self.terminal.say(f"Training {title} for the {REFIT if REFIT in ids else HOLDOUT}.")
-        for record in waiting:
+        for record in takewhile(lambda _: not self._why_give_up(), waiting):
             self.handed_out.add(record.id)
             yield from self._spec(record, epochs)
 

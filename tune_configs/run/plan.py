@@ -17,6 +17,7 @@ from evaluation.diagnostics.behaviour import cost_warning
 from evaluation.statistics.metrics import dates_of
 from evaluation.statistics.verdict import outlook
 from evaluation.tries import tries_beside
+from evaluation.wording import as_traded
 from tune_configs.cluster.machines import Machines
 from tune_configs.console.terminal import Terminal
 from tune_configs.run.folds import Split
@@ -80,8 +81,7 @@ def introduce(
     machines: Machines,
 ) -> None:
     about, markets = market.description, market.markets
-    traded = [own.contract.root for own in markets if own.contract.root != own.symbol]
-    name = f"{market.symbol} traded as {listed(traded)}" if traded else market.symbol
+    name = as_traded(market.symbol, markets)
     rolls = counted(sum(len(own.description["rolls"]) for own in markets), "roll")
     terminal.say(
         f"{'SIMULATED market' if market.simulated else 'Data'}: {name}, {about['bars']:,} bars from "

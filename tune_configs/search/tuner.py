@@ -34,9 +34,9 @@ WhyStop = Callable[[str, AgentSettings, int, dict[str, Any]], str | None]
 class _Scheduler(FIFOScheduler):
     """Tune asks the scheduler before it tells the callbacks, so the reason is left in the report."""
 
-    def __init__(self, why_stop: WhyStop, stop: Stop) -> None:
+    def __init__(self, why_stop: WhyStop, why_interrupt: Callable[[], str | None]) -> None:
         super().__init__()
-        self.why_stop, self.stop = why_stop, stop
+        self.why_stop, self.why_interrupt = why_stop, why_interrupt
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         spec, report = trial.config["spec"], result["report"].content
@@ -44,8 +44,8 @@ class _Scheduler(FIFOScheduler):
         if best and (reason := self.why_stop(spec.id, spec.job.settings, report["epoch"], best)):
             report["stop_reason"] = reason
             trial.temporary_state.ray_actor.end.remote()
-        elif self.stop.reason:
-            trial.temporary_state.ray_actor.end.remote(self.stop.reason)
+        elif reason := self.why_interrupt():
+            trial.temporary_state.ray_actor.end.remote(reason)
         return TrialScheduler.CONTINUE  # Tune's own stop would not wait for the trial's last files
 
 
@@ -111,8 +111,12 @@ def run_trials(
     callbacks: Sequence[Any],
     stop: Stop,
     why_stop: WhyStop,
+    why_give_up: Callable[[], str | None],
 ) -> None:
-    """`specs` gives None while its next spec must wait for those that are running."""
+    """`specs` gives None while its next spec must wait for those that are running.
+
+    Once there is a reason to give up, those are interrupted.
+    """
     os.environ.update(TUNE_ENVIRONMENT)
     for name in ("ray.tune", "ray.air"):  # the recorder tells of every failure, once
         logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -123,7 +127,7 @@ def run_trials(
             name="trials",
             storage_path=scratch,
             search_alg=_Searcher(specs, stop),
-            scheduler=_Scheduler(why_stop, stop),
+            scheduler=_Scheduler(why_stop, lambda: stop.reason or why_give_up()),
             stop=ending,
             num_samples=-1,
             max_concurrent_trials=machines.slots,
