@@ -18,7 +18,7 @@ from algos.scoring import Answers, Ensemble
 from data.features.sets import group_of
 from data.rolling import Integers, starts_of_runs
 from data.times import DAY_NS
-from envs.ledger import Account
+from envs.ledger import Account, asked_for
 from envs.portfolio import is_watched, session_profit_usd
 from envs.record import NO_ORDERS, Orders, followed
 from envs.rules import Rules, Window
@@ -50,6 +50,13 @@ class _Decisions(NamedTuple):
     last: tuple[float, float] | None  # under sizing, the side and forecast at the last close, never shuffled
 
 
+class Change(NamedTuple):
+    """What one shuffle of an input does."""
+
+    lost_usd: NDArray[np.float64]  # [sessions]
+    turned_share: float  # of the decisions, each from the position that was really held
+
+
 def shuffler_of(strategy: Strategy, windows: Sequence[Window], traded: Portfolio) -> "Shuffler | None":
     """`traded` is what `strategy` made of `windows`. None unless a network held something for long."""
     sessions = len(traded.dates)
@@ -65,27 +72,31 @@ def importance(shuffler: "Shuffler | None", workers: Workers) -> dict[str, Any] 
         return None
     inputs, shares = _inputs(shuffler.traded.pool.market.feature_names), workers.slots
     parts = (dict([*inputs.items()][first::shares]) for first in range(min(shares, len(inputs))))
-    tasks = [workers.submit(partial(_lost_usd, part, 0)) for part in parts]
+    tasks = [workers.submit(partial(_changes, part, 0)) for part in parts]
     found = ChainMap(*(task.result() for task in tasks))
-    lost = {key: found[key] for key in inputs}
+    lost = {key: found[key].lost_usd for key in inputs}
     # One shuffle adds as much noise as the market has. That counts only where many decisions turn.
     noisy = {key: inputs[key] for key in sorted(lost, key=lambda key: -lost[key].std())[:SHUFFLED_AGAIN]}
-    tasks = [workers.submit(partial(_lost_usd, noisy, draw)) for draw in range(1, SHUFFLES)]
-    lost |= {key: np.mean([lost[key], *(task.result()[key] for task in tasks)], 0) for key in noisy}
+    tasks = [workers.submit(partial(_changes, noisy, draw)) for draw in range(1, SHUFFLES)]
+    lost |= {key: np.mean([lost[key], *(task.result()[key].lost_usd for task in tasks)], 0) for key in noisy}
     ranked = sorted(lost, key=lambda key: -lost[key].sum())
     return {
         "net_pnl_usd": round(float(shuffler.traded.at_first_cash_usd().sum()), 6),
         "sessions": int(shuffler.counted.sum()),
         "block_sessions": shuffler.length,
         **{
-            kind: {name: shuffler.worth(lost[kind, name]) for its_kind, name in ranked if its_kind == kind}
+            kind: {
+                key[1]: shuffler.worth(found[key]._replace(lost_usd=lost[key]))
+                for key in ranked
+                if key[0] == kind
+            }
             for kind in ("features", "groups")
         },
     }
 
 
-def _lost_usd(inputs: dict[Input, list[int]], draw: int, result: Any) -> dict[Input, NDArray[np.float64]]:
-    return result.shuffler.lost_usd(inputs, draw)
+def _changes(inputs: dict[Input, list[int]], draw: int, result: Any) -> dict[Input, Change]:
+    return result.shuffler.changes(inputs, draw)
 
 
 class Shuffler:
@@ -114,11 +125,14 @@ class Shuffler:
         self.used = np.linspace(0, blocks - 1, count).round().astype(int)  # blocks
         self.counted = np.isin(self.block, self.used)  # [sessions]
         self.shuffled = np.flatnonzero(self.counted[self.session] & rules.may_trade[self.closes])
-
         self._sources = cache(self._drawn)
 
         asked = np.flatnonzero(self.ensembles[0].heeded(rules, self.closes))
         self.answers = np.zeros((len(self.closes), 2 * rules.terms.max_position + 1), np.int8)
+        held = rules.terms.max_position + asked_for(
+            self.accounts.position[self.shuffled], markets[0].rules.terms
+        )
+        self._given = self.shuffled * self.answers.shape[1] + held  # the places of the answers that counted
         self.forecasts = np.zeros(len(self.closes), np.float32)
         (self.answers[asked],), (self.forecasts[asked],) = self._answers_if(asked, self.closes, [[]])
         self.made_usd = self._profit_usd(self.answers, self.forecasts)
@@ -131,18 +145,19 @@ class Shuffler:
                 self._own.ensembles = [ensemble.quick() for ensemble in self._strategy.ensembles]
         return self._own.ensembles
 
-    def lost_usd(self, inputs: dict[Input, list[int]], draw: int = 0) -> dict[Input, NDArray[np.float64]]:
-        """In each session, with this draw's shuffle of each input's columns."""
-        (same_time, any_time), lost = self._sources(draw), dict[Input, NDArray[np.float64]]()
+    def changes(self, inputs: dict[Input, list[int]], draw: int = 0) -> dict[Input, Change]:
+        """With this draw's shuffle of each input's columns."""
+        (same_time, any_time), changes = self._sources(draw), dict[Input, Change]()
         others, clock = [key for key in inputs if key != CLOCK], [key for key in inputs if key == CLOCK]
         for keys, sources in ((others, same_time), (clock, any_time)):
             if keys:
                 found = self._answers_if(self.shuffled, sources, [inputs[key] for key in keys])
-                lost |= dict(zip(keys, map(self._lost_with, *found), strict=True))
-        return lost
+                changes |= dict(zip(keys, map(self._change, *found), strict=True))
+        return changes
 
-    def worth(self, lost: NDArray[np.float64]) -> dict[str, Any]:
+    def worth(self, change: Change) -> dict[str, Any]:
         """Scaled up to all sessions, with half the width of its 95% interval."""
+        lost = change.lost_usd
         by_block, scale = np.bincount(self.block, lost)[self.used], 1 / self.counted.mean()
         error = special.stdtrit(len(by_block) - 1, 0.975) * by_block.std(ddof=1) * math.sqrt(len(by_block))
         sums, sessions, seen = (np.bincount(self.window, weights) for weights in (lost, None, self.counted))
@@ -150,6 +165,7 @@ class Shuffler:
             "worth_usd": round(float(lost.sum() * scale), 2),
             "error_usd": round(float(error * scale), 2),
             "by_window_usd": (sums * sessions / seen.clip(min=1)).round(2).tolist(),
+            "turned_share": round(change.turned_share, 4),
         }
 
     def _drawn(self, draw: int) -> tuple[Integers, Integers]:
@@ -170,11 +186,13 @@ class Shuffler:
                 )
         return answers, forecasts
 
-    def _lost_with(self, answers: Answers, forecasts: NDArray[np.float32]) -> NDArray[np.float64]:
+    def _change(self, answers: Answers, forecasts: NDArray[np.float32]) -> Change:
         """These are of the decisions that are `shuffled`."""
         all_answers, all_forecasts = self.answers.copy(), self.forecasts.copy()
         all_answers[self.shuffled], all_forecasts[self.shuffled] = answers, forecasts
-        return (self.made_usd - self._profit_usd(all_answers, all_forecasts)) * self.counted
+        lost = (self.made_usd - self._profit_usd(all_answers, all_forecasts)) * self.counted
+        turned = np.count_nonzero(all_answers.take(self._given) != self.answers.take(self._given))
+        return Change(lost, turned / max(len(self.shuffled), 1))
 
     def _profit_usd(self, answers: Answers, forecasts: NDArray[np.float32]) -> NDArray[np.float64]:
         """Of each session, in the one real account. An end that one shuffle meets would drown the rest."""

@@ -53,10 +53,16 @@ def reasons(importance: Importance, docstrings: Docstrings) -> str:
         )
         return f"No single feature stands out from luck {among}. Taken together, it looks at {named}."
     nothing = f"Nothing stands out from luck {among}."
-    name, row = next(iter(importance["features"].items()), ("", None))
-    if not row or row["worth_usd"] <= 0:
+    # A stored result may be from before the turned decisions were counted.
+    turning = {name: row.get("turned_share", 0) for name, row in importance["features"].items()}
+    if not any(turning.values()):
         return nothing
-    return f"{nothing} The nearest is {name} ({_worth(row)}). {explained([name], docstrings)}"
+    name = max(turning, key=turning.__getitem__)
+    return (
+        f"{nothing} The agent looks most at {name}: with the values of other dates, {turning[name]:.0%} of "
+        f"its decisions turn. But what that earns could be luck ({_worth(importance['features'][name])}). "
+        f"{explained([name], docstrings)}"
+    )
 
 
 def input_table(importance: Importance, docstrings: Docstrings) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from benchmarks.correlated_markets import universe_from
 from data.load import load_market
 from data.series.build import with_features
 from data.universe import as_universe
+from envs.ledger import Account
 from envs.pool import Pool
 from evaluation import plots
 from evaluation.diagnostics import importance
@@ -117,7 +118,24 @@ def test_an_inputs_worth_is_what_a_backtest_on_its_shuffled_values_loses():
     features = on.features.copy()
     features[closes, column] = on.features[same_time, column]
     other = result_of(replace(on, features=features), result.strategy.policy, WINDOWS).portfolio
-    lost = shuffler.lost_usd({("features", "hint"): [column]})["features", "hint"]
+    lost, turned = shuffler.changes({("features", "hint"): [column]})["features", "hint"]
+    agent, accounts = result.strategy, shuffler.accounts
+    actions = [
+        np.concatenate(
+            [
+                ensemble.scores(
+                    ensemble.observations(
+                        account.pool, closes[own], Account(*(field[own] for field in accounts))
+                    )
+                ).argmax(1)
+                for ensemble, own in zip(
+                    agent.ensembles, np.split(np.arange(len(closes)), [WINDOWS[0].bars]), strict=True
+                )
+            ]
+        )
+        for account in (result.portfolio, other)
+    ]
+    assert turned == pytest.approx(np.mean(actions[0] != actions[1]), abs=1e-3)
     assert lost == pytest.approx(result.portfolio.session_profit_usd() - other.session_profit_usd())
 
 

@@ -124,6 +124,7 @@ def importance_with(t_value, others, kind="features"):
     found[kind]["cash.last_close" if kind == "features" else "cash"] = {
         "worth_usd": 1000 * t_value,
         "error_usd": error,
+        "turned_share": 0.4,
     }
     found["features"] |= {f"idle_{n}": {"worth_usd": 0, "error_usd": 0} for n in range(50)}
     found["features"] |= {f"other_{n}": {"worth_usd": 0, "error_usd": error} for n in range(others)}
@@ -140,6 +141,6 @@ def test_an_input_stands_out_only_beyond_the_luck_of_as_many_as_turned_a_decisio
 def test_the_sentence_says_what_the_agent_looks_at_or_that_nothing_stands_out():
     clear, lucky = (reasons(importance_with(t_value, 99), {}) for t_value in (5, 2.4))
     assert clear.startswith("The agent looks mainly at cash.last_close") and "100 inputs" in clear
-    assert lucky.startswith("Nothing stands out from luck among the 100 inputs")
+    assert lucky.startswith("Nothing stands out from luck among the 100 inputs") and "40%" in lucky
     assert all("since the previous cash session closed" in text for text in (clear, lucky))
     assert meanings.GROUPS["cash"] in reasons(importance_with(5, 99, "groups"), {})
