@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Any
 from data.commands import add_data_flags, note, run, source_from
 from data.source import Source
 from evaluation.arguments import add_code_flag, add_rule_flag, add_set_flag, with_path_after_symbols
+from evaluation.backtest_folder import FILES, FORMAT
 from ops.errors import RunError
 from ops.files import write_json
 
 if TYPE_CHECKING:
     from algos.policy import Policy
     from evaluation.result import Result
-
-FORMAT = 1
-FILES = ("backtest.json", "report.html", "trades.csv", "equity.csv", "fills.csv")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 from data.commands import run
-from evaluation.backtest import FILES
+from evaluation.backtest_folder import FILES
 from ops.errors import RunError
 from ops.run_folder import RunFolder
 

@@ -22,7 +22,7 @@ from data.universe import Universe
 from envs.pool import Pool
 from envs.rules import observed
 from envs.settings import EnvSettings
-from evaluation.backtest import FILES, FORMAT
+from evaluation.backtest_folder import FILES, FORMAT
 from evaluation.replay import Time, backtest_rule, replay
 from evaluation.result import Result
 from evaluation.stored import read_accounts, store_accounts

@@ -10,7 +10,7 @@ import pandas as pd
 
 from data.instruments.contracts import family_of
 from data.report import listed
-from evaluation.backtest import FILES, FORMAT
+from evaluation.backtest_folder import FILES, FORMAT
 from evaluation.comparison.candidate import Candidate
 from ops.errors import RunError
 from ops.files import read_json

@@ -216,7 +216,7 @@ def _about_no_edge(holdout: Metrics, traded: Metrics, data: Metrics, settings: M
             )
     if net <= 0 or traded["sharpe"] <= 0:
         return
-    p_value, tries = max(holdout["profit_p_value"], holdout["timing_p_value"]), holdout["tries"]
+    p_value, tries = max(holdout["profit_p_value"], holdout["timing_p_value"]), holdout["tries"] or 1
     if traded is holdout and p_value <= LEVEL:
         if p_value * tries > LEVEL:  # or else it failed only because the account ended
             yield (

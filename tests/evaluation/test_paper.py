@@ -290,13 +290,13 @@ def test_a_new_policy_is_taken_up_between_sessions(month, paper, tmp_path):
 
 
 def test_a_smaller_policy_equals_its_backtest_and_may_trade_less_than_the_holdout(month, paper, tmp_path):
-    smaller = month.policy.sized([Size(0.7, "it lost")])
+    smaller = month.policy.sized([Size(0.4, "it lost")])
     smaller.save(tmp_path / "smaller.safetensors")
     printed = paper([tmp_path / "smaller.safetensors", *month.arguments[1:]], month.lines[:130])
     position = [signal["position"] for signal in read_lines(tmp_path / "out" / "signals.jsonl")]
     held = replay(smaller, month.market, month.lines[1]["time"]).statement.position[:130]
     assert position == held.tolist() != month.backtest.statement.position[:130].tolist()
-    assert any(position) and "70% of full size" in printed.err
+    assert any(position) and "40% of full size" in printed.err
 
     steady = {"daily_pnl_usd": [90, 110] * 50, "daily_trades": [9] * 100}
     for is_smaller in (False, True):

@@ -1,9 +1,13 @@
+from pathlib import Path
+
 import pytest
 
 from data.instruments.contracts import CONTRACTS
 from envs.notices import TOO_SMALL
 from evaluation.diagnostics.doubts import too_good
 from evaluation.diagnostics.suggestions import suggestions
+from ops.run_folder import RunFolder
+from tune_configs.settings.dotted import build, flatten
 
 HOLDOUT = {
     **{"verdict": "no edge", "doubts": [], "account_ended": None, "baselines": {}, "profit_p_value": 0.3},
@@ -167,3 +171,11 @@ def test_the_cure_named_is_one_that_the_run_has():
     assert "env.initial_cash_usd" in told(settings=sized, trades=0, notices=[f"{TOO_SMALL} to hold ES"])[0]
     assert "holdout.share" in told(data=DATA | {"sessions": 500}, verdict="too little data", sessions=5)[0]
     assert "trade less" not in " ".join(told(assumed_gaps_usd=9_000, net_pnl_usd=-500))
+
+
+@pytest.mark.parametrize("file", sorted((Path(__file__).parents[1] / "released").glob("*/*/summary.json")))
+def test_a_summary_that_a_release_stored_gets_advice_whatever_figures_it_lacks(file):
+    folder = RunFolder(file.parent)
+    summary = folder.read_summary()
+    found = suggestions(summary, flatten(build(folder.read_plan()["settings"])))
+    assert found or not summary["holdout"]

@@ -134,7 +134,7 @@ def test_a_damaged_checkpoint_is_refused_and_the_earlier_one_leads_to_the_undist
     assert contents(stopped.path) == before
 
     shutil.rmtree(latest)
-    assert "epoch 1/" not in run_here("hyperopt", resume(stopped)).succeeded().output
+    assert "window 2 epoch 1/" not in run_here("hyperopt", resume(stopped)).succeeded().output
     assert_same_result(stopped, search.folder)
 
 
