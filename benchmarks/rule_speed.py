@@ -74,12 +74,13 @@ def backtests(repeats: int) -> Iterator[Figure]:
             "A rule's account and its metrics, from bars in memory": lambda: measure(
                 backtest(rule, universe).portfolio
             ),
-            "The same with ten rivals and the verdict": lambda: backtest(rule, universe).summary,
+            "The same with its rivals and the verdict": lambda: backtest(rule, universe).summary,
             "The whole command, from a new file": uncached,
             "The same from the cache": command,
             "vectorbt": lambda: theirs(1),
         }
-        seconds = in_turn({title: _timed(run) for title, run in runs.items()}, repeats)
+        rounds = in_turn({title: _timed(run) for title, run in runs.items()}, repeats + 1)
+    seconds = {title: times[1:] for title, times in rounds.items()}  # the first round fills the cache
     script = seconds.pop("vectorbt")
     peers = [("vectorbt", found["seconds"][1:])] * 2 + [("vectorbt's script", script)] * 2
     for (title, own), (peer, reference) in zip(seconds.items(), peers, strict=True):

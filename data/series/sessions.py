@@ -30,8 +30,11 @@ def calendar_for(
 ) -> Calendar:
     """A market's calendar: by its given `name`, else by the product, else by the hours of these bars."""
     product = CME_WEEKDAYS if simulated else PRODUCTS.get(symbol)
+    if product and not name:
+        return product
     if not name:
-        return product or _own_calendar(np.unique(time_ns), bar_ns)
+        ordered = np.sort(time_ns)  # np.unique would hash them, and take many times as long
+        return _own_calendar(ordered[starts_of_runs(ordered)], bar_ns)
     hours = usual_hours_of(name)
     if product is None:
         return Calendar(name, origin="flag", usual_hours=hours, hours_zone=trading_day(hours).zone)
