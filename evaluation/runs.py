@@ -22,6 +22,7 @@ from data.universe import Universe
 from envs.pool import Pool
 from envs.rules import observed
 from envs.settings import EnvSettings
+from evaluation.accounts.stored_tables import StoredTables
 from evaluation.backtest_folder import FILES, FORMAT
 from evaluation.replay import Time, backtest_rule, replay
 from evaluation.result import Result
@@ -65,7 +66,7 @@ class Run:
         if code is not None:
             load_code(code)
         self.folder = RunFolder(path)
-        if (self.folder.path / FILES[0]).exists() and not (self.folder.path / "run.json").exists():
+        if (self.folder.path / FILES[0]).exists() and not self.folder.plan_file.exists():
             raise RunError(f"{self.folder.path} holds a backtest, and no run. Open it with Backtest(path).")
         self.plan = self.folder.read_plan()
         self.summary: dict[str, Any] = (
@@ -191,7 +192,7 @@ class Run:
         return replay(Policy.load(self.folder.path / checkpoint), self.universe, start, end, fold)
 
 
-class Backtest:
+class Backtest(StoredTables):
     """The folder of `backtest --out`. It keeps no bars, so its `result` is traded again on its files.
 
     `source` says where those lie now. `rule` is the file of your own rule, which is run only if it is named.
@@ -206,18 +207,6 @@ class Backtest:
 
     def __repr__(self) -> str:
         return f"<Backtest {self.path.name}: {self.summary['symbol']}>"
-
-    @property
-    def trades(self) -> pd.DataFrame:
-        return self._table("trades", "entry_time", "exit_time")
-
-    @property
-    def fills(self) -> pd.DataFrame:
-        return self._table("fills", "time")
-
-    @property
-    def equity(self) -> pd.DataFrame:
-        return self._table("equity", "time").set_index("time")
 
     @cached_property
     def result(self) -> Result:
@@ -253,13 +242,8 @@ class Backtest:
         )
         return result
 
-    def _table(self, name: str, *times: str) -> pd.DataFrame:
-        try:
-            return pd.read_csv(self.path / f"{name}.csv", parse_dates=list(times))
-        except OSError as error:
-            raise RunError(
-                f"Cannot read {error.filename} ({error.strerror}). Copy the whole folder."
-            ) from None
+    def _why_unread(self, error: OSError) -> str:
+        return f"Cannot read {error.filename} ({error.strerror}). Copy the whole folder."
 
 
 def planned_source(plan: dict[str, Any]) -> Source:

@@ -1,11 +1,9 @@
 """A holdout as 0.1.0 and 0.2.0 stored it: the agent's positions, and the tables."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
-import pandas as pd
 import safetensors.numpy
 
 from data.rolling import Integers, lagged, starts_of_runs
@@ -15,6 +13,7 @@ from envs.pool import Pool
 from envs.rules import Window
 from evaluation.accounts.portfolio import Portfolio
 from evaluation.accounts.statement import Holdings
+from evaluation.accounts.stored_tables import StoredTables
 from evaluation.accounts.trading import book, on_every_bar
 from evaluation.beliefs.tables import belief_tables
 from evaluation.result import Result
@@ -69,24 +68,17 @@ def _holding_nights(pool: Pool, window: Window, position: Integers) -> Holdings:
     return Holdings(position, -lagged(position, 1) * reopens, *np.zeros((4, window.bars), np.int64))
 
 
-class HoldoutWithoutBars:
+class HoldoutWithoutBars(StoredTables):
     """What a result has that the run stored. Asked for more, it says `why` it has none."""
 
     def __init__(self, folder: RunFolder, judged: Mapping[str, Any], why: str) -> None:
-        self.summary, self.importance, self.why, self._folder = judged, judged.get("importance"), why, folder
+        self.summary, self.importance, self.why, self.path = (
+            judged,
+            judged.get("importance"),
+            why,
+            folder.path,
+        )
         self.beliefs = belief_tables(judged)
-
-    @cached_property
-    def trades(self) -> pd.DataFrame:
-        return self._table("trades", "entry_time", "exit_time")
-
-    @cached_property
-    def fills(self) -> pd.DataFrame:
-        return self._table("fills", "time")
-
-    @cached_property
-    def equity(self) -> pd.DataFrame:
-        return self._table("equity", "time").set_index("time")
 
     def __repr__(self) -> str:
         return "\n".join((f"warning: {self.why}", *result_lines(self.summary)))
@@ -96,7 +88,5 @@ class HoldoutWithoutBars:
             raise RunError(self.why)
         raise AttributeError(name)
 
-    def _table(self, name: str, *times: str) -> pd.DataFrame:
-        if not (path := self._folder.path / f"{name}.csv").exists():
-            raise RunError(self.why)
-        return pd.read_csv(path, parse_dates=list(times))
+    def _why_unread(self, error: OSError) -> str:
+        return self.why
