@@ -170,10 +170,9 @@ class ForecastEnsemble(Ensemble):
             2, PROBED, network.shape["observation"], generator=torch.Generator().manual_seed(0)
         )
         seen, other = (network.mean[0] + noise * network.deviation[0]).numpy()
-        compiled = self._shuffles(seen, other, [list(range(network.features - network.classes))], wanted)[1][
-            0
-        ]
-        seen[:, : network.features - network.classes] = other[:, : network.features - network.classes]
+        columns = list(range(network.features - network.classes))
+        _, (compiled,) = self._shuffles(seen, other, [columns], wanted)
+        seen[:, columns] = other[:, columns]
         return agree(torch.from_numpy(compiled), torch.from_numpy(self.forecast(seen)))
 
     def _observed(self, rules: Rules, window: Window, most: int) -> Observed | None:

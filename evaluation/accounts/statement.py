@@ -112,7 +112,7 @@ class Statement:
         rules, market = self.rules, self.rules.market
         exit, exit_move = self.holdings.exit, self.holdings.exit_move
         is_busy = (self.position != self.before) | (self.holdings.at_last_close != 0) | (exit != 0)
-        busy = np.flatnonzero(is_busy | rules.carried_roll[self.rows].astype(bool))
+        busy = np.flatnonzero(is_busy | rules.carried_roll[self.rows])
         position, before, left = self.position[busy], self.before[busy], self.left[busy]
         at_last_close, goes_on = self.holdings.at_last_close[busy], position * before > 0
         at_open = position - before - at_last_close

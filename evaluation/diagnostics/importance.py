@@ -106,7 +106,7 @@ class Shuffler:
         rules, dates = traded.pool, traded.dates
         self.traded, self.dates, self.length = traded, dates, length
         self.markets = markets = list(_decisions(strategy, windows, traded))
-        self._strategy, self._own = strategy, threading.local()
+        self._strategy, self._own, self._is_watched = strategy, threading.local(), is_watched(rules)
         starts, blocks = [rules.market.session[window.start] for window in windows[1:]], len(dates) // length
         self.window = np.searchsorted(starts, dates, "right")  # [sessions]
         self.block = np.minimum(np.arange(len(dates)) // length, blocks - 1)  # [sessions]
@@ -201,7 +201,7 @@ class Shuffler:
         for rules, _, window, rows, _, last in self.markets:
             own_rows = slice(end, end := end + len(rows))
             own = Orders(_by_bar(answers[own_rows], rows, window), rules.decided(window))
-            if not is_watched(pool):
+            if not self._is_watched:
                 own = own.given(followed(rules.table[slice(*window)], rules.terms, own), rules.terms)
             if last:
                 sides = Orders(np.append(own.wanted, last[0]), rules.decided(window.with_next))
